@@ -25,15 +25,21 @@ func (c checked) Set(s string) error { return c.set(s) }
 func (c checked) String() string     { return c.shown }
 func (c checked) Type() string       { return c.kind }
 
+// chosen is a flag that takes one of its words.
+type chosen struct {
+	checked
+	words []string
+}
+
 // choice defines a flag that takes one of some words. The first is the default.
 func choice(flags *pflag.FlagSet, name, usage string, words ...string) *string {
 	value := words[0]
-	flags.Var(checked{strings.Join(words, "|"), value, func(s string) error {
+	flags.Var(chosen{checked{strings.Join(words, "|"), value, func(s string) error {
 		if value = s; !slices.Contains(words, s) {
 			return fmt.Errorf("only %s are supported", strings.Join(words, ", "))
 		}
 		return nil
-	}}, name, usage)
+	}}, words}, name, usage)
 	return &value
 }
 

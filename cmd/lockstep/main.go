@@ -8,16 +8,11 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 	"time"
 
-	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
-
 	"lockstep/cmd/lockstep/internal/early"
 	"lockstep/internal/job"
-	"lockstep/internal/version"
 )
 
 // exit ends a command with a code, once the reason has been told.
@@ -35,24 +30,8 @@ func main() {
 		}
 	})
 
-	root := &cobra.Command{
-		Use:           "lockstep",
-		Short:         "Run a model across many ranks, over a file or a queue of requests",
-		Example:       "  lockstep run --model HuggingFaceTB/SmolLM2-135M-Instruct -i examples/chat.jsonl -o out.jsonl",
-		Version:       version.Version,
-		SilenceUsage:  true,
-		SilenceErrors: true,
-	}
-	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
-		return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
-	})
-	out := newConsole(root)
-	launch := launchCommand(out)
-	root.AddCommand(runCommand(out), serveCommand(out), workerCommand(out), taskCommand(out), statusCommand(out), launch, doctorCommand(out), benchCommand(out))
-	allowAbbreviations(launch.Flags())
-
 	// Commands turn their own failures into an exit, so any other error is bad usage.
-	cmd, err := root.ExecuteC()
+	cmd, err := rootCommand().ExecuteC()
 	var code exit
 	if err != nil && !errors.As(err, &code) {
 		fmt.Fprintf(os.Stderr, "%s: %v\nSee '%[1]s --help'.\n", cmd.CommandPath(), err)

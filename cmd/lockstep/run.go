@@ -55,6 +55,11 @@ Exit codes: 0 all succeeded; 3 finished, but some requests failed;
 			}
 		}
 		if *dry {
+			for _, name := range []string{"metrics-addr", "metrics-file", "summary", "trace"} {
+				if f.Changed(name) {
+					return fmt.Errorf("--dry-run starts no ranks, so --%s would have nothing to report; leave one of them out", name)
+				}
+			}
 			return dryRun(out, batch, ranks)
 		}
 		world.monitor.input, world.monitor.Output = batch.Files.Input, batch.Files.Output

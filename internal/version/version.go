@@ -1,5 +1,5 @@
 // Package version names this build of Lockstep.
 package version
 
-// Version is the release that this build is, or leads up to.
-const Version = "0.1.0-dev"
+// Version is the release that this build is, or leads up to. scripts/release names its archives by it.
+const Version = "0.1.0"

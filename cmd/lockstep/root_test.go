@@ -1,0 +1,90 @@
+package main
+
+import (
+	"regexp"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+
+	"lockstep/internal/fixture"
+)
+
+// execute returns what a command that starts no ranks prints.
+func execute(args ...string) (string, error) {
+	var out strings.Builder
+	root := rootCommand()
+	root.SetOut(&out)
+	root.SetErr(new(strings.Builder))
+	root.SetArgs(args)
+	err := root.Execute()
+	return out.String(), err
+}
+
+func everyCommand(cmd *cobra.Command) []*cobra.Command {
+	all := []*cobra.Command{cmd}
+	for _, child := range cmd.Commands() {
+		all = append(all, everyCommand(child)...)
+	}
+	return all
+}
+
+func TestEveryHelpHasAnExampleOfItsCommand(t *testing.T) {
+	for _, cmd := range everyCommand(rootCommand()) {
+		help, err := execute(append(strings.Fields(cmd.CommandPath())[1:], "--help")...)
+		fixture.Must(t, err)
+		if !regexp.MustCompile(`\nExamples:\n(  .*\n)*  .*` + cmd.CommandPath() + `\b`).MatchString(help) {
+			t.Errorf("%s --help has no example:\n%s", cmd.CommandPath(), help)
+		}
+	}
+}
+
+func TestCompletion(t *testing.T) {
+	for line, want := range map[string][]string{
+		"ver":                 {"version"},
+		"task res":            {"result", "resume"},
+		"run --nproc":         {"--nproc-per-node"},
+		"run --device ":       {"auto", "cpu", "cuda"},
+		"worker --protocol ":  {"lockstep", "lightx2v", "antgrid"},
+		"serve --log-format ": {"text", "json"},
+		"completion ":         {"bash", "zsh", "fish"},
+	} {
+		out, err := execute(append([]string{cobra.ShellCompNoDescRequestCmd}, strings.Split(line, " ")...)...)
+		fixture.Must(t, err)
+		if offers, _, _ := strings.Cut(out, ":"); !slices.Equal(strings.Fields(offers), want) {
+			t.Errorf("%q completes to %q, want %q", line, offers, want)
+		}
+	}
+	for shell, want := range map[string]string{"bash": "complete -o default -F", "zsh": "#compdef lockstep", "fish": "complete -c lockstep"} {
+		if script, err := execute("completion", shell); err != nil || !strings.Contains(script, want) {
+			t.Errorf("the script for %s lacks %q; error: %v", shell, want, err)
+		}
+	}
+	if _, err := execute("completion", "tcsh"); err == nil {
+		t.Error("an unknown shell was not refused")
+	}
+}
+
+func TestVersionNamesTheBuild(t *testing.T) {
+	commit := debug.BuildSetting{Key: "vcs.revision", Value: "0123456789abcdef0123456789abcdef01234567"}
+	for want, settings := range map[string][]debug.BuildSetting{
+		`^lockstep \d+\.\d+\.\d+ \(CPU only, linux/\w+, go[^,]+\)$`: nil,
+		`\(CPU and CUDA, .*, commit 0123456789ab\)$`:                {{Key: "-tags", Value: "real,cuda"}, commit},
+		`, commit 0123456789ab with changes\)$`:                     {commit, {Key: "vcs.modified", Value: "true"}},
+	} {
+		if got := describeBuild(settings); !regexp.MustCompile(want).MatchString(got) {
+			t.Errorf("got %q, want a match of %s", got, want)
+		}
+	}
+}
+
+func TestDryRunRefusesToReport(t *testing.T) {
+	for _, flag := range []string{"--metrics-addr", "--metrics-file", "--summary", "--trace"} {
+		_, err := execute("run", "--dry-run", "--handler=true", "-i", "in.jsonl", flag, ":0")
+		if err == nil || !strings.Contains(err.Error(), flag+" would have nothing to report") {
+			t.Errorf("%s: got %v", flag, err)
+		}
+	}
+}
