@@ -90,13 +90,18 @@ func (c *claim) matches(offers []Offer) (matches []match, err error) {
 
 func (l *lane) suits(o Offer) bool {
 	return o.Runner == l.stage().Runner && (l.fingerprint == "" || l.fingerprint == o.Fingerprint) &&
-		(!o.Urgent || l.priority == MaxPriority)
+		(!o.Urgent || l.interactive())
 }
 
 func (c *claim) fill(offers []Offer) error {
 	matches, err := c.matches(offers)
-	if err != nil {
+	if err != nil || len(matches) == 0 {
 		return err
+	}
+	if isolated, err := c.isolate(matches); err != nil {
+		return err
+	} else if isolated {
+		matches = slices.DeleteFunc(matches, func(m match) bool { return !m.interactive() })
 	}
 	for _, m := range matches {
 		if !canWait(m.stage()) && c.roomIn(m.lane) > 0 {
@@ -118,7 +123,7 @@ func (c *claim) fill(offers []Offer) error {
 			}
 			n = min(n, stage.BatchSize)
 		}
-		front, err := c.front(m.lane, ready, n)
+		front, err := c.front(m.lane, `s.state = 1`, n)
 		if err != nil {
 			return err
 		}
@@ -153,30 +158,17 @@ func (c *claim) roomIn(l *lane) int {
 	return min(c.room, free)
 }
 
-func (c *claim) takeSuspect(m match) error {
-	var held int
-	err := c.query(c.ctx, `SELECT COUNT(*) FROM subtasks WHERE worker = $1 AND state = 3 AND crashed = 1`, []any{c.worker}, into(&held))
-	if err != nil || held > 0 {
-		return err
-	}
-	front, err := c.front(m.lane, suspect, 1)
-	if err != nil {
-		return err
-	}
-	return c.lease(m, suspect, front)
-}
-
 const (
 	selectOldest = `SELECT l.id, COALESCE((SELECT s.id FROM subtasks s WHERE s.lane BETWEEN l.id AND l.id AND s.state = 1
 		ORDER BY s.lane, s.id LIMIT 1), 0) FROM lanes l WHERE l.id IN $1`
 	selectFront = `SELECT s.id, s.attempt, s.queued, t.listener, t.inputs, t.params FROM subtasks s LEFT JOIN tasks t ON t.id = s.id / 64
-		WHERE s.lane BETWEEN $1 AND $1 AND s.state = %d ORDER BY s.lane, s.id LIMIT $2`
+		WHERE s.lane BETWEEN $1 AND $1 AND %s ORDER BY s.lane, s.id LIMIT $2`
 )
 
 var errEnough = errors.New("enough rows")
 
-func (c *claim) front(l *lane, from state, n int) (front []candidate, err error) {
-	err = c.query(c.ctx, fmt.Sprintf(selectFront, from), []any{l.id, n}, func(r row) error {
+func (c *claim) front(l *lane, where string, n int) (front []candidate, err error) {
+	err = c.query(c.ctx, fmt.Sprintf(selectFront, where), []any{l.id, n}, func(r row) error {
 		var s candidate
 		if err := r.Scan((*int64)(&s.id), &s.attempt, (*int64)(&s.queued), &s.listener, &s.inputs, &s.params); err != nil {
 			return err

@@ -192,7 +192,8 @@ func badPlan(sql, plan string) string {
 		return "it sorts"
 	}
 	for words, index := range map[string]string{"s.state = 1": "subtasks_ready", "s.state = 2": "subtasks_suspect", "state = 3 AND": "subtasks_running",
-		"AND state = 3": "subtasks_running", "deadline > 0": "subtasks_timed", "key_hash IN": "tasks_by_key", "batch = $1 LIMIT": "tasks_by_batch"} {
+		"AND state = 3": "subtasks_running", "deadline > 0": "subtasks_timed", "crashed = 2 AND": "subtasks_pardoned",
+		"key_hash IN": "tasks_by_key", "batch = $1 LIMIT": "tasks_by_batch"} {
 		if strings.Contains(sql, words) && !strings.Contains(plan, index) {
 			return "it does not use " + index
 		}

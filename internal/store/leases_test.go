@@ -78,7 +78,56 @@ func poisonGoesAlone(r *rig) {
 	r.must(err)
 	r.equal(len(succeeded), 19)
 	r.equal(r.task(3).Failure, crash)
-	r.equal(r.task(3).Stages[0].Attempt, 3)
+	r.equal(r.task(3).Stages[0].Attempt, 3) // it had its third alone, so it got no more
+}
+
+// A worker runs what it holds in order, and fetches ahead. Every tenth task kills it.
+func crashesFailOnlyTheirCause(r *rig) {
+	const tasks, ahead = 60, 16
+	r.submit(noop, tasks, 0)
+	deadly := func(task int64) bool { return task%10 == 0 }
+	w, crashes := r.join("w"), 0
+	for held := r.claim(w, ahead); len(held) > 0; held = append(held, r.claim(w, ahead-len(held))...) {
+		if !deadly(parseID(held[0].ID).task()) {
+			r.report(w, nil, held[0])
+			held = held[1:]
+			continue
+		}
+		if crashes++; crashes%2 == 0 {
+			r.report(w, crash, held...)
+		} else {
+			r.must(r.Leave(r.ctx, w, &runner.Failure{Code: CodeWorkerLost}))
+		}
+		w, held = r.join("w"), nil
+	}
+	for id := int64(1); id <= tasks; id++ {
+		if task := r.task(id); !task.Status.Ended() || deadly(id) != (task.Status == Failed) || task.Stages[0].Attempt > 4 {
+			r.t.Errorf("task %d has %s after %d attempts", id, task.Status, task.Stages[0].Attempt)
+		}
+	}
+}
+
+func pardonedSubtaskRunsAlone(r *rig) {
+	r.submit(noop, 2, 0)
+	busy, other := r.join("busy"), r.join("other")
+	r.report(busy, hiccup, r.claim(busy, 1)...)
+	r.report(busy, hiccup, r.claim(busy, 1)...)
+	doomed := r.claim(other, 2)
+	r.submit(noop, 3, 1)
+	inHand := r.claim(busy, 1)
+	r.report(other, crash, doomed...)
+	r.is(1, "queued: queued")
+
+	r.equal(names(r.claim(busy, 9)), "") // not even work of a higher priority, which could keep it busy for ever
+	r.submit(noop, 1, MaxPriority)
+	r.equal(names(r.claim(busy, 9)), "6.0#1")
+	r.report(busy, nil, inHand...)
+	r.equal(names(r.claim(busy, 9)), "1.0#4")
+	r.equal(names(r.claim(busy, 9)), "")
+	r.equal(names(r.claim(other, 9)), "4.0#1 5.0#1 2.0#2")
+
+	r.must(r.Leave(r.ctx, busy, crash))
+	r.is(1, "failed: failed")
 }
 
 func silentWorker(r *rig) {

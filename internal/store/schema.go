@@ -51,7 +51,7 @@ CREATE TABLE subtasks (
 	attempt  INTEGER NOT NULL DEFAULT 0, -- leases so far
 	reported INTEGER NOT NULL DEFAULT 0, -- the last attempt whose result was stored
 	used     INTEGER NOT NULL DEFAULT 0, -- attempts that count against the retries
-	crashed  INTEGER NOT NULL DEFAULT 0, -- 1 if a crash has left it one attempt
+	crashed  INTEGER NOT NULL DEFAULT 0, -- 1 if it is suspected, and 2 if it is pardoned
 	worker   TEXT NOT NULL DEFAULT '',
 	queued   INTEGER NOT NULL,
 	started  INTEGER NOT NULL DEFAULT 0,
@@ -63,6 +63,7 @@ CREATE TABLE subtasks (
 CREATE INDEX subtasks_ready ON subtasks (lane, id) WHERE state = 1;
 CREATE INDEX subtasks_suspect ON subtasks (lane, id) WHERE state = 2;
 CREATE INDEX subtasks_running ON subtasks (worker) WHERE state = 3;
+CREATE INDEX subtasks_pardoned ON subtasks (crashed) WHERE crashed = 2 AND state < 4;
 CREATE INDEX subtasks_timed ON subtasks (deadline) WHERE deadline > 0;
 
 CREATE TABLE workers (

@@ -17,9 +17,7 @@ type state int64
 const (
 	waiting state = iota
 	ready
-	// suspect is ready, but a crash has left it one attempt. A worker gets one such subtask at a time,
-	// so that a request that kills workers does not use up the attempts of those that ran beside it.
-	suspect
+	suspect // ready, but suspected or pardoned
 	running
 	succeeded
 	failed
@@ -136,7 +134,7 @@ func (t *tx) move(s *subtask, to state, output []byte) {
 // conclude ends a lease with an output or a failure, and moves the task on.
 func (t *tx) conclude(s *subtask, output []byte, f *runner.Failure) error {
 	retries := s.lane.stage().Retries
-	again := ready + state(s.crashed)
+	again := ready + state(min(s.crashed, 1))
 	switch {
 	case f == nil:
 		s.failure = nil
@@ -148,8 +146,8 @@ func (t *tx) conclude(s *subtask, output []byte, f *runner.Failure) error {
 		t.move(s, failed, nil)
 	default:
 		s.used, s.failure = s.used+1, encodeFailure(f)
-		if s.used == retries && (f.Code == runner.CodeRankFailed || f.Code == CodeWorkerLost) {
-			s.crashed, again = 1, suspect
+		if s.used == retries && isCrash(f) {
+			s.crashed, again = max(s.crashed, suspected), suspect
 		}
 		t.move(s, again, nil)
 	}

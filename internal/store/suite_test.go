@@ -11,7 +11,8 @@ import (
 func suite(t *testing.T, fresh place) {
 	for _, test := range []func(*rig){
 		submitChecksAndKeys, depthLimit, listing, textStaysText, waitAndPartials,
-		claimOrder, fencing, retries, poisonGoesAlone, silentWorker, rejoin, orders, largeClaimsAreCut,
+		claimOrder, fencing, retries, poisonGoesAlone, crashesFailOnlyTheirCause, pardonedSubtaskRunsAlone,
+		silentWorker, rejoin, orders, largeClaimsAreCut,
 		stagesPassValuesAndFiles, failureSkipsAndResumes, missingValue, cancel, concurrency, batching, timeout,
 		batchFromStartToEnd, batchPin, batchCancel, batchRefusals, largeResults, fileRecords, prune, pruneLeftovers, forget,
 		newerSchema, migration, failedWriteHarmsNoOther, manyWorkers, ingestionSurvivesKill, matchesModel, plansUseIndexes,

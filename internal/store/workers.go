@@ -80,12 +80,18 @@ func (s *Store) Report(ctx context.Context, worker string, results []runner.Resu
 		for i := range rows {
 			byID[int64(rows[i].id)] = &rows[i]
 		}
+		var held []subtask // a worker reports a crash for all that it holds at once
+		if err == nil && slices.ContainsFunc(results, func(r runner.Result) bool { return isCrash(r.Failure) }) {
+			held, err = t.leases(worker)
+		}
 		verdicts := make([]Verdict, len(results))
 		for i := 0; i < len(results) && err == nil; i++ {
 			switch r, sub := results[i], byID[ids[i]]; {
 			case sub == nil || r.Attempt < 1:
 			case sub.state == running && sub.attempt == r.Attempt && sub.worker == worker:
-				sub.reported, verdicts[i] = r.Attempt, Stored
+				if sub.reported, verdicts[i] = r.Attempt, Stored; len(held) > 1 {
+					sub.pardon(r.Failure)
+				}
 				err = t.conclude(sub, r.Output, r.Failure)
 			case sub.reported == r.Attempt:
 				verdicts[i] = Repeated
@@ -111,7 +117,9 @@ func (t *tx) remove(worker string, cause *runner.Failure) error {
 	t.news.Workers = append(t.news.Workers, worker)
 	leases, err := t.leases(worker)
 	for i := 0; i < len(leases) && err == nil; i++ {
-		t.revoke(&leases[i])
+		if t.revoke(&leases[i]); len(leases) > 1 {
+			leases[i].pardon(cause)
+		}
 		err = t.conclude(&leases[i], nil, cause)
 	}
 	return err
