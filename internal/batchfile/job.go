@@ -1,12 +1,13 @@
 package batchfile
 
 import (
-	"bytes"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"time"
+
+	"lockstep/runner"
 )
 
 // Setting is one thing that changes answers, such as the weights or the seed.
@@ -52,8 +53,7 @@ func (id *identity) stamp(payload []byte) []byte {
 	if id.date == "" {
 		return payload
 	}
-	_, members, _ := bytes.Cut(payload, []byte("{"))
-	return slices.Concat([]byte(`{"date":"`+id.date+`",`), members)
+	return runner.WithDate(payload, id.date)
 }
 
 var settingEscaper = strings.NewReplacer("%", "%25", ",", "%2C", "=", "%3D")

@@ -10,7 +10,9 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-var endpoints = []string{"/v1/chat/completions", "/v1/completions", "/v1/embeddings"}
+const chatURL = "/v1/chat/completions"
+
+var endpoints = []string{chatURL, "/v1/completions", "/v1/embeddings"}
 
 // draft is a stage whose inputs are still names.
 type draft struct {

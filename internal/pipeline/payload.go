@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/tidwall/gjson"
 
@@ -68,6 +69,14 @@ func (p *Pipeline) Payload(stage int, params []byte, results [][]byte) ([]byte, 
 		return nil, &runner.Failure{Code: CodeMissingValue, Message: fmt.Sprintf("stage %s %v", s.Name, err), Invalid: true}
 	}
 	return payload, nil
+}
+
+// Dated gives a chat request to a model the UTC date of t, which its template may print. Any other payload stays as it is.
+func (s *Stage) Dated(payload []byte, t time.Time) []byte {
+	if _, model := s.Runner.Model(); !model || gjson.GetBytes(payload, "url").Str != chatURL {
+		return payload
+	}
+	return runner.WithDate(payload, t.UTC().Format(time.DateOnly))
 }
 
 // values are what a body can read. With no results, what it reads of them is taken to be null.

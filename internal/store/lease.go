@@ -12,11 +12,11 @@ import (
 
 // candidate is a subtask with what its task brought.
 type candidate struct {
-	id             subtaskID
-	attempt        int
-	queued         moment
-	listener       string
-	inputs, params []byte
+	id              subtaskID
+	attempt         int
+	queued, created moment
+	listener        string
+	inputs, params  []byte
 }
 
 // describe returns the lease less its payload, and the outputs of the stages that it needs.

@@ -307,3 +307,23 @@ func manyWorkers(r *rig) {
 	r.must(err)
 	r.equal([]int{len(tasks), int(stored.Load())}, []int{workers / 2 * each, workers / 2 * each * 3})
 }
+
+// The rig's clock starts on 2027-01-15, at 08:00 UTC.
+func chatsKeepTheirDate(r *rig) {
+	const chat, day = `{"url":"/v1/chat/completions","body":{}}`, 24 * time.Hour
+	model := Offer{Runner: pipeline.Model("m")}
+	r.startBatch("b", 1)
+	r.pass(day)
+	r.must(errOf(r.Ingest(r.ctx, "b", 0, []Line{{CustomID: "a", Runner: model.Runner, Payload: []byte(chat)}})))
+	r.must(errOf(r.Submit(r.ctx, Submission{Pipeline: pipeline.Single(model.Runner), Params: []byte(chat)}, Submission{Pipeline: noop, Params: []byte(chat)})))
+	w := r.join("w")
+	for range 2 {
+		r.pass(day)
+		leases := r.claim(w, 3, model, noopOffer[0])
+		r.equal(len(leases), 3)
+		for i, want := range []string{`{"date":"2027-01-15",` + chat[1:], `{"date":"2027-01-16",` + chat[1:], chat} {
+			r.equal(string(leases[i].Payload), want)
+		}
+		r.report(w, hiccup, leases...)
+	}
+}

@@ -35,7 +35,7 @@ func (s *Store) Ingest(ctx context.Context, id string, from int, lines []Line) (
 		}
 		fresh := tasks[min(b.Ingested-from, len(tasks)):]
 		for i := range fresh {
-			fresh[i].batchSerial, fresh[i].priority = b.serial, b.Priority
+			fresh[i].batchSerial, fresh[i].priority, fresh[i].created = b.serial, b.Priority, momentOf(b.Created)
 		}
 		t.exec(`UPDATE batches SET ingested = $2 WHERE id = $1`, id, ingested)
 		return t.insert(fresh)

@@ -21,7 +21,7 @@ CREATE TABLE tasks (
 	priority INTEGER NOT NULL,
 	listener TEXT NOT NULL,
 	outcome  TEXT NOT NULL,    -- empty until it ends; not kept for lines
-	created  INTEGER NOT NULL,
+	created  INTEGER NOT NULL, -- for a line, when its batch was
 	ended    INTEGER NOT NULL,
 	inputs   BLOB,
 	params   BLOB

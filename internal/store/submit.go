@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
@@ -16,6 +17,7 @@ type newTask struct {
 	*definition
 	batch          string
 	batchSerial    int64
+	created        moment // of its batch, or 0 for now
 	label          []byte
 	keyHash        int64
 	priority       int
@@ -157,7 +159,8 @@ func (t *tx) insert(tasks []newTask) error {
 		task := &tasks[i]
 		last.task++
 		t.exec(`INSERT INTO tasks VALUES ($1, $2, $3, $4, $5, $6, $7, '', $8, 0, $9, $10)`,
-			last.task, task.batchSerial, task.label, task.keyHash, task.digest, task.priority, task.listener, t.now, task.inputs, task.params)
+			last.task, task.batchSerial, task.label, task.keyHash, task.digest, task.priority, task.listener, cmp.Or(task.created, t.now),
+			task.inputs, task.params)
 		for _, id := range task.files {
 			t.exec(`INSERT INTO task_files VALUES ($1, $2)`, id, last.task)
 		}

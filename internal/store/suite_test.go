@@ -13,7 +13,7 @@ func suite(t *testing.T, fresh place) {
 		submitChecksAndKeys, depthLimit, listing, textStaysText, waitAndPartials,
 		claimOrder, fencing, retries, poisonGoesAlone, crashesFailOnlyTheirCause, pardonedSubtaskRunsAlone,
 		silentWorker, rejoin, orders, largeClaimsAreCut,
-		stagesPassValuesAndFiles, failureSkipsAndResumes, missingValue, cancel, concurrency, batching, timeout,
+		stagesPassValuesAndFiles, failureSkipsAndResumes, missingValue, chatsKeepTheirDate, cancel, concurrency, batching, timeout,
 		batchFromStartToEnd, batchPin, batchCancel, batchRefusals, largeResults, fileRecords, prune, pruneLeftovers, forget,
 		newerSchema, migration, failedWriteHarmsNoOther, manyWorkers, ingestionSurvivesKill, matchesModel, plansUseIndexes,
 	} {
