@@ -47,17 +47,12 @@ func open(ctx context.Context, group collective.Config, o cuda.Options) (m membe
 	if m.host, err = collective.Join(ctx, group); err != nil {
 		return m, cfg, err
 	}
-	// The hosts of these tests are one machine, so each rank asks for its own GPU.
-	gpu, err := inventory.Choose(m.host, gpus[group.Rank%len(gpus):][:1], true)
-	if err != nil {
-		return m, cfg, err
-	}
 	reference, err := cpu.New(cpu.Options{Float32: true})
 	if err != nil {
 		return m, cfg, err
 	}
 	defer reference.Close()
-	o.Ordinal, o.Reference = gpu.Ordinal, reference
+	o.Ordinal, o.Reference = gpus[group.Rank%len(gpus)].Ordinal, reference
 	m.d, err = cuda.New(o)
 	// NCCL reads its environment once, so this must hold for the largest group that the process may join.
 	return m, nccl.Config{ShareGPU: len(gpus) < maxRanks}, errors.Join(err, os.Setenv("NCCL_SOCKET_IFNAME", "lo"))

@@ -65,25 +65,26 @@ func listGPUs() (gpus []layout.GPU, err error) {
 }
 
 func (b cudaBackend) open(host collective.Group, part layout.Part, s workload.Sizes) (workload.Backend, error) {
-	d, gpu, err := b.openDevice(host, part, s)
+	d, _, err := b.openDevice(host, part, s)
 	if err != nil {
 		return workload.Backend{}, err
 	}
-	return join(host, d, gpu)
+	return join(host, d, part)
 }
 
-func (b cudaBackend) openDevice(host collective.Group, part layout.Part, s workload.Sizes) (*cuda.Device, inventory.Choice, error) {
+func (b cudaBackend) openDevice(host collective.Group, part layout.Part, s workload.Sizes) (*cuda.Device, inventory.GPU, error) {
+	if part.Crowded && !b.shareGPUs { // layout.Divide refuses it within one launcher
+		return nil, inventory.GPU{}, workload.Refuse(errors.New("two launchers on one machine have given their ranks the same GPU; " +
+			"start fewer ranks, or give each launcher its own CUDA_VISIBLE_DEVICES"))
+	}
 	gpus, err := inventory.List()
 	if err != nil {
-		return nil, inventory.Choice{}, err
+		return nil, inventory.GPU{}, err
 	}
 	if part.GPU >= len(gpus) {
-		return nil, inventory.Choice{}, fmt.Errorf("GPU %d has disappeared since the job started; check nvidia-smi", part.GPU)
+		return nil, inventory.GPU{}, fmt.Errorf("GPU %d has disappeared since the job started; check nvidia-smi", part.GPU)
 	}
-	gpu, err := inventory.Choose(host, gpus[part.GPU:][:1], b.shareGPUs)
-	if err != nil {
-		return nil, gpu, err
-	}
+	gpu := gpus[part.GPU]
 	if _, err := gpu.Bind(); err != nil {
 		b.log.Warn("a rank could not be bound to the CPUs near its GPU", "rank", host.Rank(), "cause", err)
 	}
@@ -99,8 +100,8 @@ func (b cudaBackend) openDevice(host collective.Group, part layout.Part, s workl
 	return d, gpu, err
 }
 
-func join(host collective.Group, d *cuda.Device, gpu inventory.Choice) (workload.Backend, error) {
-	g, err := nccl.Join(host, d, nccl.Config{ShareGPU: gpu.Shared})
+func join(host collective.Group, d *cuda.Device, part layout.Part) (workload.Backend, error) {
+	g, err := nccl.Join(host, d, nccl.Config{ShareGPU: part.Crowded})
 	if err != nil {
 		return workload.Backend{}, errors.Join(err, d.Close())
 	}
@@ -116,7 +117,7 @@ func (b cudaBackend) examine(host collective.Group, part layout.Part, report io.
 		return err
 	}
 	describeGPU(report, gpu, d.Facts(), d.Checks())
-	opened, err := join(host, d, gpu)
+	opened, err := join(host, d, part)
 	if err != nil {
 		return err
 	}
@@ -126,7 +127,7 @@ func (b cudaBackend) examine(host collective.Group, part layout.Part, report io.
 		library, _ := nccl.Load() // Join has loaded it
 		fmt.Fprintf(report, "NCCL\t%v, %s\ncheck of the collectives\tok\n", library.Version, library.Path)
 	}
-	if gpu.Shared {
+	if part.Crowded {
 		fmt.Fprintln(report, "speeds\tnot measured, since ranks share a GPU")
 		return nil
 	}
@@ -149,7 +150,7 @@ func (b cudaBackend) examine(host collective.Group, part layout.Part, report io.
 	return nil
 }
 
-func describeGPU(report io.Writer, gpu inventory.Choice, facts cuda.Facts, checks []cuda.Check) {
+func describeGPU(report io.Writer, gpu inventory.GPU, facts cuda.Facts, checks []cuda.Check) {
 	fmt.Fprintf(report, "device\t%s, compute capability %s, %s, %s\n", facts.GPU, facts.Capability, gpu.PCI, gpu.UUID)
 	fmt.Fprintf(report, "memory\t%s, of which %s was free\n", humanize.IBytes(uint64(gpu.Total)), humanize.IBytes(uint64(gpu.Free)))
 	fmt.Fprintf(report, "driver\t%s\n", strings.TrimSpace(gpu.Driver+" for CUDA "+facts.Driver))

@@ -195,8 +195,9 @@ func (m *member) loadAndRun(ctx context.Context, dir string, open func() (rank.S
 	if w, err = m.Engine.Open(workload.Folder{Dir: dir, Name: m.plan.Name, Ranks: m.g.Size()}); err != nil {
 		return err
 	}
+	replica := m.plan.Layout.Group(m.first, m.g.Size())
 	instance, err := w.Start(ctx, workload.Site{
-		Group: m.g, Replica: m.plan.Layout[m.first:][:m.g.Size()], Part: m.plan.Layout[m.Rank], First: m.first, Replicas: m.replicas(),
+		Group: m.g, Replica: replica, Part: replica[m.g.Rank()], First: m.first, Replicas: m.replicas(),
 		GPUs: m.gpus, Address: m.Agent.Host(), Log: m.Log,
 	})
 	if err != nil {

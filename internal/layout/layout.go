@@ -52,6 +52,8 @@ type Part struct {
 	Host int    // as in Seat
 	GPU  int    // its place in the seat's list
 	UUID string // of that GPU
+	// Crowded says that two ranks of its group have one GPU. Layout.Group sets it, alike for them all.
+	Crowded bool
 	// DeviceMemory is the rank's part of its GPU's memory, or else of the host's.
 	DeviceMemory int
 }
@@ -110,7 +112,20 @@ func DivideOver(g collective.Host, own Seat, shareGPUs bool) (l Layout, notes []
 			return nil, nil, err
 		}
 	}
-	return Divide(seats, shareGPUs)
+	l, notes, err = Divide(seats, shareGPUs)
+	return l.Group(0, len(l)), notes, err
+}
+
+// Group returns the parts of n ranks from first, as those of one group.
+func (l Layout) Group(first, n int) Layout {
+	group, used, crowded := slices.Clone(l[first:][:n]), map[string]bool{}, false
+	for _, p := range group {
+		crowded, used[p.UUID] = crowded || used[p.UUID], p.UUID != ""
+	}
+	for r := range group {
+		group[r].Crowded = crowded
+	}
+	return group
 }
 
 // chooseGPUs gives each rank the least used GPU that it sees. Those with the fewest to choose from go first.

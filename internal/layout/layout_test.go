@@ -52,6 +52,21 @@ func TestEachRankGetsAGPUOfItsOwn(t *testing.T) {
 	}
 }
 
+func TestAGroupIsCrowdedOnlyByItsOwnRanks(t *testing.T) {
+	for _, c := range []struct {
+		host     string
+		first, n int
+		want     bool
+	}{{"ab ab ab ab", 0, 4, true}, {"ab ab ab ab", 1, 3, true}, {"ab ab ab ab", 2, 2, false}, {"- -", 0, 2, false}} {
+		l, _, err := Divide(seatsOn(c.host), true)
+		for _, part := range l.Group(c.first, c.n) {
+			if err != nil || part.Crowded != c.want {
+				t.Errorf("%+v: got %+v, %v", c, part, err)
+			}
+		}
+	}
+}
+
 func TestGPUsThatNoTaskSeesAreIdleToo(t *testing.T) {
 	seats := seatsOn("a b")
 	seats[0].Allotted = 4

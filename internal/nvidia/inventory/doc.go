@@ -1,5 +1,5 @@
-// Package inventory says which GPUs this process may use, gives each rank one,
-// and binds the rank to the CPUs near it. It creates no CUDA context.
+// Package inventory says which GPUs this process may use, and binds a rank
+// to the CPUs near its own. It creates no CUDA context.
 //
 // There are three ways to ask, by how much they load. Present needs only files,
 // and is in every build. With the build tag cuda, Count asks NVML, which suits a

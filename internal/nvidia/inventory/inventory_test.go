@@ -2,14 +2,10 @@ package inventory
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"lockstep/collective"
-	"lockstep/collective/collectivetest"
 )
 
 const unset = "(unset)"
@@ -68,42 +64,5 @@ func TestPresent(t *testing.T) {
 		if got := present(root); got != c.want {
 			t.Errorf("%+v: got %v", c, got)
 		}
-	}
-}
-
-func TestChoose(t *testing.T) {
-	for _, c := range []struct {
-		name  string
-		hosts string   // a letter for each rank
-		sees  []string // for each rank, a letter for each GPU
-		share bool
-		want  string // each rank's GPU and how many use it, or the refusal
-	}{
-		{"all see all", "xx", []string{"abc", "abc"}, false, "a1 b1"},
-		{"one for each task", "xxx", []string{"c", "a", "b"}, false, "c1 a1 b1"},
-		{"one for all", "xx", []string{"a", "a"}, false, "2 ranks on this host, and 1 "},
-		{"too few", "xxx", []string{"ab", "ab", "ab"}, false, "3 ranks on this host, and 2 "},
-		{"shared", "xxx", []string{"ab", "ab", "ab"}, true, "a2 b1 a2"},
-		{"no need to share", "xx", []string{"ab", "ab"}, true, "a1 b1"},
-		{"uneven hosts", "xyy", []string{"a", "bc", "bc"}, false, "a1 b1 c1"},
-		{"too few on one host", "xyy", []string{"ab", "c", "c"}, false, "2 ranks on the host of rank 1, and 1 "},
-	} {
-		collectivetest.NewHosts(t, c.hosts).Backend().Ranks(t, len(c.sees), func(g collective.Group) error {
-			var gpus []GPU
-			for _, letter := range c.sees[g.Rank()] {
-				gpus = append(gpus, GPU{UUID: string(letter)})
-			}
-			got, err := Choose(g, gpus, c.share)
-			if strings.Contains(c.want, "ranks") {
-				if !errors.Is(err, ErrTooFewGPUs) || !strings.Contains(err.Error(), c.want) {
-					return errors.Join(fmt.Errorf("%s: want a refusal with %q", c.name, c.want), err)
-				}
-				return nil
-			}
-			if fmt.Sprint(got.UUID, got.Ranks) != strings.Fields(c.want)[g.Rank()] || got.Shared != strings.Contains(c.want, "2") {
-				return errors.Join(fmt.Errorf("%s: chose %+v, want %s", c.name, got, c.want), err)
-			}
-			return err
-		})
 	}
 }
