@@ -62,6 +62,21 @@ func TestAWorkersReplicasAnswerAsRunDoesAndDrainTogether(t *testing.T) {
 	d.expectNoScratch()
 }
 
+func TestAWorkerRemovesTheScratchFolderOfAKilledOneOnly(t *testing.T) {
+	d := newDesk(t)
+	live, killed := d.worker(), d.worker()
+	d.seat(live, 1)
+	fixture.Must(t, killed.Process.Kill())
+	killed.expect(-1)
+	d.worker("--idle-exit=1ms").expect(0)
+	if left, err := os.ReadDir(d.scratch); len(left) != 1 {
+		t.Fatalf("the scratch folders are %v (%v), want only the live worker's", left, err)
+	}
+	fixture.Must(t, live.Process.Signal(syscall.SIGTERM))
+	live.expect(75)
+	d.expectNoScratch()
+}
+
 func TestASignalOrAStopHandsBackAWorkersSubtasks(t *testing.T) {
 	model := endlessModel(t)
 	for _, c := range []struct {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"regexp"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	"lockstep/internal/feed/native"
 	"lockstep/internal/job"
 	"lockstep/internal/retry"
+	"lockstep/internal/staging"
 )
 
 const (
@@ -110,19 +110,17 @@ func withScratch(out *console, parent string, scratch *string, run func() error)
 	if *scratch = os.Getenv(scratchVariable); *scratch != "" && os.Getenv(launchedBySelf) != "" {
 		return run()
 	}
-	dir, err := os.MkdirTemp(parent, "lockstep-worker-")
+	dir, remove, err := staging.NewScratch(parent)
 	if err != nil {
 		return fmt.Errorf("cannot make a scratch folder; check --scratch-dir or TMPDIR: %w", err)
 	}
 	defer func() {
-		if err := os.RemoveAll(dir); err != nil {
+		if err := remove(); err != nil {
 			out.log.Warn("cannot remove the scratch folder", "error", err)
 		}
 	}()
-	if *scratch, err = filepath.Abs(dir); err == nil {
-		err = os.Setenv(scratchVariable, *scratch)
-	}
-	if err != nil {
+	*scratch = dir
+	if err := os.Setenv(scratchVariable, dir); err != nil {
 		return out.fail(err)
 	}
 	return run()
