@@ -108,7 +108,7 @@ func (s *deskSeat) Leave(context.Context, []worker.Lease) error {
 }
 
 func (*deskSeat) Heard(worker.Vitals) {}
-func (*deskSeat) Used(worker.Usage)   {}
+func (*deskSeat) Used(runner.Usage)   {}
 func (*deskSeat) Vacate()             {}
 
 func (d *desk) locked(f func()) {

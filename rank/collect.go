@@ -105,15 +105,12 @@ func (l *lead) finish(e *entry, output []byte, failure *runner.Failure) {
 	l.observer.Ended(e.times, failure)
 	e.result, e.collector = runner.Result{ID: e.ID, Attempt: e.Attempt, Output: output, Failure: failure}, nil
 	l.ended, l.unsaved = append(l.ended, e), l.unsaved+len(output)
-	if !e.hasFiles() {
+	if !e.HasFiles() { // else it keeps its room until it is reported, since files can be of any size
 		e.lane.taken--
 		e.lane.room.raise()
 	}
 	l.toSave.raise()
 }
-
-// hasFiles is true of a subtask that keeps its room until it is reported, since files can be of any size.
-func (e *entry) hasFiles() bool { return len(e.Inputs)+len(e.Outputs) > 0 }
 
 func (l *lead) cancel(id string) {
 	l.mu.Lock()

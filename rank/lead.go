@@ -130,3 +130,20 @@ func (l *lead) wait() error {
 	<-l.done
 	return l.err
 }
+
+// started notes that the runner has begun on a subtask.
+func (l *lead) started(key uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if e := l.held[key]; e != nil {
+		l.start(e)
+	}
+}
+
+// start needs the lock.
+func (l *lead) start(e *entry) {
+	if e.times.Started == 0 {
+		e.times.Started = l.observer.Now()
+		l.observer.Started()
+	}
+}

@@ -61,20 +61,3 @@ func (unobserved) Fetched(int)                       {}
 func (unobserved) Started()                          {}
 func (unobserved) Ended(Milestones, *runner.Failure) {}
 func (unobserved) Reported([]runner.Result)          {}
-
-// started notes that the runner has begun on a subtask.
-func (l *lead) started(key uint64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if e := l.held[key]; e != nil {
-		l.start(e)
-	}
-}
-
-// start needs the lock.
-func (l *lead) start(e *entry) {
-	if e.times.Started == 0 {
-		e.times.Started = l.observer.Now()
-		l.observer.Started()
-	}
-}

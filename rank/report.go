@@ -49,7 +49,7 @@ func (l *lead) save(ended []*entry) {
 		if l.byID[e.ID] == e { // else it has been fetched again
 			delete(l.byID, e.ID)
 		}
-		if l.unsaved -= len(e.result.Output); e.hasFiles() {
+		if l.unsaved -= len(e.result.Output); e.HasFiles() {
 			e.lane.taken--
 		}
 	}

@@ -63,7 +63,10 @@ type Queuer interface {
 }
 
 // Usage counts a runner's work.
-type Usage struct{ PromptTokens, OutputTokens int64 }
+type Usage struct {
+	PromptTokens int64 `json:"prompt_tokens"`
+	OutputTokens int64 `json:"output_tokens"`
+}
 
 // Pace is how the ranks of a replica have spent their time, in nanoseconds.
 type Pace struct {

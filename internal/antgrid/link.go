@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 	"github.com/coder/websocket/wsjson"
 
 	"lockstep/internal/feed"
+	"lockstep/internal/guard"
 	"lockstep/internal/retry"
 )
 
@@ -68,9 +68,8 @@ type link struct {
 	assigned chan struct{} // closed once model is set
 	model    string        // to load; the first that the scheduler assigned
 
-	mu      sync.Mutex
-	changed chan struct{} // closed and replaced when any of these changes
-	conn    *connection   // nil between connections
+	mu      guard.Mutex
+	conn    *connection // nil between connections
 	waiting []*request
 	running map[string]*request
 	unsent  []*request
@@ -84,7 +83,7 @@ type connection struct {
 }
 
 func dial(f *Feed, devices []feed.Device) *link {
-	l := &link{Feed: f, orders: make(chan feed.Order, 1), assigned: make(chan struct{}), changed: make(chan struct{}), running: map[string]*request{}}
+	l := &link{Feed: f, orders: make(chan feed.Order, 1), assigned: make(chan struct{}), running: map[string]*request{}}
 	l.device, l.memory = f.Describe(devices)
 	l.alive, l.end = context.WithCancelCause(context.Background())
 	go func() {
@@ -122,7 +121,7 @@ func (l *link) attend() error {
 		return err
 	}
 	defer func() { _ = c.CloseNow() }() // it has usually broken
-	defer l.update(func() { l.conn = nil })
+	defer l.mu.Update(func() { l.conn = nil })
 
 	start, verified := time.Now(), false
 	for err == nil {
@@ -137,7 +136,7 @@ func (l *link) attend() error {
 		}
 		if err = l.hear(ctx, c, &m); err == nil && m.Type == typeVerification && unverified.Stop() {
 			verified = true
-			l.update(func() { l.conn = c })
+			l.mu.Update(func() { l.conn = c })
 			go func() { cancel(l.sendAnswers(ctx, c)) }()
 		}
 	}

@@ -1,6 +1,7 @@
 package antgrid
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,39 +20,17 @@ const (
 	closePatience = 5 * time.Second
 )
 
-// update changes the link, and wakes all that await it.
-func (l *link) update(change func()) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	change()
-	close(l.changed)
-	l.changed = make(chan struct{})
-}
-
-// await returns once ready, which runs under the lock, says so.
+// await does not call ready once ctx or the link has ended.
 func (l *link) await(ctx context.Context, ready func() bool) error {
-	for ctx.Err() == nil && l.alive.Err() == nil {
-		l.mu.Lock()
-		done, changed := ready(), l.changed
-		l.mu.Unlock()
-		if done {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		case <-l.alive.Done():
-		}
+	if err := cmp.Or(ctx.Err(), context.Cause(l.alive)); err != nil {
+		return err
 	}
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
-	return context.Cause(l.alive)
+	return l.mu.Await(ctx, l.alive, ready)
 }
 
 func (l *link) accept(c *connection, m *message) (err error) {
 	r := readRequest(c, m)
-	l.update(func() {
+	l.mu.Update(func() {
 		if c.name == "" || l.Allowed[c.name] != l.model {
 			r.failure = &runner.Failure{Message: "the worker has not loaded that model yet"}
 		}
@@ -102,7 +81,7 @@ func (l *link) sendAnswers(ctx context.Context, c *connection) error {
 				}
 			}
 		}
-		l.update(func() {
+		l.mu.Update(func() {
 			if len(l.unsent) == 0 || l.unsent[0] != r { // the next connection was quicker
 				return
 			}
@@ -124,7 +103,7 @@ func (s *session) Orders() <-chan feed.Order { return s.orders }
 func (s *session) Fetch(ctx context.Context, limit int) (subtasks []runner.Subtask, err error) {
 	for len(subtasks) == 0 && err == nil {
 		if err = s.await(ctx, s.canStart); err == nil {
-			s.update(func() { subtasks = s.start(limit) })
+			s.mu.Update(func() { subtasks = s.start(limit) })
 		}
 	}
 	return subtasks, err
@@ -162,7 +141,7 @@ func (s *session) Partial(id string, _ int, chunk []byte) {
 	if text == "" {
 		return
 	}
-	s.update(func() {
+	s.mu.Update(func() {
 		if r := s.running[id]; r != nil && r.streams {
 			r.text = append(r.text, text...)
 			s.post(r)
@@ -171,7 +150,7 @@ func (s *session) Partial(id string, _ int, chunk []byte) {
 }
 
 func (s *session) Report(results []runner.Result) error {
-	s.update(func() {
+	s.mu.Update(func() {
 		for _, result := range results {
 			r := s.running[result.ID]
 			if delete(s.running, result.ID); r == nil { // Close has answered it
@@ -192,7 +171,7 @@ func (s *session) Report(results []runner.Result) error {
 // Close answers every request that is left with a failure, so that no client waits for ever.
 func (s *session) Close() error {
 	defer s.end(errors.New("the worker has left"))
-	s.update(func() {
+	s.mu.Update(func() {
 		for _, r := range s.running {
 			s.finish(r, nil, runner.Interrupted)
 		}

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"lockstep/internal/convert"
 	"lockstep/internal/store"
 	"lockstep/runner"
 )
@@ -61,7 +62,7 @@ func (s *seat) answer(w *want, leases []store.Lease, err error) bool {
 		s.hold(l)
 	}
 	s.c.counts.Leased += int64(len(leases))
-	w.subtasks, w.err = convert(leases, forWorker), err
+	w.subtasks, w.err = convert.All(leases, forWorker), err
 	close(w.done)
 	return true
 }
@@ -109,7 +110,7 @@ func (c *Coordinator) plan(tried map[*want]bool) map[*want]int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	wants = untried()
-	takers := convert(wants, func(w *want) taker {
+	takers := convert.All(wants, func(w *want) taker {
 		return taker{offers: w.seat.offers, urgent: w.urgent, room: w.limit, load: len(w.seat.held), slots: max(w.seat.Slots, 1)}
 	})
 	shares := map[*want]int{}
@@ -145,7 +146,7 @@ func (c *Coordinator) claim(w *want, limit int) time.Duration {
 	if s.Handler != "" { // which asks for more than its capacity once its subtasks prove quick
 		c.locked(func() { ahead = max(limit+len(s.held)-s.Capacity, 0) })
 	}
-	leases, again, err := c.store.Claim(ctx, s.session, convert(s.offers, func(o store.Offer) store.Offer {
+	leases, again, err := c.store.Claim(ctx, s.session, convert.All(s.offers, func(o store.Offer) store.Offer {
 		o.Urgent, o.Ahead = w.urgent, ahead
 		return o
 	}), limit)
@@ -156,7 +157,7 @@ func (c *Coordinator) claim(w *want, limit int) time.Duration {
 		}
 	})
 	if abandoned && len(leases) > 0 {
-		_, err = c.store.Report(ctx, s.ID, convert(leases, func(l store.Lease) runner.Result {
+		_, err = c.store.Report(ctx, s.ID, convert.All(leases, func(l store.Lease) runner.Result {
 			return runner.Result{ID: l.ID, Attempt: l.Attempt, Failure: runner.Interrupted}
 		}))
 	}

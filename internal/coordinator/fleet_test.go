@@ -55,7 +55,7 @@ func TestHeartbeatsTellVitalsAndProgress(t *testing.T) {
 	s := newSite(t, newPlace(t), Options{})
 	profile := model("w")
 	profile.Devices = []worker.Device{{Name: "cuda", Memory: 80 << 30}}
-	c := s.joinWith(worker.JoinOptions{Profile: profile, GPU: func() (float64, int64) { return 97, 5 }, Usage: func() worker.Usage { return worker.Usage{OutputTokens: 7} }})
+	c := s.joinWith(worker.JoinOptions{Profile: profile, GPU: func() (float64, int64) { return 97, 5 }, Usage: func() runner.Usage { return runner.Usage{OutputTokens: 7} }})
 	s.submit(plain, 1)
 	held := s.fetch(c, 1)[0]
 	c.Partial(held.ID, held.Attempt, []byte(`{"step":3}`))

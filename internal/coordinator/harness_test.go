@@ -11,6 +11,7 @@ import (
 
 	"lockstep/internal/auth"
 	"lockstep/internal/blob"
+	"lockstep/internal/convert"
 	"lockstep/internal/pipeline"
 	"lockstep/internal/store"
 	"lockstep/internal/worker"
@@ -136,7 +137,7 @@ func (s *site) report(c *worker.Client, subtasks []runner.Subtask, output string
 }
 
 func results(subtasks []runner.Subtask, output string, f *runner.Failure) []runner.Result {
-	return convert(subtasks, func(s runner.Subtask) runner.Result {
+	return convert.All(subtasks, func(s runner.Subtask) runner.Result {
 		return runner.Result{ID: s.ID, Attempt: s.Attempt, Output: fmt.Appendf(nil, "%q", output), Failure: f}
 	})
 }

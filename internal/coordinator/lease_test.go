@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"lockstep/internal/convert"
 	"lockstep/internal/pipeline"
 	"lockstep/internal/staging"
 	"lockstep/internal/store"
@@ -98,7 +99,7 @@ func TestAWorkerThatHangsUpLosesItsLeasesUnlessItReturns(t *testing.T) {
 	held, err := first.Fetch(s.ctx, 2)
 	must(t, err)
 	second := attend(worker.Arrival{Profile: model("w"), Resumed: true,
-		Held: convert(held, func(s runner.Subtask) worker.Lease { return worker.Lease{ID: s.ID, Attempt: s.Attempt} })})
+		Held: convert.All(held, func(s runner.Subtask) worker.Lease { return worker.Lease{ID: s.ID, Attempt: s.Attempt} })})
 	first.awaitReturn()
 	must(t, second.Report(results(held[:1], "kept", nil)))
 	second.Vacate()
@@ -229,7 +230,6 @@ func TestFilesAreFencedByTheLease(t *testing.T) {
 	stale := s.fetch(first, 1)
 	s.report(first, stale, "", runner.Interrupted)
 	source := staging.New(s.ctx, second, second, t.TempDir())
-	defer source.Close()
 	current, err := source.Fetch(s.ctx, 1)
 	must(t, err)
 	input, err := os.ReadFile(current[0].Inputs["image"])

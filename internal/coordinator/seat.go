@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"lockstep/internal/convert"
 	"lockstep/internal/store"
 	"lockstep/internal/worker"
 	"lockstep/runner"
@@ -77,13 +78,13 @@ func (s *seat) join(ctx context.Context, a worker.Arrival) error {
 		return err
 	}
 	if !a.Resumed { // so its last process died with these
-		crashed := convert(leases, func(l store.Lease) worker.Lease { return worker.Lease{ID: l.ID, Attempt: l.Attempt} })
+		crashed := convert.All(leases, func(l store.Lease) worker.Lease { return worker.Lease{ID: l.ID, Attempt: l.Attempt} })
 		if err := s.lose(ctx, crashed); err != nil {
 			return err
 		}
 	}
 	held := map[store.Held]bool{}
-	claimed := convert(a.Held, func(l worker.Lease) store.Held { held[store.Held(l)] = true; return store.Held(l) })
+	claimed := convert.All(a.Held, func(l worker.Lease) store.Held { held[store.Held(l)] = true; return store.Held(l) })
 	info, err := json.Marshal(s.Profile)
 	if err != nil {
 		return err
@@ -167,7 +168,7 @@ func (s *seat) lose(ctx context.Context, leases []worker.Lease) error {
 		return nil
 	}
 	failure := &runner.Failure{Code: store.CodeWorkerLost, Message: fmt.Sprintf("worker %s ended without reporting it", s.ID)}
-	_, err := s.c.store.Report(ctx, s.ID, convert(leases, func(l worker.Lease) runner.Result {
+	_, err := s.c.store.Report(ctx, s.ID, convert.All(leases, func(l worker.Lease) runner.Result {
 		return runner.Result{ID: l.ID, Attempt: l.Attempt, Failure: failure}
 	}))
 	return err
@@ -187,7 +188,7 @@ func (s *seat) Leave(ctx context.Context, lost []worker.Lease) error {
 func (s *seat) Heard(v worker.Vitals) { s.c.locked(func() { s.vitals, s.due = v, true }) }
 
 // Used implements worker.Seat.
-func (s *seat) Used(u worker.Usage) { s.c.locked(func() { s.vitals.Usage = u }) }
+func (s *seat) Used(u runner.Usage) { s.c.locked(func() { s.vitals.Usage = u }) }
 
 // Vacate implements worker.Seat. The leases stay for a while, for the worker's next session.
 func (s *seat) Vacate() {
@@ -220,12 +221,4 @@ func (s *seat) unlist() (listed bool, held int) {
 		delete(s.c.seats, s.ID)
 	}
 	return listed, len(s.held)
-}
-
-func convert[From, To any](list []From, f func(From) To) []To {
-	converted := make([]To, len(list))
-	for i, item := range list {
-		converted[i] = f(item)
-	}
-	return converted
 }

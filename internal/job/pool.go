@@ -52,7 +52,7 @@ func (g *poolGuest) open(ctx context.Context, relieve func()) (rank.Source, erro
 	}
 	c, err := worker.Dial(ctx, address, worker.ClientOptions{
 		Profile: g.profile(), TLS: g.Agent.Key().ClientTLS(), Patience: g.Patience,
-		Usage: func() worker.Usage { return worker.Usage(g.usage()) },
+		Usage: g.usage,
 	})
 	if err != nil {
 		return nil, err

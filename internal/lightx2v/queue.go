@@ -13,6 +13,7 @@ import (
 
 	"lockstep/internal/feed"
 	"lockstep/internal/retry"
+	"lockstep/internal/wake"
 	"lockstep/runner"
 )
 
@@ -29,7 +30,7 @@ type queue struct {
 	open    context.Context
 	stop    context.CancelFunc
 	cancels chan string
-	room    chan struct{} // raised when a lease ends
+	room    wake.Signal // raised when a lease ends
 
 	mu      sync.Mutex
 	held    map[string]*lease
@@ -50,7 +51,7 @@ type lease struct {
 }
 
 func newQueue(f *Feed, identity string) *queue {
-	q := &queue{api: newAPI(f, identity), cancels: make(chan string), room: make(chan struct{}, 1), held: map[string]*lease{}}
+	q := &queue{api: newAPI(f, identity), cancels: make(chan string), room: wake.New(), held: map[string]*lease{}}
 	q.open, q.stop = context.WithCancel(context.Background())
 	return q
 }
@@ -191,10 +192,7 @@ func (q *queue) end(l *lease, failure *runner.Failure) (err error) {
 	delete(q.held, l.id)
 	q.mu.Unlock()
 	l.disown()
-	select {
-	case q.room <- struct{}{}:
-	default:
-	}
+	q.room.Raise()
 	return err
 }
 

@@ -44,7 +44,6 @@ func TestTaskWithFiles(t *testing.T) {
 	waited := sendAside(s.request("GET /v1/tasks/1?wait=3600", nil))
 	w := s.join(worker.Profile{Handler: "h"})
 	source := staging.New(s.ctx, w, w, t.TempDir())
-	defer source.Close()
 	held, err := source.Fetch(s.ctx, 1)
 	fixture.Must(t, err)
 	w.Partial(held[0].ID, held[0].Attempt, []byte(`{"progress":{"step":1}}`))

@@ -9,8 +9,6 @@ package staging
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"os"
 	"slices"
 	"sync"
@@ -53,7 +51,6 @@ type Source struct {
 	cancels chan string
 
 	open context.Context
-	stop context.CancelFunc
 
 	reporting sync.Mutex // the inner source takes one report at a time
 
@@ -69,9 +66,9 @@ var _ interface {
 } = (*Source)(nil)
 
 // New wraps inner. Every rank must reach scratch at the same path. Transfers end with ctx.
+// The files of subtasks that are never reported are left to the owner of scratch.
 func New(ctx context.Context, inner rank.Source, files Files, scratch string) *Source {
-	s := &Source{Relay: rank.Relay{Source: inner}, files: files, scratch: scratch, cancels: make(chan string), staged: map[string]*folder{}}
-	s.open, s.stop = context.WithCancel(ctx)
+	s := &Source{Relay: rank.Relay{Source: inner}, files: files, scratch: scratch, open: ctx, cancels: make(chan string), staged: map[string]*folder{}}
 	go s.passCancels(s.Relay.Cancels())
 	return s
 }
@@ -120,7 +117,7 @@ func (s *Source) FetchUrgent(ctx context.Context, limit int) ([]runner.Subtask, 
 func (s *Source) fetch(ctx context.Context, limit int, from func(context.Context, int) ([]runner.Subtask, error)) ([]runner.Subtask, error) {
 	for {
 		subtasks, err := from(ctx, limit)
-		if !slices.ContainsFunc(subtasks, hasFiles) {
+		if !slices.ContainsFunc(subtasks, runner.Subtask.HasFiles) {
 			return subtasks, err
 		}
 		ready, failed := s.stage(ctx, subtasks)
@@ -133,13 +130,11 @@ func (s *Source) fetch(ctx context.Context, limit int, from func(context.Context
 	}
 }
 
-func hasFiles(t runner.Subtask) bool { return len(t.Inputs)+len(t.Outputs) > 0 }
-
 func (s *Source) stage(ctx context.Context, subtasks []runner.Subtask) (ready []runner.Subtask, failed []runner.Result) {
 	folders := make([]*folder, len(subtasks))
 	s.mu.Lock()
 	for i, t := range subtasks {
-		if hasFiles(t) {
+		if t.HasFiles() {
 			folders[i] = newFolder(s.open, t)
 			s.staged[t.ID] = folders[i]
 		}
@@ -207,36 +202,20 @@ func (s *Source) tell(results []runner.Result) error {
 		return nil
 	}
 	for _, r := range results {
-		_ = s.remove(r.ID) // a rank may still be writing; the scratch folder's owner has the last word
+		s.remove(r.ID)
 	}
 	s.reporting.Lock()
 	defer s.reporting.Unlock()
 	return s.Relay.Report(results)
 }
 
-func (s *Source) remove(id string) error {
+func (s *Source) remove(id string) {
 	s.mu.Lock()
 	f := s.staged[id]
 	delete(s.staged, id)
 	s.mu.Unlock()
-	if f == nil {
-		return nil
+	if f != nil {
+		f.cancel(nil)
+		_ = os.RemoveAll(f.path) // a rank may still be writing; the scratch folder's owner has the last word
 	}
-	f.cancel(nil)
-	if err := os.RemoveAll(f.path); err != nil {
-		return fmt.Errorf("clear the scratch folder: %w", err)
-	}
-	return nil
-}
-
-// Close removes the files of the subtasks that were never reported. No other call may be under way.
-func (s *Source) Close() (err error) {
-	s.stop()
-	s.mu.Lock()
-	ids := slices.Collect(maps.Keys(s.staged))
-	s.mu.Unlock()
-	for _, id := range ids {
-		err = errors.Join(err, s.remove(id))
-	}
-	return err
 }

@@ -79,9 +79,8 @@ type files = map[string]string
 func setUp(t *testing.T, told string, subtasks ...runner.Subtask) (*Source, *depot) {
 	d := &depot{pending: subtasks, cancels: make(chan string), slow: make(chan string), stored: files{}}
 	root := t.TempDir()
-	s := New(context.Background(), d, d, filepath.Join(root, "scratch"))
+	s := New(t.Context(), d, d, filepath.Join(root, "scratch"))
 	t.Cleanup(func() {
-		must(t, s.Close())
 		if got := strings.Join(d.told, "; "); got != told {
 			t.Errorf("the source was told %q, want %q", got, told)
 		}
@@ -158,10 +157,4 @@ func TestAnInterruptedFetchGivesItsSubtasksBack(t *testing.T) {
 	if subtasks, err := s.Fetch(ctx, 1); len(subtasks) > 0 || err == nil {
 		t.Error(subtasks, err)
 	}
-}
-
-func TestCloseRemovesWhatWasNeverReported(t *testing.T) {
-	s, _ := setUp(t, "", runner.Subtask{ID: "a", Inputs: files{"image": "a"}})
-	_, err := s.Fetch(t.Context(), 1)
-	must(t, err)
 }

@@ -94,7 +94,7 @@ type Filter struct {
 
 // Session is one connection of a worker. The worker's leases outlive it.
 type Session struct {
-	Worker string // chosen at random by the worker, once for each start of its ranks
+	Worker string // its id, which it keeps when its ranks restart
 	Epoch  int64  // a later Join ends the sessions before it
 }
 

@@ -10,9 +10,12 @@ import (
 	"sync"
 	"time"
 
+	"lockstep/internal/convert"
+	"lockstep/internal/guard"
 	"lockstep/internal/staging"
 	"lockstep/internal/worker/workerpb"
 	"lockstep/rank"
+	"lockstep/runner"
 )
 
 var (
@@ -28,7 +31,7 @@ type ClientOptions struct {
 	TLS      *tls.Config
 	Patience time.Duration // with a silent server; one that is slow to store is not silent
 	// Usage returns the worker's total so far. Any goroutine calls it.
-	Usage func() Usage
+	Usage func() runner.Usage
 }
 
 // Client is a worker's source of work. One from Dial has a single session.
@@ -45,9 +48,8 @@ type Client struct {
 	// fetching is held for reading until an answer is in held, and so for writing to list all that has arrived.
 	fetching sync.RWMutex
 
-	mu      sync.Mutex
-	changed chan struct{} // closed and replaced at every change
-	link    *link         // the latest, which may have ended
+	mu      guard.Mutex
+	link    *link // the latest, which may have ended
 	orders  Orders
 	held    map[Lease]*holding  // from Fetch until the result is acknowledged
 	running map[string]*holding // those that are with the caller
@@ -66,7 +68,7 @@ var _ interface {
 func newClient(o ClientOptions) *Client {
 	o.Started = time.Now()
 	c := &Client{
-		options: o, changed: make(chan struct{}),
+		options:  o,
 		stopping: make(chan struct{}), ordered: make(chan struct{}), cancels: make(chan string),
 		held: map[Lease]*holding{}, running: map[string]*holding{}, early: map[Lease]time.Time{},
 	}
@@ -100,41 +102,19 @@ func (c *Client) start(address string) (*link, error) {
 	c.fetching.Unlock()
 	l, err := c.attend(address, hello)
 	if err == nil {
-		c.update(func() { c.link = l })
+		c.mu.Update(func() { c.link = l })
 	}
 	return l, err
 }
 
 // heldLeases needs the lock.
 func (c *Client) heldLeases() []*workerpb.Lease {
-	return convert(slices.Collect(maps.Keys(c.held)), encodeLease)
+	return convert.All(slices.Collect(maps.Keys(c.held)), encodeLease)
 }
 
-func (c *Client) update(change func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	change()
-	close(c.changed)
-	c.changed = make(chan struct{})
-}
-
-// await calls ready, under the lock, now and after every change until it is true, or ctx or the client ends.
+// await also ends with the client.
 func (c *Client) await(ctx context.Context, ready func() bool) error {
-	for {
-		c.mu.Lock()
-		done, changed := ready(), c.changed
-		c.mu.Unlock()
-		if done {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-c.alive.Done():
-			return context.Cause(c.alive)
-		}
-	}
+	return c.mu.Await(ctx, c.alive, ready)
 }
 
 // call makes a call, in one session after another, until it succeeds or ctx or the client ends.
@@ -170,9 +150,9 @@ func (c *Client) cutOff(cause error) error {
 }
 
 func (c *Client) hear(notice *workerpb.Notice) {
-	c.update(func() {
+	c.mu.Update(func() {
 		c.obey(notice.GetOrders())
-		c.revoke(convert(notice.GetCancels(), decodeLease))
+		c.revoke(convert.All(notice.GetCancels(), decodeLease))
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"lockstep/internal/convert"
 	"lockstep/internal/worker/workerpb"
 	"lockstep/runner"
 )
@@ -49,10 +50,10 @@ func (c *Client) fetch(ctx context.Context, lane, limit int) ([]runner.Subtask, 
 			return err
 		}
 		l.answers[lane]++
-		subtasks = convert(answer.GetSubtasks(), decodeSubtask)
-		c.update(func() {
+		subtasks = convert.All(answer.GetSubtasks(), decodeSubtask)
+		c.mu.Update(func() {
 			c.obey(answer.GetOrders())
-			holdings = convert(subtasks, c.hold)
+			holdings = convert.All(subtasks, c.hold)
 		})
 		return nil
 	})
@@ -92,7 +93,7 @@ func (c *Client) handOver(ctx context.Context, subtasks []runner.Subtask, holdin
 		return true
 	})
 	if err != nil {
-		c.update(func() {
+		c.mu.Update(func() {
 			for _, h := range holdings {
 				c.results = append(c.results, encodeResult(runner.Result{ID: h.ID, Attempt: h.Attempt, Failure: runner.Interrupted}))
 			}

@@ -32,13 +32,3 @@ func (h *heart) beat(ctx context.Context, send func()) error {
 		send()
 	}
 }
-
-// offer sends the leases' ids to a reader that may be busy or gone.
-func offer(ctx context.Context, to chan<- string, leases []Lease) {
-	for _, l := range leases {
-		select {
-		case to <- l.ID:
-		case <-ctx.Done():
-		}
-	}
-}

@@ -12,7 +12,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"lockstep/internal/auth"
-	"lockstep/internal/worker/workerpb"
 	"lockstep/runner"
 )
 
@@ -35,7 +34,7 @@ type JoinOptions struct {
 
 	// These may be nil. Any goroutine calls them.
 	Log   hclog.Logger
-	Usage func() Usage
+	Usage func() runner.Usage
 	Pace  func() runner.Pace
 	GPU   func() (percent float64, bytes int64)
 	PIDs  func() []int // whose CPU and memory count; nil for this process
@@ -71,7 +70,7 @@ func Join(ctx context.Context, o JoinOptions) (*Client, error) {
 	host, _ := os.Hostname() // it is only shown
 	o.ID, o.Host = cmp.Or(o.ID, NewID()), cmp.Or(o.Host, host)
 	if o.Usage == nil {
-		o.Usage = func() Usage { return Usage{} }
+		o.Usage = func() runner.Usage { return runner.Usage{} }
 	}
 
 	c := newClient(ClientOptions{Profile: o.Profile, TLS: auth.ServiceTLS(o.Token), Patience: greetingPatience, Usage: o.Usage})
@@ -134,23 +133,4 @@ func (c *Client) pause() {
 	case <-time.After(c.roamer.pauses.NextBackOff()):
 	case <-c.alive.Done():
 	}
-}
-
-// Order drains the worker of that name or ID, or stops it. With "" it does so to all. It returns how many there are.
-func Order(ctx context.Context, server string, token []byte, worker string, stop bool) (int, error) {
-	address, err := auth.Address(server)
-	if err != nil {
-		return 0, err
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, time.Minute, ErrSilent)
-	defer cancel()
-	work, err := connect(ctx, address, auth.ServiceTLS(token))
-	if err != nil {
-		return 0, fmt.Errorf("%s: %w", address, cmp.Or(context.Cause(ctx), err))
-	}
-	answer, err := work.Command(ctx, &workerpb.CommandRequest{Worker: worker, Stop: stop})
-	if err != nil {
-		return 0, fmt.Errorf("%s: %w", address, remote(err))
-	}
-	return int(answer.GetWorkers()), nil
 }

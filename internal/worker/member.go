@@ -121,8 +121,9 @@ func (m *Member) leave(lost func(Lease) bool) error {
 func (m *Member) Cancels() <-chan string { return m.cancels }
 
 // used records the member's total so far. Totals may arrive out of order.
-func (m *Member) used(u Usage) {
+func (m *Member) used(u runner.Usage) {
 	m.pool.mu.Lock()
 	defer m.pool.mu.Unlock()
-	m.account.Usage = Usage{max(u.PromptTokens, m.account.PromptTokens), max(u.OutputTokens, m.account.OutputTokens)}
+	a := &m.account
+	a.PromptTokens, a.OutputTokens = max(a.PromptTokens, u.PromptTokens), max(a.OutputTokens, u.OutputTokens)
 }

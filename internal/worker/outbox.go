@@ -17,7 +17,7 @@ type outbox struct {
 
 // Report implements rank.Source. A client from Join returns at once, and delivers the results in the background.
 func (c *Client) Report(results []runner.Result) error {
-	c.update(func() {
+	c.mu.Update(func() {
 		for _, r := range results {
 			if h := c.running[r.ID]; h != nil && h.Attempt == r.Attempt {
 				if h.stream && r.Failure == nil {
@@ -36,7 +36,7 @@ func (c *Client) Report(results []runner.Result) error {
 
 // Partial implements rank.Listener.
 func (c *Client) Partial(id string, attempt int, data []byte) {
-	c.update(func() {
+	c.mu.Update(func() {
 		if h := c.held[Lease{id, attempt}]; h != nil && !h.revoked && len(data) > 0 {
 			c.addPartial(h, data)
 		}
@@ -68,7 +68,7 @@ func (c *Client) send() {
 		if err != nil {
 			return
 		}
-		c.update(func() {
+		c.mu.Update(func() {
 			c.sending = false
 			for _, r := range request.GetResults() {
 				delete(c.held, Lease{string(r.GetId()), int(r.GetAttempt())})

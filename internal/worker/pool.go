@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"lockstep/internal/guard"
 	"lockstep/rank"
 	"lockstep/runner"
 )
@@ -48,8 +49,7 @@ type Pool struct {
 	// mu is never held over a call of the source, so stalled storage delays only reports.
 	storing sync.Mutex
 
-	mu        sync.Mutex
-	changed   chan struct{} // closed and replaced at every change
+	mu        guard.Mutex
 	queue     *queue
 	members   []*Member // all that ever joined
 	gathering bool
@@ -61,7 +61,7 @@ type Pool struct {
 
 // NewPool starts to read from source.
 func NewPool(source rank.Source, o Options) *Pool {
-	p := &Pool{options: o, source: source, changed: make(chan struct{}), queue: newQueue(o.Workers), gathering: true}
+	p := &Pool{options: o, source: source, queue: newQueue(o.Workers), gathering: true}
 	p.stopping, p.stop = context.WithCancelCause(context.Background())
 	p.background.Go(p.feed)
 	p.background.Go(func() {
@@ -79,32 +79,21 @@ func NewPool(source rank.Source, o Options) *Pool {
 
 // update makes a change under the lock, and then all that follows from it.
 func (p *Pool) update(change func()) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	change()
-	p.gathering = p.gathering && len(p.queue.hands) < p.options.Workers
-	if !p.gathering && p.stopping.Err() == nil {
-		p.queue.deal()
-	}
-	close(p.changed)
-	p.changed = make(chan struct{})
+	p.mu.Update(func() {
+		change()
+		p.gathering = p.gathering && len(p.queue.hands) < p.options.Workers
+		if !p.gathering && p.stopping.Err() == nil {
+			p.queue.deal()
+		}
+	})
 }
 
-// await calls ready, under the lock, now and after every change until it is true or ctx ends.
+// await does not call ready once ctx has ended.
 func (p *Pool) await(ctx context.Context, ready func() bool) error {
-	for ctx.Err() == nil {
-		p.mu.Lock()
-		done, changed := ready(), p.changed
-		p.mu.Unlock()
-		if done {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
+	if err := ctx.Err(); err != nil {
+		return err
 	}
-	return ctx.Err()
+	return p.mu.Await(ctx, context.Background(), ready)
 }
 
 func (p *Pool) feed() {
@@ -238,7 +227,7 @@ func (p *Pool) Close(grace time.Duration) error {
 // Account is what the workers at one rank have done, over all their sessions.
 type Account struct {
 	Results int
-	Usage
+	runner.Usage
 }
 
 // Accounts lists the work done so far, by the rank of a worker's lead.
@@ -248,7 +237,10 @@ func (p *Pool) Accounts() map[int]Account {
 	accounts := map[int]Account{}
 	for _, m := range p.members {
 		a := accounts[m.Rank]
-		accounts[m.Rank] = Account{a.Results + m.account.Results, Usage{a.PromptTokens + m.account.PromptTokens, a.OutputTokens + m.account.OutputTokens}}
+		a.Results += m.account.Results
+		a.PromptTokens += m.account.PromptTokens
+		a.OutputTokens += m.account.OutputTokens
+		accounts[m.Rank] = a
 	}
 	return accounts
 }

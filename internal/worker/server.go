@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"lockstep/internal/auth"
+	"lockstep/internal/convert"
 	"lockstep/internal/worker/workerpb"
 )
 
@@ -143,7 +144,7 @@ func (s *Server) Fetch(ctx context.Context, request *workerpb.FetchRequest) (*wo
 		return nil, refusal(err)
 	}
 	lane.answers++
-	lane.answer = &workerpb.FetchResponse{Subtasks: convert(subtasks, encodeSubtask), Orders: encodeOrders(w.line.Orders())}
+	lane.answer = &workerpb.FetchResponse{Subtasks: convert.All(subtasks, encodeSubtask), Orders: encodeOrders(w.line.Orders())}
 	return lane.answer, nil
 }
 
@@ -155,10 +156,10 @@ func (s *Server) Report(_ context.Context, request *workerpb.ReportRequest) (*wo
 	}
 	w.seat.Used(decodeUsage(request.GetUsage()))
 	if t, ok := w.seat.(Tenancy); ok && len(request.GetPartials()) > 0 {
-		t.Relay(convert(request.GetPartials(), decodePartial))
+		t.Relay(convert.All(request.GetPartials(), decodePartial))
 	}
 	if len(request.GetResults()) > 0 {
-		err = w.seat.Report(convert(request.GetResults(), decodeResult))
+		err = w.seat.Report(convert.All(request.GetResults(), decodeResult))
 	}
 	return &workerpb.ReportResponse{}, refusal(err)
 }
@@ -169,7 +170,7 @@ func (s *Server) Leave(ctx context.Context, request *workerpb.LeaveRequest) (*wo
 	if err != nil {
 		return nil, err
 	}
-	return &workerpb.LeaveResponse{}, refusal(w.seat.Leave(ctx, convert(request.GetHeld(), decodeLease)))
+	return &workerpb.LeaveResponse{}, refusal(w.seat.Leave(ctx, convert.All(request.GetHeld(), decodeLease)))
 }
 
 // Command implements workerpb.WorkServer.

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"lockstep/internal/convert"
 	"lockstep/internal/wake"
 	"lockstep/internal/worker/workerpb"
 )
@@ -50,7 +51,7 @@ func (s *Server) Attend(stream workerpb.Work_AttendServer) error {
 	defer end(nil)
 	hello := first.GetHello()
 	w := &session{line: &Line{due: wake.New(), end: end}, Arrival: Arrival{
-		decodeProfile(hello.GetProfile()), hello.GetResumed(), convert(hello.GetHeld(), decodeLease), decodeOrders(hello.GetOrders()),
+		decodeProfile(hello.GetProfile()), hello.GetResumed(), convert.All(hello.GetHeld(), decodeLease), decodeOrders(hello.GetOrders()),
 	}}
 	if err := s.open(w); err != nil {
 		return refusal(err)
@@ -97,7 +98,7 @@ func (s *Server) notify(ctx context.Context, stream workerpb.Work_AttendServer, 
 		case <-w.line.due:
 		}
 		notice := &workerpb.Notice{Session: w.number, PatienceNs: int64(s.patience), Echo: w.stamp.Swap(0),
-			Cancels: convert(w.line.takeCancels(), encodeLease), Orders: encodeOrders(w.line.Orders())}
+			Cancels: convert.All(w.line.takeCancels(), encodeLease), Orders: encodeOrders(w.line.Orders())}
 		if stream.Send(notice) != nil {
 			return // Recv has the cause
 		}

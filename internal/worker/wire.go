@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"lockstep/internal/convert"
 	"lockstep/internal/worker/workerpb"
 	"lockstep/runner"
 )
@@ -14,14 +15,6 @@ const mostBytesSent = math.MaxInt32
 
 // valid mends text that may quote a request's bytes, since protobuf refuses a string that is not UTF-8.
 func valid(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
-
-func convert[From, To any](list []From, f func(From) To) []To {
-	converted := make([]To, len(list))
-	for i, item := range list {
-		converted[i] = f(item)
-	}
-	return converted
-}
 
 func encodeSubtask(s runner.Subtask) *workerpb.Subtask {
 	return &workerpb.Subtask{Id: []byte(s.ID), Attempt: int64(s.Attempt), Priority: int64(s.Priority), Payload: s.Payload,
@@ -49,11 +42,13 @@ func decodeResult(r *workerpb.Result) runner.Result {
 	return decoded
 }
 
-func encodeUsage(u Usage) *workerpb.Usage {
+func encodeUsage(u runner.Usage) *workerpb.Usage {
 	return &workerpb.Usage{PromptTokens: u.PromptTokens, OutputTokens: u.OutputTokens}
 }
 
-func decodeUsage(u *workerpb.Usage) Usage { return Usage{u.GetPromptTokens(), u.GetOutputTokens()} }
+func decodeUsage(u *workerpb.Usage) runner.Usage {
+	return runner.Usage{PromptTokens: u.GetPromptTokens(), OutputTokens: u.GetOutputTokens()}
+}
 
 func encodeLease(l Lease) *workerpb.Lease {
 	return &workerpb.Lease{Id: []byte(l.ID), Attempt: int64(l.Attempt)}
@@ -75,7 +70,7 @@ func encodeProfile(w Profile) *workerpb.Profile {
 	return &workerpb.Profile{
 		Rank: int64(w.Rank), Slots: int64(w.Slots), Capacity: int64(w.Capacity),
 		Id: w.ID, Host: valid(w.Host), Ranks: int64(w.Ranks), Memory: w.Memory, Capabilities: w.Capabilities,
-		Devices: convert(w.Devices, func(d Device) *workerpb.Device { return &workerpb.Device{Name: d.Name, Memory: d.Memory} }),
+		Devices: convert.All(w.Devices, func(d Device) *workerpb.Device { return &workerpb.Device{Name: d.Name, Memory: d.Memory} }),
 		Model:   w.Model, Fingerprint: w.Fingerprint, Handler: w.Handler, Assignable: w.Assignable, Unfit: w.Unfit,
 		StartedNs: w.Started.UnixNano(),
 	}
@@ -85,7 +80,7 @@ func decodeProfile(w *workerpb.Profile) Profile {
 	return Profile{
 		Rank: int(w.GetRank()), Slots: int(w.GetSlots()), Capacity: int(w.GetCapacity()),
 		ID: w.GetId(), Host: w.GetHost(), Ranks: int(w.GetRanks()), Memory: w.GetMemory(), Capabilities: w.GetCapabilities(),
-		Devices: convert(w.GetDevices(), func(d *workerpb.Device) Device { return Device{d.GetName(), d.GetMemory()} }),
+		Devices: convert.All(w.GetDevices(), func(d *workerpb.Device) Device { return Device{d.GetName(), d.GetMemory()} }),
 		Model:   w.GetModel(), Fingerprint: w.GetFingerprint(), Handler: w.GetHandler(), Assignable: w.GetAssignable(), Unfit: w.GetUnfit(),
 		Started: time.Unix(0, w.GetStartedNs()),
 	}

@@ -9,6 +9,7 @@
 package worker
 
 import (
+	"context"
 	"crypto/rand"
 	"os"
 	"strings"
@@ -61,15 +62,9 @@ type Device struct {
 	Memory int64  `json:"memory_bytes"`
 }
 
-// Usage counts work done.
-type Usage struct {
-	PromptTokens int64 `json:"prompt_tokens"`
-	OutputTokens int64 `json:"output_tokens"`
-}
-
 // Vitals is what a heartbeat tells.
 type Vitals struct {
-	Usage
+	runner.Usage
 	Load       int           `json:"load"`   // subtasks held
 	Lag        time.Duration `json:"lag_ns"` // the round trip of the last heartbeat
 	CPUPercent float64       `json:"cpu_percent"`
@@ -108,4 +103,14 @@ func (o Orders) And(later Orders) Orders {
 		o.Model = later.Model
 	}
 	return Orders{o.Drain || later.Drain, o.Stop || later.Stop, o.Model}
+}
+
+// offer sends the leases' ids to a reader that may be busy or gone.
+func offer(ctx context.Context, to chan<- string, leases []Lease) {
+	for _, l := range leases {
+		select {
+		case to <- l.ID:
+		case <-ctx.Done():
+		}
+	}
 }

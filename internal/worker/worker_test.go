@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"lockstep/internal/auth"
+	"lockstep/internal/convert"
 	"lockstep/internal/worker/workerpb"
 	"lockstep/runner"
 )
@@ -118,7 +119,7 @@ func newSite(t *testing.T, p *Pool, patience time.Duration) *site {
 }
 
 func (s *site) options(rank int) ClientOptions {
-	return ClientOptions{Profile: Profile{Rank: rank, Slots: 4, Capacity: 8}, TLS: key.ClientTLS(), Patience: s.patience, Usage: func() Usage { return Usage{10, 1} }}
+	return ClientOptions{Profile: Profile{Rank: rank, Slots: 4, Capacity: 8}, TLS: key.ClientTLS(), Patience: s.patience, Usage: func() runner.Usage { return runner.Usage{PromptTokens: 10, OutputTokens: 1} }}
 }
 
 func (s *site) dial(o ClientOptions) *Client {
@@ -155,7 +156,7 @@ func fetch(t *testing.T, s source) []runner.Subtask {
 }
 
 func answer(subtasks []runner.Subtask, output string, f *runner.Failure) []runner.Result {
-	return convert(subtasks, func(s runner.Subtask) runner.Result {
+	return convert.All(subtasks, func(s runner.Subtask) runner.Result {
 		return runner.Result{ID: s.ID, Attempt: s.Attempt, Output: []byte(output), Failure: f}
 	})
 }
@@ -191,7 +192,7 @@ func TestWorkersShareASource(t *testing.T) {
 	must(t, s.Close(0))
 	expect(t, m.outcomes(), "map[done:1000]")
 	a := s.Accounts()
-	if a[0].Results+a[1].Results+a[2].Results != 1000 || min(a[0].Results, a[1].Results, a[2].Results) == 0 || a[1].Usage != (Usage{10, 1}) {
+	if a[0].Results+a[1].Results+a[2].Results != 1000 || min(a[0].Results, a[1].Results, a[2].Results) == 0 || a[1].Usage != (runner.Usage{PromptTokens: 10, OutputTokens: 1}) {
 		t.Fatalf("%+v", a)
 	}
 }
@@ -218,7 +219,7 @@ func TestARepeatedFetchGetsTheSameSubtasks(t *testing.T) {
 	c := s.dial(s.options(0))
 	lost, err := c.link.Fetch(t.Context(), &workerpb.FetchRequest{Session: c.link.session, Limit: 2})
 	must(t, err)
-	expect(t, fmt.Sprint(fetch(t, c)), fmt.Sprint(convert(lost.GetSubtasks(), decodeSubtask)))
+	expect(t, fmt.Sprint(fetch(t, c)), fmt.Sprint(convert.All(lost.GetSubtasks(), decodeSubtask)))
 	expect(t, fetch(t, c)[0].ID, "2")
 }
 
@@ -234,7 +235,7 @@ func TestAFailedWorkersSubtasksGoToAnother(t *testing.T) {
 		}, 2},
 		"leaves with two in hand": {func(s *site, c *Client, _ []runner.Subtask) { must(s.t, c.Leave()) }, 2},
 		"leaves before an answer arrives": {func(s *site, c *Client, _ []runner.Subtask) {
-			c.update(func() { clear(c.held) }) // as if it had never come
+			c.mu.Update(func() { clear(c.held) }) // as if it had never come
 			must(s.t, c.Leave())
 		}, 0},
 		"is interrupted": {func(s *site, c *Client, held []runner.Subtask) {
@@ -257,9 +258,9 @@ func TestASilentWorkerLosesItsLeases(t *testing.T) {
 	m := newMemory(t, 4)
 	s := newSite(t, NewPool(m, Options{Workers: 2, Gather: time.Hour}), time.Second)
 	o := s.options(5)
-	o.Usage = func() Usage { // on which its heartbeats wait
+	o.Usage = func() runner.Usage { // on which its heartbeats wait
 		<-t.Context().Done()
-		return Usage{}
+		return runner.Usage{}
 	}
 	other := s.Join(Profile{Rank: 1, Slots: 4, Capacity: 8})
 	fetch(t, s.dial(o))

@@ -111,7 +111,7 @@ func (f *Feed) join(ctx context.Context, o feed.Offer) (*worker.Client, error) {
 	}
 	c, err := worker.Join(ctx, worker.JoinOptions{
 		Profile: profile(o), Servers: f.Servers, Token: token, Outage: f.Outage, Log: f.Log, PIDs: func() []int { return pids }, GPU: o.GPULoad,
-		Usage: func() worker.Usage { return worker.Usage(o.Usage()) }, Pace: o.Pace,
+		Usage: o.Usage, Pace: o.Pace,
 	})
 	return c, explain(err)
 }
