@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -92,6 +93,21 @@ func (o *output) pids(n int) (pids []int) {
 	return pids
 }
 
+// capture is a file that takes a job's output.
+type capture struct{ *os.File }
+
+func newCapture(t *testing.T) capture {
+	f, err := os.Create(filepath.Join(t.TempDir(), "output"))
+	must(t, err)
+	t.Cleanup(func() { _ = f.Close() })
+	return capture{f}
+}
+
+func (c capture) String() string {
+	text, _ := os.ReadFile(c.Name())
+	return string(text)
+}
+
 // background starts Run in this process. The output has the launcher's log too.
 func background(ctx context.Context, t *testing.T, cfg Config) (*output, <-chan error) {
 	out, w := newOutput(t)
@@ -131,6 +147,13 @@ func state(pid int) string {
 		return "Z"
 	}
 	return strings.Fields(string(stat))[2]
+}
+
+// parent is 0 once a process has been reaped.
+func parent(pid int) (parent int) {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	_, _ = fmt.Sscan(string(stat), new(int), new(string), new(string), &parent)
+	return parent
 }
 
 func awaitState(t *testing.T, want string, pids ...int) {

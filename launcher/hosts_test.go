@@ -117,15 +117,14 @@ func TestAKilledRankOnAnotherNodeWinsOverItsEcho(t *testing.T) {
 	s := newShow(t)
 	agents := []*agent{s.start(s.node(0, 2, 1, 0)), s.start(s.node(1, 2, 1, 0))}
 	ranks := s.await(2, 0)
-	killed, err := readProcess(ranks[1].pid)
-	must(t, err)
-	must(t, syscall.Kill(killed.parent, syscall.SIGSTOP)) // its keeper, so that the echo is reported first
-	awaitState(t, "T", killed.parent)
-	must(t, syscall.Kill(killed.pid, syscall.SIGKILL))
-	awaitState(t, "Z", killed.pid)
+	killed, keeper := ranks[1].pid, parent(ranks[1].pid)
+	must(t, syscall.Kill(keeper, syscall.SIGSTOP)) // so that the echo is reported first
+	awaitState(t, "T", keeper)
+	must(t, syscall.Kill(killed, syscall.SIGKILL))
+	awaitState(t, "Z", killed)
 	ranks[0].exit(7)
-	awaitTrue(t, "the echo", func() bool { _, err := readProcess(ranks[0].pid); return err != nil })
-	must(t, syscall.Kill(killed.parent, syscall.SIGCONT))
+	awaitTrue(t, "the echo", func() bool { return parent(ranks[0].pid) == 0 })
+	must(t, syscall.Kill(keeper, syscall.SIGCONT))
 	for _, a := range agents {
 		if _ = a.wait("rank 1 ", "SIGKILL"); strings.Contains(a.logged(), "rank 0") {
 			t.Errorf("the echo was named\n%s", a.logged())

@@ -5,22 +5,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"regexp"
 	"strings"
-	"sync"
-	"syscall"
 	"time"
 
 	"github.com/tidwall/gjson"
 )
 
-const (
-	tailBytes   = 4 << 10
-	tailLines   = 10
-	recordBytes = 256 << 10
-)
+const tailLines = 10
 
 // LastWords is what a rank that failed left to explain it. Both fields are valid UTF-8, and may be empty.
 type LastWords struct {
@@ -83,50 +76,13 @@ func WriteErrorFile(path string, failure error) error {
 	return os.WriteFile(path, data, 0o666)
 }
 
-func readRecord(path string) string {
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return "" // most programs write none
-	}
-	defer f.Close()
-	data, _ := io.ReadAll(io.LimitReader(f, recordBytes))
-	return strings.ToValidUTF8(string(data), "\uFFFD")
-}
-
-// tail keeps the end of a stream. It is safe for concurrent use.
-type tail struct {
-	mu   sync.Mutex
-	data []byte
-}
-
-func (t *tail) add(p []byte) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.data = append(t.data, p[max(0, len(p)-tailBytes):]...)
-	t.data = t.data[max(0, len(t.data)-tailBytes):]
-}
-
-// addFile adds the end of a file.
-func (t *tail) addFile(path string) {
-	f, err := os.Open(path)
-	if err != nil {
-		return // the report can do without
-	}
-	defer f.Close()
-	_, _ = f.Seek(-tailBytes, io.SeekEnd) // a shorter file is read from its start
-	data, _ := io.ReadAll(io.LimitReader(f, tailBytes))
-	t.add(data)
-}
-
 // controls are a terminal's escape sequences, and the control characters other than tab.
 var controls = regexp.MustCompile(`\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0a-\x1f\x7f]`)
 
-// lines is the last few that are not blank, as a terminal would show them but without colour.
-func (t *tail) lines() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+// lastLines is the last few of a stream's tail that are not blank, as a terminal would show them but without colour.
+func lastLines(tail string) string {
 	var lines []string
-	for line := range strings.Lines(strings.ToValidUTF8(string(t.data), "\uFFFD")) {
+	for line := range strings.Lines(strings.ToValidUTF8(tail, "\uFFFD")) {
 		line = strings.TrimRight(line, "\r\n")
 		line = controls.ReplaceAllString(line[strings.LastIndexByte(line, '\r')+1:], "")
 		if strings.TrimSpace(line) != "" {

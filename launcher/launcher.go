@@ -10,7 +10,7 @@
 // The ranks are children of a keeper, a second copy of this executable that
 // kills everything below it when its socket to the launcher closes. Importing
 // the package is all that a program needs to serve as one: the keeper runs from
-// an init function, and never reaches main.
+// an init function, and never reaches main. Package headstart has it ready sooner.
 //
 // Run reports the first cause of a failure, not its echoes.
 package launcher
@@ -19,7 +19,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -71,8 +70,7 @@ type Config struct {
 
 	// The ranks share these. Nil is the null device. Stderr is relayed, so that
 	// its last lines are known, and a terminal stays a terminal.
-	Stdin          *os.File
-	Stdout, Stderr io.Writer
+	Stdin, Stdout, Stderr *os.File
 
 	Logger   hclog.Logger // nil logs nothing
 	Observer Observer     // may be nil
@@ -126,7 +124,7 @@ func Run(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	s := supervisor{Config: cfg, plan: p, keeper: k, events: k.events, signals: signals, ranks: make([]supervised, cfg.NProc)}
+	s := supervisor{Config: cfg, plan: p, keeper: k, events: k.Events, signals: signals, ranks: make([]supervised, cfg.NProc)}
 	return s.run(ctx)
 }
 

@@ -10,12 +10,15 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+
+	"lockstep/launcher/headstart"
 )
 
 func wantRankError(t *testing.T, err error, want RankError) *RankError {
@@ -42,8 +45,8 @@ func TestEnvironment(t *testing.T) {
 	cfg.Args, cfg.Env = append(cfg.Args, "sh", "a\xffb"), []string{"EXTRA=x"}
 	var ids []string
 	for range 2 {
-		var out strings.Builder
-		cfg.Stdout = &out
+		out := newCapture(t)
+		cfg.Stdout = out.File
 		must(t, Run(t.Context(), cfg))
 		lines := slices.Sorted(strings.Lines(out.String()))
 		words := strings.Fields(out.String())
@@ -173,5 +176,45 @@ func TestKilledKeeperLeavesNoDescendantAndHarmsNoOther(t *testing.T) {
 	_ = child.Wait()
 	if err := <-otherResult; !errors.Is(err, context.Canceled) {
 		t.Errorf("the other job: %v", err)
+	}
+}
+
+// beginKeeper gives a keeper a head start, and returns its pid.
+func beginKeeper(t *testing.T) (pid int) {
+	children := func() (pids []int) {
+		entries, err := os.ReadDir("/proc")
+		must(t, err)
+		for _, entry := range entries {
+			if pid, err := strconv.Atoi(entry.Name()); err == nil && parent(pid) == os.Getpid() {
+				pids = append(pids, pid)
+			}
+		}
+		return pids
+	}
+	before := children()
+	headstart.Begin()
+	awaitTrue(t, "the keeper", func() bool {
+		for _, child := range children() {
+			if !slices.Contains(before, child) {
+				pid = child
+			}
+		}
+		return pid != 0
+	})
+	return pid
+}
+
+func TestAKeeperWithAHeadStartTakesTheJobsStreams(t *testing.T) {
+	keeper := beginKeeper(t)
+	out, result := background(t.Context(), t, shell(1, `echo $PPID; readlink /proc/$$/fd/0 >&2`))
+	out.expect(strconv.Itoa(keeper), os.DevNull)
+	must(t, <-result)
+}
+
+func TestAKeeperThatIsNotNeededIsGone(t *testing.T) {
+	keeper := beginKeeper(t)
+	headstart.Cancel()
+	if parent(keeper) == os.Getpid() {
+		t.Errorf("the keeper is in state %s", state(keeper))
 	}
 }

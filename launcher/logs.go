@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
+
+	"lockstep/launcher/internal/keeper"
 )
 
 // Streams is a set of a rank's output streams, numbered as torchrun does.
@@ -84,7 +86,7 @@ func (f *logFolder) make(runID string) (err error) {
 }
 
 // assign makes a rank's folder, and directs its output and error file.
-func (f *logFolder) assign(s *spec, role string, a attempt) error {
+func (f *logFolder) assign(s *keeper.Spec, role string, a attempt) error {
 	if f.Logs == nil {
 		return nil
 	}
@@ -105,7 +107,7 @@ func (f *logFolder) assign(s *spec, role string, a attempt) error {
 	prefix := substitute(cmp.Or(f.Prefix, "[${role_name}${local_rank}]:"), map[string]string{
 		"role_name": role, "local_rank": strconv.Itoa(s.Rank), "rank": strconv.Itoa(a.FirstRank + s.Rank), "hostname": host,
 	})
-	direct := func(r *route, stream Streams, name string) {
+	direct := func(r *keeper.Route, stream Streams, name string) {
 		if (f.Redirects[s.Rank]|f.Tee[s.Rank])&stream != 0 {
 			r.File = filepath.Join(dir, name)
 		}
@@ -117,15 +119,4 @@ func (f *logFolder) assign(s *spec, role string, a attempt) error {
 	direct(&s.Stdout, Stdout, "stdout.log")
 	direct(&s.Stderr, Stderr, "stderr.log")
 	return nil
-}
-
-// pruneScratch removes the folders of a tree that hold no file.
-func pruneScratch(dir string) {
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if entry.IsDir() {
-			pruneScratch(filepath.Join(dir, entry.Name()))
-		}
-	}
-	_ = os.Remove(dir) // fails unless it is empty
 }

@@ -2,7 +2,6 @@ package launcher
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -38,8 +37,8 @@ func lastWordsOf(t *testing.T, err error) LastWords {
 func TestOneConsoleKeepsEachRanksLinesWholeAndInOrder(t *testing.T) {
 	const lines = 6000
 	cfg := shell(3, fmt.Sprintf(`i=0; while [ $i -lt %d ]; do echo $RANK $i; echo $RANK $((i+1)) >&2; i=$((i+2)); done`, lines))
-	var out strings.Builder
-	cfg.Stdout, cfg.Stderr = &out, &out
+	out := newCapture(t)
+	cfg.Stdout, cfg.Stderr = out.File, out.File
 	must(t, Run(t.Context(), cfg))
 	var next [3]int
 	for line := range strings.Lines(out.String()) {
@@ -84,7 +83,7 @@ func TestRestartKillsOnlyThatRanksLeftovers(t *testing.T) {
 	must(t, k.start(attempt{}, 1))
 	old := out.pids(1)
 	must(t, syscall.Kill(old[1], syscall.SIGKILL))
-	if e := <-k.events; e.Rank != 1 || e.PID != old[1] {
+	if e := <-k.Events; e.Rank != 1 || e.PID != old[1] {
 		t.Errorf("got %+v", e)
 	}
 	must(t, k.start(attempt{}, 1))
@@ -103,8 +102,8 @@ func TestLastLinesWhereverStderrGoes(t *testing.T) {
 	} {
 		// The child keeps stderr open, so its end cannot be waited for.
 		cfg := shell(1, `sleep 300 & seq 100000 >&2; echo out; printf '50%%\r\033[31mit broke\033[0m' >&2; exit 4`)
-		var stderr strings.Builder
-		cfg.Logs, cfg.Stderr = logs, &stderr
+		stderr := newCapture(t)
+		cfg.Logs, cfg.Stderr = logs, stderr.File
 		got := lastWordsOf(t, Run(t.Context(), cfg)).Stderr
 		if !strings.HasPrefix(got, "99992\n") || !strings.HasSuffix(got, "\n100000\nit broke") {
 			t.Errorf("%s: the last lines are %q", name, got)
@@ -206,34 +205,11 @@ func TestRecordForms(t *testing.T) {
 	}
 }
 
-func FuzzLineSplitter(f *testing.F) {
-	f.Add([]byte("a\r\n\nb\rc\r\r\nd"), 2)
-	f.Fuzz(func(t *testing.T, text []byte, cut int) {
-		cut = min(max(cut, 0), len(text))
-		var s lineSplitter
-		var got []byte
-		for _, line := range append(s.split(text[:cut], false), s.split(text[cut:], true)...) {
-			got = append(append(got, line...), '\n')
-		}
-		want := []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)))
-		if len(want) > 0 && !bytes.HasSuffix(want, []byte("\n")) {
-			want = append(want, '\n')
-		}
-		if len(text) < longestLine && !bytes.Equal(got, want) {
-			t.Errorf("got %q, want %q", got, want)
-		}
-	})
-}
-
-func FuzzTail(f *testing.F) {
-	f.Add([]byte("a\xff\x1b[1mb\r\n\n\x00c\rd"), uint8(200))
-	f.Fuzz(func(t *testing.T, text []byte, times uint8) {
-		var end tail
-		for range times {
-			end.add(text)
-		}
-		got := end.lines()
-		if !utf8.ValidString(got) || strings.ContainsAny(got, "\x1b\r\x00") || strings.Count(got, "\n") >= tailLines || len(end.data) > tailBytes {
+func FuzzLastLines(f *testing.F) {
+	f.Add(strings.Repeat("a\xff\x1b[1mb\r\n\n\x00c\rd", 20))
+	f.Fuzz(func(t *testing.T, tail string) {
+		got := lastLines(tail)
+		if !utf8.ValidString(got) || strings.ContainsAny(got, "\x1b\r\x00") || strings.Count(got, "\n") >= tailLines {
 			t.Errorf("got %q", got)
 		}
 	})

@@ -129,7 +129,7 @@ func (s *show) node(index, n, ranks, restarts int) Config {
 type agent struct {
 	t      *testing.T
 	cancel func()
-	done   <-chan struct{}
+	done   chan struct{}
 	err    error
 
 	mu  sync.Mutex
@@ -138,9 +138,12 @@ type agent struct {
 
 func (s *show) start(cfg Config) *agent {
 	ctx, cancel := context.WithCancel(context.Background())
-	a := &agent{t: s.t, cancel: cancel}
+	a := &agent{t: s.t, cancel: cancel, done: make(chan struct{})}
 	cfg.Logger = hclog.New(&hclog.LoggerOptions{Output: &a.log, Mutex: &a.mu})
-	a.done = inBackground(func() { a.err = Run(ctx, cfg) })
+	go func() {
+		defer close(a.done)
+		a.err = Run(ctx, cfg)
+	}()
 	s.t.Cleanup(func() { cancel(); <-a.done })
 	return a
 }

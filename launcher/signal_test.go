@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"lockstep/launcher/internal/doomtest"
 )
 
 func TestSignalsAreForwarded(t *testing.T) {
@@ -45,17 +47,8 @@ func TestRepeatedSignalLeavesTheGrace(t *testing.T) {
 	out.expect("signal 15 code 75 stopped false")
 }
 
-// doomedVar makes a keeper die of TERM. Variables are set before the init that runs the keeper.
-const doomedVar = "LAUNCHER_TEST_DOOMED"
-
-var _ = os.Args[0] == keeperName && os.Getenv(doomedVar) != "" && func() bool {
-	_ = syscall.Kill(os.Getpid(), syscall.SIGTERM)
-	time.Sleep(patience)
-	return true
-}()
-
 func TestASignalThatKillsAStartingKeeperIsTheJobs(t *testing.T) {
-	t.Setenv(doomedVar, "1")
+	t.Setenv(doomtest.Var, "1")
 	cfg := shell(2, "idle")
 	cfg.MaxRestarts = 1
 	err := Run(t.Context(), cfg)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"lockstep/launcher/internal/keeper"
 	"lockstep/launcher/internal/meeting"
 	"lockstep/launcher/internal/wire"
 )
@@ -23,8 +24,8 @@ import (
 type supervisor struct {
 	Config
 	plan    plan
-	keeper  *link
-	events  <-chan event // nil once the keeper has been waited for
+	keeper  *starter
+	events  <-chan keeper.Event // nil once the keeper has been waited for
 	signals <-chan os.Signal
 	line    *meeting.Line
 
@@ -70,7 +71,11 @@ func (s *supervisor) meet(ctx context.Context) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var line *meeting.Line
-	met := inBackground(func() { line, err = s.plan.meet(ctx, s.Config) })
+	met := make(chan struct{})
+	go func() {
+		defer close(met)
+		line, err = s.plan.meet(ctx, s.Config)
+	}()
 	for {
 		select {
 		case sig := <-s.signals:
@@ -138,10 +143,10 @@ func (s *supervisor) onSignal(received os.Signal) {
 	case syscall.SIGTSTP:
 		// The kernel discards TSTP sent to a process group that has no shell to
 		// resume it, as the ranks' have not.
-		s.keeper.signal(syscall.SIGSTOP)
+		s.keeper.Signal(syscall.SIGSTOP)
 		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
 	case syscall.SIGCONT:
-		s.keeper.signal(sig)
+		s.keeper.Signal(sig)
 	default:
 		if s.received == 0 {
 			s.received = sig
@@ -164,7 +169,7 @@ func (s *supervisor) fault(err error) {
 	s.line.Send(&wire.Report{Kind: &wire.Report_Fault{Fault: strings.ToValidUTF8(err.Error(), "?")}})
 }
 
-func (s *supervisor) onEvent(e event) {
+func (s *supervisor) onEvent(e keeper.Event) {
 	switch {
 	case e.Polled:
 		s.reportDying(e.Dying)
@@ -172,7 +177,7 @@ func (s *supervisor) onEvent(e event) {
 		s.fault(fmt.Errorf("start rank %d: %s: %s", s.first+e.Rank, s.Program, e.StartErr))
 		s.writeOff([]int{e.Rank})
 	default:
-		end := &wire.End{Pid: int32(e.PID), Asked: len(e.Sent) > 0, Stderr: e.LastWords.Stderr, Record: e.LastWords.Record}
+		end := &wire.End{Pid: int32(e.PID), Asked: len(e.Sent) > 0, Stderr: lastLines(e.Tail), Record: strings.ToValidUTF8(e.Record, "\uFFFD")}
 		if e.Status.Signaled() {
 			end.Signal, end.Stopped = int32(e.Status.Signal()), slices.Contains(e.Sent, e.Status.Signal())
 		} else {
@@ -221,12 +226,12 @@ func (s *supervisor) dismissKeeper() (signalled bool) {
 		return false
 	}
 	s.events, s.keeperErr = nil, s.keeper.wait(s.received != 0 || s.outcome.GetSignal() != 0)
-	death, died := errors.AsType[keeperDeath](s.keeperErr)
-	if !died || !slices.Contains(s.stopSignals(), os.Signal(death.signal())) {
+	death, died := errors.AsType[keeper.Death](s.keeperErr)
+	if !died || !slices.Contains(s.stopSignals(), os.Signal(death.Signal())) {
 		return false
 	}
 	s.keeperErr = nil
-	s.onSignal(death.signal())
+	s.onSignal(death.Signal())
 	return true
 }
 
@@ -304,7 +309,7 @@ func (s *supervisor) start(o *wire.Start) {
 }
 
 func (s *supervisor) onStop(o *wire.Stop) {
-	s.keeper.poll()
+	s.keeper.Poll()
 	sig := syscall.Signal(o.Signal)
 	ranks := slices.DeleteFunc(s.local(o.Ranks), func(local int) bool {
 		return !s.ranks[local].alive || sig != syscall.SIGKILL && !s.ranks[local].deadline.IsZero()
@@ -324,7 +329,7 @@ func (s *supervisor) stop(ranks []int, sig syscall.Signal) {
 		r.deadline = cmp.Or(r.deadline, deadline)
 	}
 	if len(ranks) > 0 {
-		s.keeper.signal(sig, ranks...)
+		s.keeper.Signal(sig, ranks...)
 	}
 	s.killAt = nil
 	var earliest time.Time

@@ -13,6 +13,7 @@ import (
 
 	"lockstep/cmd/lockstep/internal/early"
 	"lockstep/internal/job"
+	"lockstep/launcher/headstart"
 )
 
 // exit ends a command with a code, once the reason has been told.
@@ -37,5 +38,6 @@ func main() {
 		fmt.Fprintf(os.Stderr, "%s: %v\nSee '%[1]s --help'.\n", cmd.CommandPath(), err)
 		code = job.ExitUsage
 	}
+	headstart.Cancel()
 	os.Exit(int(code))
 }

@@ -143,7 +143,7 @@ func together(ctx context.Context, out *console, agent *rendezvous.Client, cfg c
 }
 
 // launchedBySelf is set for ranks whose launcher ran the same command, and has given its warnings.
-const launchedBySelf = "LOCKSTEP_LAUNCHED"
+const launchedBySelf = early.LaunchedBySelf
 
 // finalCodes never cause a restart.
 var finalCodes = []int{job.ExitUsage, job.ExitSomeFailed, job.ExitInterrupted}

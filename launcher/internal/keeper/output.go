@@ -1,4 +1,4 @@
-package launcher
+package keeper
 
 import (
 	"errors"
@@ -10,17 +10,6 @@ import (
 
 // chunk is a pipe's capacity, so that a read never splits a write that the pipe took whole.
 const chunk = 64 << 10
-
-// route is where one of a rank's streams goes. The zero route is the console.
-type route struct {
-	File   string // which the rank writes itself
-	Hidden bool   // without a File, the stream is dropped
-
-	Tee      bool // File's lines go to the console too, after Prefix
-	Prefix   string
-	Filtered string // a file that also gets the teed lines that hold any of Filters
-	Filters  []string
-}
 
 // stream is output that the keeper passes on in the background.
 type stream interface {
@@ -42,7 +31,7 @@ type rankOutput struct {
 
 // connect opens what a rank will write to. Stdout is inherited if it can be. But
 // if it goes where stderr does, the two share a relay, which keeps their order.
-func (c *console) connect(s spec) (*rankOutput, error) {
+func (c *console) connect(s Spec) (*rankOutput, error) {
 	o := &rankOutput{stderrFile: s.Stderr.File}
 	stderr, err := o.open(c, s.Stderr, 1)
 	stdout := stderr
@@ -63,7 +52,7 @@ func (c *console) connect(s spec) (*rankOutput, error) {
 }
 
 // open returns the descriptor for stdout (0) or stderr (1).
-func (o *rankOutput) open(c *console, r route, which int) (uintptr, error) {
+func (o *rankOutput) open(c *console, r Route, which int) (uintptr, error) {
 	var file *os.File
 	var err error
 	switch {
@@ -109,9 +98,9 @@ func (o *rankOutput) retire() {
 	}
 }
 
-func (o *rankOutput) lastLines() string {
+func (o *rankOutput) lastWords() string {
 	if o.stderrFile != "" {
 		o.tail.addFile(o.stderrFile)
 	}
-	return o.tail.lines()
+	return o.tail.String()
 }

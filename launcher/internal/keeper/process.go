@@ -1,4 +1,4 @@
-package launcher
+package keeper
 
 import (
 	"bytes"
@@ -7,6 +7,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -14,9 +15,9 @@ import (
 // process is what /proc/PID/stat says.
 type process struct {
 	pid, parent, group, session int
-	started                     int64 // in clock ticks since boot
-	exiting                     bool  // it has begun to exit, or is a zombie
-	status                      int   // a zombie's, as wait gives it
+	started                     int64              // in clock ticks since boot
+	exiting                     bool               // it has begun to exit, or is a zombie
+	status                      syscall.WaitStatus // a zombie's, as wait gives it
 }
 
 func readProcess(pid int) (process, error) {
@@ -36,7 +37,7 @@ func readProcess(pid int) (process, error) {
 	const pfExiting = 0x4
 	return process{
 		pid: pid, parent: int(field(4)), group: int(field(5)), session: int(field(6)),
-		exiting: field(9)&pfExiting != 0, started: field(22), status: int(field(52)),
+		exiting: field(9)&pfExiting != 0, started: field(22), status: syscall.WaitStatus(field(52)),
 	}, nil
 }
 

@@ -1,4 +1,4 @@
-package launcher
+package keeper
 
 import (
 	"encoding/gob"
@@ -9,64 +9,24 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"lockstep/launcher/headstart"
+	"lockstep/launcher/stopsignal"
 )
 
-const (
-	// keeperName is the keeper's whole command line. It lacks the launcher's name
-	// so that killing that by name leaves the keeper to clean up.
-	keeperName = "rank-keeper"
-	// keeperFD is the keeper's end of its socket to the launcher. That sends
-	// orders, and the keeper sends events. Both use gob.
-	keeperFD = 3
-	// flushWait is how long a stalled console may hold up the report of a rank's
-	// end, or the exit of a keeper whose launcher is gone.
-	flushWait = time.Second
-)
-
-// order is one thing for the keeper to do. Ranks are local ranks, here and in event.
-type order struct {
-	Catch   []syscall.Signal // that must not end the keeper, beside StopSignals
-	Scratch string           // a folder to prune at the end
-	Start   []spec
-
-	Signal syscall.Signal
-	Ranks  []int // that get Signal; all if empty
-
-	Poll bool // asks for an event that lists the ranks that are dying
-
-	Finish bool
-}
-
-// spec is how to start a rank.
-type spec struct {
-	Rank           int
-	Path           string
-	Argv, Env      []string
-	Stdout, Stderr route
-	ErrorFile      string
-}
-
-// event is the end of a rank, or the failure to start it. Each start gives exactly one, and so does a poll.
-type event struct {
-	Rank, PID int
-	Status    syscall.WaitStatus
-	Sent      []syscall.Signal // to stop it, before it began to exit
-	LastWords LastWords        // set on a failure
-	StartErr  string
-
-	Polled bool
-	Dying  []int // the ranks that had begun to exit
-}
+// flushWait is how long a stalled console may hold up the report of a rank's
+// end, or the exit of a keeper whose launcher is gone.
+const flushWait = time.Second
 
 func init() {
-	if len(os.Args) == 1 && os.Args[0] == keeperName {
+	if len(os.Args) == 1 && os.Args[0] == headstart.Name {
 		// Inits run on the main thread. That matters, because a rank's Pdeathsig
 		// fires when the thread that forked it ends.
 		syscall.Exit(keep())
 	}
 }
 
-// keeper starts, signals and reaps the ranks, and passes on their output. What to do is for the launcher to decide.
+// keeper is the state of the keeper's process.
 type keeper struct {
 	events   *gob.Encoder
 	reported <-chan struct{} // closed once every event so far has been sent
@@ -79,7 +39,7 @@ type keeper struct {
 
 // child is one start of a rank.
 type child struct {
-	spec
+	Spec
 	pid    int
 	sent   []syscall.Signal
 	output *rankOutput
@@ -88,17 +48,20 @@ type child struct {
 // keep is the keeper's main function.
 func keep() int {
 	// Slurm signals every process of a job.
-	catch(append(StopSignals(), syscall.SIGPIPE)...)
+	catch(append(stopsignal.All(), syscall.SIGPIPE)...)
 	exits := make(chan os.Signal, 1)
 	signal.Notify(exits, syscall.SIGCHLD)
-	_ = os.WriteFile("/proc/self/comm", []byte(keeperName), 0) // only for ps
-	syscall.CloseOnExec(keeperFD)
+	_ = os.WriteFile("/proc/self/comm", []byte(headstart.Name), 0) // only for ps
+	syscall.CloseOnExec(headstart.FD)
+	if setSubreaper(true) != nil || receiveStreams() != nil {
+		return 1
+	}
 	console, err := newConsole()
-	if err != nil || setSubreaper(true) != nil {
+	if err != nil {
 		return 1
 	}
 
-	socket := os.NewFile(keeperFD, "launcher")
+	socket := pollable(headstart.FD, "launcher")
 	orders := decodeAll[order](gob.NewDecoder(socket))
 	k := keeper{
 		events: gob.NewEncoder(socket), reported: inBackground(func() {}), console: console,
@@ -145,12 +108,12 @@ func (k *keeper) obey(o order) {
 	}
 	for _, s := range o.Start {
 		if err := k.start(s); err != nil {
-			k.report(func() event { return event{Rank: s.Rank, StartErr: err.Error()} })
+			k.report(func() Event { return Event{Rank: s.Rank, StartErr: err.Error()} })
 		}
 	}
 	if o.Poll {
-		e := event{Polled: true, Dying: k.dying()}
-		k.report(func() event { return e })
+		e := Event{Polled: true, Dying: k.dying()}
+		k.report(func() Event { return e })
 	}
 	if o.Signal != 0 {
 		k.signal(o.Signal, o.Ranks)
@@ -160,7 +123,7 @@ func (k *keeper) obey(o order) {
 // clear kills what earlier starts of these ranks left running, which may hold a
 // port or a GPU. An orphan in a session of its own could be any rank's, so it
 // stays while any rank lives.
-func (k *keeper) clear(specs []spec) {
+func (k *keeper) clear(specs []Spec) {
 	var sessions []int
 	for _, s := range specs {
 		if c := k.last[s.Rank]; c != nil {
@@ -177,7 +140,7 @@ func (k *keeper) clear(specs []spec) {
 
 // start puts a rank in a session of its own. A terminal's signals then reach
 // it only through the launcher, and it is never stopped for using the terminal.
-func (k *keeper) start(s spec) error {
+func (k *keeper) start(s Spec) error {
 	output, err := k.console.connect(s)
 	if err != nil {
 		return err
@@ -192,7 +155,7 @@ func (k *keeper) start(s spec) error {
 		output.retire()
 		return err
 	}
-	c := &child{spec: s, pid: pid, output: output}
+	c := &child{Spec: s, pid: pid, output: output}
 	k.live[pid], k.last[s.Rank] = c, c
 	return nil
 }
@@ -221,8 +184,8 @@ func (k *keeper) reap() {
 			continue
 		}
 		delete(k.live, pid)
-		e := event{Rank: c.Rank, PID: pid, Status: status, Sent: c.sent}
-		k.report(func() event {
+		e := Event{Rank: c.Rank, PID: pid, Status: status, Sent: c.sent}
+		k.report(func() Event {
 			// What the launcher says about a rank comes after what the rank said.
 			awaitBriefly(inBackground(func() {
 				if c.output.catchUp(); status != 0 {
@@ -230,7 +193,7 @@ func (k *keeper) reap() {
 				}
 			}))
 			if status != 0 {
-				e.LastWords = LastWords{Stderr: c.output.lastLines(), Record: readRecord(c.ErrorFile)}
+				e.Tail, e.Record = c.output.lastWords(), readRecord(c.ErrorFile)
 			}
 			return e
 		})
@@ -252,7 +215,7 @@ func exiting(pid int) bool {
 }
 
 // report prepares an event in the background, and sends it after all earlier ones.
-func (k *keeper) report(prepare func() event) {
+func (k *keeper) report(prepare func() Event) {
 	earlier := k.reported
 	k.reported = inBackground(func() {
 		e := prepare()
@@ -293,18 +256,13 @@ func awaitBriefly(done <-chan struct{}) {
 	}
 }
 
-// decodeAll delivers values until the stream ends.
-func decodeAll[T any](d *gob.Decoder) <-chan T {
-	values := make(chan T)
-	go func() {
-		defer close(values)
-		for {
-			var v T
-			if d.Decode(&v) != nil {
-				return
-			}
-			values <- v
+// pruneScratch removes the folders of a tree that hold no file.
+func pruneScratch(dir string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if entry.IsDir() {
+			pruneScratch(dir + "/" + entry.Name())
 		}
-	}()
-	return values
+	}
+	_ = os.Remove(dir) // fails unless it is empty
 }

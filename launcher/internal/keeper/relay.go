@@ -1,4 +1,4 @@
-package launcher
+package keeper
 
 import (
 	"errors"
@@ -37,20 +37,26 @@ func newSwitchboard(c *console, hidden bool) (*switchboard, error) {
 		return nil, os.NewSyscallError("epoll_create1", err)
 	}
 	b := &switchboard{console: c, hidden: hidden, epoll: epoll}
+	queue, err := pollable(epoll, "relays").SyscallConn()
+	if err != nil {
+		return nil, err
+	}
 	go func() { // for the keeper's life
-		for {
-			readable(epoll, -1)
-			b.mu.Lock()
-			b.serveNext()
-			b.mu.Unlock()
-		}
+		_ = queue.Read(func(uintptr) (done bool) {
+			for served := true; served; {
+				b.mu.Lock()
+				served = b.serveNext()
+				b.mu.Unlock()
+			}
+			return false
+		})
 	}()
 	return b, nil
 }
 
-func readable(fd, milliseconds int) bool {
+func readable(fd int) bool {
 	for {
-		if n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, milliseconds); !errors.Is(err, unix.EINTR) {
+		if n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0); !errors.Is(err, unix.EINTR) {
 			return n > 0
 		}
 	}
@@ -76,13 +82,16 @@ func (r *relay) enqueue(op int) error {
 	return unix.EpollCtl(r.board.epoll, op, r.fd, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET, Fd: int32(r.fd)})
 }
 
-func (b *switchboard) serveNext() {
+// serveNext reports whether the queue held anything. It does not wait, and so is never interrupted.
+func (b *switchboard) serveNext() bool {
 	var ready [1]unix.EpollEvent
-	if n, _ := unix.EpollWait(b.epoll, ready[:], 0); n > 0 {
-		if r, ok := b.relays.Load(int(ready[0].Fd)); ok {
-			r.(*relay).pass()
-		}
+	if n, _ := unix.EpollWait(b.epoll, ready[:], 0); n <= 0 {
+		return false
 	}
+	if r, ok := b.relays.Load(int(ready[0].Fd)); ok {
+		r.(*relay).pass()
+	}
+	return true
 }
 
 func (r *relay) pass() {
@@ -124,7 +133,7 @@ func (r *relay) end() {
 func (r *relay) catchUp() {
 	for b, behind := r.board, true; behind; {
 		b.mu.Lock()
-		if behind = r.from != nil && readable(r.fd, 0); behind {
+		if behind = r.from != nil && readable(r.fd); behind {
 			b.serveNext()
 		}
 		b.mu.Unlock()

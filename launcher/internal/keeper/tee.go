@@ -1,4 +1,4 @@
-package launcher
+package keeper
 
 import (
 	"bytes"
@@ -20,7 +20,7 @@ var chunks = sync.Pool{New: func() any { return new([chunk]byte) }}
 // follower copies the lines of a log file to the console. The rank writes the
 // file itself, so no console can slow it or lose its output.
 type follower struct {
-	route
+	Route
 	to       *outlet
 	filtered *os.File // may be nil
 	retired  chan struct{}
@@ -32,8 +32,8 @@ type follower struct {
 }
 
 // tee starts to follow stdout (0) or stderr (1), if its route asks for that.
-func (o *rankOutput) tee(c *console, r route, which int) (err error) {
-	f := &follower{route: r, to: c.outlets[which], retired: make(chan struct{}, 1)}
+func (o *rankOutput) tee(c *console, r Route, which int) (err error) {
+	f := &follower{Route: r, to: c.outlets[which], retired: make(chan struct{}, 1)}
 	if r.Filtered != "" { // as with torchrun, it exists even if nothing is teed
 		if f.filtered, err = openLog(r.Filtered); err != nil {
 			return err
