@@ -110,7 +110,7 @@ func TestFingerprintNeedsNoCache(t *testing.T) {
 	t.Setenv("HOME", "")
 	for _, cache := range []string{"", filepath.Join(dir, IndexFile)} {
 		t.Setenv("XDG_CACHE_HOME", cache)
-		if digest := fingerprintOf(t, dir, settled); !digestPattern.MatchString(digest) {
+		if digest := fingerprintOf(t, dir, settled); !digestPattern().MatchString(digest) {
 			t.Errorf("cache %q: digest = %q", cache, digest)
 		}
 	}

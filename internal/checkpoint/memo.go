@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"sync"
 	"time"
 )
 
@@ -13,7 +14,7 @@ import (
 // could be written again without its timestamps moving.
 const settleTime = 3 * time.Second
 
-var digestPattern = regexp.MustCompile(`^[0-9a-f]{32}$`)
+var digestPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[0-9a-f]{32}$`) })
 
 // memo is the path at which a fingerprint is remembered, or empty if it must
 // not be. A memo only saves time, so its failures are not reported.
@@ -38,7 +39,7 @@ func (c *Checkpoint) memo(now time.Time) memo {
 
 func (m memo) load() (string, bool) {
 	text, err := os.ReadFile(string(m))
-	return string(text), err == nil && digestPattern.Match(text)
+	return string(text), err == nil && digestPattern().Match(text)
 }
 
 // store needs no rename: rivals write the same bytes, and load refuses a part.

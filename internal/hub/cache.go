@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
 	"lockstep/internal/checkpoint"
@@ -24,7 +25,7 @@ var optionalFiles = []string{
 	"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", sentence.ModulesFile,
 }
 
-var commitPattern = regexp.MustCompile(`^[0-9a-f]{40}$`)
+var commitPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[0-9a-f]{40}$`) })
 
 // repo is one model's part of the cache, the folder models--OWNER--MODEL:
 //
@@ -49,11 +50,11 @@ func (r repo) lockPath(etag string) string {
 
 // lookup returns a snapshot with no commit and no files for an unknown revision.
 func (r repo) lookup(revision string) snapshot {
-	if commitPattern.MatchString(revision) {
+	if commitPattern().MatchString(revision) {
 		return snapshot{r, revision}
 	}
 	text, _ := os.ReadFile(r.path("refs", revision))
-	return snapshot{r, commitPattern.FindString(strings.TrimSpace(string(text)))}
+	return snapshot{r, commitPattern().FindString(strings.TrimSpace(string(text)))}
 }
 
 func (r repo) setRef(revision, commit string) error {

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -135,7 +136,7 @@ type metadata struct {
 	size         int64 // -1 if unknown
 }
 
-var etagPattern = regexp.MustCompile(`^\w[\w+=-]{0,127}$`)
+var etagPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\w[\w+=-]{0,127}$`) })
 
 // stat describes a file, or fails with errAbsent.
 func (c *client) stat(ctx context.Context, revision, file string) (m metadata, err error) {
@@ -173,11 +174,11 @@ func (c *client) head(ctx context.Context, revision, file string) (metadata, err
 	} else if resp.StatusCode == http.StatusOK {
 		m.size = resp.ContentLength
 	}
-	if !commitPattern.MatchString(m.commit) || !etagPattern.MatchString(m.etag) {
+	if !commitPattern().MatchString(m.commit) || !etagPattern().MatchString(m.etag) {
 		return metadata{}, fmt.Errorf("%s does not answer like a Hugging Face hub (commit %q, etag %q); check HF_ENDPOINT and any proxy",
 			c.endpoint.Redacted(), m.commit, m.etag)
 	}
-	if commitPattern.MatchString(revision) && m.commit != revision {
+	if commitPattern().MatchString(revision) && m.commit != revision {
 		return metadata{}, fmt.Errorf("%s offered commit %s when asked for %s; run again, or check HF_ENDPOINT", c.endpoint.Redacted(), m.commit, revision)
 	}
 	return m, nil
