@@ -6,7 +6,7 @@ import re
 import subprocess
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,12 @@ from transformers import AutoModelForCausalLM, ContinuousBatchingConfig, Generat
 
 @dataclass(frozen=True)
 class Workload:
-    """Prompts of one length, as token ids, each to be continued by the same number of tokens."""
+    """Prompts as token ids, each to be continued by the same number of tokens unless it has a limit of its own."""
 
     prompts: list[list[int]]
     output: int
     reusable: int = 0  # prompt tokens that a perfect prefix cache would not compute
+    limits: list[int] | None = None  # none above output
 
     @staticmethod
     def random(requests: int, prompt: int, output: int, vocab: int, seed: int) -> "Workload":
@@ -28,8 +29,22 @@ class Workload:
         return Workload([[rng.randrange(vocab) for _ in range(prompt)] for _ in range(requests)], output)
 
     @property
+    def lengths(self) -> list[int]:
+        """Of the answers."""
+        return self.limits or [self.output] * len(self.prompts)
+
+    @property
     def tokens(self) -> int:
-        return sum(len(prompt) + self.output for prompt in self.prompts)
+        return sum(map(len, self.prompts)) + sum(self.lengths)
+
+    @property
+    def context(self) -> int:
+        """A length that no prompt and answer together pass."""
+        return max(map(len, self.prompts)) + self.output
+
+    def shifted(self, by: int, vocab: int) -> "Workload":
+        """The same work in other tokens, of which a prefix cache has kept nothing."""
+        return replace(self, prompts=[[(token + by) % vocab for token in prompt] for prompt in self.prompts])
 
 
 @dataclass(frozen=True)
@@ -74,13 +89,13 @@ class Transformers:
                 work.prompts, config, limits, progress_bar=False, persistent_manager=True
             )
             return [result.generated_tokens for result in results.values()]
-        ids = torch.tensor(work.prompts, device=self.model.device)
-        length = ids.shape[1]
+        length = max(map(len, work.prompts))
+        ids = torch.tensor([[-1] * (length - len(each)) + each for each in work.prompts], device=self.model.device)
         cache = {"cache_implementation": "static", "max_cache_len": length + work.output}
         with torch.inference_mode():
             out = self.model.generate(
-                ids,
-                attention_mask=torch.ones_like(ids),
+                ids.clamp(min=0),
+                attention_mask=(ids >= 0).long(),
                 max_new_tokens=tokens,
                 **(cache if self.mode == "static" else {}),
             )
@@ -94,15 +109,7 @@ class Lockstep:
         self.command = [str(binary), "run", "--model", str(model), *flags]
 
     def run(self, work: Workload, logprobs: bool = False) -> Run:
-        body = {"max_tokens": work.output, "temperature": 0, "ignore_eos": True, "return_token_ids": True}
-        if logprobs:
-            body["logprobs"] = 0
-        rate, elapsed, bodies = self.answer(
-            [
-                {"custom_id": str(i), "url": "/v1/completions", "body": body | {"prompt": prompt}}
-                for i, prompt in enumerate(work.prompts)
-            ]
-        )
+        rate, elapsed, bodies = self.answer(self.lines(work, logprobs))
         choices = [body["choices"][0] for body in bodies]
         return Run(
             work.tokens / rate,
@@ -111,6 +118,14 @@ class Lockstep:
             [choice["logprobs"]["token_logprobs"] for choice in choices] if logprobs else None,
             sum(body["usage"]["prompt_tokens_details"]["cached_tokens"] for body in bodies) if work.reusable else 0,
         )
+
+    @staticmethod
+    def lines(work: Workload, logprobs: bool = False) -> list[dict[str, Any]]:
+        body = {"temperature": 0, "ignore_eos": True, "return_token_ids": True} | ({"logprobs": 0} if logprobs else {})
+        return [
+            {"custom_id": str(i), "url": "/v1/completions", "body": body | {"prompt": prompt, "max_tokens": length}}
+            for i, (prompt, length) in enumerate(zip(work.prompts, work.lengths, strict=True))
+        ]
 
     def answer(self, lines: list[dict[str, Any]]) -> tuple[int, float, list[dict[str, Any]]]:
         """Returns the tokens a second once the model is loaded, the whole command's seconds, and the responses."""

@@ -5,10 +5,8 @@ Each peer is warm, sorts the texts by length, and uses its fastest batch size. A
 
 import argparse
 import json
-import os
 import random
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -23,8 +21,10 @@ from numpy.typing import NDArray
 from sentence_transformers import SentenceTransformer
 
 import models
+from ceilings import CORES
 from contenders import Lockstep
-from report import spread
+from installs import environment
+from report import record, spread, verdict
 
 ROWS = ("embed",)
 
@@ -53,15 +53,12 @@ def encode(model: SentenceTransformer, texts: list[str], size: int) -> Timed:
 
 
 @contextmanager
-def onnx_runtime(texts: list[str], cores: int, work: Path) -> Iterator[Peer]:
-    venv = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "lockstep-dev", "onnxruntime")
-    if not (venv / "bin" / "pip").exists():
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-    subprocess.run([venv / "bin" / "pip", "install", "--quiet", *ONNX_PACKAGES], check=True)
+def onnx_runtime(texts: list[str], work: Path) -> Iterator[Peer]:
+    python = environment("onnxruntime", ONNX_PACKAGES) / "python"
     folder = snapshot_download(ONNX_MODEL, allow_patterns=["tokenizer.json", "onnx/model.onnx"])
     source, out = work / "texts.json", work / "onnx.npy"
     source.write_text(json.dumps(texts))
-    command = [venv / "bin" / "python", Path(__file__).with_name("embeddings_onnx.py"), folder, source, out, cores]
+    command = [python, Path(__file__).with_name("embeddings_onnx.py"), folder, source, out, CORES]
     with subprocess.Popen(list(map(str, command)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
 
         def run_peer(size: int) -> Timed:
@@ -78,7 +75,7 @@ def run_lockstep(lockstep: Lockstep, texts: list[str]) -> Timed:
     return tokens / rate, np.array([body["data"][0]["embedding"] for body in bodies], np.float32)
 
 
-def compare(peers: dict[str, Peer], ours: dict[str, Callable[[], Timed]], rounds: int) -> None:
+def compare(peers: dict[str, Peer], ours: dict[str, Callable[[], Timed]], dtype: str, rounds: int) -> None:
     theirs: dict[str, Callable[[], Timed]] = {}
     for name, peer in peers.items():
         peer(BATCH_SIZES[-1])  # warms it
@@ -93,17 +90,18 @@ def compare(peers: dict[str, Peer], ours: dict[str, Callable[[], Timed]], rounds
         line = f"  {name}: {spread([TEXTS / each[name][0] for each in results])} texts/s"
         if name in ours:
             ratios = [min(each[peer][0] for peer in theirs) / each[name][0] for each in results]
-            line += f", {spread(ratios, 2)} times the faster peer"
+            line += f", {spread(ratios, 2)} times the faster peer; {verdict(ratios, 1.5, 'x', 1)}"
         print(line, flush=True)
+    rates = {name: [TEXTS / each[name][0] for each in results] for name in ours | theirs}
+    record(f"embed/{dtype}", f"{TEXTS} texts of mixed lengths; {dtype}", "texts/s", rates)
 
 
 def run(rows: list[str], args: argparse.Namespace) -> None:
-    cores = len(os.sched_getaffinity(0))
-    torch.set_num_threads(cores)
+    torch.set_num_threads(CORES)
     published = models.folder(MODEL)
     texts = random_texts(published, args.seed)
     tokens = sum(len(text.split()) + 2 for text in texts)
-    with tempfile.TemporaryDirectory() as work, onnx_runtime(texts, cores, Path(work)) as onnx:
+    with tempfile.TemporaryDirectory() as work, onnx_runtime(texts, Path(work)) as onnx:
         for dtype in args.dtypes:
             model = SentenceTransformer(str(published), device="cpu", model_kwargs={"dtype": getattr(torch, dtype)})
             # Lockstep multiplies in the weights' type, so it gets the weights that the peer has rounded.
@@ -111,12 +109,12 @@ def run(rows: list[str], args: argparse.Namespace) -> None:
             model.save(str(folder), create_model_card=False)
             flags = ["--dtype", models.DTYPES[dtype], *args.flags]
             ours: dict[str, Callable[[], Timed]] = {
-                f"Lockstep, {ranks} x {cores // ranks} threads": partial(
+                f"Lockstep, {ranks} x {CORES // ranks} threads": partial(
                     run_lockstep, Lockstep(args.lockstep, folder, [*flags, f"--nproc-per-node={ranks}"]), texts
                 )
                 for ranks in (1, 2)
-                if ranks <= cores
+                if ranks <= CORES
             }
-            print(f"embed: {TEXTS} texts, {tokens:,} tokens; {dtype}; {cores} cores", flush=True)
+            print(f"embed: {TEXTS} texts, {tokens:,} tokens; {dtype}; {CORES} cores", flush=True)
             peers: dict[str, Peer] = {"sentence-transformers": partial(encode, model, texts)}
-            compare(peers | {"ONNX Runtime in float32": onnx}, ours, args.rounds)
+            compare(peers | {"ONNX Runtime in float32": onnx}, ours, dtype, args.rounds)

@@ -3,22 +3,22 @@
 Arguments: the model's folder, a JSON list of texts, the file for their embeddings, and the number of threads.
 """
 
-import importlib
 import json
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 from tokenizers import Tokenizer
 
 
 def main() -> None:
     folder, source, out, threads = sys.argv[1:]
-    runtime = importlib.import_module("onnxruntime")  # which the linter's environment lacks
-    options = runtime.SessionOptions()
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = int(threads)
-    session = runtime.InferenceSession(f"{folder}/onnx/model.onnx", options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(f"{folder}/onnx/model.onnx", options, ["CPUExecutionProvider"])
     tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
     tokenizer.no_padding()
     tokenizer.no_truncation()

@@ -1,34 +1,21 @@
-"""What the input's order and size cost: shuffled requests with shared prefixes, and a file of a million lines."""
+"""What the input's size costs: a file of a million lines."""
 
 import argparse
 import contextlib
 import json
-import random
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
 import models
-from contenders import Workload
 from launch import status
 from report import spread
 
-ROWS = ("prefix", "million")
-
-PREFIXES, PREFIX_TOKENS = 8, 512
-SHARERS, OWN_TOKENS, OUTPUT_TOKENS = 8, 32, 32  # requests with each prefix, and what follows it in each
+ROWS = ("million",)
 
 FEW_LINES, MANY_LINES = 10_000, 1_000_000
 RESULTS = 64  # after which a run is weighed and stopped
-
-
-def shared_prefixes(vocab: int, seed: int) -> Workload:
-    prefixes = Workload.random(PREFIXES, PREFIX_TOKENS, 0, vocab, seed).prompts
-    endings = Workload.random(PREFIXES * SHARERS, OWN_TOKENS, 0, vocab, seed + 1).prompts
-    prompts = [prefixes[i % PREFIXES] + ending for i, ending in enumerate(endings)]
-    random.Random(seed).shuffle(prompts)
-    return Workload(prompts, OUTPUT_TOKENS, reusable=PREFIXES * (SHARERS - 1) * PREFIX_TOKENS)
 
 
 def write_requests(path: Path, lines: int) -> None:
@@ -93,12 +80,5 @@ def million(args: argparse.Namespace) -> None:
 
 
 def run(rows: list[str], args: argparse.Namespace) -> None:
-    if "prefix" in rows:
-        title = (
-            f"prefix: {PREFIXES * SHARERS} shuffled requests that share {PREFIXES} prefixes of {PREFIX_TOKENS} tokens, "
-            f"{OWN_TOKENS} more tokens in, {OUTPUT_TOKENS} out"
-        )
-        model = models.folder(args.model)
-        models.measure(model, {title: shared_prefixes(models.vocabulary(model), args.seed)}, args)
     if "million" in rows:
         million(args)

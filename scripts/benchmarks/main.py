@@ -3,19 +3,37 @@
 import argparse
 from pathlib import Path
 
+import ceilings
 import collectives
 import embeddings
+import first_token
 import handlers
 import inputs
 import launch
 import models
 import monitoring
+import ranks
+import report
 import schemas
 import tasks
 from contenders import MODES
+from peers import PEERS
 
 # Each module names its rows in ROWS, and measures those that were chosen in run(rows, args).
-FAMILIES = (models, embeddings, schemas, inputs, handlers, collectives, launch, tasks, monitoring)
+FAMILIES = (
+    ceilings,
+    models,
+    first_token,
+    ranks,
+    embeddings,
+    schemas,
+    inputs,
+    handlers,
+    collectives,
+    launch,
+    tasks,
+    monitoring,
+)
 
 
 def main() -> None:
@@ -24,15 +42,26 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="name or folder")
     parser.add_argument("--rows", nargs="+", choices=[row for f in FAMILIES for row in f.ROWS], default=["batch"])
     parser.add_argument("--dtypes", nargs="+", choices=models.DTYPES, default=list(models.DTYPES))
-    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES[:2], help="the peer uses its fastest")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS), help="of the rows that generate")
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES[:2], help="of Transformers")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0, help="of the prompts")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="add the figures to this file, which chart.py draws")
+    parser.add_argument("--prepare", action="store_true", help="only install the peers and convert their models")
     parser.add_argument("flags", nargs="*", help="more flags for lockstep run, after --")
     args = parser.parse_args()
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if args.json:
+        report.save(args.json)  # a file that cannot be written should not cost a whole run
 
-    for family in FAMILIES:
+    for family in [models] if args.prepare else FAMILIES:
         if rows := [row for row in args.rows if row in family.ROWS]:
-            family.run(rows, args)
+            try:
+                family.run(rows, args)
+            finally:
+                if args.json:
+                    report.save(args.json)
 
 
 if __name__ == "__main__":

@@ -1,49 +1,38 @@
-"""Time Lockstep and Transformers in turn, on the same cores, weights and requests.
+"""Time Lockstep and its peers in turn, on the same cores, weights and requests.
 
-Rates count prompt plus output tokens.
+Each way of running each peer first gets one run, in the heats. Those that come close to the fastest then take turns with
+Lockstep. Rates count prompt plus output tokens, and every run has prompts that no cache has seen.
 """
 
 import argparse
+import contextlib
 import json
-import os
+import statistics
+from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
-import torch
 from huggingface_hub import snapshot_download
 
-from contenders import Lockstep, Run, Transformers, Workload
-from report import spread
+import ceilings
+import gpu_steps
+import peers
+import workloads
+from contenders import Lockstep, Run, Workload
+from installs import cached
+from report import record, spread, verdict
+from roofline import Decoder
 
-# Requests, prompt tokens and output tokens.
-ROWS = {"batch": (32, 128, 64), "prefill": (1, 512, 1), "decode": (1, 8, 256), "long": (1, 4000, 32)}
-# Lockstep's --dtype for each of the peer's.
+ROWS = tuple(workloads.ROWS)
+# Lockstep's --dtype for each of the peers', and the bytes of an element in its KV cache.
 DTYPES = {"float32": "float32", "bfloat16": "auto"}
+KV_WIDTHS = {"float32": 4, "bfloat16": 2}
+CLOSE = 0.85  # of the best rate in the heats
+REACHABLE = 0.85  # of the machine's limit; no target asks for more
+WARM_UP_TOKENS = 512
 
-
-def compare(work: Workload, peers: list[Transformers], ours: dict[str, Lockstep], rounds: int) -> None:
-    peer = min(peers, key=lambda p: p.run(work).seconds) if len(peers) > 1 else peers[0]
-    theirs: list[Run] = []
-    runs: dict[str, list[Run]] = {name: [] for name in ours}
-    for _ in range(rounds):
-        theirs.append(peer.run(work))
-        for name, lockstep in ours.items():
-            runs[name].append(lockstep.run(work))
-    if any(len(output) != work.output for each in (theirs, *runs.values()) for run in each for output in run.outputs):
-        raise SystemExit("a contender stopped early, so the rates are not comparable")
-
-    print(f"  Transformers, {peer.mode} cache: {spread([work.tokens / run.seconds for run in theirs])} tok/s")
-    for name, each in runs.items():
-        ratios = [other.seconds / run.seconds for run, other in zip(each, theirs, strict=True)]
-        whole = [work.tokens / run.command_seconds for run in each if run.command_seconds]
-        same = sum(a == b for a, b in zip(each[0].outputs, theirs[0].outputs, strict=True))
-        print(
-            f"  Lockstep, {name}: {spread([work.tokens / run.seconds for run in each])} tok/s, "
-            f"{spread(ratios, 2)} times the peer; {spread(whole)} tok/s with start-up; "
-            f"{same} of {len(work.prompts)} answers equal the peer's",
-            flush=True,
-        )
-        if work.reusable:
-            print(f"    {spread([100 * run.cached / work.reusable for run in each], 1)}% of reusable tokens reused")
+Peer = Callable[[Workload, int], Run]
+Rates = dict[str, list[float]]  # of each contender, in each of its runs
 
 
 def folder(model: str) -> Path:
@@ -53,31 +42,139 @@ def folder(model: str) -> Path:
     return Path(snapshot_download(model, allow_patterns=["*.json", "*.safetensors"]))
 
 
+def random_model(shape: dict[str, int]) -> Path:
+    return cached("random-model", shape, lambda folder: gpu_steps.make(folder, shape))
+
+
 def vocabulary(model: Path) -> int:
     return int(json.loads((model / "config.json").read_text())["vocab_size"])
 
 
-def measure(model: Path, works: dict[str, Workload], args: argparse.Namespace) -> None:
-    """Compares the contenders on each workload, under its title."""
-    cores = len(os.sched_getaffinity(0))
-    torch.set_num_threads(cores)
-    for dtype in args.dtypes:
-        peers = [Transformers(model, dtype, mode) for mode in args.modes]
-        flags = ["--dtype", DTYPES[dtype], *args.flags]
-        ours = {
-            f"{ranks} x {cores // ranks} threads": Lockstep(args.lockstep, model, [*flags, f"--nproc-per-node={ranks}"])
-            for ranks in (1, 2)
-            if ranks <= cores
-        }
-        for title, work in works.items():
-            print(f"{title}; {dtype}; {cores} cores", flush=True)
-            compare(work, peers, ours, args.rounds)
+def rate(name: str, run: Run, work: Workload) -> float:
+    if [len(output) for output in run.outputs] != work.lengths:
+        raise SystemExit(f"{name} did not generate the tokens asked for, so the rates are not comparable")
+    return work.tokens / run.seconds
+
+
+def warm_up(peer: Peer, work: Workload) -> None:
+    length = max(WARM_UP_TOKENS // len(work.prompts), 4)
+    peer(Workload([prompt[::-1][:length] for prompt in work.prompts], min(work.output, 3)), work.context)
+
+
+def leaders(rates: Rates) -> list[str]:
+    return [name for name, each in rates.items() if each[0] >= CLOSE * max(rates.values())[0]]
+
+
+def check(name: str, theirs: Run, ours: Run) -> None:
+    """Rounding tips near ties, and answers then part for good, so only the first tokens must mostly agree."""
+    alike = sum(a[0] == b[0] for a, b in zip(theirs.outputs, ours.outputs, strict=True))
+    if alike < len(ours.outputs) / 2:
+        raise SystemExit(f"{name} and Lockstep start only {alike} of {len(ours.outputs)} answers alike; one is wrong")
+
+
+class Comparison:
+    """One row in one dtype."""
+
+    def __init__(self, key: str, model: Path, dtype: str, args: argparse.Namespace) -> None:
+        self.key, self.row, self.model, self.dtype = key, workloads.ROWS[key], model, dtype
+        self.work = self.row.work(vocabulary(model), args.seed)
+        kernels = ["--cpu-kernels=avx2"] if self.row.avx2 else []
+        self.lockstep = Lockstep(
+            args.lockstep, model, ["--device=cpu", f"--dtype={DTYPES[dtype]}", *kernels, *args.flags]
+        )
+        self.heats: Rates = {}
+
+    def heat(self, name: str, peer: Peer) -> None:
+        warm_up(peer, self.work)
+        self.heats[name] = [rate(name, peer(self.work, self.work.context), self.work)]
+
+    def limit(self) -> float:
+        """The highest rate that the ceilings allow, as they are just now."""
+        found, decoder = ceilings.measure(self.row.avx2), Decoder.read(self.model)
+        flops = found[self.dtype if decoder.width == 2 else "float32"]
+        return self.work.tokens / decoder.least_seconds(self.work, flops, found["bandwidth"], KV_WIDTHS[self.dtype])
+
+    def final(self, finalists: dict[str, Peer], rounds: int) -> None:
+        print(f"{self.key}: {self.row.title}; {self.dtype}; {ceilings.CORES} cores", flush=True)
+        theirs: dict[str, list[Run]] = {name: [] for name in finalists}
+        ours: list[Run] = []
+        limits: list[float] = []
+        for peer in finalists.values():
+            warm_up(peer, self.work)
+        for i in range(rounds):
+            work = self.work.shifted(1 + i, vocabulary(self.model))
+            for name, peer in finalists.items():
+                theirs[name].append(peer(work, work.context))
+            ours.append(self.lockstep.run(work))
+            limits.append(self.limit())
+        self.report(theirs, ours, limits)
+
+    def report(self, finalists: dict[str, list[Run]], runs: list[Run], limits: list[float]) -> None:
+        theirs = {name: [rate(name, run, self.work) for run in each] for name, each in finalists.items()}
+        for name, each in self.heats.items():
+            if name not in theirs:
+                print(f"  {name}: {each[0]:,.0f} tok/s in the heats")
+        for name, each in theirs.items():
+            same = sum(a == b for a, b in zip(finalists[name][0].outputs, runs[0].outputs, strict=True))
+            print(f"  {name}: {spread(each)} tok/s; {same} of {len(self.work.prompts)} answers equal Lockstep's")
+        ours = [rate("Lockstep", run, self.work) for run in runs]
+        whole = [self.work.tokens / run.command_seconds for run in runs if run.command_seconds]
+        print(f"  Lockstep: {spread(ours)} tok/s; {spread(whole)} with start-up")
+
+        best = max(theirs, key=lambda name: statistics.median(theirs[name]))
+        ratios = [a / b for a, b in zip(ours, theirs[best], strict=True)]
+        line = f"  {spread(ratios, 2)} times {best}"
+        if self.row.times:
+            room = statistics.median(REACHABLE * a / b for a, b in zip(limits, theirs[best], strict=True))
+            line += f"; {verdict(ratios, min(self.row.times, room), 'x', 2)}"
+            line += f" ({self.row.times}x would pass {REACHABLE:.0%} of the limit)" if room < self.row.times else ""
+        print(line)
+        shares = [100 * a / b for a, b in zip(ours, limits, strict=True)]
+        line = f"  {spread(shares)}% of the limit of {spread(limits)} tok/s"
+        print(line + (f"; {verdict(shares, self.row.share, '%')}" if self.row.share else ""), flush=True)
+        if self.work.reusable:
+            reused = [100 * run.cached / self.work.reusable for run in runs]
+            print(f"  {spread(reused, 1)}% of reusable tokens reused; {verdict(reused, 95, '%')}", flush=True)
+        title = f"{self.row.title}; {self.dtype}"
+        values = {"Lockstep": ours} | self.heats | theirs
+        record(f"{self.key}/{self.dtype}", title, "tokens/s", values, limit=round(statistics.median(limits)))
+
+
+def compete(setups: list[peers.Setup], contest: peers.Contest, comparisons: list[Comparison], rounds: int) -> None:
+    """A peer starts once for all the rows, and ends as soon as it leads in none, which frees its memory."""
+    running: dict[str, Peer] = {}
+    exits: dict[str, contextlib.ExitStack] = {}
+    probe = Workload.random(16, 8, 2, vocabulary(contest.model), seed=0)
+    expected = comparisons[0].lockstep.run(probe)
+    with contextlib.ExitStack() as stack:
+        for setup in setups:
+            exits[setup.name] = stack.enter_context(contextlib.ExitStack())
+            running[setup.name] = exits[setup.name].enter_context(peers.started(setup, contest))
+            check(setup.name, running[setup.name](probe, probe.context), expected)
+            if len(setups) == 1:
+                break
+            for comparison in comparisons:
+                comparison.heat(setup.name, running[setup.name])
+            for name in running.keys() - {name for each in comparisons for name in leaders(each.heats)}:
+                del running[name]
+                exits[name].close()
+        for comparison in comparisons:
+            comparison.final({name: running[name] for name in leaders(comparison.heats) or running}, rounds)
 
 
 def run(rows: list[str], args: argparse.Namespace) -> None:
-    model, works = folder(args.model), {}
-    for row in rows:
-        requests, prompt, output = ROWS[row]
-        title = f"{row}: {requests} requests, {prompt} tokens in, {output} out"
-        works[title] = Workload.random(requests, prompt, output, vocabulary(model), args.seed)
-    measure(model, works, args)
+    groups: dict[tuple[Path, str, bool], list[Comparison]] = defaultdict(list)
+    for key in rows:
+        row = workloads.ROWS[key]
+        if row.avx2 and "avx2" not in ceilings.features():
+            raise SystemExit("this processor has no AVX2; leave that row out")
+        model = random_model(row.shape) if row.shape else folder(args.model)
+        for dtype in ["float32"] if row.avx2 else args.dtypes:
+            groups[model, dtype, row.avx2].append(Comparison(key, model, dtype, args))
+    for (model, dtype, avx2), comparisons in groups.items():
+        contest = peers.Contest(model, dtype, max(each.work.context for each in comparisons), avx2, args.modes)
+        setups = [setup for name in args.peers for setup in peers.PEERS[name](contest)]
+        if not setups:
+            raise SystemExit(f"none of those peers can run {comparisons[0].key}; name another in --peers")
+        if not args.prepare:
+            compete(setups, contest, comparisons, args.rounds)

@@ -18,8 +18,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import models
-from contenders import Lockstep, Workload
+from contenders import Lockstep
 from report import spread
+from workloads import BATCH
 
 ROWS = ("metrics",)
 SCRAPE_SECONDS = 1.0  # Prometheus is usually set to 15
@@ -58,7 +59,7 @@ def tick_seconds() -> float:
 
 def run(_rows: list[str], args: argparse.Namespace) -> None:
     model = models.folder(args.model)
-    work = Workload.random(*models.ROWS["batch"], models.vocabulary(model), args.seed)
+    work = BATCH(models.vocabulary(model), args.seed)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     print(f"metrics: the batch row on 2 ranks, scraped every {SCRAPE_SECONDS:g} s, with all three files", flush=True)

@@ -1,0 +1,60 @@
+"""OpenVINO GenAI's continuous batching as a peer, in an environment of its own.
+
+By default it picks its own arithmetic, and quantises the KV cache and the weights of large models. All three are pinned
+here, and the last two are checked.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import openvino
+import openvino_genai as genai
+
+from peer_protocol import Engine, Job, Tokens, serve
+
+BLOCK_TOKENS = 32  # on a CPU
+CACHE_BYTES = 2 << 30
+
+
+def check_weights(model: str) -> None:
+    for node in openvino.Core().read_model(f"{model}/openvino_model.xml").get_ops():
+        if node.get_type_name() == "Constant" and math.prod(node.shape) > 1 << 16:
+            kind = node.get_element_type().get_type_name()
+            if kind not in ("f32", "f16", "bf16"):
+                raise SystemExit(f"{node.get_friendly_name()} is quantised to {kind}")
+
+
+def load(model: str, settings: dict[str, Any]) -> Engine:
+    check_weights(model)
+    block_bytes = BLOCK_TOKENS * settings["kv_elements"] * getattr(openvino.Type, settings["kv"]).size
+    scheduler = genai.SchedulerConfig()
+    scheduler.num_kv_blocks = CACHE_BYTES // block_bytes
+    for name, value in settings["scheduler"].items():
+        setattr(scheduler, name, value)
+    properties = {
+        "INFERENCE_PRECISION_HINT": settings["precision"],
+        "KV_CACHE_PRECISION": settings["kv"],
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+        "INFERENCE_NUM_THREADS": settings["threads"],
+    }
+    pipeline = genai.ContinuousBatchingPipeline(model, scheduler, "CPU", properties)
+
+    def engine(prompts: Tokens, lengths: list[int], _context: int) -> Job:
+        inputs = [openvino.Tensor(np.array([prompt], np.int64)) for prompt in prompts]
+        configs = [genai.GenerationConfig(max_new_tokens=n, ignore_eos=True, do_sample=False) for n in lengths]
+
+        def job() -> Tokens:
+            results = pipeline.generate(inputs, configs)
+            found, wanted = pipeline.get_metrics().kv_cache_size_in_bytes, scheduler.num_kv_blocks * block_bytes
+            if found != wanted:
+                raise SystemExit(f"the KV cache has {found} bytes, and in {settings['kv']} it would have {wanted}")
+            return [result.m_generation_ids[0] for result in results]
+
+        return job
+
+    return engine
+
+
+if __name__ == "__main__":
+    serve(load)

@@ -1,0 +1,27 @@
+"""A peer's side of the conversation with peers.py. It imports nothing that a peer's environment may lack.
+
+A peer is started with its model and a JSON object of settings, and answers each line of stdin with one of stdout.
+"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+Tokens = list[list[int]]
+Job = Callable[[], Tokens]  # the part that is timed
+# Takes the prompts, how many tokens to add to each, and the length that no sequence will pass.
+Engine = Callable[[Tokens, list[int], int], Job]
+
+
+def serve(load: Callable[[str, dict[str, Any]], Engine]) -> None:
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # libraries print there too
+    engine = load(sys.argv[1], json.loads(sys.argv[2]))
+    for line in sys.stdin:
+        job = engine(*json.loads(line))
+        start = time.perf_counter()
+        outputs = job()
+        print(json.dumps([time.perf_counter() - start, outputs]), file=replies, flush=True)
