@@ -3,7 +3,6 @@ package openai
 import (
 	"encoding/base64"
 	"math"
-	"strconv"
 
 	"lockstep/device"
 	"lockstep/runner"
@@ -25,10 +24,11 @@ type EmbeddingRequest struct {
 
 // ParseEmbedding is Parse for a model that embeds.
 func ParseEmbedding(payload []byte) (*EmbeddingRequest, *runner.Failure) {
-	url, b, failure := readLine(payload)
+	l, failure := readLine(payload)
 	if failure != nil {
 		return nil, failure
 	}
+	url, b := l.url, l.body
 	if url != EmbeddingsURL {
 		return nil, Refuse(CodeURL, "url", "url %q is not supported by this model, which embeds text; use %s", url, EmbeddingsURL)
 	}
@@ -51,12 +51,12 @@ func ParseEmbedding(payload []byte) (*EmbeddingRequest, *runner.Failure) {
 	return r, nil
 }
 
-// Embeddings writes a response as its vectors arrive. They are most of a job's output, so it spells the JSON itself.
+// Embeddings writes a response as its vectors arrive.
 type Embeddings struct {
+	out    encoder
 	base64 bool
 	total  int
 	count  int
-	body   []byte
 }
 
 // Respond starts the response to r.
@@ -74,27 +74,24 @@ func (e *Embeddings) Add(vector []float32) {
 		if e.base64 {
 			width = 6
 		}
-		e.body = append(make([]byte, 0, e.total*(len(vector)*width+64)+256), `{"object":"list","data":[`...)
+		e.out.buf = make([]byte, 0, e.total*(len(vector)*width+64)+256)
+		e.out.raw(`{"object":"list","data":[`)
 	} else {
-		e.body = append(e.body, ',')
+		e.out.raw(",")
 	}
-	b := strconv.AppendInt(append(e.body, `{"object":"embedding","index":`...), int64(e.count), 10)
-	b = append(b, `,"embedding":`...)
+	e.out.raw(`{"object":"embedding","index":`).integer(e.count).raw(`,"embedding":`)
 	if e.base64 {
-		b = append(base64.StdEncoding.AppendEncode(append(b, '"'), device.Raw(vector)), '"')
+		e.out.buf = base64.StdEncoding.AppendEncode(e.out.raw(`"`).buf, device.Raw(vector))
+		e.out.raw(`"`)
 	} else {
-		before := byte('[')
-		for _, v := range vector {
-			b, before = strconv.AppendFloat(append(b, before), float64(v), 'g', -1, 32), ','
-		}
-		b = append(b, ']')
+		list(&e.out, vector, func(v *float32) { e.out.float(*v) })
 	}
-	e.body, e.count = append(b, '}'), e.count+1
+	e.out.raw("}")
+	e.count++
 }
 
 // Finish returns the body, on one line, once it has every vector.
 func (e *Embeddings) Finish(model string, tokens int) []byte {
-	name, _ := encode(model) // any string can be written
-	n := strconv.Itoa(tokens)
-	return append(e.body, `],"model":`+string(name)+`,"usage":{"prompt_tokens":`+n+`,"total_tokens":`+n+`}}`...)
+	e.out.raw(`],"model":`).text([]byte(model))
+	return e.out.raw(`,"usage":{"prompt_tokens":`).integer(tokens).raw(`,"total_tokens":`).integer(tokens).raw("}}").buf
 }

@@ -1,21 +1,38 @@
 package openai
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tidwall/gjson"
 
 	"lockstep/runner"
 )
 
-// fields reads a JSON object field by field, and keeps the first failure.
+// fields reads a valid JSON object field by field, and keeps the first failure.
 type fields struct {
-	left    map[string]json.RawMessage
-	path    string // to the object, for messages
+	left    []field // none of them null, which is the same as missing
+	path    string  // to the object, for messages
 	failure *runner.Failure
+}
+
+type field struct {
+	name  string
+	value gjson.Result
+}
+
+func fieldsOf(object gjson.Result) (all []field) {
+	for name, value := range object.ForEach {
+		if value.Type != gjson.Null {
+			all = append(all, field{name.Str, value})
+		}
+	}
+	return all
 }
 
 func (b *fields) refuse(code, name, format string, args ...any) {
@@ -24,44 +41,67 @@ func (b *fields) refuse(code, name, format string, args ...any) {
 	}
 }
 
-// take removes a field. It returns nil for one that is missing or null.
-func (b *fields) take(name string) json.RawMessage {
-	raw := b.left[name]
-	delete(b.left, name)
-	if string(raw) == "null" {
-		return nil
+// take removes a field. The result of a missing one does not exist.
+func (b *fields) take(name string) (v gjson.Result) {
+	for i := range b.left {
+		if b.left[i].name == name {
+			v = b.left[i].value
+			b.left = slices.Delete(b.left, i, i+1)
+			break
+		}
 	}
-	return raw
+	return v
 }
 
 // read takes a field of type T, which kind describes.
 func read[T any](b *fields, name, kind string) *T {
-	raw := b.take(name)
-	if raw == nil {
+	given := b.take(name)
+	if !given.Exists() {
 		return nil
 	}
-	v := new(T)
-	if json.Unmarshal(raw, v) != nil {
-		b.refuse(CodeInvalid, name, "must be %s, not %.40s", kind, raw)
+	v, ok := new(T), false
+	switch to := any(v).(type) {
+	case *string:
+		*to, ok = given.Str, given.Type == gjson.String
+	case *float64:
+		*to, ok = given.Num, given.Type == gjson.Number
+	case *bool:
+		*to, ok = given.Type == gjson.True, given.IsBool()
+	default:
+		ok = json.Unmarshal([]byte(given.Raw), v) == nil
+	}
+	if !ok {
+		b.refuse(CodeInvalid, name, "must be %s, not %.40s", kind, given.Raw)
 		return nil
 	}
 	return v
 }
 
 // within has visit read an object inside this one, and refuses what it leaves.
-func (b *fields) within(name string, object map[string]json.RawMessage, visit func(*fields)) {
-	inner := &fields{left: object, path: b.path + name + ".", failure: b.failure}
+func (b *fields) within(name string, object gjson.Result, visit func(*fields)) {
+	if !object.IsObject() {
+		b.refuse(CodeInvalid, name, "must be an object, not %.40s", object.Raw)
+		return
+	}
+	inner := &fields{left: fieldsOf(object), path: b.path + name + ".", failure: b.failure}
 	visit(inner)
 	inner.refuseRest()
-	if b.failure == nil {
-		b.failure = inner.failure
-	}
+	b.failure = cmp.Or(b.failure, inner.failure)
 }
 
 // object takes a field that is an object, if it is there, and has visit read it.
 func (b *fields) object(name string, visit func(*fields)) {
-	if object := read[map[string]json.RawMessage](b, name, "an object"); object != nil {
-		b.within(name, *object, visit)
+	if object := b.take(name); object.Exists() {
+		b.within(name, object, visit)
+	}
+}
+
+// each has visit read every object in a list.
+func (b *fields) each(name string, list gjson.Result, visit func(*fields)) {
+	for i, object := range list.ForEach {
+		if b.within(name+"["+strconv.Itoa(int(i.Num))+"]", object, visit); b.failure != nil {
+			break
+		}
 	}
 }
 
@@ -88,9 +128,11 @@ func (b *fields) integer(name string, lo, hi int) *int {
 
 // seed takes a 64-bit integer. With a fraction or exponent it must be small enough that no digit can have been lost.
 func (b *fields) seed(name string) *int64 {
-	if exact := new(int64); b.left[name] != nil && b.left[name][0] != 'n' && json.Unmarshal(b.left[name], exact) == nil {
-		b.take(name)
-		return exact
+	if i := slices.IndexFunc(b.left, func(f field) bool { return f.name == name }); i >= 0 {
+		if exact, err := strconv.ParseInt(b.left[i].value.Raw, 10, 64); err == nil {
+			b.take(name)
+			return &exact
+		}
 	}
 	if n := b.integer(name, -(1<<53 - 1), 1<<53-1); n != nil {
 		return new(int64(*n))
@@ -100,33 +142,42 @@ func (b *fields) seed(name string) *int64 {
 
 // prompts takes a text or a list of token ids, or a list of either. It returns nil for a missing field.
 func (b *fields) prompts(name string) (prompts []Prompt) {
-	raw := b.take(name)
-	if raw == nil {
+	given := b.take(name)
+	if !given.Exists() {
 		return nil
 	}
 	// A list of prompts is told from a list of token ids by a string or a list in it.
-	list := []json.RawMessage{raw}
-	if raw[0] == '[' && bytes.ContainsAny(raw[1:], `"[`) {
-		list = nil
-		_ = json.Unmarshal(raw, &list) // any list will do
+	list := []gjson.Result{given}
+	if given.IsArray() && strings.ContainsAny(given.Raw[1:], `"[`) {
+		list = given.Array()
 	}
 	prompts = make([]Prompt, len(list))
 	for i, item := range list {
-		if p := &prompts[i]; item[0] != '"' || json.Unmarshal(item, &p.Text) != nil {
-			if p.Tokens = tokenIDs(item); p.Tokens == nil {
-				b.refuse(CodeInvalid, name, "must be a string or a list of token ids, or a list of either")
-				break
-			}
+		if item.Type == gjson.String {
+			prompts[i].Text = item.Str
+		} else if prompts[i].Tokens = tokenIDs(item); prompts[i].Tokens == nil {
+			b.refuse(CodeInvalid, name, "must be a string or a list of token ids, or a list of either")
+			break
 		}
 	}
 	return prompts
 }
 
 // tokenIDs reads a list of ids, or returns nil.
-func tokenIDs(raw json.RawMessage) (ids []int32) {
-	// Go would read a null as token 0.
-	if json.Unmarshal(raw, &ids) != nil || slices.Contains(raw, 'n') {
+func tokenIDs(list gjson.Result) []int32 {
+	if !list.IsArray() {
 		return nil
+	}
+	ids, items := make([]int32, 0, strings.Count(list.Raw, ",")+1), strings.TrimSpace(list.Raw[1:len(list.Raw)-1])
+	if items == "" {
+		return ids
+	}
+	for item := range strings.SplitSeq(items, ",") {
+		id, err := strconv.ParseInt(strings.TrimSpace(item), 10, 32)
+		if err != nil {
+			return nil
+		}
+		ids = append(ids, int32(id))
 	}
 	return ids
 }
@@ -167,23 +218,20 @@ var neutral = map[string]string{
 
 // refuseRest refuses the first field that nothing has taken, unless it asks for nothing.
 func (b *fields) refuseRest() {
-	for _, name := range slices.Sorted(maps.Keys(b.left)) {
-		raw := b.take(name)
-		if raw == nil {
-			continue
-		}
-		if only, known := neutral[name]; !known {
-			b.refuse(CodeUnsupported, name, "is not supported; remove it")
-		} else if canonical(raw) != only {
-			b.refuse(CodeUnsupported, name, "is not supported, except as %s", only)
+	for _, f := range b.left {
+		if only, known := neutral[f.name]; !known {
+			b.refuse(CodeUnsupported, f.name, "is not supported; remove it")
+		} else if canonical(f.value.Raw) != only {
+			b.refuse(CodeUnsupported, f.name, "is not supported, except as %s", only)
 		}
 	}
+	b.left = nil
 }
 
 // canonical respells JSON so that equal values have equal text, or returns "".
-func canonical(raw json.RawMessage) string {
+func canonical(raw string) string {
 	var v any
-	if json.Unmarshal(raw, &v) != nil {
+	if json.Unmarshal([]byte(raw), &v) != nil {
 		return ""
 	}
 	text, _ := json.Marshal(v) // what was just read can be written

@@ -1,7 +1,6 @@
 package openai
 
 import (
-	"encoding/json"
 	"slices"
 
 	"lockstep/internal/grammar"
@@ -32,10 +31,8 @@ func (f *Format) read(b *fields) {
 }
 
 func (f *Format) readGuides(o *fields, prefix string) {
-	if raw := o.take(prefix + "json"); raw != nil {
-		schema := string(raw)
-		_ = json.Unmarshal(raw, &schema) // vLLM also takes a schema inside a string
-		f.set(o, prefix+"json", Format{Schema: schema})
+	if schema := o.take(prefix + "json"); schema.Exists() {
+		f.set(o, prefix+"json", Format{Schema: schema.String()}) // vLLM also takes a schema inside a string
 	}
 	if options := read[[]string](o, prefix+"choice", "a list of strings"); options != nil {
 		if n := len(*options); n == 0 || n > maxOptions || slices.ContainsFunc(*options, func(s string) bool { return s == "" || len(s) > maxOptionBytes }) {
@@ -56,8 +53,8 @@ func (f *Format) readResponseFormat(o *fields) {
 			read[string](spec, "name", "a string")
 			read[string](spec, "description", "a string")
 			spec.flag("strict")
-			if raw := spec.take("schema"); raw != nil {
-				f.set(spec, "schema", Format{Schema: string(raw)})
+			if schema := spec.take("schema"); schema.Exists() {
+				f.set(spec, "schema", Format{Schema: schema.Raw})
 			}
 		})
 		if f.FormatParam == "" {

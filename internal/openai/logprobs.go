@@ -1,97 +1,104 @@
 package openai
 
 import (
-	"fmt"
-	"strings"
+	"bytes"
+	"slices"
 	"unicode/utf8"
 
 	"lockstep/device"
 )
 
-func chatLogprobs(tokens []Token, v Vocabulary) any {
-	type scored struct {
-		Token   string  `json:"token"`
-		Logprob float32 `json:"logprob"`
-		Bytes   []int   `json:"bytes"`
+func (w *response) chatLogprobs(tokens []Token) {
+	open := func(s *device.Scored) {
+		token := w.vocabulary.TokenBytes(s.Token)
+		w.raw(`{"token":`).token(token).raw(`,"logprob":`).float(s.Logprob).raw(`,"bytes":`)
+		list(&w.encoder, token, func(b *byte) { w.integer(int(*b)) })
 	}
-	type entry struct {
-		scored
-		Top []scored `json:"top_logprobs"`
-	}
-	describe := func(s device.Scored) scored {
-		raw := v.TokenBytes(s.Token)
-		numbers := make([]int, len(raw))
-		for i, b := range raw {
-			numbers[i] = int(b)
-		}
-		return scored{spell(raw), s.Logprob, numbers}
-	}
-	content := make([]entry, len(tokens))
-	for i, t := range tokens {
-		content[i] = entry{describe(t.Scored), make([]scored, len(t.Top))}
-		for j, s := range t.Top {
-			content[i].Top[j] = describe(s)
-		}
-	}
-	return map[string]any{"content": content}
+	w.raw(`{"content":`)
+	list(&w.encoder, tokens, func(t *Token) {
+		open(&t.Scored)
+		w.raw(`,"top_logprobs":`)
+		list(&w.encoder, t.Top, func(s *device.Scored) {
+			open(s)
+			w.raw("}")
+		})
+		w.raw("}")
+	})
+	w.raw("}")
 }
 
-func completionLogprobs(tokens []Token, alternatives int, v Vocabulary) any {
-	n := len(tokens)
-	out := struct {
-		Tokens   []string             `json:"tokens"`
-		Logprobs []*float32           `json:"token_logprobs"`
-		Top      []map[string]float32 `json:"top_logprobs"`
-		Offsets  []int                `json:"text_offset"`
-	}{make([]string, n), make([]*float32, n), make([]map[string]float32, n), make([]int, n)}
-	for i := range tokens {
-		t := &tokens[i]
-		if out.Tokens[i], out.Offsets[i] = spell(v.TokenBytes(t.Token)), t.Offset; t.Unscored {
-			continue
-		}
-		top := map[string]float32{out.Tokens[i]: t.Logprob}
-		for _, s := range t.top(alternatives) {
-			name := spell(v.TokenBytes(s.Token))
-			if _, taken := top[name]; !taken {
-				top[name] = s.Logprob
+func (w *response) completionLogprobs(tokens []Token) {
+	w.raw(`{"tokens":`)
+	list(&w.encoder, tokens, func(t *Token) { w.token(w.vocabulary.TokenBytes(t.Token)) })
+	w.raw(`,"token_logprobs":`)
+	w.scores(tokens, func(t *Token) { w.float(t.Logprob) })
+	w.raw(`,"top_logprobs":`)
+	var named [][]byte // two tokens may have one spelling
+	w.scores(tokens, func(t *Token) {
+		named = append(named[:0], w.vocabulary.TokenBytes(t.Token))
+		w.raw("{").token(named[0]).raw(":").float(t.Logprob)
+		for _, s := range t.top(w.Logprobs) {
+			name := w.vocabulary.TokenBytes(s.Token)
+			if !slices.ContainsFunc(named, func(other []byte) bool { return bytes.Equal(name, other) }) {
+				w.raw(",").token(name).raw(":").float(s.Logprob)
+				named = append(named, name)
 			}
 		}
-		out.Logprobs[i], out.Top[i] = &t.Logprob, top
-	}
-	return out
+		w.raw("}")
+	})
+	w.raw(`,"text_offset":`)
+	list(&w.encoder, tokens, func(t *Token) { w.integer(t.Offset) })
+	w.raw("}")
 }
 
 // promptLogprobs is vLLM's form. A token that is not among the alternatives has no rank.
-func promptLogprobs(tokens []Token, alternatives int, v Vocabulary) any {
-	type entry struct {
-		Logprob float32 `json:"logprob"`
-		Rank    *int    `json:"rank"`
-		Text    string  `json:"decoded_token"`
+func (w *response) promptLogprobs(tokens []Token) {
+	member := func(s device.Scored, place int) {
+		w.raw(`"`).integer(int(s.Token)).raw(`":{"logprob":`).float(s.Logprob).raw(`,"rank":`)
+		if place < 0 {
+			w.raw("null")
+		} else {
+			w.integer(place + 1)
+		}
+		w.raw(`,"decoded_token":`).token(w.vocabulary.TokenBytes(s.Token)).raw("}")
 	}
-	out := make([]map[int32]entry, len(tokens))
-	for i, t := range tokens {
+	w.scores(tokens, func(t *Token) {
+		top := t.top(w.PromptLogprobs)
+		own := slices.IndexFunc(top, func(s device.Scored) bool { return s.Token == t.Token })
+		w.raw("{")
+		member(t.Scored, own)
+		for place, s := range top {
+			if place != own {
+				w.raw(",")
+				member(s, place)
+			}
+		}
+		w.raw("}")
+	})
+}
+
+// scores writes a list that has null for an unscored token.
+func (e *encoder) scores(tokens []Token, score func(*Token)) {
+	list(e, tokens, func(t *Token) {
 		if t.Unscored {
-			continue
+			e.raw("null")
+		} else {
+			score(t)
 		}
-		out[i] = map[int32]entry{t.Token: {t.Logprob, nil, spell(v.TokenBytes(t.Token))}}
-		for rank, s := range t.top(alternatives) {
-			out[i][s.Token] = entry{s.Logprob, new(rank + 1), spell(v.TokenBytes(s.Token))}
-		}
-	}
-	return out
+	})
 }
 
 func (t *Token) top(n int) []device.Scored { return t.Top[:min(n, len(t.Top))] }
 
-// spell writes a token that holds part of a character as OpenAI does, so that such tokens stay distinct.
-func spell(token []byte) string {
-	if utf8.Valid(token) {
-		return string(token)
+// token writes one that holds part of a character as OpenAI does, so that such tokens stay distinct.
+func (e *encoder) token(text []byte) *encoder {
+	if utf8.Valid(text) {
+		return e.text(text)
 	}
-	var s strings.Builder
-	s.WriteString("bytes:")
-	for _, b := range token {
-		fmt.Fprintf(&s, `\x%02x`, b)
+	const digits = "0123456789abcdef"
+	e.raw(`"bytes:`)
+	for _, b := range text {
+		e.buf = append(e.raw(`\\x`).buf, digits[b>>4], digits[b&15])
 	}
-	return s.String()
+	return e.raw(`"`)
 }

@@ -1,17 +1,19 @@
 package openai
 
 import (
-	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/tidwall/gjson"
 
 	"lockstep/internal/chat"
 )
 
 func readMessages(b *fields) (messages []chat.Message) {
-	for i, object := range value(read[[]map[string]json.RawMessage](b, "messages", "a list of objects")) {
-		b.within(fmt.Sprintf("messages[%d]", i), object, func(m *fields) { messages = append(messages, readMessage(m)) })
+	if list := b.take("messages"); list.IsArray() {
+		b.each("messages", list, func(m *fields) { messages = append(messages, readMessage(m)) })
+	} else if list.Exists() {
+		b.refuse(CodeInvalid, "messages", "must be a list of objects, not %.40s", list.Raw)
 	}
 	if len(messages) == 0 {
 		b.refuse(CodeInvalid, "messages", "is missing or empty; a request with a prompt needs the url %s", CompletionsURL)
@@ -28,26 +30,23 @@ func readMessage(m *fields) chat.Message {
 	}
 	content := m.take("content")
 	m.refuseRest()
-	if content != nil && json.Unmarshal(content, &message.Content) == nil {
+	if message.Content = content.Str; content.Type == gjson.String {
 		return message
 	}
-	var parts []map[string]json.RawMessage
-	if json.Unmarshal(content, &parts) != nil {
+	if !content.IsArray() {
 		m.refuse(CodeInvalid, "content", "must be a string or a list of text parts")
 	}
-	texts := make([]string, len(parts))
-	for i, object := range parts {
-		m.within(fmt.Sprintf("content[%d]", i), object, func(part *fields) {
-			if kind := value(read[string](part, "type", "a string")); kind != "text" {
-				part.refuse(CodeUnsupported, "type", "%q is not supported, only \"text\"", kind)
-			}
-			text := read[string](part, "text", "a string")
-			if text == nil {
-				part.refuse(CodeInvalid, "text", "is missing")
-			}
-			texts[i] = value(text)
-		})
-	}
+	var texts []string
+	m.each("content", content, func(part *fields) {
+		if kind := value(read[string](part, "type", "a string")); kind != "text" {
+			part.refuse(CodeUnsupported, "type", "%q is not supported, only \"text\"", kind)
+		}
+		text := read[string](part, "text", "a string")
+		if text == nil {
+			part.refuse(CodeInvalid, "text", "is missing")
+		}
+		texts = append(texts, value(text))
+	})
 	message.Content = strings.Join(texts, "\n") // as vLLM joins them
 	return message
 }

@@ -2,6 +2,7 @@ package openai
 
 import (
 	"encoding/json"
+	"math"
 	"strings"
 	"testing"
 
@@ -104,6 +105,13 @@ var refused = map[string]string{ // the code and the parameter
 	chatWith(hello + `,"chat_template_kwargs":[]`):                             "invalid_request chat_template_kwargs",
 	chatWith(hello + `,"chat_template_kwargs":{"messages":[]}`):                "invalid_request chat_template_kwargs",
 	completion(`"prompt":"a","Temperature":0`):                                 "unsupported_parameter Temperature",
+	chatWith(`"messages":[1]`):                                                 "invalid_request messages[0]",
+	chatWith(`"messages":{"role":"user"}`):                                     "invalid_request messages",
+	completion(`"prompt":[4294967297]`):                                        "invalid_request prompt",
+	completion(`"prompt":"a","max_tokens":1e999`):                              "invalid_request max_tokens",
+	completion(`"prompt":"a","stop":1`):                                        "invalid_request stop",
+	completion(`"prompt":"\ud800"`):                                            "invalid_request ",
+	completion(`"prompt":"a","prompt":"b"`):                                    "invalid_request ",
 	chatWith(`"prompt":"a"`):                                                   "invalid_request messages",
 	chatWith(hello + `,"top_logprobs":2`):                                      "invalid_request top_logprobs",
 	chatWith(`"messages":[{"role":"User","content":"a"}]`):                     "invalid_request messages[0].role",
@@ -176,8 +184,23 @@ func TestRespond(t *testing.T) {
 	} {
 		request, _ := Parse([]byte(line))
 		got, err := request.Respond(answer, vocabulary{"<", "\xe2\x80", "é"})
-		if err != nil || !json.Valid(got) || canonical(got) != canonical([]byte(want)) {
+		if err != nil || !json.Valid(got) || canonical(string(got)) != canonical(want) {
 			t.Errorf("got %s (%v)\nwant %s", got, err, want)
 		}
+	}
+}
+
+func TestRespondWritesOnlyJSONOnOneLine(t *testing.T) {
+	const text = "\u2028\"\n\u2029—\x01"
+	request, _ := Parse([]byte(completion(`"prompt":"a","logprobs":0`)))
+	answer := &Answer{Inputs: make([]Input, 1), Choices: []Choice{{Text: []byte(text), Tokens: make([]Token, 1)}}}
+	got, err := request.Respond(answer, vocabulary{text})
+	var body struct{ Choices []struct{ Text string } }
+	if err != nil || json.Unmarshal(got, &body) != nil || body.Choices[0].Text != text || strings.ContainsAny(string(got), "\n\u2028\u2029") {
+		t.Errorf("got %s (%v)", got, err)
+	}
+	answer.Choices[0].Tokens[0].Logprob = float32(math.Inf(-1))
+	if got, err := request.Respond(answer, vocabulary{text}); err == nil {
+		t.Errorf("got %s", got)
 	}
 }

@@ -6,11 +6,11 @@
 package openai
 
 import (
-	"encoding/json"
 	"fmt"
 	"math"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/tidwall/gjson"
 
 	"lockstep/device"
@@ -42,6 +42,8 @@ const (
 
 // Request is a chat or completion request. A nil pointer is a parameter left unset.
 type Request struct {
+	CustomID string // of its line, if that has one
+
 	Chat bool
 	// A chat has one prompt, which its template makes of these.
 	Messages           []chat.Message
@@ -77,37 +79,47 @@ func Refuse(code, param, format string, args ...any) *runner.Failure {
 	return &runner.Failure{Code: code, Param: param, Message: fmt.Sprintf(format, args...), Invalid: true}
 }
 
-// readLine reads an object with a url and a body, such as a line of a batch file.
-func readLine(payload []byte) (url string, body *fields, f *runner.Failure) {
-	var line struct {
-		URL  string                     `json:"url"`
-		Body map[string]json.RawMessage `json:"body"`
+// line is an object with a url and a body, such as a line of a batch file.
+type line struct {
+	url, date, customID string
+	body                *fields
+}
+
+func readLine(payload []byte) (line, *runner.Failure) {
+	if !jsontext.Value(payload).IsValid() {
+		return line{}, Refuse(CodeInvalid, "", "the request must be JSON in valid UTF-8, with no key twice in an object")
 	}
-	if err := json.Unmarshal(payload, &line); err != nil {
-		return "", nil, Refuse(CodeInvalid, "", "url must be a string and body an object")
+	var outer fields
+	if object := gjson.ParseBytes(payload); object.IsObject() {
+		outer.left = fieldsOf(object)
 	}
-	body = &fields{left: line.Body}
+	url, object := outer.take("url"), outer.take("body")
+	if url.Type != gjson.String || !object.IsObject() {
+		return line{}, Refuse(CodeInvalid, "", "url must be a string and body an object")
+	}
+	body := &fields{left: fieldsOf(object)}
 	// The job names the model. These only label a request.
 	read[map[string]string](body, "metadata", "an object of strings")
 	read[string](body, "model", "a string")
 	read[string](body, "user", "a string")
-	return line.URL, body, nil
+	return line{url.Str, outer.take("date").Str, outer.take("custom_id").Str, body}, nil
 }
 
 // Parse reads an object with a url and a body, such as a line of a batch file.
 // A date beside them is the one that a chat's template sees.
 func Parse(payload []byte) (*Request, *runner.Failure) {
-	url, b, failure := readLine(payload)
+	l, failure := readLine(payload)
 	if failure != nil {
 		return nil, failure
 	}
+	url, b := l.url, l.body
 	if url != ChatURL && url != CompletionsURL {
 		return nil, Refuse(CodeURL, "url", "url %q is not supported by this model, which generates text; use %s or %s", url, ChatURL, CompletionsURL)
 	}
-	r := &Request{Chat: url == ChatURL}
+	r := &Request{CustomID: l.customID, Chat: url == ChatURL}
 	if r.Chat {
 		r.readChat(b)
-		if day, err := time.Parse(time.DateOnly, gjson.GetBytes(payload, "date").Str); err == nil {
+		if day, err := time.Parse(time.DateOnly, l.date); err == nil {
 			r.TemplateKwargs = r.TemplateKwargs.At(day)
 		}
 	} else {
@@ -149,9 +161,9 @@ func (r *Request) readChat(b *fields) {
 	}
 	r.Messages = readMessages(b)
 	r.NoGenerationPrompt = !b.flagOr("add_generation_prompt", true)
-	if raw := b.take("chat_template_kwargs"); raw != nil {
+	if kwargs := b.take("chat_template_kwargs"); kwargs.Exists() {
 		var err error
-		if r.TemplateKwargs, err = chat.ParseKwargs(raw); err != nil {
+		if r.TemplateKwargs, err = chat.ParseKwargs([]byte(kwargs.Raw)); err != nil {
 			b.refuse(CodeInvalid, "chat_template_kwargs", "%v", err)
 		}
 	}

@@ -1,154 +1,140 @@
 package openai
 
 import (
-	"bytes"
-	"encoding/json"
 	"slices"
 	"unicode/utf8"
 
 	"lockstep/device"
 )
 
-// Answer is what a model made of a Request, or has made so far.
-type Answer struct {
-	ID      string // unique, without the endpoint's prefix
-	Model   string
-	Created int64 // Unix seconds
-
-	Inputs  []Input  // one for each prompt
-	Choices []Choice // the samples of each input in turn
-}
-
-// Input is a prompt as the model read it.
-type Input struct {
-	IDs    []int32
-	Cached int     // tokens that the prefix cache had
-	Text   string  // for an echo
-	Scores []Token // of each id, if the request asks for them. The first is Unscored.
-}
-
-// Choice is a continuation of an Input.
-type Choice struct {
-	Tokens       []Token // with the one that ended it
-	Text         []byte
-	FinishReason string // "stop" or "length", once it has ended
-	StopReason   any    // the stop string or the stop token's id that ended it, or nil
-}
-
-// Token is one token of a text.
-type Token struct {
-	device.Scored
-	Top      []device.Scored
-	Offset   int  // characters before it in its input or choice
-	Unscored bool // it starts a prompt, so that it has no logprob
-}
-
-// Vocabulary spells tokens.
-type Vocabulary interface {
-	TokenBytes(id int32) []byte
-}
-
+// response writes a response to a Request, or one chunk of its stream.
 type response struct {
-	ID      string   `json:"id"`
-	Object  string   `json:"object"`
-	Created int64    `json:"created"`
-	Model   string   `json:"model"`
-	Choices []choice `json:"choices"`
-	Usage   *usage   `json:"usage"`
-
-	promptFields // where vLLM puts them for a chat
+	encoder
+	*Request
+	answer     *Answer
+	vocabulary Vocabulary
+	chunk      bool
 }
 
-type promptFields struct {
-	PromptTokenIDs []int32 `json:"prompt_token_ids,omitempty"`
-	PromptLogprobs any     `json:"prompt_logprobs,omitempty"`
-}
-
-type choice struct {
-	Index        int      `json:"index"`
-	Text         *string  `json:"text,omitempty"`
-	Message      *message `json:"message,omitempty"`
-	Delta        *delta   `json:"delta,omitempty"`
-	Logprobs     any      `json:"logprobs"`
-	FinishReason *string  `json:"finish_reason"`
-	StopReason   any      `json:"stop_reason"`
-	TokenIDs     []int32  `json:"token_ids,omitempty"`
-
-	promptFields // and for a completion
-}
-
-type message struct {
-	Role    string  `json:"role"`
-	Content string  `json:"content"`
-	Refusal *string `json:"refusal"`
-}
-
-type usage struct {
-	PromptTokens     int `json:"prompt_tokens"`
-	CompletionTokens int `json:"completion_tokens"`
-	TotalTokens      int `json:"total_tokens"`
-	Details          struct {
-		CachedTokens int `json:"cached_tokens"`
-	} `json:"prompt_tokens_details"`
-}
-
-// Respond returns the body of the response to r, on one line.
+// Respond returns the body of the response to r, on one line. It fails only on a logprob that JSON cannot hold.
 func (r *Request) Respond(a *Answer, v Vocabulary) ([]byte, error) {
-	body := r.envelope(a, "chat.completion")
-	body.Usage = a.usage()
+	w := response{Request: r, answer: a, vocabulary: v}
+	w.begin(a.Choices...)
 	for i := range a.Choices {
-		r.addChoice(body, i, &a.Inputs[i/r.Samples], a.Choices[i], true, v)
+		if i > 0 {
+			w.raw(",")
+		}
+		w.choice(i, &a.Choices[i], true)
 	}
-	return encode(body)
+	w.usage()
+	return w.end(true)
 }
 
-// envelope is a response with no choices yet. A completion has one kind of object, streamed or not.
-func (r *Request) envelope(a *Answer, chatObject string) *response {
-	body := &response{ID: "cmpl-" + a.ID, Object: "text_completion", Created: a.Created, Model: a.Model, Choices: []choice{}}
-	if r.Chat {
-		body.ID, body.Object = "chat"+body.ID, chatObject
-	}
-	return body
+// Chunk returns the stream chunk that adds a part to a choice. first says that the choice has had no chunk yet.
+func (r *Request) Chunk(a *Answer, index int, part Choice, first bool, v Vocabulary) ([]byte, error) {
+	w := response{Request: r, answer: a, vocabulary: v, chunk: true}
+	w.begin(part)
+	w.choice(index, &part, first)
+	w.raw(`],"usage":null`)
+	return w.end(first)
 }
 
-// addChoice adds a choice, or a part of one. The first part also has what the request wants of the input.
-func (r *Request) addChoice(body *response, index int, in *Input, part Choice, first bool, v Vocabulary) *choice {
-	c := choice{Index: index, StopReason: part.StopReason}
-	if part.FinishReason != "" {
-		c.FinishReason = &part.FinishReason
+// UsageChunk returns the chunk that ends a stream if the request has IncludeUsage.
+func (r *Request) UsageChunk(a *Answer) ([]byte, error) {
+	w := response{Request: r, answer: a, chunk: true}
+	w.begin()
+	w.usage()
+	return w.end(false)
+}
+
+// begin makes room for about as much as the parts need, and writes up to the first of them.
+func (w *response) begin(parts ...Choice) {
+	const envelopeBytes, choiceBytes, logprobBytes = 256, 128, 64
+	size := envelopeBytes + len(w.answer.Model)
+	for i := range parts {
+		size += choiceBytes + len(parts[i].Text) + len(parts[i].Tokens)*(w.Logprobs-device.NoLogprobs)*logprobBytes
 	}
-	if r.ReturnTokenIDs {
-		for _, t := range part.Tokens {
-			c.TokenIDs = append(c.TokenIDs, t.Token)
+	w.buf = make([]byte, 0, size)
+	prefix, object := "cmpl-", "text_completion" // streamed or not
+	if w.Chat {
+		if prefix, object = "chatcmpl-", "chat.completion"; w.chunk {
+			object = "chat.completion.chunk"
 		}
 	}
-	text, prompt := string(part.Text), &c.promptFields
-	if r.Chat {
-		c.Message, prompt = &message{Role: "assistant", Content: text}, &body.promptFields
-	} else {
-		c.Text = &text
+	w.raw(`{"id":"`).raw(prefix).raw(w.answer.ID).raw(`","object":"`).raw(object).raw(`","created":`).integer(int(w.answer.Created))
+	w.raw(`,"model":`).text([]byte(w.answer.Model)).raw(`,"choices":[`)
+}
+
+func (w *response) end(first bool) ([]byte, error) {
+	if first && w.Chat {
+		w.input(&w.answer.Inputs[0])
 	}
-	if first && r.Echo {
-		text = in.Text + text
-	}
-	if first && r.ReturnTokenIDs {
-		prompt.PromptTokenIDs = in.IDs
-	}
-	if first && r.PromptLogprobs != device.NoLogprobs && prompt.PromptLogprobs == nil {
-		prompt.PromptLogprobs = promptLogprobs(in.Scores, r.PromptLogprobs, v)
+	return w.raw("}").buf, w.err
+}
+
+// choice writes a choice, or a part of one. The first part also has what the request wants of the input.
+func (w *response) choice(index int, part *Choice, first bool) {
+	in := &w.answer.Inputs[index/w.Samples]
+	w.raw(`{"index":`).integer(index)
+	switch {
+	case first && w.Echo:
+		w.raw(`,"text":`).text(append([]byte(in.Text), part.Text...))
+	case !w.Chat:
+		w.raw(`,"text":`).text(part.Text)
+	case !w.chunk:
+		w.raw(`,"message":{"role":"assistant","content":`).text(part.Text).raw(`,"refusal":null}`)
+	case first:
+		w.raw(`,"delta":{"role":"assistant","content":`).text(part.Text).raw("}")
+	default:
+		w.raw(`,"delta":{"content":`).text(part.Text).raw("}")
 	}
 
-	switch {
-	case r.Logprobs == device.NoLogprobs:
-	case r.Chat:
-		c.Logprobs = chatLogprobs(part.Tokens, v)
-	case r.Echo:
-		c.Logprobs = completionLogprobs(echoed(in, part.Tokens, first), r.Logprobs, v)
+	switch w.raw(`,"logprobs":`); {
+	case w.Logprobs == device.NoLogprobs:
+		w.raw("null")
+	case w.Chat:
+		w.chatLogprobs(part.Tokens)
+	case w.Echo:
+		w.completionLogprobs(echoed(in, part.Tokens, first))
 	default:
-		c.Logprobs = completionLogprobs(part.Tokens, r.Logprobs, v)
+		w.completionLogprobs(part.Tokens)
 	}
-	body.Choices = append(body.Choices, c)
-	return &body.Choices[len(body.Choices)-1]
+
+	w.ending(part)
+	if w.ReturnTokenIDs && len(part.Tokens) > 0 {
+		list(w.raw(`,"token_ids":`), part.Tokens, func(t *Token) { w.integer(int(t.Token)) })
+	}
+	if first && !w.Chat {
+		w.input(in)
+	}
+	w.raw("}")
+}
+
+func (w *response) ending(part *Choice) {
+	if w.raw(`,"finish_reason":`); part.FinishReason == "" {
+		w.raw("null")
+	} else {
+		w.text([]byte(part.FinishReason))
+	}
+	switch w.raw(`,"stop_reason":`); reason := part.StopReason.(type) {
+	case string:
+		w.text([]byte(reason))
+	case int32:
+		w.integer(int(reason))
+	default:
+		w.raw("null")
+	}
+}
+
+// input writes what the request wants of a prompt. vLLM has that in a completion's choices, and beside a chat's.
+func (w *response) input(in *Input) {
+	if w.ReturnTokenIDs {
+		list(w.raw(`,"prompt_token_ids":`), in.IDs, func(id *int32) { w.integer(int(*id)) })
+	}
+	if w.PromptLogprobs != device.NoLogprobs {
+		w.raw(`,"prompt_logprobs":`)
+		w.promptLogprobs(in.Scores)
+	}
 }
 
 // echoed places tokens in a text that starts with the input, whose own tokens precede the first of them.
@@ -163,24 +149,15 @@ func echoed(in *Input, tokens []Token, first bool) []Token {
 	return tokens
 }
 
-func (a *Answer) usage() *usage {
-	var u usage
-	for i := range a.Inputs {
-		u.PromptTokens += len(a.Inputs[i].IDs)
-		u.Details.CachedTokens += a.Inputs[i].Cached
+// usage ends the choices too.
+func (w *response) usage() {
+	var prompt, cached, output int
+	for _, in := range w.answer.Inputs {
+		prompt, cached = prompt+len(in.IDs), cached+in.Cached
 	}
-	for i := range a.Choices {
-		u.CompletionTokens += len(a.Choices[i].Tokens)
+	for _, c := range w.answer.Choices {
+		output += len(c.Tokens)
 	}
-	u.TotalTokens = u.PromptTokens + u.CompletionTokens
-	return &u
-}
-
-// encode writes JSON on one line, and leaves <, > and & as they are.
-func encode(v any) ([]byte, error) {
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(v)
-	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), err
+	w.raw(`],"usage":{"prompt_tokens":`).integer(prompt).raw(`,"completion_tokens":`).integer(output).raw(`,"total_tokens":`).integer(prompt + output)
+	w.raw(`,"prompt_tokens_details":{"cached_tokens":`).integer(cached).raw("}}")
 }

@@ -67,17 +67,17 @@ func (s *Stopping) read(b *fields) {
 	s.MinTokens = value(b.integer("min_tokens", 0, math.MaxInt32))
 	s.IncludeStop, s.IgnoreEOS = b.flag("include_stop_str_in_output"), b.flag("ignore_eos")
 
-	if raw := b.take("stop"); raw != nil {
-		if raw[0] == '"' {
-			raw = slices.Concat([]byte("["), raw, []byte("]"))
+	if stop := b.take("stop"); stop.Exists() {
+		if !stop.IsArray() {
+			stop.Raw = "[" + stop.Raw + "]"
 		}
-		err := json.Unmarshal(raw, &s.Stop)
+		err := json.Unmarshal([]byte(stop.Raw), &s.Stop)
 		if err != nil || len(s.Stop) > maxStops || slices.ContainsFunc(s.Stop, func(s string) bool { return s == "" || len(s) > maxStopBytes }) {
 			b.refuse(CodeInvalid, "stop", "must be a string of 1 to %d bytes, or a list of up to %d of them", maxStopBytes, maxStops)
 		}
 	}
-	if raw := b.take("stop_token_ids"); raw != nil {
-		if s.StopTokens = tokenIDs(raw); s.StopTokens == nil || len(s.StopTokens) > maxStopTokens {
+	if ids := b.take("stop_token_ids"); ids.Exists() {
+		if s.StopTokens = tokenIDs(ids); s.StopTokens == nil || len(s.StopTokens) > maxStopTokens {
 			b.refuse(CodeInvalid, "stop_token_ids", "must be a list of up to %d token ids", maxStopTokens)
 		}
 	}

@@ -111,7 +111,7 @@ func (a *answer) Result() ([]byte, *runner.Failure) {
 
 // encoded returns a response or a chunk, or fails the request.
 func (a *answer) encoded(data []byte, err error) []byte {
-	if err != nil { // JSON has no infinity, which is all that can go wrong
+	if err != nil {
 		a.failure = &runner.Failure{Code: openai.CodeNotFinite, Message: err.Error()}
 		return nil
 	}

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/tidwall/gjson"
 	"github.com/zeebo/xxh3"
 
 	"lockstep/device"
@@ -101,7 +100,7 @@ func (f *front) prepare(s runner.Subtask) (*openai.Request, *work, *runner.Failu
 		return nil, nil, failure
 	}
 	// A line keeps its answer whichever source it comes through, and whatever id that gives it.
-	name := cmp.Or(gjson.GetBytes(s.Payload, "custom_id").Str, s.ID)
+	name := cmp.Or(r.CustomID, s.ID)
 	for i := range w.Prompts {
 		// With no seed given, equal prompts in one list must not get equal answers.
 		w.Prompts[i].Seed = xxh3.HashStringSeed(name, uint64(f.options.Seed)) + uint64(i*r.Samples)
