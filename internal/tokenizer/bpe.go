@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
@@ -21,7 +22,10 @@ type bpe struct {
 	byteLevel    bool
 	fuseUnknown  bool // a run of unknown characters is one token
 	ignoreMerges bool // a word in the vocabulary is one token
-	mergers      sync.Pool
+	// merged says, by id, that merging the token's own spelling has been seen to give the token.
+	// Most words of a text are such tokens, and then need one lookup.
+	merged  []atomic.Bool
+	mergers sync.Pool
 }
 
 func parseBPE(fields map[string]gjson.Result, vocab *vocabulary, byteLevel bool) (*bpe, error) {
@@ -37,6 +41,7 @@ func parseBPE(fields map[string]gjson.Result, vocab *vocabulary, byteLevel bool)
 		byteLevel:    byteLevel,
 		fuseUnknown:  fields["fuse_unk"].Bool(),
 		ignoreMerges: fields["ignore_merges"].Bool(),
+		merged:       make([]atomic.Bool, len(vocab.names)),
 		mergers:      sync.Pool{New: func() any { return new(merger) }},
 	}
 	for b := range m.byteIDs {
@@ -99,29 +104,35 @@ func mergeParts(merge gjson.Result) (left, right string) {
 }
 
 func (m *bpe) appendIDs(ids []int32, word string) []int32 {
-	if m.ignoreMerges {
-		if id, ok := m.wholeWord(word); ok {
-			return append(ids, id)
-		}
+	whole := m.wholeWord(word)
+	if whole != none && (m.ignoreMerges || m.merged[whole].Load()) {
+		return append(ids, whole)
 	}
 	start := len(ids)
-	ids = m.appendSymbols(ids, word)
-	if len(ids)-start < 2 {
-		return ids
+	if ids = m.appendSymbols(ids, word); len(ids)-start > 1 {
+		w := m.mergers.Get().(*merger)
+		ids = ids[:start+w.merge(&m.merges, ids[start:])]
+		m.mergers.Put(w)
 	}
-	w := m.mergers.Get().(*merger)
-	defer m.mergers.Put(w)
-	return ids[:start+w.merge(&m.merges, ids[start:])]
+	if len(ids)-start == 1 && ids[start] == whole {
+		m.merged[whole].Store(true)
+	}
+	return ids
 }
 
-func (m *bpe) wholeWord(word string) (id int32, ok bool) {
-	if m.byteLevel {
-		var buf [64]byte
-		id, ok = m.vocab.ids[string(appendSpelling(buf[:0], word))]
-	} else {
-		id, ok = m.vocab.ids[word]
+// wholeWord returns the token that is spelled as word, or none.
+func (m *bpe) wholeWord(word string) int32 {
+	if len(word) > m.vocab.longest {
+		return none
 	}
-	return id, ok
+	if !m.byteLevel {
+		return m.vocab.id(word)
+	}
+	var buf [64]byte
+	if id, ok := m.vocab.ids[string(appendSpelling(buf[:0], word))]; ok {
+		return id
+	}
+	return none
 }
 
 // appendSymbols appends the unmerged tokens of word. An unknown token is held

@@ -21,7 +21,7 @@ import (
 	"unicode/utf8"
 )
 
-// A Tokenizer is immutable and safe for concurrent use.
+// A Tokenizer is safe for concurrent use.
 type Tokenizer struct {
 	raw        addedMatcher // added tokens that are found before normalizing
 	normalizer normalizer

@@ -14,8 +14,9 @@ const maxTokens = 1 << 22
 
 // A vocabulary names the model's tokens, spelled as in tokenizer.json.
 type vocabulary struct {
-	ids   map[string]int32
-	names []string // by id; empty where there is no token
+	ids     map[string]int32
+	names   []string // by id; empty where there is no token
+	longest int      // bytes in a name
 }
 
 func parseVocabulary(object gjson.Result) (*vocabulary, error) {
@@ -33,6 +34,7 @@ func parseVocabulary(object gjson.Result) (*vocabulary, error) {
 			v.names = append(v.names, make([]string, missing)...)
 		}
 		v.ids[name.Str], v.names[id] = id, name.Str
+		v.longest = max(v.longest, len(name.Str))
 	}
 	return v, nil
 }

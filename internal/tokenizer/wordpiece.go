@@ -14,7 +14,6 @@ type wordPiece struct {
 	inner    map[string]int32 // the tokens that continue a word, without their prefix
 	unknown  int32            // stands for a whole word that cannot be spelled
 	maxChars int              // in a word that is not unknown
-	longest  int              // bytes in a token, which bounds the work at each point
 }
 
 func parseWordPiece(fields map[string]gjson.Result, vocab *vocabulary) (*wordPiece, error) {
@@ -34,7 +33,6 @@ func parseWordPiece(fields map[string]gjson.Result, vocab *vocabulary) (*wordPie
 		if rest, ok := strings.CutPrefix(name, prefix); ok {
 			m.inner[rest] = id
 		}
-		m.longest = max(m.longest, len(name))
 	}
 	return m, nil
 }
@@ -45,7 +43,7 @@ func (m *wordPiece) appendIDs(ids []int32, word string) []int32 {
 	}
 	start := len(ids)
 	for tokens := m.vocab.ids; word != ""; tokens = m.inner {
-		id, size := longestPrefix(tokens, word[:min(len(word), m.longest)])
+		id, size := longestPrefix(tokens, word[:min(len(word), m.vocab.longest)])
 		if size == 0 {
 			return append(ids[:start], m.unknown)
 		}
