@@ -15,6 +15,7 @@ type state struct {
 	serial   uint64
 	frames   []frame // never changed; none if the output cannot be completed
 	complete bool    // the output is a whole value
+	run      *run    // worked out on demand
 
 	// These are worked out on demand, and dropped when the cache is full.
 	next *[256]*state
@@ -32,16 +33,23 @@ type cache struct {
 	starts       map[string]*state // by schema
 	states       map[string]*state // by frames
 	masks        map[uint64][]uint64
-	filled       []*state // those with next or mask
+	plain        map[inPattern][]uint64 // the masks of plain tokens
+	filled       []*state               // those with next or mask
 	dead         *state
 	frames       []frame // scratch
 	key          []byte  // scratch
 }
 
+// inPattern is a position in a pattern, with no shape.
+type inPattern struct {
+	pattern xxh3.Uint128
+	position
+}
+
 func newCache() cache {
 	return cache{
 		limit: maxCacheBytes, dead: &state{},
-		starts: map[string]*state{}, states: map[string]*state{}, masks: map[uint64][]uint64{},
+		starts: map[string]*state{}, states: map[string]*state{}, masks: map[uint64][]uint64{}, plain: map[inPattern][]uint64{},
 	}
 }
 
@@ -55,6 +63,7 @@ func (c *cache) makeRoom() {
 	clear(c.starts)
 	clear(c.states)
 	clear(c.masks)
+	clear(c.plain)
 	c.filled, c.bytes = nil, 0
 }
 
@@ -122,12 +131,16 @@ func (c *cache) intern(frames []frame) *state {
 	return s
 }
 
-// keepMask gives s a copy of mask, shared with the many states whose mask is equal.
 func (c *cache) keepMask(s *state, mask []uint64) {
+	s.mask, c.filled = c.share(mask), append(c.filled, s)
+}
+
+// share returns a copy of mask, which is also that of the many equal ones.
+func (c *cache) share(mask []uint64) []uint64 {
 	hash := xxh3.Hash(unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(mask))), 8*len(mask)))
 	if !slices.Equal(c.masks[hash], mask) {
 		c.masks[hash] = slices.Clone(mask)
 		c.bytes += 8 * len(mask)
 	}
-	s.mask, c.filled = c.masks[hash], append(c.filled, s)
+	return c.masks[hash]
 }

@@ -100,6 +100,52 @@ func TestValidTextsAreAcceptedInAnyTokens(t *testing.T) {
 	}
 }
 
+func allowedByBytes(v *Vocabulary, tokens listedTokens, from *state) (ids []int32) {
+	for id, token := range tokens {
+		s := from
+		for _, b := range token {
+			s = v.cache.follow(s, b)
+		}
+		if id == endToken && from.complete || id != endToken && id != specialToken && len(token) > 0 && len(s.frames) > 0 {
+			ids = append(ids, int32(id))
+		}
+	}
+	return ids
+}
+
+// Words over few letters make a trie with large branches, which a walk takes whole.
+func TestBranchesChangeNoMask(t *testing.T) {
+	rng := rand.New(rand.NewPCG(15, 16))
+	var words []string
+	for _, alphabet := range []string{"aex", "aex 1", "be.@", "eé你\u2028😀"} {
+		for range 400 {
+			word := make([]rune, 1+rng.IntN(7))
+			for i, letters := 0, []rune(alphabet); i < len(word); i++ {
+				word[i] = letters[rng.IntN(len(letters))]
+			}
+			words = append(words, string(alphabet[0])+string(word), string(word))
+		}
+	}
+	tokens := tokensWith(words...)
+	v := newVocabulary(t, tokens)
+	for _, keywords := range []string{
+		`"pattern":"^[a-z]+$"`, `"pattern":"^[a-z]{2,9}$"`, `"pattern":"^[a-z]+( [a-z]+)*$","maxLength":12`, `"pattern":"^[a-z]{4}ex$"`,
+		`"pattern":"^[^1]*x[^1 ]*a$"`, `"pattern":"^.+@$","minLength":9,"maxLength":11`, `"pattern":"^([a-w]+|x1)$"`, `"format":"email"`,
+		`"anyOf":[{"pattern":"^[a-zé-😀]+$"},{"maxLength":3}]`,
+	} {
+		for range 4 {
+			m := newMatcher(t, v, `{"type":"string",`+keywords+`}`)
+			ids, text, _ := generate(t, m, rng, 12)
+			for _, id := range ids {
+				if !slices.Equal(allowed(m.Mask()), allowedByBytes(v, tokens, m.state)) {
+					t.Fatalf("%s: a wrong mask within %q", keywords, text)
+				}
+				m.Advance(id)
+			}
+		}
+	}
+}
+
 // Neither the shortcut for plain tokens nor a cache that keeps being emptied may change a mask.
 func TestMasksAgreeWithSingleBytes(t *testing.T) {
 	tokens, rng := awkwardTokens(), rand.New(rand.NewPCG(7, 8))
@@ -110,16 +156,7 @@ func TestMasksAgreeWithSingleBytes(t *testing.T) {
 			m, other := newMatcher(t, roomy, e.schema), newMatcher(t, cramped, e.schema)
 			ids, text, _ := generate(t, m, rng, 100)
 			for _, next := range ids {
-				var want []int32
-				for id, token := range tokens {
-					s := m.state
-					for _, b := range token {
-						s = roomy.cache.follow(s, b)
-					}
-					if id == endToken && m.state.complete || id != endToken && id != specialToken && len(token) > 0 && len(s.frames) > 0 {
-						want = append(want, int32(id))
-					}
-				}
+				want := allowedByBytes(roomy, tokens, m.state)
 				if got := allowed(m.Mask()); !slices.Equal(got, want) || !slices.Equal(other.Mask(), m.Mask()) {
 					t.Fatalf("%s\nwithin %q: got %v and %v, want %v", e.schema, text, got, allowed(other.Mask()), want)
 				}

@@ -1,8 +1,11 @@
 package grammar
 
 import (
+	"encoding/binary"
 	"slices"
 	"unicode/utf8"
+
+	"github.com/zeebo/xxh3"
 )
 
 type shapeKind uint8
@@ -24,7 +27,8 @@ type shape struct {
 	chars *dfa   // of a bare value or a string
 	live  []bool // by length, then state: whether a string can still end; nil if any can that fits
 	open  bool   // a string can go on with any characters, up to its size
-	wide  bool   // a string has a pattern or format, which most tokens may fit
+	// pattern is set for a string with a pattern or format, which most tokens may fit. In any schema, equal ones allow the same strings.
+	pattern *xxh3.Uint128
 
 	entries []entry // an array's first items, or an object's properties in order
 	rest    entry   // those that follow; its value is nil if none may
@@ -45,6 +49,25 @@ func (s *shape) entry(i int32) *entry {
 		return &s.entries[i]
 	}
 	return &s.rest
+}
+
+func (s *shape) digest() *xxh3.Uint128 {
+	var text []byte
+	put := func(a, b, c int32) {
+		for _, n := range [...]int32{a, b, c} {
+			text = binary.LittleEndian.AppendUint32(text, uint32(n))
+		}
+	}
+	put(s.size.min, s.size.max, 0)
+	for _, state := range s.chars.states {
+		if put(-1, int32(len(state.edges)), 0); state.accepts {
+			put(-2, 0, 0)
+		}
+		for _, e := range state.edges {
+			put(e.lo, e.hi, e.to)
+		}
+	}
+	return new(xxh3.Hash128(text))
 }
 
 // needs lists the rules of the parts that every value of s has.
@@ -139,7 +162,9 @@ func (c *compiler) addShapes(r *rule, t term) error {
 	}
 	if m.types&typeString != 0 {
 		if s := c.stringShape(c.allOf(m.patterns), m.length); s != nil {
-			s.wide = len(m.patterns) > 0
+			if len(m.patterns) > 0 {
+				s.pattern = s.digest()
+			}
 			add(s)
 		}
 	}

@@ -3,6 +3,7 @@ package grammar
 import (
 	"bytes"
 	"slices"
+	"unicode/utf8"
 )
 
 type token struct {
@@ -11,35 +12,66 @@ type token struct {
 }
 
 // A trie lists its nodes in preorder. Tokens with equal bytes are sibling nodes.
-type trie []trieNode
-
-type trieNode struct {
-	id    int32 // of the token that ends here, or -1
-	end   int32 // the index after its descendants
-	depth int32
-	label byte
+type trie struct {
+	nodes    []trieNode
+	ids      []int32 // of the tokens, in that order
+	branches []branch
 }
 
-func newTrie(tokens []token) trie {
+type trieNode struct {
+	id     int32 // of the token that ends here, or -1
+	end    int32 // the index after its descendants
+	branch int32 // that describes them, or -1
+	depth  int32
+	label  byte
+}
+
+// A branch describes the tokens below a node, so that a walk can allow them without a visit.
+type branch struct {
+	run            // the least that holds what is left of each
+	first, end int // in ids
+}
+
+// fewestInBranch is the number of nodes that are quicker to test together than to visit.
+const fewestInBranch = 8
+
+// newTrie gives the trie branches if its tokens are plain.
+func newTrie(tokens []token, plain bool) trie {
 	slices.SortFunc(tokens, func(a, b token) int { return bytes.Compare(a.text, b.text) })
-	var t trie
-	var open []int // the nodes of the token before
+	type unfinished struct {
+		node int
+		branch
+	}
+	t := trie{nodes: make([]trieNode, 0, 3*len(tokens)), ids: make([]int32, 0, len(tokens))}
+	var open []unfinished // the nodes of the token before
 	closeTo := func(depth int) {
-		for _, i := range open[depth:] {
-			t[i].end = int32(len(t))
+		for i := len(open) - 1; i >= depth; i-- {
+			node, below := &t.nodes[open[i].node], open[i].branch
+			node.end, below.end = int32(len(t.nodes)), len(t.ids)
+			if plain && len(t.nodes)-open[i].node > fewestInBranch {
+				node.branch, t.branches = int32(len(t.branches)), append(t.branches, below)
+			}
+			if utf8.RuneStart(node.label) {
+				below.letters.add(node.label)
+				below.length++
+			}
+			if i > 0 {
+				open[i-1].widen(&below.run)
+			}
 		}
 		open = open[:depth]
 	}
 	for _, tok := range tokens {
 		shared := 0
-		for shared < min(len(open), len(tok.text)-1) && t[open[shared]].label == tok.text[shared] {
+		for shared < min(len(open), len(tok.text)-1) && t.nodes[open[shared].node].label == tok.text[shared] {
 			shared++
 		}
 		closeTo(shared)
 		for _, b := range tok.text[shared:] {
-			t, open = append(t, trieNode{id: -1, depth: int32(len(open)), label: b}), append(open, len(t))
+			open = append(open, unfinished{len(t.nodes), branch{first: len(t.ids)}})
+			t.nodes = append(t.nodes, trieNode{id: -1, branch: -1, depth: int32(len(open) - 1), label: b})
 		}
-		t[len(t)-1].id = tok.id
+		t.nodes[len(t.nodes)-1].id, t.ids = tok.id, append(t.ids, tok.id)
 	}
 	closeTo(0)
 	return t

@@ -1,7 +1,6 @@
 package grammar
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -28,7 +27,7 @@ type Vocabulary struct {
 	ends         []int32
 	plain, other trie
 	plainUpTo    [maxPlain + 1][]uint64 // the mask of plain tokens, by most characters
-	closers      map[string][]int32     // the tokens that hold a quote, by what precedes the first
+	quoted       quoted
 
 	mu      sync.Mutex
 	cache   cache
@@ -60,7 +59,7 @@ func NewVocabulary(tokens Tokens, size int, ends []int32) (*Vocabulary, error) {
 	}
 	words := (size + 63) / 64
 	v := &Vocabulary{
-		tokens: tokens, ends: slices.Clone(ends), cache: newCache(), closers: map[string][]int32{},
+		tokens: tokens, ends: slices.Clone(ends), cache: newCache(),
 		path: make([]*state, longest+1), scratch: make([]uint64, words),
 	}
 	for n := range v.plainUpTo {
@@ -74,16 +73,13 @@ func NewVocabulary(tokens Tokens, size int, ends []int32) (*Vocabulary, error) {
 		} else {
 			other = append(other, t)
 		}
-		if head, _, found := bytes.Cut(t.text, []byte(`"`)); found {
-			v.closers[string(head)] = append(v.closers[string(head)], t.id)
-		}
 	}
 	for n := 1; n <= maxPlain; n++ {
 		for i, shorter := range v.plainUpTo[n-1] {
 			v.plainUpTo[n][i] |= shorter
 		}
 	}
-	v.plain, v.other = newTrie(plain), newTrie(other)
+	v.plain, v.other, v.quoted = newTrie(plain, true), newTrie(other, false), newQuoted(other)
 	return v, nil
 }
 
@@ -92,7 +88,7 @@ func plainLength(text []byte) (int, bool) {
 	return n, n <= maxPlain && utf8.Valid(text) && !slices.ContainsFunc(text, func(b byte) bool { return b < ' ' || b == '"' || b == '\\' })
 }
 
-func allow(mask []uint64, id int32) { mask[id/64] |= 1 << (id % 64) }
+func allow(mask []uint64, id int32) { mask[uint32(id)/64] |= 1 << (uint32(id) % 64) }
 
 // mask returns the tokens that s can read. The caller holds v.mu.
 func (v *Vocabulary) mask(s *state) []uint64 {
@@ -114,13 +110,8 @@ func (v *Vocabulary) mask(s *state) []uint64 {
 		v.cache.keepMask(s, union)
 		return s.mask
 	}
-	if room, known := plainRoom(s); known {
-		copy(v.scratch, v.plainUpTo[room])
-	} else {
-		clear(v.scratch)
-		v.walk(v.plain, s)
-	}
-	v.walk(v.other, s)
+	v.startMask(s)
+	v.walk(&v.other, s)
 	if s.complete {
 		for _, id := range v.ends {
 			allow(v.scratch, id)
@@ -128,6 +119,28 @@ func (v *Vocabulary) mask(s *state) []uint64 {
 	}
 	v.cache.keepMask(s, v.scratch)
 	return s.mask
+}
+
+// startMask sets v.scratch to the plain tokens that s can read. None leaves a string, so within
+// a pattern they are the same wherever that stands, in whichever schema.
+func (v *Vocabulary) startMask(s *state) {
+	if room, known := plainRoom(s); known {
+		copy(v.scratch, v.plainUpTo[room])
+		return
+	}
+	var place inPattern
+	if len(s.frames) == 1 && s.frames[0].shape.pattern != nil {
+		place = inPattern{*s.frames[0].shape.pattern, s.frames[0].position}
+		place.shape = nil
+	}
+	if known := v.cache.plain[place]; known != nil {
+		copy(v.scratch, known)
+		return
+	}
+	clear(v.scratch)
+	if v.walk(&v.plain, s); place != (inPattern{}) {
+		v.cache.plain[place] = v.cache.share(v.scratch)
+	}
 }
 
 // farFromLimits returns frames with the mask of s, or nil if it finds none simpler.
@@ -153,7 +166,7 @@ func farFromLimits(s *state, reach int) (frames []frame) {
 func apart(s *state) (parts [][]frame) {
 	var rest []frame
 	for _, f := range s.frames {
-		if f.shape.wide {
+		if f.shape.pattern != nil {
 			parts = append(parts, []frame{f})
 		} else {
 			rest = append(rest, f)
@@ -182,11 +195,11 @@ func plainRoom(s *state) (n int32, known bool) {
 }
 
 // walk allows, in v.scratch, the tokens of t that s can read.
-func (v *Vocabulary) walk(t trie, s *state) {
+func (v *Vocabulary) walk(t *trie, s *state) {
 	path, dead := v.path, v.cache.dead
 	path[0] = s
-	for i := 0; i < len(t); {
-		node := &t[i]
+	for i := 0; i < len(t.nodes); {
+		node := &t.nodes[i]
 		var next *state
 		if known := path[node.depth].next; known != nil {
 			next = known[node.label]
@@ -197,6 +210,18 @@ func (v *Vocabulary) walk(t trie, s *state) {
 		if next == dead {
 			i = int(node.end)
 			continue
+		}
+		if node.branch >= 0 {
+			if next.run == nil {
+				next.run = new(runOf(next))
+			}
+			if b := &t.branches[node.branch]; next.run.holds(&b.run) {
+				for _, id := range t.ids[b.first:b.end] {
+					allow(v.scratch, id)
+				}
+				i = int(node.end)
+				continue
+			}
 		}
 		if node.id >= 0 {
 			allow(v.scratch, node.id)
