@@ -6,11 +6,13 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"lockstep/internal/batchfile"
 	"lockstep/internal/store"
@@ -67,14 +69,13 @@ func (d *Driver) write(ctx context.Context, b store.Batch, kind string, successe
 	defer r.Close()
 	go func() {
 		buffered := bufio.NewWriterSize(w, 256<<10)
-		encoder := json.NewEncoder(buffered)
-		encoder.SetEscapeHTML(false)
+		encoder := jsontext.NewEncoder(buffered, jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true), jsontext.PreserveRawStrings(true))
 		index := 0
 		err := d.results(ctx, b, !successes, func(line store.LineResult) error {
 			if index++; (line.Status == store.Succeeded) != successes {
 				return nil
 			}
-			return encoder.Encode(recordOf(fmt.Sprintf("%s_%d", stem, index), line))
+			return json.MarshalEncode(encoder, recordOf(fmt.Sprintf("%s_%d", stem, index), line), json.Deterministic(true))
 		})
 		w.CloseWithError(cmp.Or(err, buffered.Flush()))
 	}()
@@ -112,7 +113,7 @@ func recordOf(unique string, line store.LineResult) record {
 	r := record{ID: "batch_req_" + unique, CustomID: line.CustomID}
 	switch f := line.Failure; {
 	case line.Status == store.Succeeded:
-		r.Response = &response{http.StatusOK, "req_" + unique, json.RawMessage(line.Output)}
+		r.Response = &response{http.StatusOK, "req_" + unique, jsontext.Value(line.Output)}
 	case f == nil:
 		r.Error = &fault{"batch_cancelled", "the batch was cancelled before this request finished"}
 	case f.Invalid:

@@ -67,7 +67,7 @@ func (a *api) interact(w http.ResponseWriter, r *http.Request) (any, error) {
 	case request.Stream:
 		_ = events.send([]byte("[DONE]"))
 	default:
-		return json.RawMessage(task.Stages[0].Output), nil
+		writeBody(w, http.StatusOK, append(slices.Clip(task.Stages[0].Output), '\n'))
 	}
 	return nil, nil
 }
@@ -87,8 +87,9 @@ func failureOf(task store.Task) error {
 
 // eventStream sends server-sent events. Its headers wait for the first, so that an earlier error has its own status.
 type eventStream struct {
-	w    http.ResponseWriter
-	open bool
+	w     http.ResponseWriter
+	open  bool
+	event []byte // scratch
 }
 
 // send takes one line.
@@ -99,7 +100,8 @@ func (s *eventStream) send(data []byte) error {
 		s.w.Header().Set("Cache-Control", "no-cache")
 		s.w.Header().Set("X-Accel-Buffering", "no") // for nginx
 	}
-	if _, err := fmt.Fprintf(s.w, "data: %s\n\n", data); err != nil {
+	s.event = append(append(append(s.event[:0], "data: "...), data...), "\n\n"...)
+	if _, err := s.w.Write(s.event); err != nil {
 		return err
 	}
 	return http.NewResponseController(s.w).Flush()

@@ -23,7 +23,7 @@ func TestInteractiveRequestGoesFirst(t *testing.T) {
 	replied := sendAside(s.request("POST "+chat, strings.NewReader(`{"n": 1}`)))
 	s.eventually("all is queued", func() bool { return s.ok("GET /v1/status", "").get("queues.#") == "2" })
 	s.answer(w, s.fetch(w, 1)[0], nil)
-	expect(t, (<-replied).get("[url,body]"), `["/v1/chat/completions",{"n":1}]`)
+	expect(t, (<-replied).get("[url,body]"), `["/v1/chat/completions",{"n": 1}]`)
 
 	replied = sendAside(s.request("POST "+chat, strings.NewReader(`{"stream":true}`)))
 	urgent, err := w.FetchUrgent(s.ctx, 1)
