@@ -120,6 +120,8 @@ type CacheSpec struct {
 	InvFreq []float32
 	// RotaryScale multiplies the sines and cosines, as YaRN needs. 0 stands for 1.
 	RotaryScale float32
+	// Input is the input type of the model's products. If it is BF16, a device may attend in that.
+	Input DType
 }
 
 // Heads is a range of a model's query heads. Query head q reads KV head q/Group.

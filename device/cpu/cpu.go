@@ -21,7 +21,7 @@ import (
 type Options struct {
 	Threads int
 	// Float32 keeps everything but the weights in float32. Otherwise keys and values
-	// are float16, and bf16 weights are multiplied in bf16 where the processor can.
+	// are float16, unless a model of bf16 weights meets a processor that multiplies bf16: then it attends in bf16 too.
 	Float32 bool
 	// Kernels is one of the names that Kernels returns. Empty or Auto picks the fastest.
 	Kernels string

@@ -54,14 +54,14 @@ func (d *Device) Route(routing device.Router, logits device.Tensor) {
 func (r *router) run(w *worker, task int) {
 	n, k := r.spec.Experts, r.spec.Chosen
 	padded := intmath.RoundUp(n, group)
-	scores := w.floats(padded + 1) // and their total
+	scores := w.floats(padded)
 	for row, end := rowsOf(task, r.logits.Rows); row < end; row++ {
 		logits, chosen := floats(r.logits, row), r.experts[row*k:][:k]
 		choose(chosen, logits)
 		copy(scores, logits)
 		hide(scores[n:padded])
-		w.expRows(&scores[padded], &scores[0], 0, 1, padded, 1)
-		total := scores[padded]
+		top := w.maximum(&scores[0], padded)
+		total := w.expSum(&scores[0], &scores[0], padded, top, 1) + 0*top // NaN if a logit is not finite
 		if r.spec.Renormalize && !math.IsNaN(float64(total)) {
 			total = 0
 			for _, e := range chosen {

@@ -25,6 +25,21 @@ const (
 // For each 64 bytes of w it prefetches ahead, and moves that on by hop.
 type productFunc func(c *float32, ldc int, a *byte, lda int, w *byte, rows, steps int, start *[panelCols]float32, ahead uintptr, hop int)
 
+// pagedFunc is a productFunc for several panels, whose results lie side by side in c. Each panel
+// is cut into pieces of panelCols inputs. Piece i of panel p is pieces[p*pitch+i], and while
+// the kernel reads that, it prefetches ahead[p*pitch+i].
+type pagedFunc func(c *float32, ldc int, a *byte, lda int, pieces, ahead **byte, pitch, rows, panels, steps int, start *[panelCols]float32)
+
+// scaleFunc sets each row of dst to that of x times the row's entry in by.
+type scaleFunc func(dst *byte, ldd int, x *float32, ldx, rows, n int, by *float32)
+
+// expFunc does expSum to each row of x, with the row's entry in tops, and writes the result over the row's start.
+// It sets sums to the sums before rounding, or to NaN where the top is NaN.
+type expFunc func(sums, x *float32, ldx, rows, n int, tops *float32, by float32)
+
+// columnsAtOnce is the number of rows that the columns kernel takes.
+const columnsAtOnce = 8
+
 // zeros is the start of sums that have no bias.
 var zeros [panelCols]float32
 
@@ -36,10 +51,11 @@ type activateFunc func(dst *byte, ldd int, c *float32, rows int)
 // multiple of group. Strides are in bytes. Arrays are indexed by device.DType.
 type kernels struct {
 	name string
-	rows int // the most rows that a product takes
+	rows int // the most rows that a product takes; no more than group
 
 	product [4]productFunc // F32 rows, by the panel's type
 	dot     productFunc    // BF16 rows and panel; nil unless the processor multiplies bf16
+	paged   [4]pagedFunc   // by the panels' type; the rows are BF16 if that is, and otherwise F32
 
 	// add adds delta * by to x, rounding the product first.
 	add        func(x, delta *float32, n int, by float32)
@@ -55,11 +71,15 @@ type kernels struct {
 	maximum func(x *float32, n int) float32
 	// expSum sets dst to exp((x-top) * by), or 0 from expFloor down, and returns its sum.
 	expSum func(dst, x *float32, n int, top, by float32) float32
-	// expRows does expSum in place to each row of x, with the row's maximum as top.
-	// It sets totals to the sums, or to NaN where an element is not finite.
-	expRows func(totals, x *float32, ldx, rows, n int, by float32)
-	// divideRows sets each row of dst to that of x times the inverse of its total.
-	divideRows func(dst *float32, ldd int, x *float32, ldx, rows, n int, totals *float32)
+	// maxRows raises each of tops to the maximum of its row of x.
+	maxRows func(tops, x *float32, ldx, rows, n int)
+	// expRows and scaleRows are indexed by the type of the result.
+	expRows   [4]expFunc
+	scaleRows [4]scaleFunc
+	// pairRows is scaleRows into steps of a BF16 panel: into their first inputs, which clears the second, or into their second.
+	pairRows [2]scaleFunc
+	// columns makes the first n words of rows, n being any positive multiple of 4, neighbouring columns of a panel of words.
+	columns func(dst *byte, rows *[columnsAtOnce]*byte, n int)
 	// keepAbove zeroes the elements up to pivot, and returns the sum of the rest.
 	keepAbove func(x *float32, n int, pivot float32) float32
 	// narrow converts as device.Narrow does. An entry may be nil.
@@ -112,10 +132,6 @@ func (o operand) row(r, n int) []float32 { return device.View[float32](o.data[r*
 // height. Between them the tiles prefetch as many bytes of next as they read of w.
 func (k *kernels) multiply(f productFunc, c, a operand, w, next []byte, rows, steps int, start *[panelCols]float32) {
 	ahead := uintptr(unsafe.Pointer(unsafe.SliceData(next)))
-	if rows <= k.rows { // as in attention, whose calls are too short to afford the divisions below
-		f(&c.row(0, panelCols)[0], c.stride, &a.data[0], a.stride, &w[0], rows, steps, start, ahead, 64)
-		return
-	}
 	tiles := intmath.CeilDiv(rows, k.rows)
 	hop := intmath.CeilDiv(64, tiles)
 	for row := 0; row < rows; tiles-- {
@@ -146,6 +162,21 @@ func (k *kernels) store(dst []byte, src []float32, t device.DType) {
 		}
 	}
 	device.Narrow(dst[:len(src)*t.Size()], src, t)
+}
+
+// storeRows sets a row of dst, of type t, for each entry of by: to the first n numbers of that row of x times the entry.
+func (k *kernels) storeRows(dst operand, t device.DType, x operand, n int, by []float32) {
+	body := n &^ (group - 1)
+	if body > 0 {
+		k.scaleRows[t](&dst.data[0], dst.stride, &x.row(0, n)[0], x.stride, len(by), body, &by[0])
+	}
+	for r := 0; body < n && r < len(by); r++ {
+		var tail [group]float32
+		for i, v := range x.row(r, n)[body:] {
+			tail[i] = v * by[r]
+		}
+		device.Narrow(dst.at(r, body*t.Size()).data[:(n-body)*t.Size()], tail[:n-body], t)
+	}
 }
 
 // floats is row r of an F32 tensor.

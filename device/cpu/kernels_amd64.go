@@ -19,8 +19,11 @@ func available() []kernels {
 		product: [4]productFunc{device.F32: productF32AVX2, device.F16: productF16AVX2, device.BF16: productBF16AVX2},
 		add:     addAVX2, total: totalAVX2, shift: shiftAVX2, sumSquares: sumSquaresAVX2, scale: scaleAVX2, rotate: rotateAVX2,
 		maximum: maximumAVX2, expSum: expSumAVX2, keepAbove: keepAboveAVX2,
-		expRows: expRowsAVX2, divideRows: divideRowsAVX2,
-		narrow: [4]func(*byte, *float32, int){device.F16: narrowF16AVX2},
+		maxRows: maxRowsAVX2, expRows: [4]expFunc{device.F32: expRowsF32AVX2},
+		paged:     [4]pagedFunc{device.F32: pagedF32AVX2, device.F16: pagedF16AVX2},
+		scaleRows: [4]scaleFunc{device.F32: scaleRowsF32AVX2, device.F16: scaleRowsF16AVX2},
+		columns:   columnsAVX2,
+		narrow:    [4]func(*byte, *float32, int){device.F16: narrowF16AVX2},
 		activate: [4][4]activateFunc{
 			device.GELU: {device.F32: geluF32AVX2}, device.GELUTanh: {device.F32: geluTanhF32AVX2}, device.GatedSiLU: {device.F32: gateF32AVX2},
 		},
@@ -35,8 +38,11 @@ func available() []kernels {
 		product: [4]productFunc{device.F32: productF32AVX512, device.F16: productF16AVX512, device.BF16: productBF16AVX512},
 		add:     addAVX512, total: totalAVX512, shift: shiftAVX512, sumSquares: sumSquaresAVX512, scale: scaleAVX512, rotate: rotateAVX512,
 		maximum: maximumAVX512, expSum: expSumAVX512, keepAbove: keepAboveAVX512,
-		expRows: expRowsAVX512, divideRows: divideRowsAVX512,
-		narrow: [4]func(*byte, *float32, int){device.F16: narrowF16AVX512},
+		maxRows: maxRowsAVX512, expRows: [4]expFunc{device.F32: expRowsF32AVX512},
+		paged:     [4]pagedFunc{device.F32: pagedF32AVX512, device.F16: pagedF16AVX512},
+		scaleRows: [4]scaleFunc{device.F32: scaleRowsF32AVX512, device.F16: scaleRowsF16AVX512},
+		columns:   columnsAVX2,
+		narrow:    [4]func(*byte, *float32, int){device.F16: narrowF16AVX512},
 		activate: [4][4]activateFunc{
 			device.GELU: {device.F32: geluF32AVX512}, device.GELUTanh: {device.F32: geluTanhF32AVX512}, device.GatedSiLU: {device.F32: gateF32AVX512},
 		},
@@ -48,6 +54,10 @@ func available() []kernels {
 	}
 	wide.name = "avx512-bf16"
 	wide.dot = productDotAVX512
+	wide.paged[device.BF16] = pagedDotAVX512
+	wide.expRows[device.BF16] = expRowsBF16AVX512
+	wide.scaleRows[device.BF16] = scaleRowsBF16AVX512
+	wide.pairRows = [2]scaleFunc{scaleRowsFirstAVX512, scaleRowsSecondAVX512}
 	wide.narrow[device.BF16] = narrowBF16AVX512
 	wide.activate[device.GELU][device.BF16] = geluBF16AVX512
 	wide.activate[device.GELUTanh][device.BF16] = geluTanhBF16AVX512

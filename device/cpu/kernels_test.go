@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"unsafe"
 
 	"lockstep/device"
 )
@@ -42,9 +43,9 @@ func exercise(k kernels, bf16 bool) (all []outcome) {
 	}
 	note := func(name string, slack float64, values ...float32) { all = append(all, outcome{name, values, slack}) }
 
-	input, panels, narrowed := device.F32, []device.DType{device.F32, device.F16, device.BF16}, device.F16
+	input, panels, narrowed, rounding := device.F32, []device.DType{device.F32, device.F16, device.BF16}, device.F16, 1e-6
 	if bf16 {
-		input, panels, narrowed = device.BF16, panels[2:], device.BF16
+		input, panels, narrowed, rounding = device.BF16, panels[2:], device.BF16, 0x1p-7
 	}
 	for _, t := range panels {
 		product := k.product[t]
@@ -64,13 +65,31 @@ func exercise(k kernels, bf16 bool) (all []outcome) {
 			}
 		}
 	}
+	for _, t := range panels {
+		for i, steps := range []int{1, 15, 16, 17, 32, 33, 70, 96, 5, 64, 2, 31} {
+			if (t == device.BF16) != bf16 {
+				continue
+			}
+			const ldc, lda, pitch, count = 3*panelCols + 1, 200, 7, 3
+			pieces := make([]*byte, count*pitch)
+			for j := range pieces {
+				pieces[j] = &stored(random(panelCols*panelCols, 1), t)[0]
+			}
+			rows, start := i+1, []*[panelCols]float32{nil, &zeros}[i%2]
+			c, a := random((rows+1)*ldc, 1), stored(random(rows*lda, 1), input)
+			for r := 0; r < rows; r += k.rows {
+				k.paged[t](&c[r*ldc], 4*ldc, &a[r*lda*input.Size()], lda*input.Size(), &pieces[0], &pieces[0], pitch, min(k.rows, rows-r), count, steps, start)
+			}
+			note("paged "+t.String(), 2e-5, c...)
+		}
+	}
 	for _, a := range activations {
 		for rows, spread := range []float64{1: 1e4, 2: 0.01, 13: 40, 50: 2} {
 			if spread > 0 {
 				const ldd = panelCols + 5
 				dst := stored(random(rows*ldd, 1), input)
 				k.activate[a][input](&dst[0], ldd*input.Size(), &random(rows*panelCols, spread)[0], rows)
-				note(fmt.Sprint("activation ", a), map[bool]float64{false: 1e-6, true: 0x1p-7}[bf16], widened(dst, input)...)
+				note(fmt.Sprint("activation ", a), rounding, widened(dst, input)...)
 			}
 		}
 	}
@@ -97,10 +116,33 @@ func exercise(k kernels, bf16 bool) (all []outcome) {
 
 		const rows = 3
 		x, y = random(rows*(n+5), 3), random(rows*(n+1), 1)
-		totals := random(rows+1, 1)
-		k.expRows(&totals[0], &x[0], 4*(n+5), rows, n, 0.7)
-		k.divideRows(&y[0], 4*(n+1), &x[0], 4*(n+5), rows, n, &totals[0])
-		note("softmax", 1e-6, slices.Concat(x, y, totals)...)
+		tops, sums := []float32{-1, 20, 4, 5}, random(rows+1, 1)
+		k.maxRows(&tops[0], &x[0], 4*(n+5), rows, n)
+		note("maxRows", 0, tops...)
+		k.expRows[input](&sums[0], &x[0], 4*(n+5), rows, n, &tops[0], 0.7)
+		note("expRows", max(rounding/64, 1e-6), sums...)
+		for r := range rows {
+			row := x[r*(n+5):][:n+5]
+			note("expRows", rounding, slices.Concat(widened(device.Raw(row)[:n*input.Size()], input), row[n:])...)
+		}
+		for _, t := range []device.DType{device.F32, narrowed} {
+			raw = stored(random(rows*(n+5), 1), t)
+			k.storeRows(operand{raw, (n + 5) * t.Size()}, t, operand{device.Raw(y), 4 * (n + 1)}, n+1, random(rows, 1))
+			note("scaleRows", 0, widened(raw, t)...)
+		}
+		for half := 0; bf16 && half < 2; half++ {
+			raw = stored(random(rows*2*(n+5), 1), input)
+			k.pairRows[half](&raw[0], 4*(n+5), &y[0], 4*(n+1), rows, n, &random(rows, 1)[0])
+			note("pairRows", 0, widened(raw, input)...)
+		}
+
+		var starts [columnsAtOnce]*byte
+		for j := range starts {
+			starts[j] = &device.Raw(random(n-4, 1))[0]
+		}
+		x = random(n*panelCols, 1)
+		k.columns(&device.Raw(x)[12], &starts, n-4)
+		note("columns", 0, x...)
 
 		x, y = random(n, 30), random(n+group, 1)
 		sum := k.expSum(&y[0], &x[0], n, slices.Max(x), 0.7)
@@ -126,9 +168,23 @@ func compare(t *testing.T, got, want []outcome, exact bool) {
 	}
 }
 
+func referencePairRows(half int) scaleFunc {
+	return func(dst *byte, ldd int, x *float32, ldx, rows, n int, by *float32) {
+		for r, factor := range unsafe.Slice(by, rows) {
+			for i, v := range unsafe.Slice(rowAt(x, ldx, r), n) {
+				word := unsafe.Slice(rowAt(dst, ldd, r), 4*n)[4*i+2*half : 4*i+4]
+				clear(word)
+				device.Narrow(word, []float32{v * factor}, device.BF16)
+			}
+		}
+	}
+}
+
 func TestAssemblyMatchesReference(t *testing.T) {
 	plain := reference
-	plain.dot = referenceProduct(device.BF16, device.BF16)
+	plain.dot, plain.paged[device.BF16] = referenceProduct(device.BF16, device.BF16), referencePaged(device.BF16, device.BF16)
+	plain.expRows[device.BF16], plain.scaleRows[device.BF16] = referenceExpRows(device.BF16), referenceScaleRows(device.BF16)
+	plain.pairRows = [2]scaleFunc{referencePairRows(0), referencePairRows(1)}
 	for _, a := range activations {
 		plain.activate[a][device.BF16] = referenceActivate(a, device.BF16)
 	}

@@ -38,6 +38,8 @@ type pool struct {
 type worker struct {
 	*kernels
 	scratch    []float32
+	pieces     []*byte // empty, with room for attention's list
+	rowStarts  [columnsAtOnce]*byte
 	gathered   gathered
 	candidates []candidate
 

@@ -54,19 +54,18 @@ var reference = kernels{
 	},
 	maximum: referenceMaximum,
 	expSum:  referenceExpSum,
-	expRows: func(totals, x *float32, ldx, rows, n int, by float32) {
-		for r := range rows {
-			row := rowAt(x, ldx, r)
-			top := referenceMaximum(row, n)
-			unsafe.Slice(totals, rows)[r] = referenceExpSum(row, row, n, top, by) + 0*top
+	maxRows: func(tops, x *float32, ldx, rows, n int) {
+		for r, top := range unsafe.Slice(tops, rows) {
+			unsafe.Slice(tops, rows)[r] = max(top, referenceMaximum(rowAt(x, ldx, r), n))
 		}
 	},
-	divideRows: func(dst *float32, ldd int, x *float32, ldx, rows, n int, totals *float32) {
-		for r, total := range unsafe.Slice(totals, rows) {
-			out := unsafe.Slice(rowAt(dst, ldd, r), n)
-			for i, v := range unsafe.Slice(rowAt(x, ldx, r), n) {
-				out[i] = v * (1 / total)
-			}
+	expRows:   [4]expFunc{device.F32: referenceExpRows(device.F32)},
+	scaleRows: [4]scaleFunc{device.F32: referenceScaleRows(device.F32), device.F16: referenceScaleRows(device.F16)},
+	paged:     [4]pagedFunc{device.F32: referencePaged(device.F32, device.F32), device.F16: referencePaged(device.F32, device.F16)},
+	columns: func(dst *byte, rows *[columnsAtOnce]*byte, n int) {
+		panel := unsafe.Slice(dst, 4*((n-1)*panelCols+columnsAtOnce))
+		for j, row := range rows {
+			setColumn[uint32](panel[4*j:], unsafe.Slice(row, 4*n))
 		}
 	},
 	keepAbove: func(x *float32, n int, pivot float32) float32 {
@@ -108,10 +107,29 @@ func referenceExpSum(dst, x *float32, n int, top, by float32) float32 {
 	return float32(sum)
 }
 
-// rowAt is the start of row r of a matrix.
-func rowAt(x *float32, stride, r int) *float32 {
-	return (*float32)(unsafe.Add(unsafe.Pointer(x), r*stride))
+func referenceExpRows(t device.DType) expFunc {
+	return func(sums, x *float32, ldx, rows, n int, tops *float32, by float32) {
+		for r, top := range unsafe.Slice(tops, rows) {
+			row := unsafe.Slice(rowAt(x, ldx, r), n)
+			unsafe.Slice(sums, rows)[r] = referenceExpSum(&row[0], &row[0], n, top, by) + 0*top
+			device.Narrow(device.Raw(row), row, t)
+		}
+	}
 }
+
+func referenceScaleRows(t device.DType) scaleFunc {
+	return func(dst *byte, ldd int, x *float32, ldx, rows, n int, by *float32) {
+		for r, factor := range unsafe.Slice(by, rows) {
+			out := unsafe.Slice(rowAt(dst, ldd, r), n*t.Size())
+			for i, v := range unsafe.Slice(rowAt(x, ldx, r), n) {
+				device.Narrow(out[i*t.Size():], []float32{v * factor}, t)
+			}
+		}
+	}
+}
+
+// rowAt is the start of row r of a matrix.
+func rowAt[T any](x *T, stride, r int) *T { return (*T)(unsafe.Add(unsafe.Pointer(x), r*stride)) }
 
 func rotateScalar(re, im, cos, sin []float32) {
 	for i := range re {
@@ -142,6 +160,18 @@ func referenceProduct(input, panel device.DType) productFunc {
 						sum[j] += in * weights[j*depth+k]
 					}
 				}
+			}
+		}
+	}
+}
+
+func referencePaged(input, panel device.DType) pagedFunc {
+	product, pieceSteps := referenceProduct(input, panel), panelCols/stepDepth(panel)
+	return func(c *float32, ldc int, a *byte, lda int, pieces, _ **byte, pitch, rows, panels, steps int, start *[panelCols]float32) {
+		for p := range panels {
+			for i, from := 0, start; i*pieceSteps < steps; i, from = i+1, nil {
+				piece := unsafe.Slice(pieces, p*pitch+i+1)[p*pitch+i]
+				product(rowAt(c, 4*panelCols, p), ldc, rowAt(a, panelCols*input.Size(), i), lda, piece, rows, min(pieceSteps, steps-i*pieceSteps), from, 0, 0)
 			}
 		}
 	}

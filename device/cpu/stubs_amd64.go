@@ -36,10 +36,22 @@ func maximumAVX2(x *float32, n int) float32
 func expSumAVX2(dst *float32, x *float32, n int, top float32, by float32) float32
 
 //go:noescape
-func expRowsAVX2(totals *float32, x *float32, ldx int, rows int, n int, by float32)
+func maxRowsAVX2(tops *float32, x *float32, ldx int, rows int, n int)
 
 //go:noescape
-func divideRowsAVX2(dst *float32, ldd int, x *float32, ldx int, rows int, n int, totals *float32)
+func expRowsF32AVX2(sums *float32, x *float32, ldx int, rows int, n int, tops *float32, by float32)
+
+//go:noescape
+func pagedF32AVX2(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int, start *[32]float32)
+
+//go:noescape
+func scaleRowsF32AVX2(dst *byte, ldd int, x *float32, ldx int, rows int, n int, by *float32)
+
+//go:noescape
+func pagedF16AVX2(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int, start *[32]float32)
+
+//go:noescape
+func scaleRowsF16AVX2(dst *byte, ldd int, x *float32, ldx int, rows int, n int, by *float32)
 
 //go:noescape
 func keepAboveAVX2(x *float32, n int, pivot float32) float32
@@ -90,10 +102,22 @@ func maximumAVX512(x *float32, n int) float32
 func expSumAVX512(dst *float32, x *float32, n int, top float32, by float32) float32
 
 //go:noescape
-func expRowsAVX512(totals *float32, x *float32, ldx int, rows int, n int, by float32)
+func maxRowsAVX512(tops *float32, x *float32, ldx int, rows int, n int)
 
 //go:noescape
-func divideRowsAVX512(dst *float32, ldd int, x *float32, ldx int, rows int, n int, totals *float32)
+func expRowsF32AVX512(sums *float32, x *float32, ldx int, rows int, n int, tops *float32, by float32)
+
+//go:noescape
+func pagedF32AVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int, start *[32]float32)
+
+//go:noescape
+func scaleRowsF32AVX512(dst *byte, ldd int, x *float32, ldx int, rows int, n int, by *float32)
+
+//go:noescape
+func pagedF16AVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int, start *[32]float32)
+
+//go:noescape
+func scaleRowsF16AVX512(dst *byte, ldd int, x *float32, ldx int, rows int, n int, by *float32)
 
 //go:noescape
 func keepAboveAVX512(x *float32, n int, pivot float32) float32
@@ -111,7 +135,25 @@ func geluF32AVX512(dst *byte, ldd int, c *float32, rows int)
 func geluTanhF32AVX512(dst *byte, ldd int, c *float32, rows int)
 
 //go:noescape
+func columnsAVX2(dst *byte, rows *[8]*byte, n int)
+
+//go:noescape
 func productDotAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
+
+//go:noescape
+func pagedDotAVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int, start *[32]float32)
+
+//go:noescape
+func expRowsBF16AVX512(sums *float32, x *float32, ldx int, rows int, n int, tops *float32, by float32)
+
+//go:noescape
+func scaleRowsBF16AVX512(dst *byte, ldd int, x *float32, ldx int, rows int, n int, by *float32)
+
+//go:noescape
+func scaleRowsFirstAVX512(dst *byte, ldd int, x *float32, ldx int, rows int, n int, by *float32)
+
+//go:noescape
+func scaleRowsSecondAVX512(dst *byte, ldd int, x *float32, ldx int, rows int, n int, by *float32)
 
 //go:noescape
 func narrowBF16AVX512(dst *byte, x *float32, n int)

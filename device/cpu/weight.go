@@ -86,7 +86,7 @@ type packOp struct {
 	layers []device.Linear
 }
 
-func (o *packOp) run(_ *worker, panel int) {
+func (o *packOp) run(wk *worker, panel int) {
 	var rows [panelCols][]byte // nil for padding
 	for j := range rows {
 		if row, ok := o.w.source(panel%o.w.panels, j); ok {
@@ -97,33 +97,15 @@ func (o *packOp) run(_ *worker, panel int) {
 			rows[j] = parts[0].Row(row)
 		}
 	}
-	if o.w.dtype == device.F16 {
-		transpose[uint16](o.w.from(panel, 0), &rows)
-		return
-	}
-	transpose[uint32](o.w.from(panel, 0), &rows)
-	if o.w.dtype == device.BF16 && o.w.inputs%2 == 1 {
-		last := o.w.from(panel, o.w.steps-1)
+	// A stretch of the panel stays in the first-level cache until all its columns are written.
+	const stretch = 512 // bytes of a row
+	for first := 0; first < len(rows[0]); first += stretch {
+		var parts [panelCols][]byte
 		for j, row := range rows {
 			if row != nil {
-				copy(last[4*j:], row[len(row)-2:])
+				parts[j] = row[first:min(first+stretch, len(row))]
 			}
 		}
-	}
-}
-
-// transpose makes rows the columns of a panel, in stretches that stay in the first-level cache.
-func transpose[T uint16 | uint32](panel []byte, rows *[panelCols][]byte) {
-	const stretch = 128
-	dst := device.View[T](panel)
-	for first := 0; first < len(device.View[T](rows[0])); first += stretch {
-		for j, row := range rows {
-			if src := device.View[T](row); row != nil {
-				out := dst[first*panelCols+j:]
-				for i, v := range src[first:min(first+stretch, len(src))] {
-					out[i*panelCols] = v
-				}
-			}
-		}
+		wk.setColumns(o.w.from(panel, 0)[first*panelCols:], parts[:], o.w.dtype)
 	}
 }

@@ -16,6 +16,7 @@ type style struct {
 	unrotated bool
 	scale     float32 // of the rotation
 	normed    bool
+	input     device.DType // of the model's products
 }
 
 // attender is a cache, and the sequences in its layer 1.
@@ -66,6 +67,15 @@ func (b *bench) long(s style) {
 	a.attend([]int{1, 1, 1, 1}, []int{1, 0, 0, 0}, []int{3, 1, 1, 2}, []int{1, 18, 1, 1})
 }
 
+// narrowAttention is that of a model with bf16 weights.
+func narrowAttention(b *bench) {
+	input := b.d.InputType(device.BF16)
+	for _, heads := range awkwardHeads {
+		b.attender(style{heads: heads, input: input}, 80, 80, 80).attend(mixedPasses...)
+	}
+	b.long(style{heads: device.Heads{Count: 3, Group: 2, Dim: 48}, mask: device.Mask{Window: 700}, input: input})
+}
+
 func window(b *bench) {
 	for i, size := range []int{1, 17, 32, 5, 33, 40, 16} {
 		b.attender(style{heads: awkwardHeads[i], mask: device.Mask{Window: size}}, 80, 80, 80).attend(mixedPasses...)
@@ -93,7 +103,7 @@ func headNorm(b *bench) {
 // attender has scattered pages for sequences of these lengths. They hold NaN, as a failed sequence may leave them.
 func (b *bench) attender(s style, lengths ...int) *attender {
 	heads, size := s.heads, b.d.PageSize()
-	spec := device.CacheSpec{Layers: 2, Heads: heads, RotaryScale: s.scale}
+	spec := device.CacheSpec{Layers: 2, Heads: heads, RotaryScale: s.scale, Input: s.input}
 	for i := 0; !s.unrotated && i < heads.Dim/2; i++ {
 		spec.InvFreq = append(spec.InvFreq, float32(math.Pow(100, -2*float64(i)/float64(heads.Dim))))
 	}
@@ -147,6 +157,10 @@ func (a *attender) store(counts []int) device.Tensor {
 
 // attend runs passes, each of which continues every sequence by its count.
 func (a *attender) attend(passes ...[]int) {
+	slack := 4e-3 // allows for queries, keys, values and weights in float16
+	if a.input == device.BF16 {
+		slack *= 8
+	}
 	for pass, counts := range passes {
 		qkv := a.store(counts)
 		a.d.RoPE(a.upload(a.random(device.F32, qkv.Rows, qkv.Cols)), a.cache, 0, a.norm) // must not reach layer 1
@@ -159,8 +173,7 @@ func (a *attender) attend(passes ...[]int) {
 		out := []device.DType{device.F32, a.d.InputType(device.BF16), a.d.InputType(device.F16)}[(pass+len(counts))%3]
 		a.expect(fmt.Sprintf("%+v, pass %d", a.style, pass), out, qkv.Rows, a.heads.Count*a.heads.Dim,
 			func(dst device.Tensor) { a.d.Attention(dst, qkv, a.cache, 1, a.mask) },
-			// The slack allows for queries, keys, values and weights in float16.
-			func(r, c int) (float64, float64) { return want[r][c], 4e-3 })
+			func(r, c int) (float64, float64) { return want[r][c], slack })
 	}
 }
 

@@ -24,7 +24,7 @@ func Run(t *testing.T, open func(t *testing.T) device.Device) {
 		"Experts": experts, "DamagedRoutes": damagedRoutes, "Pool": pool, "Window": window, "Bidirectional": bidirectional, "HeadNorm": headNorm,
 		"Embed": embed, "AddNorm": addNorm, "Select": selectRows,
 		"Attention": attention, "Greedy": greedy, "Frequencies": frequencies, "NotFinite": notFinite,
-		"LoadViews": loadViews, "LongAttention": longAttention, "LargeVocabulary": largeVocabulary,
+		"LoadViews": loadViews, "LongAttention": longAttention, "NarrowAttention": narrowAttention, "LargeVocabulary": largeVocabulary,
 		"Pass": pass, "SteadyState": steadyState, "Edits": edits, "PendingToken": pendingToken,
 	} {
 		t.Run(name, func(t *testing.T) {

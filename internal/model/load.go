@@ -36,7 +36,7 @@ func (l *loader) trunk() trunk {
 	dim := l.HeadDim
 	heads := divide(l.Heads*dim, dim, l.g)
 	m := trunk{d: l.d, g: l.g, vocab: divideOutputs(l.Vocab, l.g), spec: device.CacheSpec{
-		Layers: l.Layers, InvFreq: l.RoPE.invFreq(dim), RotaryScale: float32(l.RoPE.Scale),
+		Layers: l.Layers, InvFreq: l.RoPE.invFreq(dim), RotaryScale: float32(l.RoPE.Scale), Input: l.input,
 		Heads: device.Heads{First: heads.lo / dim, Count: (heads.hi - heads.lo) / dim, Group: l.Heads / l.KVHeads, Dim: dim},
 	}}
 	l.buffers(&m, heads)

@@ -32,6 +32,9 @@ const (
 	f16     format = "F16"
 	bf16    format = "BF16"
 	bf16Dot format = "Dot" // bf16 on both sides, multiplied by VDPBF16PS
+	// The bf16 numbers of two rows share words. The first row clears the second's halves.
+	firstOfPair  format = "First"
+	secondOfPair format = "Second"
 )
 
 func (s isa) bytes() int { return 4 * s.lanes }
@@ -110,23 +113,35 @@ func evex(opcode byte, dst, src1, src2 int) {
 // vdpbf16ps adds to each lane of acc the dot product of that lane's bf16 pairs in a and b.
 func vdpbf16ps(acc, a, b int) { evex(0x52, acc, a, b) }
 
-// store writes register i to memory in format f, and may overwrite it.
+// vcvtneps2bf16 rounds register i to bf16, in its lower half.
+func vcvtneps2bf16(i int) { evex(0x72, i, 0, i) }
+
+// store writes register i to memory in format f. It may overwrite that register and tmp3.
 func (s isa) store(f format, i int, to Mem) {
 	switch f {
 	case f32:
 		VMOVUPS(s.v(i), to)
 	case f16:
 		VCVTPS2PH(U8(0), s.v(i), to)
-	default:
-		evex(0x72, i, 0, i) // VCVTNEPS2BF16
+	case bf16:
+		vcvtneps2bf16(i)
 		VMOVUPS(y(i), to)
+	default:
+		vcvtneps2bf16(i)
+		VPMOVZXWD(y(i), s.v(i))
+		if f == secondOfPair {
+			VPSLLD(U8(16), s.v(i), s.v(i))
+			VMOVUPS(bits(0xffff), s.v(tmp3))
+			VPTERNLOGD(U8(0xf8), to, s.v(tmp3), s.v(i)) // i | tmp3 & to
+		}
+		VMOVUPS(s.v(i), to)
 	}
 }
 
-// size is the width of one element in bytes.
+// size is the distance from one element to the next in bytes.
 func (f format) size() int {
-	if f == f32 {
-		return 4
+	if f == f16 || f == bf16 {
+		return 2
 	}
-	return 2
+	return 4
 }

@@ -21,15 +21,25 @@ func main() {
 		s.rotate()
 		s.maximum()
 		s.expSum()
-		s.expRows()
-		s.divideRows()
+		s.maxRows()
+		s.expRows(f32)
+		for _, f := range []format{f32, f16} {
+			s.paged(f)
+			s.scaleRows(f)
+		}
 		s.keepAbove()
 		s.narrow(f16)
 		for _, a := range activations {
 			s.activate(a, f32)
 		}
 	}
+	avx2.columns()
 	avx512.product(bf16Dot)
+	avx512.paged(bf16Dot)
+	avx512.expRows(bf16)
+	for _, f := range []format{bf16, firstOfPair, secondOfPair} {
+		avx512.scaleRows(f)
+	}
 	avx512.narrow(bf16)
 	for _, a := range activations {
 		avx512.activate(a, bf16)

@@ -11,17 +11,34 @@ import (
 // panelCols is the number of outputs in a panel of weights.
 const panelCols = 32
 
-// tile holds the registers of a product kernel.
+// tile is one pass of a product kernel: rows of a by vecs registers' worth of a panel's columns, from col on.
 type tile struct {
 	isa
-	f          format
-	ahead, hop reg.Register
+	f               format
+	rows, col, vecs int
 }
 
-// product emits the matrix kernel for one weight format, with a body for each row count.
+// product emits the matrix kernel for one weight format.
 func (s isa) product(f format) {
 	s.begin("product"+string(f), "(c *float32, ldc int, a *byte, lda int, w *byte, rows, steps int, start *[32]float32, ahead uintptr, hop int)")
-	t := tile{isa: s, f: f, ahead: arg("ahead"), hop: arg("hop")}
+	ahead, hop := arg("ahead"), arg("hop")
+	s.eachHeight(f, func(passes []tile) {
+		if passes[0].stepBytes() < 64 {
+			SHRQ(U8(1), hop) // two passes share each line, and each prefetches
+		}
+		for _, t := range passes {
+			t.loadSums()
+			t.steps(t.inputs(), arg("w"), arg("steps"), func(int) {
+				PREFETCHT1(Mem{Base: ahead})
+				ADDQ(hop, ahead)
+			})
+			t.storeSums()
+		}
+	})
+}
+
+// eachHeight emits a body for each number of rows, and the jump to the one that the argument names.
+func (s isa) eachHeight(f format, body func(passes []tile)) {
 	rows := arg("rows")
 	for r := s.rows; r > 1; r-- {
 		CMPQ(rows, U8(r))
@@ -30,19 +47,16 @@ func (s isa) product(f format) {
 	for r := 1; r <= s.rows; r++ {
 		Label(fmt.Sprint("rows", r))
 		// Cover the panel in one pass if the sums, the weights and two spares fit the registers.
-		vecs := panelCols / s.lanes
-		if (r+1)*vecs+2 > s.regs {
-			vecs /= 2
-		}
-		if vecs*s.lanes*t.colBytes() < 64 {
-			SHRQ(U8(1), t.hop) // two passes share each line, and each prefetches
-		}
-		for col := 0; col < panelCols; col += vecs * s.lanes {
-			t.pass(r, col, vecs)
+		if vecs := panelCols / s.lanes; (r+1)*vecs+2 <= s.regs {
+			body([]tile{{s, f, r, 0, vecs}})
+		} else {
+			body([]tile{{s, f, r, 0, vecs / 2}, {s, f, r, panelCols / 2, vecs / 2}})
 		}
 		end()
 	}
 }
+
+func (t tile) label(name string) string { return fmt.Sprintf("%s%d_%d", name, t.rows, t.col) }
 
 // colBytes is the size of one output's weights in one step.
 func (t tile) colBytes() int {
@@ -52,66 +66,81 @@ func (t tile) colBytes() int {
 	return 4
 }
 
-// pass multiplies rows of a by vecs registers' worth of the panel's columns, from col on.
-func (t tile) pass(rows, col, vecs int) {
-	label := func(name string) string { return fmt.Sprintf("%s%d_%d", name, rows, col) }
-	sums := func(c, ldc reg.Register, visit func(acc int, at Mem)) {
-		for r := range rows {
-			for j := range vecs {
-				visit(r*vecs+j, Mem{Base: c, Disp: 4*col + j*t.bytes()})
-			}
-			if r < rows-1 {
-				ADDQ(ldc, c)
-			}
+// stepBytes is how much of a step the pass reads.
+func (t tile) stepBytes() int { return t.vecs * t.lanes * t.colBytes() }
+
+func (t tile) eachSum(c, ldc reg.Register, visit func(acc reg.Register, at Mem)) {
+	for r := range t.rows {
+		for j := range t.vecs {
+			visit(t.v(r*t.vecs+j), Mem{Base: c, Disp: 4*t.col + j*t.bytes()})
+		}
+		if r < t.rows-1 {
+			ADDQ(ldc, c)
 		}
 	}
+}
 
+func (t tile) loadSums() {
 	// A start is a matrix whose rows lie no distance apart.
 	from, stride := arg("start"), GP64()
 	XORQ(stride, stride)
 	TESTQ(from, from)
-	JNE(LabelRef(label("start")))
+	JNE(LabelRef(t.label("start")))
 	Load(Param("c"), from)
 	Load(Param("ldc"), stride)
-	Label(label("start"))
-	sums(from, stride, func(acc int, at Mem) { VMOVUPS(at, t.v(acc)) })
+	Label(t.label("start"))
+	t.eachSum(from, stride, func(acc reg.Register, at Mem) { VMOVUPS(at, acc) })
+}
 
-	// One base register serves four rows of a.
-	lda, lda3 := arg("lda"), GP64()
-	LEAQ(Mem{Base: lda, Index: lda, Scale: 2}, lda3)
-	bases := []reg.Register{arg("a")}
-	for len(bases)*4 < rows {
+func (t tile) storeSums() {
+	t.eachSum(arg("c"), arg("ldc"), func(acc reg.Register, at Mem) { VMOVUPS(acc, at) })
+}
+
+// inputs addresses the rows of a. One base register serves four of them.
+type inputs struct {
+	bases     []reg.Register
+	lda, lda3 reg.Register
+}
+
+func (t tile) inputs() inputs {
+	in := inputs{[]reg.Register{arg("a")}, arg("lda"), GP64()}
+	LEAQ(Mem{Base: in.lda, Index: in.lda, Scale: 2}, in.lda3)
+	for len(in.bases)*4 < t.rows {
 		next := GP64()
-		LEAQ(Mem{Base: bases[len(bases)-1], Index: lda, Scale: 4}, next)
-		bases = append(bases, next)
+		LEAQ(Mem{Base: in.bases[len(in.bases)-1], Index: in.lda, Scale: 4}, next)
+		in.bases = append(in.bases, next)
 	}
-	row := func(r int) Mem {
-		b := bases[r/4]
-		return []Mem{{Base: b}, {Base: b, Index: lda, Scale: 1}, {Base: b, Index: lda, Scale: 2}, {Base: b, Index: lda3, Scale: 1}}[r%4]
-	}
-	w, steps := arg("w"), arg("steps")
+	return in
+}
+
+func (in inputs) row(r int) Mem {
+	b := in.bases[r/4]
+	return []Mem{{Base: b}, {Base: b, Index: in.lda, Scale: 1}, {Base: b, Index: in.lda, Scale: 2}, {Base: b, Index: in.lda3, Scale: 1}}[r%4]
+}
+
+// steps emits the loop over count steps, which moves the inputs and w on. It
+// has prefetch emit code for each line that it reads, given its distance from w.
+func (t tile) steps(in inputs, w, count reg.Register, prefetch func(offset int)) {
 	if t.f == bf16 {
 		VMOVUPS(bits(0xffff0000), t.v(t.regs-1))
 	}
-
-	Label(label("step"))
-	for range max(1, vecs*t.lanes*t.colBytes()/64) {
-		PREFETCHT1(Mem{Base: t.ahead})
-		ADDQ(t.hop, t.ahead)
+	first := t.col * t.colBytes()
+	Label(t.label("step"))
+	for offset := 0; offset < t.stepBytes(); offset += 64 {
+		prefetch(first + offset)
 	}
-	depth := t.step(rows, vecs, row, Mem{Base: w, Disp: col * t.colBytes()})
-	for _, b := range bases {
+	depth := t.step(in, Mem{Base: w, Disp: first})
+	for _, b := range in.bases {
 		ADDQ(U8(4*depth), b)
 	}
 	ADDQ(U32(panelCols*t.colBytes()), w)
-	DECQ(steps)
-	JNE(LabelRef(label("step")))
-
-	sums(arg("c"), arg("ldc"), func(acc int, at Mem) { VMOVUPS(t.v(acc), at) })
+	DECQ(count)
+	JNE(LabelRef(t.label("step")))
 }
 
 // step emits one step's multiplications, and returns how many 4-byte words of each row it used.
-func (t tile) step(rows, vecs int, row func(int) Mem, w Mem) int {
+func (t tile) step(in inputs, w Mem) int {
+	rows, vecs := t.rows, t.vecs
 	weights, input, highHalves := rows*vecs, t.regs-2, t.regs-1
 	depth := 1
 	if t.f == bf16 {
@@ -133,7 +162,7 @@ func (t tile) step(rows, vecs int, row func(int) Mem, w Mem) int {
 			}
 		}
 		for r := range rows {
-			VBROADCASTSS(row(r).Offset(4*k), t.v(input))
+			VBROADCASTSS(in.row(r).Offset(4*k), t.v(input))
 			for j := range vecs {
 				if t.f == bf16Dot {
 					vdpbf16ps(r*vecs+j, weights+j, input)

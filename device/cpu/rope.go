@@ -1,0 +1,138 @@
+package cpu
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"lockstep/device"
+)
+
+// stretchRows is the most rows that one task stores. They fill a cache line of each step of the keys.
+const stretchRows = 16
+
+// ones leaves rows unscaled.
+var ones = slices.Repeat([]float32{1}, max(stretchRows, tileQueries))
+
+// RoPE implements device.Device.
+func (d *Device) RoPE(qkv device.Tensor, kv device.Cache, layer int, n device.HeadNorm) {
+	o, c := &d.rope, kv.(*cache)
+	if o.fresh = o.cache != c; o.fresh {
+		o.plan(d.places, c)
+	}
+	o.qkv, o.layer, o.norm = operandOf(qkv), layer, n
+	d.pool.run(o, len(o.starts)-1)
+}
+
+// ropeOp rotates and stores a stretch of one span's rows in each task.
+type ropeOp struct {
+	qkv   operand
+	layer int
+	norm  device.HeadNorm
+
+	// What all layers of a batch share.
+	cache  *cache
+	places []place
+	starts []int     // the first row of each stretch, and the end of the last
+	fresh  bool      // turns is yet to be filled
+	turns  []float32 // for each row, cosines and then sines
+}
+
+// plan aligns stretches to positions, so that each lies in one page and no two share a step of BF16 values.
+func (o *ropeOp) plan(places []place, c *cache) {
+	o.cache, o.places, o.starts = c, places, o.starts[:0]
+	for r, at := range places {
+		if r == at.span.Row || at.position%stretchRows == 0 {
+			o.starts = append(o.starts, r)
+		}
+	}
+	o.starts = append(o.starts, len(places))
+	if n := len(places) * 2 * len(c.spec.InvFreq); n > len(o.turns) {
+		o.turns = make([]float32, 2*n)
+	}
+}
+
+func (o *ropeOp) run(w *worker, task int) {
+	c, first, end := o.cache, o.starts[task], o.starts[task+1]
+	queries, dim := c.spec.Heads.Count, c.spec.Heads.Dim
+	for r := first; r < end; r++ {
+		row := o.qkv.row(r, (queries+c.kvHeads)*dim)
+		if o.norm.Query.Mem != nil {
+			gain := floats(o.norm.Query, 0)
+			for h := range queries + c.kvHeads {
+				if h == queries {
+					gain = floats(o.norm.Key, 0)
+				}
+				w.normalize(row[h*dim:][:dim], row[h*dim:][:dim], gain, o.norm.Eps)
+			}
+		}
+		if len(c.spec.InvFreq) > 0 {
+			o.turn(w, row, r)
+		}
+	}
+
+	at := o.places[first]
+	page, slot := at.span.Pages[at.position/pageSize], at.position%pageSize
+	for h := range c.kvHeads {
+		head := c.head(page, o.layer, h)
+		c.storeKeys(w, head, slot, o.qkv.at(first, 4*(queries+h)*dim), end-first)
+		c.storeValues(w, head[len(head)/2:], slot, o.qkv.at(first, 4*(queries+c.kvHeads+h)*dim), end-first)
+	}
+}
+
+// turn rotates the queries and keys of row r.
+func (o *ropeOp) turn(w *worker, heads []float32, r int) {
+	spec := &o.cache.spec
+	dim, pairs := spec.Heads.Dim, len(spec.InvFreq)
+	cos, sin := o.turns[r*dim:][:pairs], o.turns[r*dim+pairs:][:pairs]
+	if o.fresh {
+		scale := cmp.Or(spec.RotaryScale, 1)
+		for i, freq := range spec.InvFreq {
+			// The angle is rounded to float32, as it was in training.
+			s, c := math.Sincos(float64(float32(o.places[r].position) * freq))
+			cos[i], sin[i] = float32(c)*scale, float32(s)*scale
+		}
+	}
+	for body := pairs &^ (group - 1); len(heads) > 0; heads = heads[dim:] {
+		re, im := heads[:pairs], heads[pairs:dim]
+		if body > 0 {
+			w.rotate(&re[0], &im[0], &cos[0], &sin[0], body)
+		}
+		rotateScalar(re[body:], im[body:], cos[body:], sin[body:])
+	}
+}
+
+// storeKeys makes count rows of keys the columns of a panel from slot on.
+func (c *cache) storeKeys(w *worker, panel []byte, slot int, keys operand, count int) {
+	dim := c.spec.Heads.Dim
+	length := dim * c.dtype.Size()
+	if c.dtype != device.F32 {
+		narrowed := operand{device.Raw(w.floats(count * dim)), length}
+		w.storeRows(narrowed, c.dtype, keys, dim, ones[:count])
+		keys = narrowed
+	}
+	var rows [stretchRows][]byte
+	for r := range count {
+		rows[r] = keys.at(r, 0).data[:length]
+	}
+	w.setColumns(panel[slot*stepBytes(c.dtype)/panelCols:], rows[:count], c.dtype)
+}
+
+// storeValues makes count rows of values the inputs of some pieces from slot on.
+func (c *cache) storeValues(w *worker, pieces []byte, slot int, values operand, count int) {
+	step := stepBytes(c.dtype)
+	for i := range c.pieces {
+		piece, part := operand{pieces[i*c.piece:], step}, values.at(0, 4*i*panelCols)
+		n := min(panelCols, c.spec.Heads.Dim-i*panelCols)
+		if c.dtype != device.BF16 {
+			w.storeRows(piece.at(slot, 0), c.dtype, part, n, ones[:count])
+			continue
+		}
+		// The last position may be the first of its step. The second is then zero, and never a stale NaN.
+		for half, store := range w.pairRows {
+			if r := (slot + half) % 2; r < count {
+				store(&piece.at((slot+r)/2, 0).data[0], step, &part.row(r, n)[0], 2*part.stride, (count-r+1)/2, n, &ones[0])
+			}
+		}
+	}
+}
