@@ -76,6 +76,7 @@ func TestARequeuedJobOverwritesAnOldOutput(t *testing.T) {
 }
 
 func TestAGuestThatFreezesBeforeThePlanIsBlamed(t *testing.T) {
+	mostlyWaits(t)
 	j := newJob(t, fixture.Copy(t, tiny, "config.json", nil), sampledLines(fixture.Of(t, tiny), 1)...)
 	jammed := jam(t, j.model)
 	p := j.start(2, "--tensor-parallel-size=1", "--collective-timeout=2s", "--max-restarts=0")
@@ -88,6 +89,7 @@ func TestAGuestThatFreezesBeforeThePlanIsBlamed(t *testing.T) {
 }
 
 func TestAReplicaThatFreezesWhileItLoadsIsBlamed(t *testing.T) {
+	mostlyWaits(t)
 	j := endlessJob(t)
 	j.model = fixture.Copy(t, tiny, "config.json", nil)
 	p := j.start(2, "--tensor-parallel-size=1", "--collective-timeout=2s", "--max-num-seqs=1", "--threads=1")
@@ -106,6 +108,7 @@ func TestAReplicaThatFreezesWhileItLoadsIsBlamed(t *testing.T) {
 }
 
 func TestAStallWhileOpeningIsReported(t *testing.T) {
+	mostlyWaits(t)
 	j := newJob(t, fixture.Dir(tiny), sampledLines(fixture.Of(t, tiny), 1)...)
 	record := filepath.Join(j.out+".partial", "overwritten-by")
 	fixture.Must(t, errors.Join(os.Mkdir(filepath.Dir(record), 0o700), syscall.Mkfifo(record, 0o600)))

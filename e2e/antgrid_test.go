@@ -181,6 +181,7 @@ func TestAntGridLoadsTheModelThatItIsAssignedAndStreams(t *testing.T) {
 }
 
 func TestAntGridIsAnsweredWhileBusyAndAfterAnOutage(t *testing.T) {
+	mostlyWaits(t)
 	g := newGrid(t, frame{"model": "sd1.5"})
 	p := g.worker(stageHandler, "--allow-model=sd1.5", "--device-name=A100", "--device-memory=80GB")
 	l := g.line(0, "Ready", "sd1.5")

@@ -28,6 +28,17 @@ func (j *job) awaitResults(p *process, n int) {
 	})
 }
 
+// awaitFirst waits until a job has stored a success for each of its first n lines.
+func (j *job) awaitFirst(p *process, n int) {
+	j.t.Helper()
+	waitFor(j.t, "the first results", func() bool {
+		if p.ended() {
+			j.t.Fatalf("the job ended too soon\n%s", p.log())
+		}
+		return len(slices.DeleteFunc(successes(j.partial()), func(r result) bool { return r.Lockstep.Line > n })) >= n
+	})
+}
+
 // expectBlame checks that the job fails, and that its last lines name the rank.
 func (p *process) expectBlame(rank, pid int) {
 	p.t.Helper()
@@ -227,6 +238,7 @@ func jam(t *testing.T, model string) (await func()) {
 }
 
 func TestASlowStartIsNotBlamedAndAFrozenOneIs(t *testing.T) {
+	mostlyWaits(t)
 	for victim := range 2 {
 		j := newJob(t, fixture.Dir(tiny), sampledLines(fixture.Of(t, tiny), 1)...)
 		flags := []string{"--collective-timeout=2s", "--max-restarts=0"}
@@ -255,6 +267,7 @@ func TestOverwriteStillAppliesAfterACrashThatCameFirst(t *testing.T) {
 }
 
 func TestAFrozenRankIsBlamed(t *testing.T) {
+	mostlyWaits(t)
 	j := endlessJob(t)
 	for _, size := range []string{"2", "1"} { // alone in its replica, it is missed by the other
 		for victim := range 2 {
@@ -267,6 +280,7 @@ func TestAFrozenRankIsBlamed(t *testing.T) {
 }
 
 func TestAJobGoesOnAfterARankFroze(t *testing.T) {
+	mostlyWaits(t)
 	j := newOpenEnded(t)
 	p := j.start(2, "--collective-timeout=2s", "--max-num-seqs=2")
 	j.disturb(p, 0, syscall.SIGSTOP)
@@ -297,6 +311,7 @@ func TestSignalsToEveryProcessDuringStartUp(t *testing.T) {
 }
 
 func TestAFrozenRankDoesNotHoldUpAnInterruption(t *testing.T) {
+	mostlyWaits(t)
 	j := endlessJob(t)
 	p := j.start(2, "--overwrite")
 	j.awaitResults(p, 1)

@@ -49,6 +49,10 @@ func waitFor(t *testing.T, what string, happened func() bool) {
 	}
 }
 
+// mostlyWaits marks a test that spends its time on the command's timeouts, and not on the processor.
+// Such tests run beside each other, once the rest have ended.
+func mostlyWaits(t *testing.T) { t.Parallel() }
+
 // process is a running command, usually lockstep.
 type process struct {
 	*exec.Cmd

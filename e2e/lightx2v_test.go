@@ -166,6 +166,7 @@ func TestLightX2VGraceFinishesWhatIsHeld(t *testing.T) {
 }
 
 func TestLightX2VReportSurvivesAnOutage(t *testing.T) {
+	mostlyWaits(t)
 	d := newDeploy(t)
 	d.worker(stageHandler)
 	task, next := d.submit("gated"), d.submit("next")

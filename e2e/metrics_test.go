@@ -117,6 +117,7 @@ func (j *job) expectStragglers(p *process, trace string, release func(), want ..
 }
 
 func TestASlowHandlerIsBlamedAndAnEvenOneIsNot(t *testing.T) {
+	mostlyWaits(t)
 	for name, c := range map[string]struct {
 		pauses []string
 		blamed []int
@@ -133,7 +134,10 @@ func TestASlowHandlerIsBlamedAndAnEvenOneIsNot(t *testing.T) {
 }
 
 // The signals also meet the rank in its waits, which must not pass for waits on the other.
-func TestARankSlowedBySignalsIsBlamed(t *testing.T) { slowRankZero(t, (*job).start) }
+func TestARankSlowedBySignalsIsBlamed(t *testing.T) {
+	mostlyWaits(t)
+	slowRankZero(t, (*job).start)
+}
 
 func slowRankZero(t *testing.T, start func(j *job, ranks int, flags ...string) *process) {
 	j, trace := endlessJob(t), filepath.Join(t.TempDir(), "trace.json")

@@ -101,7 +101,9 @@ func TestASignalInterruptsAllReplicas(t *testing.T) {
 	for _, target := range []int{launcher, 0, 1, 3} {
 		j := endlessJob(t)
 		p := j.start(4, "--tensor-parallel-size=2", "--max-num-seqs=4")
-		j.awaitResults(p, 20)
+		// One replica can answer many requests before the other has begun, but not one that was dealt to the other.
+		p.awaitLoads(2)
+		j.awaitFirst(p, len(j.partial())+32)
 		pid := p.Process.Pid
 		if target != launcher {
 			pid = p.rank(target)

@@ -75,6 +75,7 @@ func TestAnEndpointForOneNodeIsWarnedOf(t *testing.T) {
 }
 
 func TestAStalledConsoleDoesNotHoldUpAnInterruption(t *testing.T) {
+	mostlyWaits(t)
 	j := endlessJob(t)
 	p, _ := stalled(t, append([]string{"run"}, j.flags("--nproc-per-node=2")...)...)
 	j.awaitResults(p, 1)

@@ -127,6 +127,7 @@ func TestLaunchReportsLastWordsAndCopiesTheErrorFile(t *testing.T) {
 }
 
 func TestLaunchHandlesMoreSignalsWithinTheTimeout(t *testing.T) {
+	mostlyWaits(t)
 	p := launch(t, []string{"TORCH_ELASTIC_SHUTDOWN_TIMEOUT=1"}, "--signals-to-handle SIGUSR2", "sh", "-c",
 		`trap 'echo got it >&2' USR2; echo ready >&2; while :; do setsid sleep 1000 & wait; done`)
 	waitFor(t, "the rank", func() bool { return strings.Contains(p.log(), "ready") })

@@ -189,6 +189,7 @@ func TestAWorkerExitsOnceAllItsReplicasAreIdle(t *testing.T) {
 }
 
 func TestAFrozenReplicaOfAWorkerRestartsAlone(t *testing.T) {
+	mostlyWaits(t)
 	d := newDesk(t)
 	p := d.worker("--model", fixture.Dir(tiny), "--name=w", "--nproc-per-node=2", "--tensor-parallel-size=1", "--collective-timeout=3s")
 	d.seat(p, 1)
