@@ -46,7 +46,7 @@ func (g *shm) barrier(w *waiter) error {
 		return err
 	}
 	g.barriers++
-	g.ctl.seats[g.rank].arrived.Store(g.barriers)
+	g.ctl.gates[g.rank].arrived.Store(g.barriers)
 	if g.complete() {
 		// The last rank to arrive always gets here. A sleeper counts itself before
 		// its last look, so it is either counted or sees this arrival.
@@ -79,8 +79,8 @@ func (g *shm) barrier(w *waiter) error {
 // waiting at the next, this one has been late since then, as when it is stopped or starved in its wait.
 func (g *shm) released(start, end time.Duration) time.Duration {
 	for r := range g.ctl.seats {
-		if s := &g.ctl.seats[r]; s.arrived.Load() > g.barriers {
-			if since := time.Duration(s.since.Load()); since > start {
+		if g.ctl.gates[r].arrived.Load() > g.barriers {
+			if since := time.Duration(g.ctl.seats[r].since.Load()); since > start {
 				end = min(end, since)
 			}
 		}

@@ -11,7 +11,7 @@ import (
 
 const (
 	// layoutVersion changes with the layout below, the handshakes and the framing.
-	layoutVersion = 3
+	layoutVersion = 4
 	// line keeps words that different ranks write apart. It is two cache lines,
 	// since processors fetch them in pairs.
 	line = 128
@@ -26,7 +26,9 @@ const (
 // instructions, so it holds no locks.
 type control struct {
 	*header
-	seats []seat // one for each rank, written only by that rank
+	// Each rank has a gate and a seat, which only it writes.
+	gates []gate
+	seats []seat
 	mem   []byte
 }
 
@@ -51,12 +53,16 @@ type header struct {
 
 const hasVerdict = 1 << 32
 
-type seat struct {
+// gate is what a rank shows at a barrier. Two share a cache line, so that a
+// rank's arrival brings it its neighbour's: a barrier of two takes half the time.
+type gate struct {
 	arrived atomic.Uint64 // how many barriers this rank has reached
 	word    [2]uint64     // for Exchange; alternates as mail does
 	left    atomic.Uint32 // 1 once it will reach no more
-	_       [line - 28]byte
+	_       [4]byte
+}
 
+type seat struct {
 	signs [signCount]atomic.Uint64
 	since atomic.Int64 // when it last began to wait at a barrier
 	_     [line - 8*signCount - 8]byte
@@ -67,22 +73,26 @@ type seat struct {
 	_      [line - (8+unsafe.Sizeof(unix.CPUSet{})+unsafe.Sizeof(report{}))%line]byte
 }
 
+// The header is followed by the seats, and then the gates.
+func gatesOffset(size int) int { return int(unsafe.Sizeof(header{})) + size*int(unsafe.Sizeof(seat{})) }
+
 func controlBytes(size int) int {
-	return wholePages(int(unsafe.Sizeof(header{})) + size*int(unsafe.Sizeof(seat{})))
+	return wholePages(gatesOffset(size) + size*int(unsafe.Sizeof(gate{})))
 }
 
 func viewControl(mem []byte, size int) control {
 	return control{
 		header: (*header)(unsafe.Pointer(&mem[0])),
 		seats:  unsafe.Slice((*seat)(unsafe.Pointer(&mem[unsafe.Sizeof(header{})])), size),
+		gates:  unsafe.Slice((*gate)(unsafe.Pointer(&mem[gatesOffset(size)])), size),
 		mem:    mem,
 	}
 }
 
 // missing is the lowest rank that has not reached barrier n, or -1.
 func (c *control) missing(n uint64) int {
-	for r := range c.seats {
-		if c.seats[r].arrived.Load() < n {
+	for r := range c.gates {
+		if c.gates[r].arrived.Load() < n {
 			return r
 		}
 	}
@@ -91,8 +101,8 @@ func (c *control) missing(n uint64) int {
 
 // deserter is a rank that left without reaching barrier n, or -1.
 func (c *control) deserter(n uint64) int {
-	for r := range c.seats {
-		if s := &c.seats[r]; s.left.Load() != 0 && s.arrived.Load() < n {
+	for r := range c.gates {
+		if s := &c.gates[r]; s.left.Load() != 0 && s.arrived.Load() < n {
 			return r
 		}
 	}

@@ -222,7 +222,7 @@ func (j joiner) gather(ctx context.Context, g *shm, connect func()) (*shm, error
 func (g *shm) absent() []int {
 	var ranks []int
 	for r := range g.ctl.seats {
-		if g.ctl.seats[r].arrived.Load() == 0 && (r != g.lead() || len(ranks) == 0) {
+		if g.ctl.gates[r].arrived.Load() == 0 && (r != g.lead() || len(ranks) == 0) {
 			ranks = append(ranks, r)
 		}
 	}

@@ -84,17 +84,10 @@ func release(allocs []allocation, failed bool) error {
 	return errors.Join(errs...)
 }
 
-// offsetOf is where t's first element lies in a.mem, if it does.
-func (a allocation) offsetOf(t device.Tensor) (int, bool) {
-	mem, _ := t.Mem.(device.HostMemory)
-	offset := uintptr(unsafe.Pointer(unsafe.SliceData(mem))) - uintptr(unsafe.Pointer(&a.mem[0]))
-	return int(offset) + t.Offset, offset < uintptr(len(a.mem))
-}
-
 // copies addresses every rank's copy of one view of a Private tensor, as runs
 // of contiguous bytes.
 type copies struct {
-	allocation
+	*allocation
 	first              int // offset of the view in rank 0's copy
 	runs, width, apart int // the number of runs, the bytes in each, and from one to the next
 }

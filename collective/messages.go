@@ -10,12 +10,12 @@ func (g *shm) Exchange(mine uint64, all []uint64) error {
 		return err
 	}
 	turn := g.turn()
-	g.ctl.seats[g.rank].word[turn] = mine
+	g.ctl.gates[g.rank].word[turn] = mine
 	if err := g.barrier(&g.busy); err != nil {
 		return err
 	}
 	for r := range g.ctl.seats {
-		all[r] = g.ctl.seats[r].word[turn]
+		all[r] = g.ctl.gates[r].word[turn]
 	}
 	return nil
 }

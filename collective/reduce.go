@@ -9,8 +9,9 @@ const swapBytes = 128 << 10
 // AllReduce adds in rank order, so only the first island can sum its ranks
 // before it has heard from the others.
 func (g *span) AllReduce(t device.Tensor) {
-	checkSummable(t)
-	c := g.local.copiesOf(t, Private)
+	checkSummable(t.Type)
+	var c copies
+	g.local.address(&c, &t, Private)
 	_ = g.relay(reduceCall, func() error {
 		if others := g.Size() - g.islands[0].size; others == 1 || others*c.bytes() <= swapBytes {
 			return g.reduceBySwap(&c)

@@ -183,7 +183,9 @@ func (g *span) Alloc(s device.Shape, use Use) (device.Tensor, error) { return g.
 
 func (g *span) Broadcast(t device.Tensor, root int) {
 	checkRoot(root, g.Size())
-	c, from := g.local.copiesOf(t, Private), g.islandOf[root]
+	var c copies
+	g.local.address(&c, &t, Private)
+	from := g.islandOf[root]
 	_ = g.relay(broadcastCall, func() error {
 		for lo := 0; lo < c.bytes(); lo += pieceBytes {
 			piece := g.wires.spare(min(pieceBytes, c.bytes()-lo))
@@ -211,7 +213,8 @@ func (g *span) AllGather(t device.Tensor, counts []int) {
 		for _, n := range counts[island.first:][:island.size] {
 			col += n
 		}
-		g.shares[i] = g.local.copiesOf(t.ColRange(start, col), Gathered)
+		share := t.ColRange(start, col)
+		g.local.address(&g.shares[i], &share, Gathered)
 		most = max(most, g.shares[i].bytes())
 	}
 	_ = g.relay(gatherCall, func() error {

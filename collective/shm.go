@@ -125,7 +125,7 @@ func (g *shm) watchFailure() {
 // after the handshake, and the kernel ends it however the process dies.
 func (g *shm) watchPeer(conn *net.UnixConn, rank int) {
 	_, _ = conn.Read(make([]byte, 1))
-	if g.ctl.seats[rank].left.Load() == 0 {
+	if g.ctl.gates[rank].left.Load() == 0 {
 		g.fail(rank, ErrLost)
 	}
 	if rank == g.lead() {
@@ -137,7 +137,7 @@ func (g *shm) watchPeer(conn *net.UnixConn, rank int) {
 // leave says that this rank will reach no more barriers. That fails only the
 // ranks that wait for it at one.
 func (g *shm) leave() {
-	g.ctl.seats[g.rank].left.Store(1)
+	g.ctl.gates[g.rank].left.Store(1)
 	g.watch.mark(g.watch.rank, hasLeft)
 	g.ctl.alert()
 }
@@ -157,7 +157,7 @@ func (g *shm) Conclude(code int) (int, error) {
 			return int(int32(v)), nil
 		}
 		switch {
-		case ended && g.ctl.seats[g.lead()].left.Load() != 0:
+		case ended && g.ctl.gates[g.lead()].left.Load() != 0:
 			return 0, &Error{Rank: g.lead(), Cause: errLeft}
 		case ended:
 			return 0, &Error{Rank: g.lead(), Cause: ErrLost}

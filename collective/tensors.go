@@ -3,6 +3,7 @@ package collective
 import (
 	"fmt"
 	"hash/fnv"
+	"unsafe"
 
 	"lockstep/device"
 )
@@ -71,29 +72,32 @@ func (g *shm) extend(n int, use Use) (allocation, error) {
 	return a, nil
 }
 
-// locate finds the allocation that t, which is not empty, is a view of.
-func (g *shm) locate(t device.Tensor, use Use) (a allocation, offset int) {
-	for _, a := range g.allocs {
-		if offset, ok := a.offsetOf(t); ok && (a.pitch != 0) == (use == Private) {
-			return a, offset
+// locate finds the allocation that t, which is not empty, is a view of, and where t's first element lies in it.
+func (g *shm) locate(t *device.Tensor, use Use) (a *allocation, offset int) {
+	mem, _ := t.Mem.(device.HostMemory)
+	for i := range g.allocs {
+		a = &g.allocs[i]
+		offset := uintptr(unsafe.Pointer(unsafe.SliceData(mem))) - uintptr(unsafe.Pointer(unsafe.SliceData(a.mem)))
+		if offset < uintptr(len(a.mem)) && (a.pitch != 0) == (use == Private) {
+			return a, int(offset) + t.Offset
 		}
 	}
 	panic("collective: the tensor is not one that this group allocated for this use")
 }
 
-func (g *shm) copiesOf(t device.Tensor, use Use) copies {
+// address points c at t. Both are passed by pointer, since copying them would wait
+// for the caller's last stores to t, which shows in the time of a small call.
+func (g *shm) address(c *copies, t *device.Tensor, use Use) {
 	if t.Rows == 0 || t.Cols == 0 {
-		return copies{}
+		*c = copies{}
+		return
 	}
 	a, offset := g.locate(t, use)
-	c := copies{
-		allocation: a, first: offset - g.rank*a.pitch,
-		runs: t.Rows, width: t.Cols * t.Type.Size(), apart: t.Stride * t.Type.Size(),
-	}
+	c.allocation, c.first = a, offset-g.rank*a.pitch
+	c.runs, c.width, c.apart = t.Rows, t.Cols*t.Type.Size(), t.Stride*t.Type.Size()
 	if c.width == c.apart {
 		c.runs, c.width = 1, c.runs*c.width
 	}
-	return c
 }
 
 // meet is a barrier whose failure is left for Err to tell.
@@ -105,7 +109,7 @@ func (g *shm) Barrier() { g.meet() }
 func (g *shm) AllGather(t device.Tensor, counts []int) {
 	checkCounts(t, counts, g.size)
 	if t.Rows > 0 && t.Cols > 0 {
-		g.locate(t, Gathered)
+		g.locate(&t, Gathered)
 	}
 	g.meet()
 }
@@ -121,15 +125,16 @@ func checkCounts(t device.Tensor, counts []int, size int) {
 	}
 }
 
-func checkSummable(t device.Tensor) {
-	if t.Type != device.F32 {
-		panic(fmt.Sprintf("collective: AllReduce of %v", t.Type))
+func checkSummable(t device.DType) {
+	if t != device.F32 {
+		panic(fmt.Sprintf("collective: AllReduce of %v", t))
 	}
 }
 
 func (g *shm) Broadcast(t device.Tensor, root int) {
 	checkRoot(root, g.size)
-	c := g.copiesOf(t, Private)
+	var c copies
+	g.address(&c, &t, Private)
 	if !g.meet() {
 		return
 	}
@@ -144,15 +149,19 @@ func (g *shm) Broadcast(t device.Tensor, root int) {
 // AllReduce works in place. Each rank sums one share of the elements, and
 // writes it to all the copies.
 func (g *shm) AllReduce(t device.Tensor) {
-	checkSummable(t)
-	c := g.copiesOf(t, Private)
+	checkSummable(t.Type)
+	var c copies
+	g.address(&c, &t, Private)
+	total := c.bytes()
+	share := ((total+g.size-1)/g.size + line - 1) / line * line
 	if !g.meet() {
 		return
 	}
-	total := c.bytes()
-	share := ((total+g.size-1)/g.size + line - 1) / line * line
 	for at, end := g.rank*share, min((g.rank+1)*share, total); at < end; {
-		run, lo := at/c.width, at%c.width
+		run, lo := 0, at
+		if c.runs > 1 {
+			run, lo = at/c.width, at%c.width
+		}
 		n := min(end-at, c.width-lo, sumBlock)
 		sum := c.at(0, run, lo, lo+n)
 		for r := 1; r < g.size; r++ {

@@ -75,7 +75,7 @@ type Watch struct {
 func newWatch(g *shm, size int, timeout time.Duration) *Watch {
 	w := &Watch{
 		g: g, rank: g.first + g.rank, timeout: timeout, beat: max(min(timeout/20, maxBeat), time.Millisecond),
-		calls: g.ctl.seats[g.rank].arrived.Load, ask: func() {}, direct: make([]bool, size),
+		calls: g.ctl.gates[g.rank].arrived.Load, ask: func() {}, direct: make([]bool, size),
 		leadFrozen: make(chan struct{}), quit: make(chan struct{}),
 		table: make([]signs, size), still: make([][waiting + 1]stillness, size),
 	}
