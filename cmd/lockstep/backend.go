@@ -30,7 +30,7 @@ type backend interface {
 }
 
 // errNoCUDA is what a build without the cuda tag has in place of that back end.
-var errNoCUDA = errors.New("this binary was built without CUDA; build one with scripts/build")
+var errNoCUDA = errors.New("this binary was built without CUDA; take the one in the cuda archive, or build one with scripts/build")
 
 // hardware is the flags that say what the ranks run on.
 type hardware struct {

@@ -80,11 +80,24 @@ func TestVersionNamesTheBuild(t *testing.T) {
 	}
 }
 
-func TestDryRunRefusesToReport(t *testing.T) {
-	for _, flag := range []string{"--metrics-addr", "--metrics-file", "--summary", "--trace"} {
-		_, err := execute("run", "--dry-run", "--handler=true", "-i", "in.jsonl", flag, ":0")
-		if err == nil || !strings.Contains(err.Error(), flag+" would have nothing to report") {
-			t.Errorf("%s: got %v", flag, err)
+func TestRefusalsSayWhatToDo(t *testing.T) {
+	const dry = "run --dry-run --handler=true -i in.jsonl "
+	for line, want := range map[string]string{
+		dry + "--metrics-addr :0":                  "--metrics-addr would have nothing to report",
+		dry + "--metrics-file a":                   "--metrics-file would have nothing to report",
+		dry + "--summary a":                        "--summary would have nothing to report",
+		dry + "--trace a":                          "--trace would have nothing to report",
+		"run-batch":                                "Did you mean this?\n\trun",
+		"run -tp 2":                                "write --tensor-parallel-size",
+		"run --gpu_memory_utilization=0.9":         "--kv-cache-memory-bytes",
+		"serve --download-dir a":                   "set HF_HUB_CACHE",
+		"serve owner/name":                         "--model NAME",
+		"run --handler python a.py":                "in quotes",
+		"run --model m -i https://a/in.jsonl -o b": "--input-file takes a path",
+		"run --model m -i a -o s3://b/out.jsonl":   "--output-file takes a path",
+	} {
+		if _, err := execute(strings.Fields(line)...); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", line, err, want)
 		}
 	}
 }

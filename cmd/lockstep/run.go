@@ -23,9 +23,11 @@ The same command resumes a job that was interrupted, killed or partly failed.
 Exit codes: 0 all succeeded; 3 finished, but some requests failed;
 75 interrupted, run it again; 2 bad usage; 1 anything else.`,
 		Example: `  lockstep run --model HuggingFaceTB/SmolLM2-135M-Instruct --nproc-per-node 2 -i examples/chat.jsonl -o out.jsonl
-  lockstep run --handler "python examples/handlers/allreduce.py" --nproc-per-node 2 -i examples/handlers/vectors.jsonl -o out.jsonl`,
-		Args: cobra.NoArgs,
+  lockstep run --handler "python examples/handlers/allreduce.py" --nproc-per-node 2 -i examples/handlers/vectors.jsonl -o sums.jsonl`,
+		Args:       flagsOnly,
+		SuggestFor: []string{"run-batch"},
 	}
+	cmd.SetFlagErrorFunc(explainVLLMFlag)
 	var batch job.Batch
 
 	f := cmd.Flags()
@@ -50,8 +52,11 @@ Exit codes: 0 all succeeded; 3 finished, but some requests failed;
 			return err
 		}
 		for _, name := range []string{"input-file", "output-file"} {
-			if f.Lookup(name).Value.String() == "" && (name != "output-file" || !*dry) {
+			path := f.Lookup(name).Value.String()
+			if path == "" && (name != "output-file" || !*dry) {
 				return fmt.Errorf("--%s is required", name)
+			} else if err := refuseURL(name, path); err != nil {
+				return err
 			}
 		}
 		if *dry {

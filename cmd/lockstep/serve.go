@@ -36,8 +36,9 @@ Every call but /healthz and /readyz needs an --api-key or the token, which is
 Exit codes: 0 stopped by a signal; 2 bad usage; 1 anything else.`,
 		Example: `  lockstep serve --model HuggingFaceTB/SmolLM2-135M-Instruct
   lockstep serve --no-worker --model Qwen/Qwen3-0.6B --listen :8000 --tls-cert cert.pem --tls-key key.pem --api-key-file keys`,
-		Args: cobra.NoArgs,
+		Args: flagsOnly,
 	}
+	cmd.SetFlagErrorFunc(explainVLLMFlag)
 	o := server.Defaults()
 	f := cmd.Flags()
 	f.SortFlags = false

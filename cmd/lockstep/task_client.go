@@ -55,12 +55,18 @@ func calling(cmd *cobra.Command, out *console, call func(c *caller, args []strin
 			return err
 		case early.Stopping.Err() != nil:
 			return exit(job.ExitInterrupted)
-		case errors.Is(err, syscall.ECONNREFUSED):
-			return out.fail(fmt.Errorf("%w; start `lockstep serve`, or give --server", err))
 		}
-		return out.fail(errors.New(printable(err.Error())))
+		return out.fail(errors.New(printable(withWayToServer(err).Error())))
 	}
 	return cmd
+}
+
+// withWayToServer adds what to do if nothing listens at the server's address.
+func withWayToServer(err error) error {
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		return fmt.Errorf("%w; start `lockstep serve`, or give --server", err)
+	}
+	return err
 }
 
 func (c *caller) printJSON(v any) error {

@@ -39,7 +39,7 @@ func orderCommand(out *console, verb string) *cobra.Command {
 		}
 		n, err := worker.Order(early.Stopping, *server, token, append(args, "")[0], verb == "stop")
 		if err != nil {
-			return out.fail(err)
+			return out.fail(withWayToServer(err))
 		}
 		fmt.Printf("workers told to %s: %d\n", verb, n)
 		return nil
