@@ -114,6 +114,26 @@ func TestNoHandlerOutlivesItsJob(t *testing.T) {
 	}
 }
 
+// With the launcher and all that it started killed at once, only the kernel is left to end the handler and its helper.
+func TestNoHandlerOutlivesAKillOfAllOurProcesses(t *testing.T) {
+	j := handlerJob(t, `{"do":"spawn"}`, `{"do":"hang"}`)
+	p := j.handle(strings.TrimPrefix(puppet.Command(), "exec ") + "; exit")
+	j.awaitResults(p, 1)
+	t.Cleanup(func() {
+		for pid := range p.family() {
+			_ = syscall.Kill(pid, syscall.SIGKILL) // it may be gone by now
+		}
+	})
+	for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} {
+		for pid, env := range p.family() {
+			if !slices.Contains(env, "LOCKSTEP_HANDLER=1") {
+				_ = syscall.Kill(pid, signal) // likewise
+			}
+		}
+	}
+	p.expect(-1)
+}
+
 func TestHandlerFlagsThatWouldDoNothingAreRefused(t *testing.T) {
 	j := handlerJob(t, `{}`)
 	j.handle("true", "--seed", "1").expect(2, "--seed is for a model")

@@ -27,6 +27,7 @@ type child struct {
 	exited  chan struct{}      // closed once it is reaped and its group is killed
 	status  syscall.WaitStatus // read after exited
 	output  *output
+	tether  tether
 	release func()
 
 	// The pipes bypass Go's poller, whose wake-ups would cost more than a small batch does.
@@ -39,32 +40,37 @@ type child struct {
 // startChild calls release when the copy has stopped, or could not start.
 func startChild(command string, env []string, printed io.Writer, release func()) (_ *child, err error) {
 	c := &child{exited: make(chan struct{}), release: release}
-	var requests, answers, prints [2]int
-	for _, p := range []*[2]int{&requests, &answers, &prints} {
+	var requests, answers, prints, lifeline [2]int
+	for _, p := range []*[2]int{&requests, &answers, &prints, &lifeline} {
 		if err := unix.Pipe2(p[:], unix.O_CLOEXEC); err != nil {
 			release()
 			return nil, os.NewSyscallError("make a pipe for the handler", err)
 		}
 	}
 	theirs := []*os.File{os.NewFile(uintptr(requests[0]), ""), os.NewFile(uintptr(answers[1]), ""), os.NewFile(uintptr(prints[1]), "")}
+	c.tether = newTether(lifeline)
+	theirs = append(theirs, c.tether.theirs)
 	c.to, c.from, c.output = requests[1], answers[0], holdOutput(os.NewFile(uintptr(prints[0]), "the handler's output"), printed)
 
 	// Slurm signals every process of a job, and the shell's death would be the handler's.
 	cmd := exec.Command("/bin/sh", "-c", "trap : HUP INT TERM USR1; "+command)
 	cmd.Env = slices.Concat([]string{"PYTHONUNBUFFERED=1"}, env, []string{"LOCKSTEP_HANDLER=1"})
-	cmd.ExtraFiles, cmd.Stdout, cmd.Stderr = theirs[:2], theirs[2], theirs[2]
+	cmd.ExtraFiles, cmd.Stdout, cmd.Stderr = []*os.File{theirs[0], theirs[1], c.tether.theirs}, theirs[2], theirs[2]
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	started := make(chan error)
 	if err = unix.SetNonblock(c.to, true); err == nil {
 		go c.supervise(cmd, started)
 		err = <-started
 	}
+	if err == nil {
+		c.tether.tie(cmd.Process.Pid)
+	}
 	for _, f := range theirs {
 		f.Close()
 	}
 	if err != nil {
 		release()
-		return nil, errors.Join(fmt.Errorf("start the handler: %w", err), unix.Close(c.to), unix.Close(c.from))
+		return nil, errors.Join(fmt.Errorf("start the handler: %w", err), unix.Close(c.to), unix.Close(c.from), unix.Close(c.tether.ours))
 	}
 	c.process = cmd.Process
 	return c, nil
@@ -210,5 +216,6 @@ func (c *child) stop(grace time.Duration) {
 	}
 	c.output.drain()
 	_ = unix.Close(c.from)
+	_ = unix.Close(c.tether.ours)
 	c.release()
 }
