@@ -41,7 +41,7 @@ func (b *fields) refuse(code, name, format string, args ...any) {
 	}
 }
 
-// take removes a field. The result of a missing one does not exist.
+// take removes the first field of a name. The result of a missing one does not exist.
 func (b *fields) take(name string) (v gjson.Result) {
 	for i := range b.left {
 		if b.left[i].name == name {

@@ -111,7 +111,6 @@ var refused = map[string]string{ // the code and the parameter
 	completion(`"prompt":"a","max_tokens":1e999`):                              "invalid_request max_tokens",
 	completion(`"prompt":"a","stop":1`):                                        "invalid_request stop",
 	completion(`"prompt":"\ud800"`):                                            "invalid_request ",
-	completion(`"prompt":"a","prompt":"b"`):                                    "invalid_request ",
 	chatWith(`"prompt":"a"`):                                                   "invalid_request messages",
 	chatWith(hello + `,"top_logprobs":2`):                                      "invalid_request top_logprobs",
 	chatWith(`"messages":[{"role":"User","content":"a"}]`):                     "invalid_request messages[0].role",

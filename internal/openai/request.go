@@ -86,8 +86,8 @@ type line struct {
 }
 
 func readLine(payload []byte) (line, *runner.Failure) {
-	if !jsontext.Value(payload).IsValid() {
-		return line{}, Refuse(CodeInvalid, "", "the request must be JSON in valid UTF-8, with no key twice in an object")
+	if !jsontext.Value(payload).IsValid(jsontext.AllowDuplicateNames(true)) { // runner.WithDate may repeat one
+		return line{}, Refuse(CodeInvalid, "", "the request must be JSON in valid UTF-8")
 	}
 	var outer fields
 	if object := gjson.ParseBytes(payload); object.IsObject() {
