@@ -46,7 +46,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		{`{"pattern":"^a*$","maxLength":2000000000}`, complex},
 		{`{"type":"null","allOf":[` + strings.Repeat(choice+",", 40) + `true]}`, complex},
 	} {
-		if err := Check(c[0]); err == nil || !strings.Contains(err.Error(), c[1]) {
+		if _, _, err := compile(c[0]); err == nil || !strings.Contains(err.Error(), c[1]) {
 			t.Errorf("%.100s: got %v, want %s", c[0], err, c[1])
 		}
 	}
@@ -66,7 +66,7 @@ func TestLargeSchemasCompile(t *testing.T) {
 		`{"enum":[` + list(10000, `"a label numbered %d"`) + `]}`,
 		`{"type":"object","oneOf":[` + list(100, `{"properties":{"k":{"const":%d},"v":{"type":"string"}},"required":["k","v"]}`) + `]}`,
 	} {
-		if err := Check(schema); err != nil {
+		if _, _, err := compile(schema); err != nil {
 			t.Errorf("%.60s: %v", schema, err)
 		}
 	}

@@ -19,12 +19,6 @@ import (
 // AnyObject is the schema of response_format json_object.
 const AnyObject = `{"type":"object"}`
 
-// Check returns the error that NewMatcher would, without needing a vocabulary.
-func Check(schema string) error {
-	_, _, err := compile(schema)
-	return err
-}
-
 // A Matcher follows one output. A copy goes on independently. Its answers depend
 // only on the vocabulary, the schema and the tokens so far, so all ranks agree.
 type Matcher struct {
