@@ -63,7 +63,7 @@ CREATE TABLE subtasks (
 CREATE INDEX subtasks_ready ON subtasks (lane, id) WHERE state = 1;
 CREATE INDEX subtasks_suspect ON subtasks (lane, id) WHERE state = 2;
 CREATE INDEX subtasks_running ON subtasks (worker) WHERE state = 3;
-CREATE INDEX subtasks_pardoned ON subtasks (crashed) WHERE crashed = 2 AND state < 4;
+CREATE INDEX subtasks_pardoned ON subtasks (state) WHERE crashed = 2;
 CREATE INDEX subtasks_timed ON subtasks (deadline) WHERE deadline > 0;
 
 CREATE TABLE workers (
