@@ -22,6 +22,7 @@ linters:
           files: ["**/device/**", "**/collective/**", "**/runner/**", "**/internal/model/**", "**/internal/schedule/**", "!$test"]
           deny:
             - {pkg: lockstep/rank, desc: the loop drives these packages}
+            - {pkg: lockstep/internal/staging, desc: it imports rank}
             - {pkg: lockstep/launcher, desc: only the command launches}
             - {pkg: lockstep/internal/job, desc: only the command runs a job}
         rank:

@@ -13,9 +13,6 @@ type Subtask struct {
 	Inputs, Outputs map[string]string
 }
 
-// HasFiles reports whether it has any input or output.
-func (s Subtask) HasFiles() bool { return len(s.Inputs)+len(s.Outputs) > 0 }
-
 // Result is how a subtask ended: with Output, or with a Failure.
 type Result struct {
 	ID      string

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"lockstep/internal/openai"
-	"lockstep/internal/staging"
 	"lockstep/rank"
 	"lockstep/runner"
 )
@@ -71,7 +70,7 @@ func (c *completions) save(l *lease, response []byte) *runner.Failure {
 	text := strings.NewReader(body.Choices[0].Text)
 	for name, key := range l.Outputs {
 		if err := c.data.put(c.moving, key, text, text.Size()); err != nil {
-			return &runner.Failure{Code: staging.CodeOutputFailed, Message: fmt.Sprintf("output %q could not be stored: %v", name, err)}
+			return &runner.Failure{Code: runner.CodeOutputFailed, Message: fmt.Sprintf("output %q could not be stored: %v", name, err)}
 		}
 	}
 	return nil

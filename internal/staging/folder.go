@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -67,7 +66,7 @@ func (f *folder) fill(files Files, scratch string) *runner.Failure {
 		f.path, err = os.MkdirTemp(scratch, "subtask-")
 	}
 	if err != nil {
-		return &runner.Failure{Code: CodeInputFailed, Message: fmt.Sprintf("the worker cannot use its scratch folder: %v", err)}
+		return &runner.Failure{Code: runner.CodeInputFailed, Message: fmt.Sprintf("the worker cannot use its scratch folder: %v", err)}
 	}
 	for _, half := range []string{inputs, outputs} {
 		if failure := f.visit(half, makeRoom); failure != nil {
@@ -75,37 +74,29 @@ func (f *folder) fill(files Files, scratch string) *runner.Failure {
 		}
 	}
 	return f.visit(inputs, func(file File, path string) *runner.Failure {
-		return fail(CodeInputFailed, file, "input %q could not be fetched: %v", files.Get(f.wanted, file, path))
+		return fail(runner.CodeInputFailed, file, "input %q could not be fetched: %v", files.Get(f.wanted, file, path))
 	})
 }
 
 func makeRoom(file File, path string) *runner.Failure {
 	if !filepath.IsLocal(file.Key) || filepath.Clean(file.Key) == "." {
 		message := fmt.Sprintf("%q has the file name %q, which is not inside the subtask's folder", file.Name, file.Key)
-		return &runner.Failure{Code: CodeInputFailed, Message: message, Param: file.Name, Invalid: true}
+		return &runner.Failure{Code: runner.CodeInputFailed, Message: message, Param: file.Name, Invalid: true}
 	}
-	return fail(CodeInputFailed, file, "the worker has no place for %q: %v", os.MkdirAll(filepath.Dir(path), 0o700))
+	return fail(runner.CodeInputFailed, file, "the worker has no place for %q: %v", os.MkdirAll(filepath.Dir(path), 0o700))
 }
 
 // store stores all the outputs, or none if one is missing.
 func (f *folder) store(files Files) *runner.Failure {
 	missing := f.visit(outputs, func(file File, path string) *runner.Failure {
-		return Missing(file.Name, path)
+		return runner.MissingOutput(file.Name, path)
 	})
 	if missing != nil {
 		return missing
 	}
 	return f.visit(outputs, func(file File, path string) *runner.Failure {
-		return fail(CodeOutputFailed, file, "output %q could not be stored: %v", files.Put(f.wanted, file, path))
+		return fail(runner.CodeOutputFailed, file, "output %q could not be stored: %v", files.Put(f.wanted, file, path))
 	})
-}
-
-// Missing is the failure of a subtask that has not written a declared output, or nil.
-func Missing(name, path string) *runner.Failure {
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		return &runner.Failure{Code: CodeOutputMissing, Message: fmt.Sprintf("output %q was declared and not written", name), Param: name}
-	}
-	return nil
 }
 
 // fail words err, if it is one, by a format that takes the file's name and then err.

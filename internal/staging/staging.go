@@ -22,13 +22,6 @@ import (
 // transfers is the number of subtasks whose files move at once, in each direction.
 const transfers = 4
 
-// Codes of the failures that staging reports.
-const (
-	CodeInputFailed   = "input_failed"
-	CodeOutputMissing = "output_missing"
-	CodeOutputFailed  = "output_failed"
-)
-
 // File is one input or output of one attempt at a subtask.
 type File struct {
 	ID      string

@@ -13,7 +13,6 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"lockstep/internal/staging"
 	"lockstep/runner"
 )
 
@@ -47,7 +46,7 @@ func (f Files) assign(t *subtask) (*folder, *runner.Failure) {
 			_, statErr := os.Stat(path)
 			path, err := filepath.Abs(path)
 			if err := cmp.Or(statErr, err); err != nil {
-				return nil, &runner.Failure{Code: staging.CodeInputFailed, Message: fmt.Sprintf("input %q: %v", name, err), Param: name}
+				return nil, &runner.Failure{Code: runner.CodeInputFailed, Message: fmt.Sprintf("input %q: %v", name, err), Param: name}
 			}
 			t.Inputs[name] = path
 		}
@@ -86,7 +85,7 @@ func (d *folder) keep() *runner.Failure {
 		return nil
 	}
 	for _, name := range d.outputs {
-		if failure := staging.Missing(name, filepath.Join(d.draft, name)); failure != nil {
+		if failure := runner.MissingOutput(name, filepath.Join(d.draft, name)); failure != nil {
 			return failure
 		}
 	}
@@ -120,5 +119,5 @@ func notStored(err error) *runner.Failure {
 	if err == nil {
 		return nil
 	}
-	return &runner.Failure{Code: staging.CodeOutputFailed, Message: "the outputs could not be stored: " + err.Error()}
+	return &runner.Failure{Code: runner.CodeOutputFailed, Message: "the outputs could not be stored: " + err.Error()}
 }
