@@ -7,7 +7,7 @@
 // OUT.partial. An attempt that has anything to change first moves OUT into
 // OUT.partial, so OUT exists only while it is complete. Each step is one rename
 // made under the lease OUT.lease, and a stored result is never modified, so the
-// process may die at any moment. docs/output.md describes the formats. An input or
+// process may die at any moment. docs/{input,output}.md have the formats. An input or
 // output that is a pipe goes through a Spool, which outlives a restart but not the run.
 //
 // A bad line costs that line only, and so does a request that keeps crashing the
