@@ -1,59 +1,80 @@
-"""Time a barrier and all-reduces between two ranks, beside Open MPI and Gloo.
+"""Time a barrier and all-reduces, beside Open MPI and Gloo.
 
-Gloo has only TCP, so its figures are the same in both rows. All traffic is on loopback.
+Gloo has only TCP, so its figures are the same in both rows of two ranks. All traffic is on loopback.
 """
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import open_mpi
-from report import spread
+from installs import call
+from open_mpi import ON_LOOPBACK, OpenMPI
+from report import record, spread, verdict
 
-# Lockstep's --transport, and Open MPI's own.
-ROWS = {"collective-shm": ("auto", "vader"), "collective-tcp": ("tcp", "tcp")}
 # The bytes of each all-reduce, after 0 for the barrier.
 SIZES = (0, 4 << 10, 64 << 10, 1 << 20, 16 << 20)
-HERE = Path(__file__).parent
+GLOO = Path(__file__).with_name("collectives_gloo.py")
 
 
-def microseconds(*commands: list[str]) -> dict[int, float]:
+@dataclass(frozen=True)
+class Row:
+    """Targets say how many times as fast as a peer Lockstep is to be, by size."""
+
+    ranks: int
+    transport: str
+    btl: str  # Open MPI's name for the transport
+    over_mpi: dict[int, int]
+    over_gloo: dict[int, int]
+
+
+ROWS = {
+    "collective-shm": Row(2, "auto", "vader", dict(zip(SIZES, (2, 4, 4, 4, 2), strict=True)), {}),
+    "collective-tcp": Row(2, "tcp", "tcp", dict.fromkeys(SIZES[1:], 1), dict.fromkeys(SIZES[1:], 2)),
+    "collective-crowded": Row(2 * len(os.sched_getaffinity(0)), "auto", "vader", {}, {}),
+}
+
+
+def microseconds(commands: list[list[str]]) -> dict[int, float]:
     """Runs commands that print NAME BYTES MICROSECONDS, and returns the figure for each size."""
-    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    outputs = [subprocess.run(c, env=env, check=True, stdout=subprocess.PIPE, text=True).stdout for c in commands]
-    return {int(size): float(figure) for _, size, figure in map(str.split, "".join(outputs).splitlines())}
+    output = "".join(call(*ON_LOOPBACK, *command, env=open_mpi.ENV) for command in commands)
+    return {int(size): float(figure) for _, size, figure in map(str.split, output.splitlines())}
 
 
-def contenders(row: str, lockstep: Path, mpi_program: Path) -> dict[str, list[list[str]]]:
-    transport, btl = ROWS[row]
-    sizes = [str(size) for size in SIZES]
-    ours = [str(lockstep), "bench", "collective", f"--transport={transport}"]
-    gloo = [str(lockstep), "launch", "--nproc-per-node=2", "--", sys.executable, str(HERE / "collectives_gloo.py")]
+def contenders(row: Row, lockstep: Path, programs: dict[OpenMPI, str]) -> dict[str, list[list[str]]]:
+    sizes, ranks = [str(size) for size in SIZES], f"--nproc-per-node={row.ranks}"
+    ours = [str(lockstep), "bench", "collective", ranks, f"--transport={row.transport}"]
     return {
         "Lockstep": [[*ours, "--op=barrier"], *([*ours, "--op=allreduce", f"--bytes={size}"] for size in sizes[1:])],
-        "Open MPI": [[*open_mpi.mpirun(btl), str(mpi_program), *sizes]],
-        "Gloo": [[*gloo, *sizes]],
+        **{mpi.name: [[*mpi.mpirun(row.btl, row.ranks), program, *sizes]] for mpi, program in programs.items()},
+        "Gloo": [[str(lockstep), "launch", ranks, "--", sys.executable, str(GLOO), *sizes]],
     }
 
 
-def compare(commands: dict[str, list[list[str]]], rounds: int) -> None:
-    runs = [{name: microseconds(*each) for name, each in commands.items()} for _ in range(rounds)]
+def compare(key: str, commands: dict[str, list[list[str]]], rounds: int) -> None:
+    row = ROWS[key]
+    runs = [{name: microseconds(each) for name, each in commands.items()} for _ in range(rounds)]
     for size in SIZES:
-        print(f"  all-reduce of {size >> 10:,} KiB" if size else "  barrier")
-        for name in commands:
-            line = f"    {name}: {spread([run[name][size] for run in runs], 2)} µs"
-            if name != "Lockstep":
-                ratios = [run[name][size] / run["Lockstep"][size] for run in runs]
-                line += f"; Lockstep is {spread(ratios, 2)} times as fast"
-            print(line, flush=True)
+        title = f"all-reduce of {size >> 10:,} KiB" if size else "barrier"
+        times = {name: [run[name][size] for run in runs] for name in commands}
+        print(f"  {title}")
+        for name, each in times.items():
+            print(f"    {name}: {spread(each, 3 if each[0] < 1 else 1)} µs")
+        for peer, ratios, targets in (
+            ("the faster Open MPI", open_mpi.lead_over_faster(times), row.over_mpi),
+            ("Gloo", [run["Gloo"][size] / run["Lockstep"][size] for run in runs], row.over_gloo),
+        ):
+            line = f"    {spread(ratios, 2)} times as fast as {peer}"
+            print(line + (f"; {verdict(ratios, targets[size], 'x')}" if size in targets else ""), flush=True)
+        record(f"{key}/{size}", f"{title}; {row.ranks} ranks", "µs", times)
 
 
 def run(rows: list[str], args: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        mpi_program = open_mpi.build("collectives_mpi.c", Path(folder))
-        for row in rows:
-            print(f"{row}: 2 ranks, float32; each call includes rewriting the buffer", flush=True)
-            compare(contenders(row, args.lockstep, mpi_program), args.rounds)
+        programs = {mpi: mpi.build("collectives_mpi.c", Path(folder)) for mpi in open_mpi.installations()}
+        for key in rows:
+            print(f"{key}: {ROWS[key].ranks} ranks, float32; each call includes rewriting the buffer", flush=True)
+            compare(key, contenders(ROWS[key], args.lockstep, programs), args.rounds)

@@ -1,7 +1,6 @@
 """Time the start of a job, and weigh its launcher, beside Open MPI and torchrun. All traffic is on loopback."""
 
 import argparse
-import os
 import re
 import subprocess
 import sys
@@ -11,21 +10,20 @@ from collections.abc import Callable
 from pathlib import Path
 
 import open_mpi
-from report import spread
+from installs import call
+from open_mpi import ON_LOOPBACK, OpenMPI
+from report import record, spread, verdict
 
-ROWS = ("launch", "launcher-memory")
+ROWS = ("launch", "launch-scale", "launcher-memory")
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
 GLOO_BARRIER = "import torch.distributed as d; d.init_process_group('gloo'); d.barrier(); d.destroy_process_group()"
-ENV = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+ENV = open_mpi.ENV | {"OMP_NUM_THREADS": "1"}
+
+Commands = dict[str, list[str]]
 
 
 def milliseconds(command: list[str]) -> float:
-    start = time.perf_counter()
-    done = subprocess.run(command, env=ENV, check=False, capture_output=True, text=True)
-    elapsed = time.perf_counter() - start
-    if done.returncode != 0:
-        raise SystemExit(f"{command[0]} failed:\n{done.stderr}")
-    return elapsed * 1e3
+    return float(call(*ON_LOOPBACK, sys.executable, Path(__file__).with_name("launch_timer.py"), *command, env=ENV))
 
 
 def status(pid: int, field: str) -> int:
@@ -37,7 +35,7 @@ def megabytes(launcher: list[str]) -> float:
 
     Those run one executable, so the pages of files count once.
     """
-    command = [*launcher, "sh", "-c", "echo $PPID; exec sleep 600"]
+    command = [*ON_LOOPBACK, *launcher, "sh", "-c", "echo $PPID; exec sleep 600"]
     with subprocess.Popen(command, env=ENV, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as job:
         try:
             assert job.stdout
@@ -54,34 +52,50 @@ def megabytes(launcher: list[str]) -> float:
             job.terminate()
 
 
-def compare(measure: Callable[[list[str]], float], unit: str, commands: dict[str, list[str]], rounds: int) -> None:
-    """The first command is the one that the others are compared with."""
+def compare(
+    measure: Callable[[list[str]], float], unit: str, commands: Commands, rounds: int
+) -> dict[str, list[float]]:
+    """Returns each contender's figures, and prints them beside Lockstep's."""
     runs = [{name: measure(command) for name, command in commands.items()} for _ in range(rounds)]
-    ours = next(iter(commands))
-    for name in commands:
-        line = f"  {name}: {spread([run[name] for run in runs], 1)} {unit}"
-        if name != ours:
-            line += f", {spread([run[name] / run[ours] for run in runs], 2)} times as much"
+    values = {name: [run[name] for run in runs] for name in commands}
+    for name, each in values.items():
+        line = f"  {name}: {spread(each, 1)} {unit}"
+        if name != "Lockstep":
+            line += f", {spread([run[name] / run['Lockstep'] for run in runs], 2)} times as much"
         print(line, flush=True)
+    return values
+
+
+def starts(ranks: int, mpis: list[OpenMPI], more: Commands, args: argparse.Namespace) -> list[float]:
+    """Returns how many times as fast as the faster Open MPI Lockstep was."""
+    title = f"start {ranks} ranks, one barrier, exit"
+    print(f"launch: {title}", flush=True)
+    ours = [str(args.lockstep), "bench", "collective", "--op=barrier", "--iters=1", f"--nproc-per-node={ranks}"]
+    with tempfile.TemporaryDirectory() as folder:
+        theirs = {mpi.name: [*mpi.mpirun(ranks=ranks), mpi.build("launch_mpi.c", Path(folder))] for mpi in mpis}
+        commands = {"Lockstep": ours, **theirs, **more}
+        for command in commands.values():
+            milliseconds(command)  # warms the page cache
+        times = compare(milliseconds, "ms", commands, args.rounds)
+    record(f"launch/{ranks}", title, "ms", times)
+    return open_mpi.lead_over_faster(times)
 
 
 def run(rows: list[str], args: argparse.Namespace) -> None:
+    mpis = open_mpi.installations()
     lockstep = [str(args.lockstep), "launch", "--nproc-per-node=2"]
     torchrun = [*TORCHRUN, "--no-python"]
-    mpirun = open_mpi.mpirun("vader")
     if "launch" in rows:
-        with tempfile.TemporaryDirectory() as folder:
-            gloo = [sys.executable, "-c", GLOO_BARRIER]
-            commands = {
-                "Lockstep": [str(args.lockstep), "bench", "collective", "--op=barrier", "--iters=1"],
-                "Open MPI": [*mpirun, str(open_mpi.build("launch_mpi.c", Path(folder)))],
-                "torchrun, PyTorch's ranks": [*torchrun, *gloo],
-                "lockstep launch, PyTorch's ranks": [*lockstep, *gloo],
-            }
-            print("launch: start 2 ranks, one barrier, exit", flush=True)
-            for command in commands.values():
-                milliseconds(command)  # warms the page cache
-            compare(milliseconds, "ms", commands, args.rounds)
+        gloo = [sys.executable, "-c", GLOO_BARRIER]
+        more = {"torchrun, PyTorch's ranks": torchrun + gloo, "lockstep launch, PyTorch's ranks": lockstep + gloo}
+        ratios = starts(2, mpis, more, args)
+        print(f"  {spread(ratios, 1)} times as fast as the faster Open MPI; {verdict(ratios, 10, 'x')}", flush=True)
+    for ranks in (8, 32) if "launch-scale" in rows else ():
+        starts(ranks, mpis, {}, args)
     if "launcher-memory" in rows:
-        print("launcher-memory: resident, with 2 idle ranks", flush=True)
-        compare(megabytes, "MB", {"Lockstep": lockstep, "Open MPI": mpirun, "torchrun": torchrun}, args.rounds)
+        title = "a launcher's resident memory, with 2 idle ranks"
+        print(f"launcher-memory: {title}", flush=True)
+        launchers = {"Lockstep": lockstep, **{mpi.name: mpi.mpirun() for mpi in mpis}, "torchrun": torchrun}
+        sizes = compare(megabytes, "MB", launchers, args.rounds)
+        print(f"  {verdict(sizes['Lockstep'], 30, ' MB', most=True)}", flush=True)
+        record("launcher-memory", title, "MB", sizes)
