@@ -43,7 +43,7 @@ func TestHandlerSurvivesACrashAndResumes(t *testing.T) {
 	script := filepath.Join(t.TempDir(), "handler.sh")
 	fixture.Must(t, os.WriteFile(script, []byte(puppet.Command()), 0o600))
 	command := "sh " + script
-	if p := j.handle(command).expect(3, "crashed on rank 1: it was killed by SIGKILL", "on stdout"); p.stdout.Len() > 0 {
+	if p := j.handle(command).expect(3, "crashed on rank 1: it was killed by SIGKILL", "on stdout", `first="handler_crashed: `); p.stdout.Len() > 0 {
 		t.Errorf("a print reached standard output: %s", &p.stdout)
 	}
 	first := j.results()

@@ -49,7 +49,8 @@ func (b Batch) Run(ctx context.Context, w World, o Options) int {
 type batchOwner struct {
 	owner
 	Batch
-	file watched
+	file  watched
+	noted noted // file, as the ranks report to it
 
 	// These are set once the model is loaded and the attempt has begun.
 	started      time.Time
@@ -127,7 +128,7 @@ func (o *batchOwner) openSource(ctx context.Context) (source rank.Source, err er
 	if err := o.begin(ctx); err != nil {
 		return nil, err
 	}
-	source = o.file
+	o.noted.files, source = o.file, &o.noted
 	if o.replicas() > 1 {
 		if source, err = o.share(ctx, source); err != nil {
 			return nil, err

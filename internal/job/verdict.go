@@ -4,10 +4,28 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"lockstep/internal/progress"
+	"lockstep/runner"
 )
+
+// noted keeps the first failure of a request that ran, for the verdict to quote.
+type noted struct {
+	files
+	first atomic.Pointer[runner.Failure]
+}
+
+func (n *noted) Report(results []runner.Result) error {
+	for _, r := range results {
+		if r.Failure != nil && ranToItsEnd(r) {
+			n.first.CompareAndSwap(nil, r.Failure)
+		}
+	}
+	return n.files.Report(results)
+}
 
 // snapshotFile leaves out the tokens.
 func (o *batchOwner) snapshotFile() progress.Snapshot {
@@ -75,8 +93,12 @@ func (o *batchOwner) verdict(err error) int {
 		o.Log.Info("complete", "output", o.Files.Output)
 		return ExitOK
 	}
-	o.Log.Warn("complete, but some requests failed; their lines give the cause under \"error\", and the same command tries again all but request_crashed",
-		"output", o.Files.Output, "failed", counts.Failed)
+	facts := []any{"output", o.Files.Output, "failed", counts.Failed}
+	if f := o.noted.first.Load(); f != nil {
+		cause, _, _ := strings.Cut(f.Message, "\n") // without a traceback
+		facts = append(facts, "first", fmt.Sprintf("%s: %.300s", f.Code, cause))
+	}
+	o.Log.Warn("complete, but some requests failed; their lines give the cause under \"error\", and the same command tries again all but request_crashed", facts...)
 	if o.MaxFailures.Covers(counts.Failed, counts.Total) {
 		return ExitOK
 	}
