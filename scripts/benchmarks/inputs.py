@@ -27,17 +27,20 @@ def write_requests(path: Path, lines: int) -> None:
             print(json.dumps(line), file=out)
 
 
-def peak_bytes(root: int) -> int:
-    """The sum of the peak resident memory of a process and of each of its descendants."""
+def descendants(root: int) -> list[int]:
     parents = {}
     for entry in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):  # it has ended
             parents[int(entry.name)] = status(int(entry.name), "PPid")
-    total, generation = 0, [root]
-    while generation:
-        total += sum(status(pid, "VmHWM") for pid in generation)
-        generation = [pid for pid, parent in parents.items() if parent in generation]
-    return total * 1024
+    found, generation = [], [root]
+    while generation := [pid for pid, parent in parents.items() if parent in generation]:
+        found += generation
+    return found
+
+
+def peak_bytes(root: int) -> int:
+    """The sum of the peak resident memory of a process and of each of its descendants."""
+    return 1024 * sum(status(pid, "VmHWM") for pid in [root, *descendants(root)])
 
 
 def start_job(command: list[str], source: Path) -> tuple[float, int]:

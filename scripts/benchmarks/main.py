@@ -3,13 +3,16 @@
 import argparse
 from pathlib import Path
 
+import api
 import ceilings
 import collectives
 import embeddings
 import first_token
 import handlers
 import inputs
+import interfaces
 import launch
+import loading
 import models
 import monitoring
 import ranks
@@ -28,6 +31,9 @@ FAMILIES = (
     embeddings,
     schemas,
     inputs,
+    interfaces,
+    api,
+    loading,
     handlers,
     collectives,
     launch,

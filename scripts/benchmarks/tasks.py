@@ -22,11 +22,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from installs import CACHE, environment
 from report import spread
 
 ROWS = ("tasks", "depth")
 HERE = Path(__file__).resolve().parent
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "lockstep-dev"
 SCALER = "opengris-scaler==2.9.0"
 TASKS, SCALER_TASKS, CHUNK = 50_000, 3_000, 1_000
 BATCH_SIZES = (1, 64)  # tasks in one call of the handler
@@ -42,12 +42,15 @@ class Server:
         self.connection = http.client.HTTPConnection(address, timeout=600)
 
     def call(self, path: str, body: object = None) -> Any:
-        method, text = ("GET", None) if body is None else ("POST", json.dumps(body))
-        self.connection.request(method, path, text, {"Authorization": f"Bearer {self.token}"})
+        return json.loads(self.send(path, None if body is None else json.dumps(body), "application/json"))
+
+    def send(self, path: str, text: str | None, kind: str) -> bytes:
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": kind}
+        self.connection.request("GET" if text is None else "POST", path, text, headers)
         response = self.connection.getresponse()
-        answer = json.load(response)
+        answer = response.read()
         if response.status != http.client.OK:
-            raise SystemExit(f"{path}: {answer}")
+            raise SystemExit(f"{path}: {answer.decode()}")
         return answer
 
     def submit(self, count: int) -> list[list[int]]:
@@ -81,7 +84,7 @@ def running(command: list[str], token: str, awaited: str) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def serving(lockstep: Path) -> Iterator[Server]:
+def serving(lockstep: Path, *flags: str) -> Iterator[Server]:
     token = secrets.token_hex()
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=CACHE) as state:
@@ -91,6 +94,7 @@ def serving(lockstep: Path) -> Iterator[Server]:
             "--listen=127.0.0.1:0",
             f"--state={state}",
             f"--max-queued={2 * max(DEPTHS)}",
+            *flags,
         ]
         with running(command, token, r"url=http://(\S+) ") as address:
             yield Server(address, token)
@@ -112,12 +116,7 @@ def lockstep_rate(lockstep: Path, batch_size: int) -> float:
 
 
 def scaler_rate() -> float:
-    venv = CACHE / SCALER.replace("==", "-")
-    if not (venv / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        subprocess.run([venv / "bin/python", "-m", "pip", "install", "--quiet", SCALER], check=True)
-        (venv / "installed").touch()
-    command = [str(venv / "bin/python"), str(HERE / "tasks_scaler.py"), str(SCALER_TASKS)]
+    command = [str(environment("scaler", [SCALER]) / "python"), str(HERE / "tasks_scaler.py"), str(SCALER_TASKS)]
     done = subprocess.run(command, check=False, capture_output=True, text=True, timeout=900)
     if not (rate := re.search(r"tasks/s: (\S+)", done.stdout)):
         raise SystemExit(f"Scaler failed:\n{done.stdout}{done.stderr}")
