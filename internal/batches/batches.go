@@ -6,11 +6,7 @@ package batches
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -19,56 +15,12 @@ import (
 	"lockstep/internal/blob"
 	"lockstep/internal/store"
 	"lockstep/internal/wake"
-	"lockstep/runner"
 )
 
 const (
 	retryInterval = 2 * time.Second
 	parallel      = 4 // batches being read, and as many being written
 )
-
-// Info is what is fixed about a batch when it is created.
-type Info struct {
-	Endpoint string            `json:"endpoint"`
-	Metadata map[string]string `json:"metadata"`
-	Models   Catalog           `json:"models"`
-}
-
-// JSON is the form for store.Batch.Info.
-func (i Info) JSON() json.RawMessage {
-	text, _ := json.Marshal(i) // of strings
-	return text
-}
-
-// InfoOf reads what JSON wrote.
-func InfoOf(b store.Batch) (i Info) {
-	_ = json.Unmarshal(b.Info, &i) // an empty Info fails every line
-	return i
-}
-
-// Catalog is the models that a request may name.
-type Catalog struct {
-	Names   []string `json:"names"`
-	Default string   `json:"default"` // for one that names none; may be empty
-}
-
-// Choose gives the model that answers a request for name, which may be empty.
-func (c Catalog) Choose(name string) (string, *runner.Failure) {
-	f := &runner.Failure{Code: "model_not_found", Param: "model", Invalid: true}
-	switch {
-	case name == "" && c.Default != "":
-		return c.Default, nil
-	case slices.Contains(c.Names, name):
-		return name, nil
-	case len(c.Names) == 0:
-		f.Message = "the server has no models; name them with `serve --model`, or start a worker that has one"
-	case name == "":
-		f.Message = "model is missing; the server has: " + strings.Join(c.Names, ", ")
-	default:
-		f.Message = fmt.Sprintf("the model %.200q is not served here; the server has: %s", name, strings.Join(c.Names, ", "))
-	}
-	return "", f
-}
 
 // Driver does the work of batches that is not a worker's.
 type Driver struct {

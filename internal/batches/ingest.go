@@ -12,6 +12,8 @@ import (
 	"github.com/tidwall/gjson"
 
 	"lockstep/internal/batchfile"
+	"lockstep/internal/excerpt"
+	"lockstep/internal/openai"
 	"lockstep/internal/pipeline"
 	"lockstep/internal/store"
 	"lockstep/runner"
@@ -102,8 +104,7 @@ func (i Info) route(l batchfile.Line) (string, *runner.Failure) {
 		return "", l.Failure
 	}
 	if url := gjson.GetBytes(l.Payload, "url").Str; url != i.Endpoint {
-		return "", &runner.Failure{Code: "mismatched_url", Param: "url", Invalid: true,
-			Message: fmt.Sprintf("the url %.200q is not the batch's endpoint, %s; make a batch for each endpoint", url, i.Endpoint)}
+		return "", openai.Refuse("mismatched_url", "url", "the url %s is not the batch's endpoint, %s; make a batch for each endpoint", excerpt.Quote(url), i.Endpoint)
 	}
 	return i.Models.Choose(gjson.GetBytes(l.Payload, "body.model").Str)
 }

@@ -5,8 +5,9 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/tidwall/gjson"
 	"github.com/zeebo/xxh3"
+
+	"lockstep/internal/openai"
 )
 
 const (
@@ -46,10 +47,8 @@ func promptOf(payload []byte) []byte {
 	if len(payload) < familyBytes {
 		return nil
 	}
-	for _, path := range []string{"body.messages", "body.prompt"} {
-		if found := gjson.GetBytes(payload, path); len(found.Raw) >= familyBytes {
-			return payload[found.Index:][:len(found.Raw)]
-		}
+	if prompt := openai.PromptJSON(payload); len(prompt) >= familyBytes {
+		return prompt
 	}
 	return nil
 }

@@ -7,6 +7,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/zeebo/xxh3"
 
+	"lockstep/internal/excerpt"
+	"lockstep/internal/openai"
 	"lockstep/runner"
 )
 
@@ -14,11 +16,11 @@ import (
 func bareURL(key []byte) string {
 	switch string(key) {
 	case "prompt":
-		return "/v1/completions"
+		return openai.CompletionsURL
 	case "messages":
-		return "/v1/chat/completions"
+		return openai.ChatURL
 	case "input":
-		return "/v1/embeddings"
+		return openai.EmbeddingsURL
 	}
 	return ""
 }
@@ -44,7 +46,7 @@ func (p *parser) envelope(l line) (req request, err error) {
 	named := o.id == '"' && len(p.id) > 0
 	switch bare := o.bareURL != "" && o.url == 0 && o.body == 0; {
 	case !isObject:
-		req.fault = invalid(codeInvalidRequest, "", "the line is not a JSON object")
+		req.fault = openai.Refuse(openai.CodeInvalid, "", "the line is not a JSON object")
 	case !bare && !p.anyObject:
 		req.fault = o.batchFault(named, p.key)
 	case o.id == 0 || o.id == 'n':
@@ -53,14 +55,14 @@ func (p *parser) envelope(l line) (req request, err error) {
 	case o.id == '0':
 		named = true
 	case !named:
-		req.fault = invalid(codeInvalidRequest, "custom_id", "custom_id must be a number, or a string that is not empty")
+		req.fault = openai.Refuse(openai.CodeInvalid, "custom_id", "custom_id must be a number, or a string that is not empty")
 	}
 	if named {
 		req.id = p.id
 	}
 	if req.fault == nil && !p.anyObject {
 		if req.bareURL = o.bareURL; o.ambiguous {
-			req.fault = invalid(codeInvalidRequest, "", "the line has more than one of prompt, messages and input; keep one")
+			req.fault = openai.Refuse(openai.CodeInvalid, "", "the line has more than one of prompt, messages and input; keep one")
 		}
 	}
 	return req, p.end()
@@ -78,9 +80,9 @@ func (p *parser) note(o *outline, name []byte, kind jsontext.Kind, str []byte) {
 		o.body = kind
 	case "method":
 		if kind == '"' && string(str) != "POST" {
-			o.badMethod = invalid(codeInvalidRequest, "method", `method must be "POST", not %s`, quote(str))
+			o.badMethod = openai.Refuse(openai.CodeInvalid, "method", `method must be "POST", not %s`, excerpt.Quote(str))
 		} else if kind != '"' && kind != 'n' {
-			o.badMethod = invalid(codeInvalidRequest, "method", `method must be "POST"`)
+			o.badMethod = openai.Refuse(openai.CodeInvalid, "method", `method must be "POST"`)
 		}
 	default:
 		if !o.unknown {
@@ -96,20 +98,20 @@ func (p *parser) note(o *outline, name []byte, kind jsontext.Kind, str []byte) {
 func (o *outline) batchFault(named bool, unknownKey []byte) *runner.Failure {
 	switch {
 	case o.url == 0 && o.body == 0:
-		return invalid(codeInvalidRequest, "", "the line has neither url and body, nor one of prompt, messages and input")
+		return openai.Refuse(openai.CodeInvalid, "", "the line has neither url and body, nor one of prompt, messages and input")
 	case o.unknown:
-		return invalid(codeInvalidRequest, string(unknownKey),
-			"unknown key %s; a request has custom_id, method, url and body, and its parameters go in body", quote(unknownKey))
+		return openai.Refuse(openai.CodeInvalid, string(unknownKey),
+			"unknown key %s; a request has custom_id, method, url and body, and its parameters go in body", excerpt.Quote(unknownKey))
 	case o.id == 0:
-		return invalid(codeInvalidRequest, "custom_id", "custom_id is missing")
+		return openai.Refuse(openai.CodeInvalid, "custom_id", "custom_id is missing")
 	case !named:
-		return invalid(codeInvalidRequest, "custom_id", "custom_id must be a string that is not empty")
+		return openai.Refuse(openai.CodeInvalid, "custom_id", "custom_id must be a string that is not empty")
 	case o.badMethod != nil:
 		return o.badMethod
 	case o.url != '"':
-		return invalid(codeInvalidRequest, "url", `url must be a string, such as "/v1/chat/completions"`)
+		return openai.Refuse(openai.CodeInvalid, "url", `url must be a string, such as "/v1/chat/completions"`)
 	case o.body != '{':
-		return invalid(codeInvalidRequest, "body", "body must be a JSON object")
+		return openai.Refuse(openai.CodeInvalid, "body", "body must be a JSON object")
 	}
 	return nil
 }

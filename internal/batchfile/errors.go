@@ -3,9 +3,7 @@ package batchfile
 import (
 	"errors"
 	"fmt"
-	"strconv"
 	"syscall"
-	"unicode/utf8"
 )
 
 var (
@@ -34,19 +32,6 @@ func explainSpace(err error) error {
 		return fmt.Errorf("%w; the disk is full, or a quota or size limit is reached, so make room", err)
 	}
 	return err
-}
-
-// quote makes a user's text safe and short enough for a message.
-func quote[Text ~string | ~[]byte](text Text) string {
-	const most = 100
-	if len(text) <= most {
-		return strconv.Quote(string(text))
-	}
-	cut := most
-	for cut > most-utf8.UTFMax && !utf8.RuneStart(text[cut]) {
-		cut--
-	}
-	return strconv.Quote(string(text[:cut])) + "..."
 }
 
 // andMore words the rest of a list of n things whose first has been named.

@@ -3,6 +3,8 @@ package batchfile
 import (
 	"bytes"
 	"fmt"
+
+	"lockstep/internal/excerpt"
 )
 
 // form tells JSONL with some bad lines from a file of another kind, which deserves
@@ -55,7 +57,7 @@ func (f *form) problem() string {
 	case string(f.start) == "{":
 		return pretty
 	case !bytes.HasPrefix(f.start, []byte("{")) && bytes.ContainsAny(f.start, ",;\t"):
-		return fmt.Sprintf("looks like CSV, beginning with %s", quote(f.start))
+		return fmt.Sprintf("looks like CSV, beginning with %s", excerpt.Quote(f.start))
 	default:
 		return fmt.Sprintf("holds no valid request (line %d: %s)", f.firstLine, f.firstFault)
 	}

@@ -6,6 +6,8 @@ import (
 	"runtime"
 	"sort"
 
+	"lockstep/internal/excerpt"
+	"lockstep/internal/openai"
 	"lockstep/runner"
 )
 
@@ -102,7 +104,7 @@ func (x *index) duplicate(id []byte) *runner.Failure {
 	if first == nil {
 		return nil
 	}
-	return invalid(codeDuplicateID, "custom_id", "duplicate custom_id %s: line %d already uses it", quote(id), first.line)
+	return openai.Refuse(codeDuplicateID, "custom_id", "duplicate custom_id %s: line %d already uses it", excerpt.Quote(id), first.line)
 }
 
 // onLine returns the entry of an input line, or nil.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"lockstep/internal/excerpt"
 	"lockstep/runner"
 )
 
@@ -102,7 +103,7 @@ func (f *File) Requeue(subtasks []runner.Subtask) error {
 	for _, s := range subtasks {
 		i, ok := f.running[s.ID]
 		if !ok {
-			return fmt.Errorf("%s was requeued, and is not running", quote(s.ID))
+			return fmt.Errorf("%s was requeued, and is not running", excerpt.Quote(s.ID))
 		}
 		if f.isControl(i) {
 			f.release(s.ID)

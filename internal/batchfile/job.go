@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"lockstep/internal/excerpt"
 	"lockstep/runner"
 )
 
@@ -76,18 +77,18 @@ func jobDifference(was, now string) string {
 	maps.Copy(names, after)
 	show := func(job map[string]string, name string) string {
 		if value, ok := job[name]; ok {
-			return quote(value)
+			return excerpt.Quote(value)
 		}
 		return "unset"
 	}
 	var changes []string
 	for _, name := range slices.Sorted(maps.Keys(names)) {
 		if old, next := show(before, name), show(after, name); old != next {
-			changes = append(changes, fmt.Sprintf("%s was %s and is now %s", strings.Trim(quote(name), `"`), old, next))
+			changes = append(changes, fmt.Sprintf("%s was %s and is now %s", strings.Trim(excerpt.Quote(name), `"`), old, next))
 		}
 	}
 	if len(changes) == 0 {
-		return fmt.Sprintf("job_hash was %s and is now %s", quote(was), quote(now))
+		return fmt.Sprintf("job_hash was %s and is now %s", excerpt.Quote(was), excerpt.Quote(now))
 	}
 	return strings.Join(changes, ", ")
 }

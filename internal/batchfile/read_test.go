@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+
+	"lockstep/internal/openai"
 )
 
 func TestRead(t *testing.T) {
@@ -17,7 +19,7 @@ func TestRead(t *testing.T) {
 	must(t, Read(t.Context(), "the upload", strings.NewReader(gzipped(text)), false, keep))
 	equal(t, "lines", lines, []Line{
 		{Number: 1, ID: "1", Payload: []byte(`{"url":"/v1/completions","body":{"prompt":"a"}}`)},
-		{Number: 3, ID: "1", Failure: invalid(codeDuplicateID, "custom_id", `duplicate custom_id "1": line 1 already uses it`)},
+		{Number: 3, ID: "1", Failure: openai.Refuse(codeDuplicateID, "custom_id", `duplicate custom_id "1": line 1 already uses it`)},
 	})
 
 	wantError(t, Read(t.Context(), "the upload", strings.NewReader("a,b\n"), false, keep), ErrRefused, "the upload looks like CSV")

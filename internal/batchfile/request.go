@@ -10,6 +10,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/zeebo/xxh3"
 
+	"lockstep/internal/excerpt"
+	"lockstep/internal/openai"
 	"lockstep/runner"
 )
 
@@ -23,7 +25,6 @@ const (
 const (
 	codeInvalidJSON    = "invalid_json"
 	codeLineTooLong    = "line_too_long"
-	codeInvalidRequest = "invalid_request"
 	codeDuplicateID    = "duplicate_custom_id"
 	codeInvalidOutput  = "invalid_output"
 	codeRequestCrashed = "request_crashed"
@@ -52,10 +53,10 @@ func (p *parser) parse(l line) request {
 	var err error
 	switch {
 	case l.tooLong:
-		req.fault = invalid(codeLineTooLong, "", "the line is longer than the limit of %d MiB", maxLineBytes>>20)
+		req.fault = openai.Refuse(codeLineTooLong, "", "the line is longer than the limit of %d MiB", maxLineBytes>>20)
 	case p.fromUTF16 && bytes.ContainsRune(l.text, utf8.RuneError):
 		// The decoder writes U+FFFD for half a surrogate pair, and does not say so.
-		req.fault = invalid(codeInvalidJSON, "", `the line holds invalid UTF-16, or U+FFFD; if that is meant, write it as \ufffd`)
+		req.fault = openai.Refuse(codeInvalidJSON, "", `the line holds invalid UTF-16, or U+FFFD; if that is meant, write it as \ufffd`)
 	default:
 		if req, err = p.envelope(l); err == nil {
 			return req
@@ -99,13 +100,9 @@ func syntaxFault(text []byte, err error) *runner.Failure {
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		cause = "invalid JSON: the line ends before the request does"
 	case syntax != nil && errors.Is(err, jsontext.ErrDuplicateName):
-		cause = fmt.Sprintf("invalid JSON: the key %s appears twice in one object", quote(syntax.JSONPointer.LastToken()))
+		cause = fmt.Sprintf("invalid JSON: the key %s appears twice in one object", excerpt.Quote(syntax.JSONPointer.LastToken()))
 	case syntax != nil:
 		cause = fmt.Sprintf("invalid JSON at byte %d: %v", syntax.ByteOffset+1, syntax.Err)
 	}
-	return invalid(codeInvalidJSON, "", "%s", cause)
-}
-
-func invalid(code, param, format string, args ...any) *runner.Failure {
-	return &runner.Failure{Code: code, Param: param, Message: fmt.Sprintf(format, args...), Invalid: true}
+	return openai.Refuse(codeInvalidJSON, "", "%s", cause)
 }

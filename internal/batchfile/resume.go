@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"lockstep/internal/excerpt"
 )
 
 const wayOnUnrelated = "choose another output, or pass --overwrite to replace it"
@@ -77,7 +79,7 @@ func (f *File) earlierFiles() (paths []string, err error) {
 		case e.Type().IsRegular() && strings.HasSuffix(name, resultsSuffix):
 			paths = append(paths, filepath.Join(partial, name))
 		default:
-			return nil, refuse("%s holds %s, which Lockstep did not write and would remove when the job ends; move that away, or pass --overwrite to remove it", partial, quote(name))
+			return nil, refuse("%s holds %s, which Lockstep did not write and would remove when the job ends; move that away, or pass --overwrite to remove it", partial, excerpt.Quote(name))
 		}
 	}
 	return paths, nil
@@ -123,9 +125,9 @@ func (s *survey) read(ctx context.Context, path string) error {
 			damaged++
 			continue
 		case err != nil && records == 0:
-			return refuse("%s exists and is not an output of Lockstep: line %d is %s; %s", path, l.number, quote(l.text), wayOnUnrelated)
+			return refuse("%s exists and is not an output of Lockstep: line %d is %s; %s", path, l.number, excerpt.Quote(l.text), wayOnUnrelated)
 		case err != nil:
-			return refuse("line %d of %s is not one of Lockstep's results: %s; delete that line, %s", l.number, path, quote(l.text), wayOnUnrelated)
+			return refuse("line %d of %s is not one of Lockstep's results: %s; delete that line, %s", l.number, path, excerpt.Quote(l.text), wayOnUnrelated)
 		case rec.version > formatVersion:
 			return refuse("%s is in output format version %d, and this Lockstep knows only version %d; use a newer Lockstep, %s", path, rec.version, formatVersion, wayOnUnrelated)
 		case rec.success && !s.adopts(rec.job):
@@ -157,7 +159,7 @@ func (s *survey) keep(rec record, l line) bool {
 	switch {
 	case e == nil:
 		if s.removed++; s.removed == 1 {
-			s.example = quote(rec.id)
+			s.example = excerpt.Quote(rec.id)
 		}
 	case e.state == kept:
 	case e.request != rec.request:
@@ -205,7 +207,7 @@ func (s *survey) judgeChanges(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		changes = append(changes, fmt.Sprintf("request %s on line %d was edited%s", quote(loaded[0].ID), s.index.at(first).line, andMore(edited)))
+		changes = append(changes, fmt.Sprintf("request %s on line %d was edited%s", excerpt.Quote(loaded[0].ID), s.index.at(first).line, andMore(edited)))
 	}
 	if s.removed > 0 {
 		changes = append(changes, fmt.Sprintf("request %s was removed or is no longer valid%s", s.example, andMore(s.removed)))

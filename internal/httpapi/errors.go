@@ -96,6 +96,3 @@ func (e *Error) write(w http.ResponseWriter) {
 	}
 	_ = writeJSON(w, e.Status, ErrorBody{e}) // strings always encode
 }
-
-// quote makes a user's text short enough for a message.
-func quote(text string) string { return fmt.Sprintf("%.200q", text) }

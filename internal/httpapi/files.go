@@ -14,6 +14,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"lockstep/internal/batches"
+	"lockstep/internal/excerpt"
 	"lockstep/internal/store"
 )
 
@@ -100,7 +101,7 @@ func (a *api) readForm(ctx context.Context, form *multipart.Reader, f *store.Fil
 			}
 		default:
 			return refuse(http.StatusBadRequest, "unsupported_parameter", part.FormName(),
-				"an upload has one file and a purpose; remove the field %s", quote(part.FormName()))
+				"an upload has one file and a purpose; remove the field %s", excerpt.Quote(part.FormName()))
 		}
 	}
 }

@@ -17,6 +17,7 @@ import (
 
 	"lockstep/internal/blob"
 	"lockstep/internal/coordinator"
+	"lockstep/internal/excerpt"
 	"lockstep/internal/openai"
 	"lockstep/internal/pipeline"
 	"lockstep/internal/store"
@@ -76,7 +77,7 @@ func New(o Options) *http.Server {
 	mux.Handle("/healthz", a.serve(methods{"GET": a.health}.choose))
 	mux.Handle("/readyz", a.serve(methods{"GET": a.ready}.choose))
 	mux.Handle("/", a.serve(a.guard(func(_ http.ResponseWriter, r *http.Request) (any, error) {
-		return nil, refuse(http.StatusNotFound, "unknown_url", "", "there is nothing at %s", quote(r.URL.Path))
+		return nil, refuse(http.StatusNotFound, "unknown_url", "", "there is nothing at %s", excerpt.Quote(r.URL.Path))
 	})))
 	for path, m := range map[string]methods{
 		openai.ChatURL:        {"POST": a.interact},
@@ -123,7 +124,7 @@ func (m methods) choose(w http.ResponseWriter, r *http.Request) (any, error) {
 	}
 	allowed := strings.Join(slices.Sorted(maps.Keys(m)), ", ")
 	w.Header().Set("Allow", allowed)
-	return nil, refuse(http.StatusMethodNotAllowed, "method_not_allowed", "", "%s takes only %s", quote(r.URL.Path), allowed)
+	return nil, refuse(http.StatusMethodNotAllowed, "method_not_allowed", "", "%s takes only %s", excerpt.Quote(r.URL.Path), allowed)
 }
 
 // guard lets through the requests that have a key, while there is room.

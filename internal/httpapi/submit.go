@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"lockstep/internal/coordinator"
+	"lockstep/internal/excerpt"
 	"lockstep/internal/pipeline"
 	"lockstep/internal/store"
 )
@@ -75,7 +76,7 @@ func (a *api) pipeline(s Submission) (*pipeline.Pipeline, error) {
 		return nil, refuse(http.StatusNotFound, "not_found", "pipeline", "the server has no pipelines; start it with --pipeline FILE")
 	case a.Pipelines[s.Pipeline] == nil:
 		return nil, refuse(http.StatusNotFound, "not_found", "pipeline", "there is no pipeline %s; there are: %s",
-			quote(s.Pipeline), strings.Join(slices.Sorted(maps.Keys(a.Pipelines)), ", "))
+			excerpt.Quote(s.Pipeline), strings.Join(slices.Sorted(maps.Keys(a.Pipelines)), ", "))
 	}
 	return a.Pipelines[s.Pipeline], nil
 }

@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"time"
 
+	"lockstep/internal/excerpt"
 	"lockstep/internal/pipeline"
 	"lockstep/internal/store"
 	"lockstep/runner"
@@ -108,7 +109,7 @@ func (a *api) showTasks(ctx context.Context, tasks []store.Task, limit int) *Lis
 func taskID(r *http.Request) (int64, error) {
 	id, err := strconv.ParseInt(r.PathValue("id"), 10, 56)
 	if err != nil {
-		return 0, refuse(http.StatusNotFound, "not_found", "", "there is no task %s; a task's id is a number", quote(r.PathValue("id")))
+		return 0, refuse(http.StatusNotFound, "not_found", "", "there is no task %s; a task's id is a number", excerpt.Quote(r.PathValue("id")))
 	}
 	return id, nil
 }
@@ -203,5 +204,5 @@ func (a *api) taskFile(w http.ResponseWriter, r *http.Request) (any, error) {
 			return nil, a.send(w, r, blob, name)
 		}
 	}
-	return nil, refuse(http.StatusNotFound, "not_found", "", "task %d, whose status is %s, has made no file named %s", id, task.Status, quote(name))
+	return nil, refuse(http.StatusNotFound, "not_found", "", "task %d, whose status is %s, has made no file named %s", id, task.Status, excerpt.Quote(name))
 }

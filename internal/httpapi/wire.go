@@ -2,9 +2,6 @@ package httpapi
 
 import (
 	"bytes"
-	"crypto/rand"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"io"
@@ -20,7 +17,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"lockstep/internal/store"
+	"lockstep/internal/excerpt"
 )
 
 // heldBody counts what is read of it against the memory that all bodies share.
@@ -75,9 +72,9 @@ func decode(body []byte, into any, options ...strict.Options) error {
 	if misfit, ok := errors.AsType[*strict.SemanticError](err); ok {
 		param := strings.Join(slices.Collect(misfit.JSONPointer.Tokens()), ".")
 		if errors.Is(err, strict.ErrUnknownName) {
-			return refuse(http.StatusBadRequest, "unsupported_parameter", param, "%s is not supported; remove it", quote(param))
+			return refuse(http.StatusBadRequest, "unsupported_parameter", param, "%s is not supported; remove it", excerpt.Quote(param))
 		}
-		return invalid(param, "%s must be %s", quote(param), describe(misfit.GoType))
+		return invalid(param, "%s must be %s", excerpt.Quote(param), describe(misfit.GoType))
 	} else if err != nil {
 		return refuse(http.StatusBadRequest, "invalid_json", "", "the body is not valid JSON: %.300s", strings.TrimPrefix(err.Error(), "jsontext: "))
 	}
@@ -116,84 +113,6 @@ func writeBody(w http.ResponseWriter, status int, body []byte) {
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.WriteHeader(status)
 	_, _ = w.Write(body) // the client may have left
-}
-
-// List is a page of a list.
-type List[T any] struct {
-	Object  string  `json:"object"`
-	Data    []T     `json:"data"`
-	FirstID *string `json:"first_id,omitempty"`
-	LastID  *string `json:"last_id,omitempty"`
-	HasMore bool    `json:"has_more"`
-}
-
-// listOf shows up to limit rows. One more says that the list goes on.
-func listOf[Row, T any](rows []Row, limit int, show func(Row) T) *List[T] {
-	list := &List[T]{Object: "list", Data: make([]T, min(len(rows), limit)), HasMore: len(rows) > limit}
-	for i := range list.Data {
-		list.Data[i] = show(rows[i])
-	}
-	return list
-}
-
-// withIDs adds the ids by which OpenAI's clients turn pages.
-func (l *List[T]) withIDs(id func(T) string) *List[T] {
-	if n := len(l.Data); n > 0 {
-		l.FirstID, l.LastID = new(id(l.Data[0])), new(id(l.Data[n-1]))
-	}
-	return l
-}
-
-// number reads a query parameter from 1 to most.
-func number(r *http.Request, name string, usual, most int) (int, error) {
-	text := r.URL.Query().Get(name)
-	if text == "" {
-		return usual, nil
-	}
-	n, err := strconv.Atoi(text)
-	if err != nil || n < 1 || n > most {
-		return 0, invalid(name, "%s must be a whole number from 1 to %d", name, most)
-	}
-	return n, nil
-}
-
-// readPage asks for one row more than the limit that it returns.
-func readPage(r *http.Request, usual, most int) (p store.Page, limit int, err error) {
-	query := r.URL.Query()
-	p.After, p.Ascending = query.Get("after"), query.Get("order") == "asc"
-	if p.After != "" && !isName(p.After) {
-		return p, 0, invalid("after", "after must be an id from this list")
-	}
-	if order := query.Get("order"); order != "" && order != "asc" && order != "desc" {
-		return p, 0, invalid("order", "order must be asc or desc")
-	}
-	limit, err = number(r, "limit", usual, most)
-	p.Limit = limit + 1
-	return p, limit, err
-}
-
-// isName reports whether text could be an id or a handler's name. The database is asked for no others.
-func isName(text string) bool {
-	return text != "" && len(text) <= 200 && !strings.ContainsFunc(text, func(c rune) bool { return c <= ' ' || c > '~' })
-}
-
-func checkID(kind, id string) error {
-	if !isName(id) {
-		return refuse(http.StatusNotFound, "not_found", "", "there is no %s %s", kind, quote(id))
-	}
-	return nil
-}
-
-const keyHeader = "Idempotency-Key"
-
-// newID names what a request creates. With an idempotency key, a repeat gets the same name.
-func newID(r *http.Request, prefix string) (id string, keyed bool) {
-	key := r.Header.Get(keyHeader)
-	if keyed = key != ""; !keyed {
-		key = rand.Text()
-	}
-	sum := sha256.Sum256([]byte(prefix + key))
-	return prefix + hex.EncodeToString(sum[:16]), keyed
 }
 
 func orNull[T comparable](v T) *T {

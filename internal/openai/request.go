@@ -10,9 +10,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
-	"github.com/tidwall/gjson"
-
 	"lockstep/device"
 	"lockstep/internal/chat"
 	"lockstep/runner"
@@ -77,32 +74,6 @@ type Prompt struct {
 // Refuse returns the failure of a request that is at fault.
 func Refuse(code, param, format string, args ...any) *runner.Failure {
 	return &runner.Failure{Code: code, Param: param, Message: fmt.Sprintf(format, args...), Invalid: true}
-}
-
-// line is an object with a url and a body, such as a line of a batch file.
-type line struct {
-	url, date, customID string
-	body                *fields
-}
-
-func readLine(payload []byte) (line, *runner.Failure) {
-	if !jsontext.Value(payload).IsValid(jsontext.AllowDuplicateNames(true)) { // runner.WithDate may repeat one
-		return line{}, Refuse(CodeInvalid, "", "the request must be JSON in valid UTF-8")
-	}
-	var outer fields
-	if object := gjson.ParseBytes(payload); object.IsObject() {
-		outer.left = fieldsOf(object)
-	}
-	url, object := outer.take("url"), outer.take("body")
-	if url.Type != gjson.String || !object.IsObject() {
-		return line{}, Refuse(CodeInvalid, "", "url must be a string and body an object")
-	}
-	body := &fields{left: fieldsOf(object)}
-	// The job names the model. These only label a request.
-	read[map[string]string](body, "metadata", "an object of strings")
-	read[string](body, "model", "a string")
-	read[string](body, "user", "a string")
-	return line{url.Str, outer.take("date").Str, outer.take("custom_id").Str, body}, nil
 }
 
 // Parse reads an object with a url and a body, such as a line of a batch file.

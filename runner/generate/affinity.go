@@ -3,8 +3,9 @@ package generate
 import (
 	"math/bits"
 
-	"github.com/tidwall/gjson"
 	"github.com/zeebo/xxh3"
+
+	"lockstep/internal/openai"
 )
 
 // fewestSharedBytes is about a page of tokens. A shorter prefix saves nothing.
@@ -14,13 +15,10 @@ const fewestSharedBytes = 128
 // neither checks nor tokenizes the request. It covers a quarter to a half of the prompt's
 // JSON, so that a short common system prompt does not tie long and different prompts together.
 func PrefixKey(payload []byte) uint64 {
-	prompt := gjson.GetBytes(payload, "body.messages").Raw
-	if prompt == "" {
-		prompt = gjson.GetBytes(payload, "body.prompt").Raw
-	}
+	prompt := openai.PromptJSON(payload)
 	half := len(prompt) / 2
 	if half < fewestSharedBytes {
 		return 0
 	}
-	return xxh3.HashString(prompt[:1<<(bits.Len(uint(half))-1)]) | 1
+	return xxh3.Hash(prompt[:1<<(bits.Len(uint(half))-1)]) | 1
 }

@@ -1,0 +1,109 @@
+package batchfile
+
+import (
+	"errors"
+	"strconv"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"lockstep/runner"
+)
+
+var (
+	errDamaged = errors.New("not whole JSON")
+	errForeign = errors.New("not a line of Lockstep's output")
+)
+
+// record is a parsed output line, valid until its reader is used again.
+type record struct {
+	version              int64 // if above formatVersion, the other fields mean nothing
+	id                   []byte
+	success              bool
+	condemned            bool // the error is codeRequestCrashed
+	unfinished           bool // the error is the job's, and the request is still to run
+	line                 int64
+	request              uint64
+	job                  []byte
+	stampStart, stampEnd int // where the value of "lockstep" lies in the line
+}
+
+// recordReader parses output lines, also after a tool such as jq has rewritten them.
+type recordReader struct {
+	decoder
+	id, job []byte
+}
+
+var allowDuplicates = []jsontext.Options{jsontext.AllowDuplicateNames(true)}
+
+// parse fails with errDamaged or errForeign.
+func (r *recordReader) parse(text []byte) (record, error) {
+	var rec record
+	var hasResponse, hasNoError, hasHash bool
+	var failure []byte
+	r.reset(text, allowDuplicates...)
+	err := r.members(func(name []byte) error {
+		raw, err := r.raw()
+		if err != nil {
+			return err
+		}
+		switch string(name) {
+		case "custom_id":
+			if raw[0] == '"' {
+				rec.id = unquote(&r.id, raw)
+			}
+		case "response":
+			hasResponse = raw[0] == '{'
+		case "error":
+			hasNoError, failure = raw[0] == 'n', raw
+		case "lockstep":
+			rec.stampEnd = int(r.dec.InputOffset())
+			rec.stampStart = rec.stampEnd - len(raw)
+		}
+		return nil
+	})
+	if err != nil || r.end() != nil {
+		return record{}, errDamaged
+	}
+	rec.success = hasResponse && hasNoError && rec.id != nil
+	if !hasResponse && rec.id != nil {
+		code := r.errorCode(failure)
+		rec.condemned, rec.unfinished = code == codeRequestCrashed, unfinished(&runner.Failure{Code: code})
+	}
+
+	r.reset(text[rec.stampStart:rec.stampEnd], allowDuplicates...)
+	err = r.members(func(name []byte) error {
+		raw, err := r.raw()
+		if err != nil {
+			return err
+		}
+		switch {
+		case string(name) == "version":
+			rec.version, _ = strconv.ParseInt(string(raw), 10, 64)
+		case string(name) == "line":
+			rec.line, _ = strconv.ParseInt(string(raw), 10, 64)
+		case string(name) == "request_hash" && raw[0] == '"':
+			rec.request, err = strconv.ParseUint(string(unquote(nil, raw)), 16, 64)
+			hasHash = err == nil
+		case string(name) == "job_hash" && raw[0] == '"':
+			rec.job = unquote(&r.job, raw)
+		}
+		return nil
+	})
+	if err != nil || rec.version < 1 || rec.version == formatVersion && (!hasHash || rec.job == nil) {
+		return record{}, errForeign
+	}
+	return rec, nil
+}
+
+// errorCode returns the code in the value of a line's "error", if it has one.
+func (r *recordReader) errorCode(failure []byte) (code string) {
+	r.reset(failure, allowDuplicates...)
+	_ = r.members(func(name []byte) error {
+		raw, err := r.raw()
+		if err == nil && string(name) == "code" && raw[0] == '"' {
+			code = string(unquote(nil, raw))
+		}
+		return err
+	})
+	return code
+}

@@ -1,0 +1,51 @@
+package batchfile
+
+import "context"
+
+// storeRejections writes the error line of each bad line and condemned request. The
+// causes are found by reading the input again, since a file may hold more of them than memory would.
+func (f *File) storeRejections(ctx context.Context) error {
+	const mostLogged = 5
+	total := f.counts.Failed - f.streamedFailures
+	if total == 0 {
+		return nil
+	}
+	lines, err := f.input.lines(ctx, fromStart(f.input.file))
+	if err != nil {
+		return f.input.rereadFailure(err)
+	}
+	for i, stored := 0, 0; stored < total; i++ {
+		e := f.index.at(i)
+		if e.state != rejected && e.state != condemned {
+			continue
+		}
+		_, req, err := f.input.reread(lines, e)
+		if err != nil {
+			return err
+		}
+		if e.state == condemned {
+			req.fault = crashedAlone
+		} else if req.fault == nil {
+			if req.fault = f.index.duplicate(req.id); req.fault == nil {
+				return f.input.changed()
+			}
+		}
+		start := len(f.records.buf)
+		f.records.failure(req.id, e, req.fault)
+		f.locate(e, start)
+		if stored++; stored <= mostLogged && e.state == condemned {
+			f.logCondemned(string(req.id), e)
+		} else if stored <= mostLogged {
+			f.opts.Log.Warn("bad input line", "line", e.line, "cause", req.fault.Message)
+		}
+		if len(f.records.buf) >= bufferSize {
+			if err := f.flush(); err != nil {
+				return err
+			}
+		}
+	}
+	if total > mostLogged {
+		f.opts.Log.Warn("more input lines are bad; each gets an error line in the output", "more", total-mostLogged)
+	}
+	return f.flush()
+}

@@ -1,0 +1,35 @@
+package httpapi
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"net/http"
+	"strings"
+
+	"lockstep/internal/excerpt"
+)
+
+// isName reports whether text could be an id or a handler's name. The database is asked for no others.
+func isName(text string) bool {
+	return text != "" && len(text) <= 200 && !strings.ContainsFunc(text, func(c rune) bool { return c <= ' ' || c > '~' })
+}
+
+func checkID(kind, id string) error {
+	if !isName(id) {
+		return refuse(http.StatusNotFound, "not_found", "", "there is no %s %s", kind, excerpt.Quote(id))
+	}
+	return nil
+}
+
+const keyHeader = "Idempotency-Key"
+
+// newID names what a request creates. With an idempotency key, a repeat gets the same name.
+func newID(r *http.Request, prefix string) (id string, keyed bool) {
+	key := r.Header.Get(keyHeader)
+	if keyed = key != ""; !keyed {
+		key = rand.Text()
+	}
+	sum := sha256.Sum256([]byte(prefix + key))
+	return prefix + hex.EncodeToString(sum[:16]), keyed
+}
