@@ -32,7 +32,7 @@ func (w *weight) lookUp(wk *worker, dst []float32, row int) bool {
 		return false
 	}
 	stored := device.Raw(wk.floats(w.steps))
-	if panel := w.from(row/panelCols, 0); w.dtype == device.F16 {
+	if panel := w.data[w.offset(0, row/panelCols, 0):]; w.dtype == device.F16 {
 		column[uint16](stored, panel, row%panelCols, w.steps)
 	} else {
 		column[uint32](stored, panel, row%panelCols, w.steps)

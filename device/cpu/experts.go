@@ -118,16 +118,16 @@ func (d *Device) MatMulExperts(dst, x device.Tensor, w device.Weight, routing de
 		panic(fmt.Sprintf("cpu: MatMulExperts of %v into %v for %d slots", x.Shape, dst.Shape, len(r.experts)))
 	}
 	*o = expertsOp{
-		product: d.newProduct(dst, x, w.(*weight)), blocks: r.blocks,
+		product: d.newProduct(dst, x, w.(*weight), len(r.blocks)), blocks: r.blocks,
 		slotsPerRow: dst.Rows / max(x.Rows, 1), stride: device.Padded(x.Type, 1, x.Cols).Bytes(),
 	}
 	for _, wk := range d.pool.workers {
 		wk.gathered.block = nil
 	}
-	d.pool.run(o, len(o.blocks)*o.w.panels)
+	d.pool.run(o, len(o.blocks)*o.runs)
 }
 
-// expertsOp multiplies one block by one panel of its expert in each task.
+// expertsOp multiplies one block by one run of panels of its expert in each task.
 type expertsOp struct {
 	product
 	blocks      []block
@@ -143,31 +143,31 @@ type gathered struct {
 }
 
 func (o *expertsOp) run(wk *worker, task int) {
-	b, panel := &o.blocks[task/o.w.panels], task%o.w.panels
-	rows, width, size := len(b.slots), o.w.width(), o.dstType.Size()
-	dst := o.dst.at(0, panel*width*size)
+	b, run := &o.blocks[task/o.runs], task%o.runs
+	lo, hi := o.outputBytes(run)
+	rows, dst := len(b.slots), o.dst.at(0, lo)
 	if rows == 1 {
 		slot := int(b.slots[0])
-		o.apply(wk, dst.at(slot, 0), o.x.at(slot/o.slotsPerRow, 0), 1, b.expert, panel)
+		o.apply(wk, dst.at(slot, 0), o.x.at(slot/o.slotsPerRow, 0), 1, b.expert, run)
 		return
 	}
 
-	const outputBytes = blockRows * panelCols * 4
+	const outputStride = 4 * (runPanels*panelCols + group) // padded as in device.Padded
+	const outputBytes = blockRows * outputStride
 	g := &wk.gathered
 	if n := outputBytes + blockRows*o.stride; n > len(g.data) {
 		g.data = make([]byte, n)
 	}
-	outputs, inputs := operand{g.data, panelCols * 4}, operand{g.data[outputBytes:], o.stride}
+	outputs, inputs := operand{g.data, outputStride}, operand{g.data[outputBytes:], o.stride}
 	if g.block != b {
 		g.block = b
 		for i, slot := range b.slots {
 			copy(inputs.at(i, 0).data, o.x.at(int(slot)/o.slotsPerRow, 0).data[:o.w.steps*o.inputBytes])
 		}
 	}
-	o.apply(wk, outputs, inputs, rows, b.expert, panel)
-	cols := min(width, o.w.outputs-panel*width)
+	o.apply(wk, outputs, inputs, rows, b.expert, run)
 	for i, slot := range b.slots {
-		copy(dst.at(int(slot), 0).data, outputs.at(i, 0).data[:cols*size])
+		copy(dst.at(int(slot), 0).data, outputs.at(i, 0).data[:hi-lo])
 	}
 }
 

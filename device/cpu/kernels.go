@@ -1,10 +1,7 @@
 package cpu
 
 import (
-	"unsafe"
-
 	"lockstep/device"
-	"lockstep/device/internal/intmath"
 )
 
 //go:generate go run -C gen . -out ../kernels_amd64.s -stubs ../stubs_amd64.go -pkg cpu
@@ -127,20 +124,6 @@ func (o operand) at(rows, bytes int) operand {
 
 // row is the first n numbers of row r of an F32 matrix.
 func (o operand) row(r, n int) []float32 { return device.View[float32](o.data[r*o.stride:][:4*n]) }
-
-// multiply runs a product over any number of rows, in tiles of nearly equal
-// height. Between them the tiles prefetch as many bytes of next as they read of w.
-func (k *kernels) multiply(f productFunc, c, a operand, w, next []byte, rows, steps int, start *[panelCols]float32) {
-	ahead := uintptr(unsafe.Pointer(unsafe.SliceData(next)))
-	tiles := intmath.CeilDiv(rows, k.rows)
-	hop := intmath.CeilDiv(64, tiles)
-	for row := 0; row < rows; tiles-- {
-		n := (rows - row) / tiles
-		f(&c.row(row, panelCols)[0], c.stride, &a.data[row*a.stride], a.stride, &w[0], n, steps, start, ahead, hop)
-		ahead += uintptr(len(w) / 64 * hop)
-		row += n
-	}
-}
 
 // addTo adds delta * by to x. The tail rounds as the vectors do, so a shard may end anywhere.
 func (k *kernels) addTo(x, delta []float32, by float32) {

@@ -2365,9 +2365,11 @@ TEXT ·expSumAVX2(SB), NOSPLIT, $0-36
 	VBROADCASTSS X6, Y6
 	MOVSS        by+28(FP), X7
 	VBROADCASTSS X7, Y7
+	VMULPS       splat3fb8aa3b<>+0(SB), Y7, Y7
+	VMINPS       splat7f7fffff<>+0(SB), Y7, Y7
 	MOVQ         dst+0(FP), AX
 	MOVQ         x+8(FP), CX
-	VMOVUPS      splatc2800000<>+0(SB), Y8
+	VMOVUPS      splatc2b8aa3b<>+0(SB), Y8
 	VXORPS       Y0, Y0, Y0
 	VXORPS       Y1, Y1, Y1
 	MOVQ         n+16(FP), DX
@@ -2377,48 +2379,40 @@ loop1:
 	VMOVUPS      (CX)(BX*4), Y3
 	VSUBPS       Y6, Y3, Y3
 	VMULPS       Y7, Y3, Y3
-	VMAXPS       Y8, Y3, Y3
-	VMOVUPS      splat4b400000<>+0(SB), Y4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Y3, Y4
-	VSUBPS       splat4b400000<>+0(SB), Y4, Y2
-	VMOVAPS      Y3, Y5
-	VFNMADD231PS splat3f318000<>+0(SB), Y2, Y5
-	VFNMADD231PS splatb95e8083<>+0(SB), Y2, Y5
-	VMOVUPS      splat3ab60b61<>+0(SB), Y2
-	VFMADD213PS  splat3c088889<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f000000<>+0(SB), Y5, Y2
+	VROUNDPS     $0x08, Y3, Y4
+	VSUBPS       Y4, Y3, Y5
+	VMOVUPS      splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS  splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3f317215<>+0(SB), Y5, Y2
 	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ    Y4, Y4
 	VPSLLD       $0x17, Y4, Y4
 	VPADDD       Y4, Y2, Y2
 	VCMPPS       $0x11, Y3, Y8, Y4
 	VANDPS       Y4, Y2, Y2
-	VMOVUPS      Y2, (AX)(BX*4)
+	VMOVAPS      Y2, Y3
+	VMOVUPS      Y3, (AX)(BX*4)
 	VADDPS       Y2, Y0, Y0
 	VMOVUPS      32(CX)(BX*4), Y3
 	VSUBPS       Y6, Y3, Y3
 	VMULPS       Y7, Y3, Y3
-	VMAXPS       Y8, Y3, Y3
-	VMOVUPS      splat4b400000<>+0(SB), Y4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Y3, Y4
-	VSUBPS       splat4b400000<>+0(SB), Y4, Y2
-	VMOVAPS      Y3, Y5
-	VFNMADD231PS splat3f318000<>+0(SB), Y2, Y5
-	VFNMADD231PS splatb95e8083<>+0(SB), Y2, Y5
-	VMOVUPS      splat3ab60b61<>+0(SB), Y2
-	VFMADD213PS  splat3c088889<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f000000<>+0(SB), Y5, Y2
+	VROUNDPS     $0x08, Y3, Y4
+	VSUBPS       Y4, Y3, Y5
+	VMOVUPS      splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS  splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3f317215<>+0(SB), Y5, Y2
 	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ    Y4, Y4
 	VPSLLD       $0x17, Y4, Y4
 	VPADDD       Y4, Y2, Y2
 	VCMPPS       $0x11, Y3, Y8, Y4
 	VANDPS       Y4, Y2, Y2
-	VMOVUPS      Y2, 32(AX)(BX*4)
+	VMOVAPS      Y2, Y3
+	VMOVUPS      Y3, 32(AX)(BX*4)
 	VADDPS       Y2, Y1, Y1
 	ADDQ         $0x10, BX
 	CMPQ         BX, DX
@@ -2434,26 +2428,6 @@ loop1:
 	MOVSS        X0, ret+32(FP)
 	RET
 
-DATA splatc2800000<>+0(SB)/8, $0xc2800000c2800000
-DATA splatc2800000<>+8(SB)/8, $0xc2800000c2800000
-DATA splatc2800000<>+16(SB)/8, $0xc2800000c2800000
-DATA splatc2800000<>+24(SB)/8, $0xc2800000c2800000
-DATA splatc2800000<>+32(SB)/8, $0xc2800000c2800000
-DATA splatc2800000<>+40(SB)/8, $0xc2800000c2800000
-DATA splatc2800000<>+48(SB)/8, $0xc2800000c2800000
-DATA splatc2800000<>+56(SB)/8, $0xc2800000c2800000
-GLOBL splatc2800000<>(SB), RODATA|NOPTR, $64
-
-DATA splat4b400000<>+0(SB)/8, $0x4b4000004b400000
-DATA splat4b400000<>+8(SB)/8, $0x4b4000004b400000
-DATA splat4b400000<>+16(SB)/8, $0x4b4000004b400000
-DATA splat4b400000<>+24(SB)/8, $0x4b4000004b400000
-DATA splat4b400000<>+32(SB)/8, $0x4b4000004b400000
-DATA splat4b400000<>+40(SB)/8, $0x4b4000004b400000
-DATA splat4b400000<>+48(SB)/8, $0x4b4000004b400000
-DATA splat4b400000<>+56(SB)/8, $0x4b4000004b400000
-GLOBL splat4b400000<>(SB), RODATA|NOPTR, $64
-
 DATA splat3fb8aa3b<>+0(SB)/8, $0x3fb8aa3b3fb8aa3b
 DATA splat3fb8aa3b<>+8(SB)/8, $0x3fb8aa3b3fb8aa3b
 DATA splat3fb8aa3b<>+16(SB)/8, $0x3fb8aa3b3fb8aa3b
@@ -2464,75 +2438,75 @@ DATA splat3fb8aa3b<>+48(SB)/8, $0x3fb8aa3b3fb8aa3b
 DATA splat3fb8aa3b<>+56(SB)/8, $0x3fb8aa3b3fb8aa3b
 GLOBL splat3fb8aa3b<>(SB), RODATA|NOPTR, $64
 
-DATA splat3f318000<>+0(SB)/8, $0x3f3180003f318000
-DATA splat3f318000<>+8(SB)/8, $0x3f3180003f318000
-DATA splat3f318000<>+16(SB)/8, $0x3f3180003f318000
-DATA splat3f318000<>+24(SB)/8, $0x3f3180003f318000
-DATA splat3f318000<>+32(SB)/8, $0x3f3180003f318000
-DATA splat3f318000<>+40(SB)/8, $0x3f3180003f318000
-DATA splat3f318000<>+48(SB)/8, $0x3f3180003f318000
-DATA splat3f318000<>+56(SB)/8, $0x3f3180003f318000
-GLOBL splat3f318000<>(SB), RODATA|NOPTR, $64
+DATA splat7f7fffff<>+0(SB)/8, $0x7f7fffff7f7fffff
+DATA splat7f7fffff<>+8(SB)/8, $0x7f7fffff7f7fffff
+DATA splat7f7fffff<>+16(SB)/8, $0x7f7fffff7f7fffff
+DATA splat7f7fffff<>+24(SB)/8, $0x7f7fffff7f7fffff
+DATA splat7f7fffff<>+32(SB)/8, $0x7f7fffff7f7fffff
+DATA splat7f7fffff<>+40(SB)/8, $0x7f7fffff7f7fffff
+DATA splat7f7fffff<>+48(SB)/8, $0x7f7fffff7f7fffff
+DATA splat7f7fffff<>+56(SB)/8, $0x7f7fffff7f7fffff
+GLOBL splat7f7fffff<>(SB), RODATA|NOPTR, $64
 
-DATA splatb95e8083<>+0(SB)/8, $0xb95e8083b95e8083
-DATA splatb95e8083<>+8(SB)/8, $0xb95e8083b95e8083
-DATA splatb95e8083<>+16(SB)/8, $0xb95e8083b95e8083
-DATA splatb95e8083<>+24(SB)/8, $0xb95e8083b95e8083
-DATA splatb95e8083<>+32(SB)/8, $0xb95e8083b95e8083
-DATA splatb95e8083<>+40(SB)/8, $0xb95e8083b95e8083
-DATA splatb95e8083<>+48(SB)/8, $0xb95e8083b95e8083
-DATA splatb95e8083<>+56(SB)/8, $0xb95e8083b95e8083
-GLOBL splatb95e8083<>(SB), RODATA|NOPTR, $64
+DATA splatc2b8aa3b<>+0(SB)/8, $0xc2b8aa3bc2b8aa3b
+DATA splatc2b8aa3b<>+8(SB)/8, $0xc2b8aa3bc2b8aa3b
+DATA splatc2b8aa3b<>+16(SB)/8, $0xc2b8aa3bc2b8aa3b
+DATA splatc2b8aa3b<>+24(SB)/8, $0xc2b8aa3bc2b8aa3b
+DATA splatc2b8aa3b<>+32(SB)/8, $0xc2b8aa3bc2b8aa3b
+DATA splatc2b8aa3b<>+40(SB)/8, $0xc2b8aa3bc2b8aa3b
+DATA splatc2b8aa3b<>+48(SB)/8, $0xc2b8aa3bc2b8aa3b
+DATA splatc2b8aa3b<>+56(SB)/8, $0xc2b8aa3bc2b8aa3b
+GLOBL splatc2b8aa3b<>(SB), RODATA|NOPTR, $64
 
-DATA splat3ab60b61<>+0(SB)/8, $0x3ab60b613ab60b61
-DATA splat3ab60b61<>+8(SB)/8, $0x3ab60b613ab60b61
-DATA splat3ab60b61<>+16(SB)/8, $0x3ab60b613ab60b61
-DATA splat3ab60b61<>+24(SB)/8, $0x3ab60b613ab60b61
-DATA splat3ab60b61<>+32(SB)/8, $0x3ab60b613ab60b61
-DATA splat3ab60b61<>+40(SB)/8, $0x3ab60b613ab60b61
-DATA splat3ab60b61<>+48(SB)/8, $0x3ab60b613ab60b61
-DATA splat3ab60b61<>+56(SB)/8, $0x3ab60b613ab60b61
-GLOBL splat3ab60b61<>(SB), RODATA|NOPTR, $64
+DATA splat3aaddd0a<>+0(SB)/8, $0x3aaddd0a3aaddd0a
+DATA splat3aaddd0a<>+8(SB)/8, $0x3aaddd0a3aaddd0a
+DATA splat3aaddd0a<>+16(SB)/8, $0x3aaddd0a3aaddd0a
+DATA splat3aaddd0a<>+24(SB)/8, $0x3aaddd0a3aaddd0a
+DATA splat3aaddd0a<>+32(SB)/8, $0x3aaddd0a3aaddd0a
+DATA splat3aaddd0a<>+40(SB)/8, $0x3aaddd0a3aaddd0a
+DATA splat3aaddd0a<>+48(SB)/8, $0x3aaddd0a3aaddd0a
+DATA splat3aaddd0a<>+56(SB)/8, $0x3aaddd0a3aaddd0a
+GLOBL splat3aaddd0a<>(SB), RODATA|NOPTR, $64
 
-DATA splat3c088889<>+0(SB)/8, $0x3c0888893c088889
-DATA splat3c088889<>+8(SB)/8, $0x3c0888893c088889
-DATA splat3c088889<>+16(SB)/8, $0x3c0888893c088889
-DATA splat3c088889<>+24(SB)/8, $0x3c0888893c088889
-DATA splat3c088889<>+32(SB)/8, $0x3c0888893c088889
-DATA splat3c088889<>+40(SB)/8, $0x3c0888893c088889
-DATA splat3c088889<>+48(SB)/8, $0x3c0888893c088889
-DATA splat3c088889<>+56(SB)/8, $0x3c0888893c088889
-GLOBL splat3c088889<>(SB), RODATA|NOPTR, $64
+DATA splat3c1e7544<>+0(SB)/8, $0x3c1e75443c1e7544
+DATA splat3c1e7544<>+8(SB)/8, $0x3c1e75443c1e7544
+DATA splat3c1e7544<>+16(SB)/8, $0x3c1e75443c1e7544
+DATA splat3c1e7544<>+24(SB)/8, $0x3c1e75443c1e7544
+DATA splat3c1e7544<>+32(SB)/8, $0x3c1e75443c1e7544
+DATA splat3c1e7544<>+40(SB)/8, $0x3c1e75443c1e7544
+DATA splat3c1e7544<>+48(SB)/8, $0x3c1e75443c1e7544
+DATA splat3c1e7544<>+56(SB)/8, $0x3c1e75443c1e7544
+GLOBL splat3c1e7544<>(SB), RODATA|NOPTR, $64
 
-DATA splat3d2aaaab<>+0(SB)/8, $0x3d2aaaab3d2aaaab
-DATA splat3d2aaaab<>+8(SB)/8, $0x3d2aaaab3d2aaaab
-DATA splat3d2aaaab<>+16(SB)/8, $0x3d2aaaab3d2aaaab
-DATA splat3d2aaaab<>+24(SB)/8, $0x3d2aaaab3d2aaaab
-DATA splat3d2aaaab<>+32(SB)/8, $0x3d2aaaab3d2aaaab
-DATA splat3d2aaaab<>+40(SB)/8, $0x3d2aaaab3d2aaaab
-DATA splat3d2aaaab<>+48(SB)/8, $0x3d2aaaab3d2aaaab
-DATA splat3d2aaaab<>+56(SB)/8, $0x3d2aaaab3d2aaaab
-GLOBL splat3d2aaaab<>(SB), RODATA|NOPTR, $64
+DATA splat3d635ba9<>+0(SB)/8, $0x3d635ba93d635ba9
+DATA splat3d635ba9<>+8(SB)/8, $0x3d635ba93d635ba9
+DATA splat3d635ba9<>+16(SB)/8, $0x3d635ba93d635ba9
+DATA splat3d635ba9<>+24(SB)/8, $0x3d635ba93d635ba9
+DATA splat3d635ba9<>+32(SB)/8, $0x3d635ba93d635ba9
+DATA splat3d635ba9<>+40(SB)/8, $0x3d635ba93d635ba9
+DATA splat3d635ba9<>+48(SB)/8, $0x3d635ba93d635ba9
+DATA splat3d635ba9<>+56(SB)/8, $0x3d635ba93d635ba9
+GLOBL splat3d635ba9<>(SB), RODATA|NOPTR, $64
 
-DATA splat3e2aaaab<>+0(SB)/8, $0x3e2aaaab3e2aaaab
-DATA splat3e2aaaab<>+8(SB)/8, $0x3e2aaaab3e2aaaab
-DATA splat3e2aaaab<>+16(SB)/8, $0x3e2aaaab3e2aaaab
-DATA splat3e2aaaab<>+24(SB)/8, $0x3e2aaaab3e2aaaab
-DATA splat3e2aaaab<>+32(SB)/8, $0x3e2aaaab3e2aaaab
-DATA splat3e2aaaab<>+40(SB)/8, $0x3e2aaaab3e2aaaab
-DATA splat3e2aaaab<>+48(SB)/8, $0x3e2aaaab3e2aaaab
-DATA splat3e2aaaab<>+56(SB)/8, $0x3e2aaaab3e2aaaab
-GLOBL splat3e2aaaab<>(SB), RODATA|NOPTR, $64
+DATA splat3e75fcde<>+0(SB)/8, $0x3e75fcde3e75fcde
+DATA splat3e75fcde<>+8(SB)/8, $0x3e75fcde3e75fcde
+DATA splat3e75fcde<>+16(SB)/8, $0x3e75fcde3e75fcde
+DATA splat3e75fcde<>+24(SB)/8, $0x3e75fcde3e75fcde
+DATA splat3e75fcde<>+32(SB)/8, $0x3e75fcde3e75fcde
+DATA splat3e75fcde<>+40(SB)/8, $0x3e75fcde3e75fcde
+DATA splat3e75fcde<>+48(SB)/8, $0x3e75fcde3e75fcde
+DATA splat3e75fcde<>+56(SB)/8, $0x3e75fcde3e75fcde
+GLOBL splat3e75fcde<>(SB), RODATA|NOPTR, $64
 
-DATA splat3f000000<>+0(SB)/8, $0x3f0000003f000000
-DATA splat3f000000<>+8(SB)/8, $0x3f0000003f000000
-DATA splat3f000000<>+16(SB)/8, $0x3f0000003f000000
-DATA splat3f000000<>+24(SB)/8, $0x3f0000003f000000
-DATA splat3f000000<>+32(SB)/8, $0x3f0000003f000000
-DATA splat3f000000<>+40(SB)/8, $0x3f0000003f000000
-DATA splat3f000000<>+48(SB)/8, $0x3f0000003f000000
-DATA splat3f000000<>+56(SB)/8, $0x3f0000003f000000
-GLOBL splat3f000000<>(SB), RODATA|NOPTR, $64
+DATA splat3f317215<>+0(SB)/8, $0x3f3172153f317215
+DATA splat3f317215<>+8(SB)/8, $0x3f3172153f317215
+DATA splat3f317215<>+16(SB)/8, $0x3f3172153f317215
+DATA splat3f317215<>+24(SB)/8, $0x3f3172153f317215
+DATA splat3f317215<>+32(SB)/8, $0x3f3172153f317215
+DATA splat3f317215<>+40(SB)/8, $0x3f3172153f317215
+DATA splat3f317215<>+48(SB)/8, $0x3f3172153f317215
+DATA splat3f317215<>+56(SB)/8, $0x3f3172153f317215
+GLOBL splat3f317215<>(SB), RODATA|NOPTR, $64
 
 DATA splat3f800000<>+0(SB)/8, $0x3f8000003f800000
 DATA splat3f800000<>+8(SB)/8, $0x3f8000003f800000
@@ -2604,6 +2578,8 @@ loop1:
 TEXT ·expRowsF32AVX2(SB), NOSPLIT, $0-52
 	MOVSS        by+48(FP), X7
 	VBROADCASTSS X7, Y7
+	VMULPS       splat3fb8aa3b<>+0(SB), Y7, Y7
+	VMINPS       splat7f7fffff<>+0(SB), Y7, Y7
 	MOVQ         sums+0(FP), AX
 	MOVQ         x+8(FP), CX
 	MOVQ         rows+24(FP), DX
@@ -2611,7 +2587,7 @@ TEXT ·expRowsF32AVX2(SB), NOSPLIT, $0-52
 
 row:
 	VBROADCASTSS (BX), Y6
-	VMOVUPS      splatc2800000<>+0(SB), Y8
+	VMOVUPS      splatc2b8aa3b<>+0(SB), Y8
 	VXORPS       Y0, Y0, Y0
 	VXORPS       Y1, Y1, Y1
 	MOVQ         n+32(FP), SI
@@ -2621,48 +2597,40 @@ loop1:
 	VMOVUPS      (CX)(DI*4), Y3
 	VSUBPS       Y6, Y3, Y3
 	VMULPS       Y7, Y3, Y3
-	VMAXPS       Y8, Y3, Y3
-	VMOVUPS      splat4b400000<>+0(SB), Y4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Y3, Y4
-	VSUBPS       splat4b400000<>+0(SB), Y4, Y2
-	VMOVAPS      Y3, Y5
-	VFNMADD231PS splat3f318000<>+0(SB), Y2, Y5
-	VFNMADD231PS splatb95e8083<>+0(SB), Y2, Y5
-	VMOVUPS      splat3ab60b61<>+0(SB), Y2
-	VFMADD213PS  splat3c088889<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f000000<>+0(SB), Y5, Y2
+	VROUNDPS     $0x08, Y3, Y4
+	VSUBPS       Y4, Y3, Y5
+	VMOVUPS      splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS  splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3f317215<>+0(SB), Y5, Y2
 	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ    Y4, Y4
 	VPSLLD       $0x17, Y4, Y4
 	VPADDD       Y4, Y2, Y2
 	VCMPPS       $0x11, Y3, Y8, Y4
 	VANDPS       Y4, Y2, Y2
-	VMOVUPS      Y2, (CX)(DI*4)
+	VMOVAPS      Y2, Y3
+	VMOVUPS      Y3, (CX)(DI*4)
 	VADDPS       Y2, Y0, Y0
 	VMOVUPS      32(CX)(DI*4), Y3
 	VSUBPS       Y6, Y3, Y3
 	VMULPS       Y7, Y3, Y3
-	VMAXPS       Y8, Y3, Y3
-	VMOVUPS      splat4b400000<>+0(SB), Y4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Y3, Y4
-	VSUBPS       splat4b400000<>+0(SB), Y4, Y2
-	VMOVAPS      Y3, Y5
-	VFNMADD231PS splat3f318000<>+0(SB), Y2, Y5
-	VFNMADD231PS splatb95e8083<>+0(SB), Y2, Y5
-	VMOVUPS      splat3ab60b61<>+0(SB), Y2
-	VFMADD213PS  splat3c088889<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f000000<>+0(SB), Y5, Y2
+	VROUNDPS     $0x08, Y3, Y4
+	VSUBPS       Y4, Y3, Y5
+	VMOVUPS      splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS  splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3f317215<>+0(SB), Y5, Y2
 	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ    Y4, Y4
 	VPSLLD       $0x17, Y4, Y4
 	VPADDD       Y4, Y2, Y2
 	VCMPPS       $0x11, Y3, Y8, Y4
 	VANDPS       Y4, Y2, Y2
-	VMOVUPS      Y2, 32(CX)(DI*4)
+	VMOVAPS      Y2, Y3
+	VMOVUPS      Y3, 32(CX)(DI*4)
 	VADDPS       Y2, Y1, Y1
 	ADDQ         $0x10, DI
 	CMPQ         DI, SI
@@ -4449,78 +4417,82 @@ TEXT ·gateF32AVX2(SB), NOSPLIT, $0-32
 	VXORPS Y6, Y6, Y6
 
 row:
-	VSUBPS       (DX), Y6, Y3
-	VMAXPS       splatc2a00000<>+0(SB), Y3, Y3
-	VMINPS       splat42a00000<>+0(SB), Y3, Y3
-	VMOVUPS      splat4b400000<>+0(SB), Y4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Y3, Y4
-	VSUBPS       splat4b400000<>+0(SB), Y4, Y2
-	VMOVAPS      Y3, Y5
-	VFNMADD231PS splat3f318000<>+0(SB), Y2, Y5
-	VFNMADD231PS splatb95e8083<>+0(SB), Y2, Y5
-	VMOVUPS      splat3ab60b61<>+0(SB), Y2
-	VFMADD213PS  splat3c088889<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f000000<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
-	VPSLLD       $0x17, Y4, Y4
-	VPADDD       Y4, Y2, Y2
-	VADDPS       splat3f800000<>+0(SB), Y2, Y2
-	VMOVUPS      (DX), Y3
-	VMULPS       64(DX), Y3, Y3
-	VDIVPS       Y2, Y3, Y2
-	VMOVUPS      Y2, (AX)
-	VSUBPS       32(DX), Y6, Y3
-	VMAXPS       splatc2a00000<>+0(SB), Y3, Y3
-	VMINPS       splat42a00000<>+0(SB), Y3, Y3
-	VMOVUPS      splat4b400000<>+0(SB), Y4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Y3, Y4
-	VSUBPS       splat4b400000<>+0(SB), Y4, Y2
-	VMOVAPS      Y3, Y5
-	VFNMADD231PS splat3f318000<>+0(SB), Y2, Y5
-	VFNMADD231PS splatb95e8083<>+0(SB), Y2, Y5
-	VMOVUPS      splat3ab60b61<>+0(SB), Y2
-	VFMADD213PS  splat3c088889<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f000000<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
-	VPSLLD       $0x17, Y4, Y4
-	VPADDD       Y4, Y2, Y2
-	VADDPS       splat3f800000<>+0(SB), Y2, Y2
-	VMOVUPS      32(DX), Y3
-	VMULPS       96(DX), Y3, Y3
-	VDIVPS       Y2, Y3, Y2
-	VMOVUPS      Y2, 32(AX)
-	ADDQ         $0x00000080, DX
-	ADDQ         CX, AX
-	DECQ         BX
-	JNE          row
+	VMOVUPS     (DX), Y3
+	VMULPS      splatbfb8aa3b<>+0(SB), Y3, Y3
+	VMAXPS      splatc2e60000<>+0(SB), Y3, Y3
+	VMINPS      splat42e60000<>+0(SB), Y3, Y3
+	VROUNDPS    $0x08, Y3, Y4
+	VSUBPS      Y4, Y3, Y5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f317215<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ   Y4, Y4
+	VPSLLD      $0x17, Y4, Y4
+	VPADDD      Y4, Y2, Y2
+	VADDPS      splat3f800000<>+0(SB), Y2, Y2
+	VMOVUPS     (DX), Y3
+	VMULPS      64(DX), Y3, Y3
+	VDIVPS      Y2, Y3, Y2
+	VMOVUPS     Y2, (AX)
+	VMOVUPS     32(DX), Y3
+	VMULPS      splatbfb8aa3b<>+0(SB), Y3, Y3
+	VMAXPS      splatc2e60000<>+0(SB), Y3, Y3
+	VMINPS      splat42e60000<>+0(SB), Y3, Y3
+	VROUNDPS    $0x08, Y3, Y4
+	VSUBPS      Y4, Y3, Y5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f317215<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ   Y4, Y4
+	VPSLLD      $0x17, Y4, Y4
+	VPADDD      Y4, Y2, Y2
+	VADDPS      splat3f800000<>+0(SB), Y2, Y2
+	VMOVUPS     32(DX), Y3
+	VMULPS      96(DX), Y3, Y3
+	VDIVPS      Y2, Y3, Y2
+	VMOVUPS     Y2, 32(AX)
+	ADDQ        $0x00000080, DX
+	ADDQ        CX, AX
+	DECQ        BX
+	JNE         row
 	VZEROUPPER
 	RET
 
-DATA splatc2a00000<>+0(SB)/8, $0xc2a00000c2a00000
-DATA splatc2a00000<>+8(SB)/8, $0xc2a00000c2a00000
-DATA splatc2a00000<>+16(SB)/8, $0xc2a00000c2a00000
-DATA splatc2a00000<>+24(SB)/8, $0xc2a00000c2a00000
-DATA splatc2a00000<>+32(SB)/8, $0xc2a00000c2a00000
-DATA splatc2a00000<>+40(SB)/8, $0xc2a00000c2a00000
-DATA splatc2a00000<>+48(SB)/8, $0xc2a00000c2a00000
-DATA splatc2a00000<>+56(SB)/8, $0xc2a00000c2a00000
-GLOBL splatc2a00000<>(SB), RODATA|NOPTR, $64
+DATA splatbfb8aa3b<>+0(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA splatbfb8aa3b<>+8(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA splatbfb8aa3b<>+16(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA splatbfb8aa3b<>+24(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA splatbfb8aa3b<>+32(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA splatbfb8aa3b<>+40(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA splatbfb8aa3b<>+48(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA splatbfb8aa3b<>+56(SB)/8, $0xbfb8aa3bbfb8aa3b
+GLOBL splatbfb8aa3b<>(SB), RODATA|NOPTR, $64
 
-DATA splat42a00000<>+0(SB)/8, $0x42a0000042a00000
-DATA splat42a00000<>+8(SB)/8, $0x42a0000042a00000
-DATA splat42a00000<>+16(SB)/8, $0x42a0000042a00000
-DATA splat42a00000<>+24(SB)/8, $0x42a0000042a00000
-DATA splat42a00000<>+32(SB)/8, $0x42a0000042a00000
-DATA splat42a00000<>+40(SB)/8, $0x42a0000042a00000
-DATA splat42a00000<>+48(SB)/8, $0x42a0000042a00000
-DATA splat42a00000<>+56(SB)/8, $0x42a0000042a00000
-GLOBL splat42a00000<>(SB), RODATA|NOPTR, $64
+DATA splatc2e60000<>+0(SB)/8, $0xc2e60000c2e60000
+DATA splatc2e60000<>+8(SB)/8, $0xc2e60000c2e60000
+DATA splatc2e60000<>+16(SB)/8, $0xc2e60000c2e60000
+DATA splatc2e60000<>+24(SB)/8, $0xc2e60000c2e60000
+DATA splatc2e60000<>+32(SB)/8, $0xc2e60000c2e60000
+DATA splatc2e60000<>+40(SB)/8, $0xc2e60000c2e60000
+DATA splatc2e60000<>+48(SB)/8, $0xc2e60000c2e60000
+DATA splatc2e60000<>+56(SB)/8, $0xc2e60000c2e60000
+GLOBL splatc2e60000<>(SB), RODATA|NOPTR, $64
+
+DATA splat42e60000<>+0(SB)/8, $0x42e6000042e60000
+DATA splat42e60000<>+8(SB)/8, $0x42e6000042e60000
+DATA splat42e60000<>+16(SB)/8, $0x42e6000042e60000
+DATA splat42e60000<>+24(SB)/8, $0x42e6000042e60000
+DATA splat42e60000<>+32(SB)/8, $0x42e6000042e60000
+DATA splat42e60000<>+40(SB)/8, $0x42e6000042e60000
+DATA splat42e60000<>+48(SB)/8, $0x42e6000042e60000
+DATA splat42e60000<>+56(SB)/8, $0x42e6000042e60000
+GLOBL splat42e60000<>(SB), RODATA|NOPTR, $64
 
 // func geluF32AVX2(dst *byte, ldd int, c *float32, rows int)
 // Requires: AVX, AVX2, FMA3
@@ -4535,26 +4507,22 @@ row:
 	VMOVUPS      (DX), Y7
 	VANDPS       splat7fffffff<>+0(SB), Y7, Y7
 	VMINPS       splat40c00000<>+0(SB), Y7, Y7
-	VMOVUPS      splat37a0da47<>+0(SB), Y3
-	VFMADD213PS  splatba02eab0<>+0(SB), Y7, Y3
-	VFMADD213PS  splat3bb3cdd3<>+0(SB), Y7, Y3
-	VFMADD213PS  splatbd16e724<>+0(SB), Y7, Y3
-	VFMADD213PS  splatbea2e26a<>+0(SB), Y7, Y3
-	VFMADD213PS  splatbf4c43a5<>+0(SB), Y7, Y3
-	VFMADD213PS  splatbf317210<>+0(SB), Y7, Y3
-	VMOVUPS      splat4b400000<>+0(SB), Y4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Y3, Y4
-	VSUBPS       splat4b400000<>+0(SB), Y4, Y2
-	VMOVAPS      Y3, Y5
-	VFNMADD231PS splat3f318000<>+0(SB), Y2, Y5
-	VFNMADD231PS splatb95e8083<>+0(SB), Y2, Y5
-	VMOVUPS      splat3ab60b61<>+0(SB), Y2
-	VFMADD213PS  splat3c088889<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f000000<>+0(SB), Y5, Y2
+	VMOVUPS      splat37e80fb2<>+0(SB), Y3
+	VFMADD213PS  splatba3cdf79<>+0(SB), Y7, Y3
+	VFMADD213PS  splat3c01b380<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbd59b4f4<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbeeafe18<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbf935873<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbf7ffff5<>+0(SB), Y7, Y3
+	VROUNDPS     $0x08, Y3, Y4
+	VSUBPS       Y4, Y3, Y5
+	VMOVUPS      splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS  splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3f317215<>+0(SB), Y5, Y2
 	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ    Y4, Y4
 	VPSLLD       $0x17, Y4, Y4
 	VPADDD       Y4, Y2, Y2
 	VMAXPS       (DX), Y6, Y3
@@ -4563,26 +4531,22 @@ row:
 	VMOVUPS      32(DX), Y7
 	VANDPS       splat7fffffff<>+0(SB), Y7, Y7
 	VMINPS       splat40c00000<>+0(SB), Y7, Y7
-	VMOVUPS      splat37a0da47<>+0(SB), Y3
-	VFMADD213PS  splatba02eab0<>+0(SB), Y7, Y3
-	VFMADD213PS  splat3bb3cdd3<>+0(SB), Y7, Y3
-	VFMADD213PS  splatbd16e724<>+0(SB), Y7, Y3
-	VFMADD213PS  splatbea2e26a<>+0(SB), Y7, Y3
-	VFMADD213PS  splatbf4c43a5<>+0(SB), Y7, Y3
-	VFMADD213PS  splatbf317210<>+0(SB), Y7, Y3
-	VMOVUPS      splat4b400000<>+0(SB), Y4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Y3, Y4
-	VSUBPS       splat4b400000<>+0(SB), Y4, Y2
-	VMOVAPS      Y3, Y5
-	VFNMADD231PS splat3f318000<>+0(SB), Y2, Y5
-	VFNMADD231PS splatb95e8083<>+0(SB), Y2, Y5
-	VMOVUPS      splat3ab60b61<>+0(SB), Y2
-	VFMADD213PS  splat3c088889<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f000000<>+0(SB), Y5, Y2
+	VMOVUPS      splat37e80fb2<>+0(SB), Y3
+	VFMADD213PS  splatba3cdf79<>+0(SB), Y7, Y3
+	VFMADD213PS  splat3c01b380<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbd59b4f4<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbeeafe18<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbf935873<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbf7ffff5<>+0(SB), Y7, Y3
+	VROUNDPS     $0x08, Y3, Y4
+	VSUBPS       Y4, Y3, Y5
+	VMOVUPS      splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS  splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3f317215<>+0(SB), Y5, Y2
 	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ    Y4, Y4
 	VPSLLD       $0x17, Y4, Y4
 	VPADDD       Y4, Y2, Y2
 	VMAXPS       32(DX), Y6, Y3
@@ -4591,26 +4555,22 @@ row:
 	VMOVUPS      64(DX), Y7
 	VANDPS       splat7fffffff<>+0(SB), Y7, Y7
 	VMINPS       splat40c00000<>+0(SB), Y7, Y7
-	VMOVUPS      splat37a0da47<>+0(SB), Y3
-	VFMADD213PS  splatba02eab0<>+0(SB), Y7, Y3
-	VFMADD213PS  splat3bb3cdd3<>+0(SB), Y7, Y3
-	VFMADD213PS  splatbd16e724<>+0(SB), Y7, Y3
-	VFMADD213PS  splatbea2e26a<>+0(SB), Y7, Y3
-	VFMADD213PS  splatbf4c43a5<>+0(SB), Y7, Y3
-	VFMADD213PS  splatbf317210<>+0(SB), Y7, Y3
-	VMOVUPS      splat4b400000<>+0(SB), Y4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Y3, Y4
-	VSUBPS       splat4b400000<>+0(SB), Y4, Y2
-	VMOVAPS      Y3, Y5
-	VFNMADD231PS splat3f318000<>+0(SB), Y2, Y5
-	VFNMADD231PS splatb95e8083<>+0(SB), Y2, Y5
-	VMOVUPS      splat3ab60b61<>+0(SB), Y2
-	VFMADD213PS  splat3c088889<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f000000<>+0(SB), Y5, Y2
+	VMOVUPS      splat37e80fb2<>+0(SB), Y3
+	VFMADD213PS  splatba3cdf79<>+0(SB), Y7, Y3
+	VFMADD213PS  splat3c01b380<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbd59b4f4<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbeeafe18<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbf935873<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbf7ffff5<>+0(SB), Y7, Y3
+	VROUNDPS     $0x08, Y3, Y4
+	VSUBPS       Y4, Y3, Y5
+	VMOVUPS      splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS  splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3f317215<>+0(SB), Y5, Y2
 	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ    Y4, Y4
 	VPSLLD       $0x17, Y4, Y4
 	VPADDD       Y4, Y2, Y2
 	VMAXPS       64(DX), Y6, Y3
@@ -4619,26 +4579,22 @@ row:
 	VMOVUPS      96(DX), Y7
 	VANDPS       splat7fffffff<>+0(SB), Y7, Y7
 	VMINPS       splat40c00000<>+0(SB), Y7, Y7
-	VMOVUPS      splat37a0da47<>+0(SB), Y3
-	VFMADD213PS  splatba02eab0<>+0(SB), Y7, Y3
-	VFMADD213PS  splat3bb3cdd3<>+0(SB), Y7, Y3
-	VFMADD213PS  splatbd16e724<>+0(SB), Y7, Y3
-	VFMADD213PS  splatbea2e26a<>+0(SB), Y7, Y3
-	VFMADD213PS  splatbf4c43a5<>+0(SB), Y7, Y3
-	VFMADD213PS  splatbf317210<>+0(SB), Y7, Y3
-	VMOVUPS      splat4b400000<>+0(SB), Y4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Y3, Y4
-	VSUBPS       splat4b400000<>+0(SB), Y4, Y2
-	VMOVAPS      Y3, Y5
-	VFNMADD231PS splat3f318000<>+0(SB), Y2, Y5
-	VFNMADD231PS splatb95e8083<>+0(SB), Y2, Y5
-	VMOVUPS      splat3ab60b61<>+0(SB), Y2
-	VFMADD213PS  splat3c088889<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f000000<>+0(SB), Y5, Y2
+	VMOVUPS      splat37e80fb2<>+0(SB), Y3
+	VFMADD213PS  splatba3cdf79<>+0(SB), Y7, Y3
+	VFMADD213PS  splat3c01b380<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbd59b4f4<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbeeafe18<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbf935873<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbf7ffff5<>+0(SB), Y7, Y3
+	VROUNDPS     $0x08, Y3, Y4
+	VSUBPS       Y4, Y3, Y5
+	VMOVUPS      splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS  splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3f317215<>+0(SB), Y5, Y2
 	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ    Y4, Y4
 	VPSLLD       $0x17, Y4, Y4
 	VPADDD       Y4, Y2, Y2
 	VMAXPS       96(DX), Y6, Y3
@@ -4671,75 +4627,75 @@ DATA splat40c00000<>+48(SB)/8, $0x40c0000040c00000
 DATA splat40c00000<>+56(SB)/8, $0x40c0000040c00000
 GLOBL splat40c00000<>(SB), RODATA|NOPTR, $64
 
-DATA splat37a0da47<>+0(SB)/8, $0x37a0da4737a0da47
-DATA splat37a0da47<>+8(SB)/8, $0x37a0da4737a0da47
-DATA splat37a0da47<>+16(SB)/8, $0x37a0da4737a0da47
-DATA splat37a0da47<>+24(SB)/8, $0x37a0da4737a0da47
-DATA splat37a0da47<>+32(SB)/8, $0x37a0da4737a0da47
-DATA splat37a0da47<>+40(SB)/8, $0x37a0da4737a0da47
-DATA splat37a0da47<>+48(SB)/8, $0x37a0da4737a0da47
-DATA splat37a0da47<>+56(SB)/8, $0x37a0da4737a0da47
-GLOBL splat37a0da47<>(SB), RODATA|NOPTR, $64
+DATA splat37e80fb2<>+0(SB)/8, $0x37e80fb237e80fb2
+DATA splat37e80fb2<>+8(SB)/8, $0x37e80fb237e80fb2
+DATA splat37e80fb2<>+16(SB)/8, $0x37e80fb237e80fb2
+DATA splat37e80fb2<>+24(SB)/8, $0x37e80fb237e80fb2
+DATA splat37e80fb2<>+32(SB)/8, $0x37e80fb237e80fb2
+DATA splat37e80fb2<>+40(SB)/8, $0x37e80fb237e80fb2
+DATA splat37e80fb2<>+48(SB)/8, $0x37e80fb237e80fb2
+DATA splat37e80fb2<>+56(SB)/8, $0x37e80fb237e80fb2
+GLOBL splat37e80fb2<>(SB), RODATA|NOPTR, $64
 
-DATA splatba02eab0<>+0(SB)/8, $0xba02eab0ba02eab0
-DATA splatba02eab0<>+8(SB)/8, $0xba02eab0ba02eab0
-DATA splatba02eab0<>+16(SB)/8, $0xba02eab0ba02eab0
-DATA splatba02eab0<>+24(SB)/8, $0xba02eab0ba02eab0
-DATA splatba02eab0<>+32(SB)/8, $0xba02eab0ba02eab0
-DATA splatba02eab0<>+40(SB)/8, $0xba02eab0ba02eab0
-DATA splatba02eab0<>+48(SB)/8, $0xba02eab0ba02eab0
-DATA splatba02eab0<>+56(SB)/8, $0xba02eab0ba02eab0
-GLOBL splatba02eab0<>(SB), RODATA|NOPTR, $64
+DATA splatba3cdf79<>+0(SB)/8, $0xba3cdf79ba3cdf79
+DATA splatba3cdf79<>+8(SB)/8, $0xba3cdf79ba3cdf79
+DATA splatba3cdf79<>+16(SB)/8, $0xba3cdf79ba3cdf79
+DATA splatba3cdf79<>+24(SB)/8, $0xba3cdf79ba3cdf79
+DATA splatba3cdf79<>+32(SB)/8, $0xba3cdf79ba3cdf79
+DATA splatba3cdf79<>+40(SB)/8, $0xba3cdf79ba3cdf79
+DATA splatba3cdf79<>+48(SB)/8, $0xba3cdf79ba3cdf79
+DATA splatba3cdf79<>+56(SB)/8, $0xba3cdf79ba3cdf79
+GLOBL splatba3cdf79<>(SB), RODATA|NOPTR, $64
 
-DATA splat3bb3cdd3<>+0(SB)/8, $0x3bb3cdd33bb3cdd3
-DATA splat3bb3cdd3<>+8(SB)/8, $0x3bb3cdd33bb3cdd3
-DATA splat3bb3cdd3<>+16(SB)/8, $0x3bb3cdd33bb3cdd3
-DATA splat3bb3cdd3<>+24(SB)/8, $0x3bb3cdd33bb3cdd3
-DATA splat3bb3cdd3<>+32(SB)/8, $0x3bb3cdd33bb3cdd3
-DATA splat3bb3cdd3<>+40(SB)/8, $0x3bb3cdd33bb3cdd3
-DATA splat3bb3cdd3<>+48(SB)/8, $0x3bb3cdd33bb3cdd3
-DATA splat3bb3cdd3<>+56(SB)/8, $0x3bb3cdd33bb3cdd3
-GLOBL splat3bb3cdd3<>(SB), RODATA|NOPTR, $64
+DATA splat3c01b380<>+0(SB)/8, $0x3c01b3803c01b380
+DATA splat3c01b380<>+8(SB)/8, $0x3c01b3803c01b380
+DATA splat3c01b380<>+16(SB)/8, $0x3c01b3803c01b380
+DATA splat3c01b380<>+24(SB)/8, $0x3c01b3803c01b380
+DATA splat3c01b380<>+32(SB)/8, $0x3c01b3803c01b380
+DATA splat3c01b380<>+40(SB)/8, $0x3c01b3803c01b380
+DATA splat3c01b380<>+48(SB)/8, $0x3c01b3803c01b380
+DATA splat3c01b380<>+56(SB)/8, $0x3c01b3803c01b380
+GLOBL splat3c01b380<>(SB), RODATA|NOPTR, $64
 
-DATA splatbd16e724<>+0(SB)/8, $0xbd16e724bd16e724
-DATA splatbd16e724<>+8(SB)/8, $0xbd16e724bd16e724
-DATA splatbd16e724<>+16(SB)/8, $0xbd16e724bd16e724
-DATA splatbd16e724<>+24(SB)/8, $0xbd16e724bd16e724
-DATA splatbd16e724<>+32(SB)/8, $0xbd16e724bd16e724
-DATA splatbd16e724<>+40(SB)/8, $0xbd16e724bd16e724
-DATA splatbd16e724<>+48(SB)/8, $0xbd16e724bd16e724
-DATA splatbd16e724<>+56(SB)/8, $0xbd16e724bd16e724
-GLOBL splatbd16e724<>(SB), RODATA|NOPTR, $64
+DATA splatbd59b4f4<>+0(SB)/8, $0xbd59b4f4bd59b4f4
+DATA splatbd59b4f4<>+8(SB)/8, $0xbd59b4f4bd59b4f4
+DATA splatbd59b4f4<>+16(SB)/8, $0xbd59b4f4bd59b4f4
+DATA splatbd59b4f4<>+24(SB)/8, $0xbd59b4f4bd59b4f4
+DATA splatbd59b4f4<>+32(SB)/8, $0xbd59b4f4bd59b4f4
+DATA splatbd59b4f4<>+40(SB)/8, $0xbd59b4f4bd59b4f4
+DATA splatbd59b4f4<>+48(SB)/8, $0xbd59b4f4bd59b4f4
+DATA splatbd59b4f4<>+56(SB)/8, $0xbd59b4f4bd59b4f4
+GLOBL splatbd59b4f4<>(SB), RODATA|NOPTR, $64
 
-DATA splatbea2e26a<>+0(SB)/8, $0xbea2e26abea2e26a
-DATA splatbea2e26a<>+8(SB)/8, $0xbea2e26abea2e26a
-DATA splatbea2e26a<>+16(SB)/8, $0xbea2e26abea2e26a
-DATA splatbea2e26a<>+24(SB)/8, $0xbea2e26abea2e26a
-DATA splatbea2e26a<>+32(SB)/8, $0xbea2e26abea2e26a
-DATA splatbea2e26a<>+40(SB)/8, $0xbea2e26abea2e26a
-DATA splatbea2e26a<>+48(SB)/8, $0xbea2e26abea2e26a
-DATA splatbea2e26a<>+56(SB)/8, $0xbea2e26abea2e26a
-GLOBL splatbea2e26a<>(SB), RODATA|NOPTR, $64
+DATA splatbeeafe18<>+0(SB)/8, $0xbeeafe18beeafe18
+DATA splatbeeafe18<>+8(SB)/8, $0xbeeafe18beeafe18
+DATA splatbeeafe18<>+16(SB)/8, $0xbeeafe18beeafe18
+DATA splatbeeafe18<>+24(SB)/8, $0xbeeafe18beeafe18
+DATA splatbeeafe18<>+32(SB)/8, $0xbeeafe18beeafe18
+DATA splatbeeafe18<>+40(SB)/8, $0xbeeafe18beeafe18
+DATA splatbeeafe18<>+48(SB)/8, $0xbeeafe18beeafe18
+DATA splatbeeafe18<>+56(SB)/8, $0xbeeafe18beeafe18
+GLOBL splatbeeafe18<>(SB), RODATA|NOPTR, $64
 
-DATA splatbf4c43a5<>+0(SB)/8, $0xbf4c43a5bf4c43a5
-DATA splatbf4c43a5<>+8(SB)/8, $0xbf4c43a5bf4c43a5
-DATA splatbf4c43a5<>+16(SB)/8, $0xbf4c43a5bf4c43a5
-DATA splatbf4c43a5<>+24(SB)/8, $0xbf4c43a5bf4c43a5
-DATA splatbf4c43a5<>+32(SB)/8, $0xbf4c43a5bf4c43a5
-DATA splatbf4c43a5<>+40(SB)/8, $0xbf4c43a5bf4c43a5
-DATA splatbf4c43a5<>+48(SB)/8, $0xbf4c43a5bf4c43a5
-DATA splatbf4c43a5<>+56(SB)/8, $0xbf4c43a5bf4c43a5
-GLOBL splatbf4c43a5<>(SB), RODATA|NOPTR, $64
+DATA splatbf935873<>+0(SB)/8, $0xbf935873bf935873
+DATA splatbf935873<>+8(SB)/8, $0xbf935873bf935873
+DATA splatbf935873<>+16(SB)/8, $0xbf935873bf935873
+DATA splatbf935873<>+24(SB)/8, $0xbf935873bf935873
+DATA splatbf935873<>+32(SB)/8, $0xbf935873bf935873
+DATA splatbf935873<>+40(SB)/8, $0xbf935873bf935873
+DATA splatbf935873<>+48(SB)/8, $0xbf935873bf935873
+DATA splatbf935873<>+56(SB)/8, $0xbf935873bf935873
+GLOBL splatbf935873<>(SB), RODATA|NOPTR, $64
 
-DATA splatbf317210<>+0(SB)/8, $0xbf317210bf317210
-DATA splatbf317210<>+8(SB)/8, $0xbf317210bf317210
-DATA splatbf317210<>+16(SB)/8, $0xbf317210bf317210
-DATA splatbf317210<>+24(SB)/8, $0xbf317210bf317210
-DATA splatbf317210<>+32(SB)/8, $0xbf317210bf317210
-DATA splatbf317210<>+40(SB)/8, $0xbf317210bf317210
-DATA splatbf317210<>+48(SB)/8, $0xbf317210bf317210
-DATA splatbf317210<>+56(SB)/8, $0xbf317210bf317210
-GLOBL splatbf317210<>(SB), RODATA|NOPTR, $64
+DATA splatbf7ffff5<>+0(SB)/8, $0xbf7ffff5bf7ffff5
+DATA splatbf7ffff5<>+8(SB)/8, $0xbf7ffff5bf7ffff5
+DATA splatbf7ffff5<>+16(SB)/8, $0xbf7ffff5bf7ffff5
+DATA splatbf7ffff5<>+24(SB)/8, $0xbf7ffff5bf7ffff5
+DATA splatbf7ffff5<>+32(SB)/8, $0xbf7ffff5bf7ffff5
+DATA splatbf7ffff5<>+40(SB)/8, $0xbf7ffff5bf7ffff5
+DATA splatbf7ffff5<>+48(SB)/8, $0xbf7ffff5bf7ffff5
+DATA splatbf7ffff5<>+56(SB)/8, $0xbf7ffff5bf7ffff5
+GLOBL splatbf7ffff5<>(SB), RODATA|NOPTR, $64
 
 // func geluTanhF32AVX2(dst *byte, ldd int, c *float32, rows int)
 // Requires: AVX, AVX2, FMA3
@@ -4751,132 +4707,116 @@ TEXT ·geluTanhF32AVX2(SB), NOSPLIT, $0-32
 	VXORPS Y6, Y6, Y6
 
 row:
-	VMOVUPS      (DX), Y7
-	VMULPS       Y7, Y7, Y2
-	VMOVUPS      splatbfcc422a<>+0(SB), Y3
-	VFMADD231PS  splatbd922279<>+0(SB), Y2, Y3
-	VMULPS       Y7, Y3, Y3
-	VMAXPS       splatc2a00000<>+0(SB), Y3, Y3
-	VMINPS       splat42a00000<>+0(SB), Y3, Y3
-	VMOVUPS      splat4b400000<>+0(SB), Y4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Y3, Y4
-	VSUBPS       splat4b400000<>+0(SB), Y4, Y2
-	VMOVAPS      Y3, Y5
-	VFNMADD231PS splat3f318000<>+0(SB), Y2, Y5
-	VFNMADD231PS splatb95e8083<>+0(SB), Y2, Y5
-	VMOVUPS      splat3ab60b61<>+0(SB), Y2
-	VFMADD213PS  splat3c088889<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f000000<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
-	VPSLLD       $0x17, Y4, Y4
-	VPADDD       Y4, Y2, Y2
-	VADDPS       splat3f800000<>+0(SB), Y2, Y2
-	VDIVPS       Y2, Y7, Y2
-	VMOVUPS      Y2, (AX)
-	VMOVUPS      32(DX), Y7
-	VMULPS       Y7, Y7, Y2
-	VMOVUPS      splatbfcc422a<>+0(SB), Y3
-	VFMADD231PS  splatbd922279<>+0(SB), Y2, Y3
-	VMULPS       Y7, Y3, Y3
-	VMAXPS       splatc2a00000<>+0(SB), Y3, Y3
-	VMINPS       splat42a00000<>+0(SB), Y3, Y3
-	VMOVUPS      splat4b400000<>+0(SB), Y4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Y3, Y4
-	VSUBPS       splat4b400000<>+0(SB), Y4, Y2
-	VMOVAPS      Y3, Y5
-	VFNMADD231PS splat3f318000<>+0(SB), Y2, Y5
-	VFNMADD231PS splatb95e8083<>+0(SB), Y2, Y5
-	VMOVUPS      splat3ab60b61<>+0(SB), Y2
-	VFMADD213PS  splat3c088889<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f000000<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
-	VPSLLD       $0x17, Y4, Y4
-	VPADDD       Y4, Y2, Y2
-	VADDPS       splat3f800000<>+0(SB), Y2, Y2
-	VDIVPS       Y2, Y7, Y2
-	VMOVUPS      Y2, 32(AX)
-	VMOVUPS      64(DX), Y7
-	VMULPS       Y7, Y7, Y2
-	VMOVUPS      splatbfcc422a<>+0(SB), Y3
-	VFMADD231PS  splatbd922279<>+0(SB), Y2, Y3
-	VMULPS       Y7, Y3, Y3
-	VMAXPS       splatc2a00000<>+0(SB), Y3, Y3
-	VMINPS       splat42a00000<>+0(SB), Y3, Y3
-	VMOVUPS      splat4b400000<>+0(SB), Y4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Y3, Y4
-	VSUBPS       splat4b400000<>+0(SB), Y4, Y2
-	VMOVAPS      Y3, Y5
-	VFNMADD231PS splat3f318000<>+0(SB), Y2, Y5
-	VFNMADD231PS splatb95e8083<>+0(SB), Y2, Y5
-	VMOVUPS      splat3ab60b61<>+0(SB), Y2
-	VFMADD213PS  splat3c088889<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f000000<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
-	VPSLLD       $0x17, Y4, Y4
-	VPADDD       Y4, Y2, Y2
-	VADDPS       splat3f800000<>+0(SB), Y2, Y2
-	VDIVPS       Y2, Y7, Y2
-	VMOVUPS      Y2, 64(AX)
-	VMOVUPS      96(DX), Y7
-	VMULPS       Y7, Y7, Y2
-	VMOVUPS      splatbfcc422a<>+0(SB), Y3
-	VFMADD231PS  splatbd922279<>+0(SB), Y2, Y3
-	VMULPS       Y7, Y3, Y3
-	VMAXPS       splatc2a00000<>+0(SB), Y3, Y3
-	VMINPS       splat42a00000<>+0(SB), Y3, Y3
-	VMOVUPS      splat4b400000<>+0(SB), Y4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Y3, Y4
-	VSUBPS       splat4b400000<>+0(SB), Y4, Y2
-	VMOVAPS      Y3, Y5
-	VFNMADD231PS splat3f318000<>+0(SB), Y2, Y5
-	VFNMADD231PS splatb95e8083<>+0(SB), Y2, Y5
-	VMOVUPS      splat3ab60b61<>+0(SB), Y2
-	VFMADD213PS  splat3c088889<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f000000<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
-	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
-	VPSLLD       $0x17, Y4, Y4
-	VPADDD       Y4, Y2, Y2
-	VADDPS       splat3f800000<>+0(SB), Y2, Y2
-	VDIVPS       Y2, Y7, Y2
-	VMOVUPS      Y2, 96(AX)
-	ADDQ         $0x00000080, DX
-	ADDQ         CX, AX
-	DECQ         BX
-	JNE          row
+	VMOVUPS     (DX), Y7
+	VMULPS      Y7, Y7, Y2
+	VMOVUPS     splatc0135761<>+0(SB), Y3
+	VFMADD231PS splatbdd2d3e8<>+0(SB), Y2, Y3
+	VMULPS      Y7, Y3, Y3
+	VMAXPS      splatc2e60000<>+0(SB), Y3, Y3
+	VMINPS      splat42e60000<>+0(SB), Y3, Y3
+	VROUNDPS    $0x08, Y3, Y4
+	VSUBPS      Y4, Y3, Y5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f317215<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ   Y4, Y4
+	VPSLLD      $0x17, Y4, Y4
+	VPADDD      Y4, Y2, Y2
+	VADDPS      splat3f800000<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y7, Y2
+	VMOVUPS     Y2, (AX)
+	VMOVUPS     32(DX), Y7
+	VMULPS      Y7, Y7, Y2
+	VMOVUPS     splatc0135761<>+0(SB), Y3
+	VFMADD231PS splatbdd2d3e8<>+0(SB), Y2, Y3
+	VMULPS      Y7, Y3, Y3
+	VMAXPS      splatc2e60000<>+0(SB), Y3, Y3
+	VMINPS      splat42e60000<>+0(SB), Y3, Y3
+	VROUNDPS    $0x08, Y3, Y4
+	VSUBPS      Y4, Y3, Y5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f317215<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ   Y4, Y4
+	VPSLLD      $0x17, Y4, Y4
+	VPADDD      Y4, Y2, Y2
+	VADDPS      splat3f800000<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y7, Y2
+	VMOVUPS     Y2, 32(AX)
+	VMOVUPS     64(DX), Y7
+	VMULPS      Y7, Y7, Y2
+	VMOVUPS     splatc0135761<>+0(SB), Y3
+	VFMADD231PS splatbdd2d3e8<>+0(SB), Y2, Y3
+	VMULPS      Y7, Y3, Y3
+	VMAXPS      splatc2e60000<>+0(SB), Y3, Y3
+	VMINPS      splat42e60000<>+0(SB), Y3, Y3
+	VROUNDPS    $0x08, Y3, Y4
+	VSUBPS      Y4, Y3, Y5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f317215<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ   Y4, Y4
+	VPSLLD      $0x17, Y4, Y4
+	VPADDD      Y4, Y2, Y2
+	VADDPS      splat3f800000<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y7, Y2
+	VMOVUPS     Y2, 64(AX)
+	VMOVUPS     96(DX), Y7
+	VMULPS      Y7, Y7, Y2
+	VMOVUPS     splatc0135761<>+0(SB), Y3
+	VFMADD231PS splatbdd2d3e8<>+0(SB), Y2, Y3
+	VMULPS      Y7, Y3, Y3
+	VMAXPS      splatc2e60000<>+0(SB), Y3, Y3
+	VMINPS      splat42e60000<>+0(SB), Y3, Y3
+	VROUNDPS    $0x08, Y3, Y4
+	VSUBPS      Y4, Y3, Y5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f317215<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ   Y4, Y4
+	VPSLLD      $0x17, Y4, Y4
+	VPADDD      Y4, Y2, Y2
+	VADDPS      splat3f800000<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y7, Y2
+	VMOVUPS     Y2, 96(AX)
+	ADDQ        $0x00000080, DX
+	ADDQ        CX, AX
+	DECQ        BX
+	JNE         row
 	VZEROUPPER
 	RET
 
-DATA splatbfcc422a<>+0(SB)/8, $0xbfcc422abfcc422a
-DATA splatbfcc422a<>+8(SB)/8, $0xbfcc422abfcc422a
-DATA splatbfcc422a<>+16(SB)/8, $0xbfcc422abfcc422a
-DATA splatbfcc422a<>+24(SB)/8, $0xbfcc422abfcc422a
-DATA splatbfcc422a<>+32(SB)/8, $0xbfcc422abfcc422a
-DATA splatbfcc422a<>+40(SB)/8, $0xbfcc422abfcc422a
-DATA splatbfcc422a<>+48(SB)/8, $0xbfcc422abfcc422a
-DATA splatbfcc422a<>+56(SB)/8, $0xbfcc422abfcc422a
-GLOBL splatbfcc422a<>(SB), RODATA|NOPTR, $64
+DATA splatc0135761<>+0(SB)/8, $0xc0135761c0135761
+DATA splatc0135761<>+8(SB)/8, $0xc0135761c0135761
+DATA splatc0135761<>+16(SB)/8, $0xc0135761c0135761
+DATA splatc0135761<>+24(SB)/8, $0xc0135761c0135761
+DATA splatc0135761<>+32(SB)/8, $0xc0135761c0135761
+DATA splatc0135761<>+40(SB)/8, $0xc0135761c0135761
+DATA splatc0135761<>+48(SB)/8, $0xc0135761c0135761
+DATA splatc0135761<>+56(SB)/8, $0xc0135761c0135761
+GLOBL splatc0135761<>(SB), RODATA|NOPTR, $64
 
-DATA splatbd922279<>+0(SB)/8, $0xbd922279bd922279
-DATA splatbd922279<>+8(SB)/8, $0xbd922279bd922279
-DATA splatbd922279<>+16(SB)/8, $0xbd922279bd922279
-DATA splatbd922279<>+24(SB)/8, $0xbd922279bd922279
-DATA splatbd922279<>+32(SB)/8, $0xbd922279bd922279
-DATA splatbd922279<>+40(SB)/8, $0xbd922279bd922279
-DATA splatbd922279<>+48(SB)/8, $0xbd922279bd922279
-DATA splatbd922279<>+56(SB)/8, $0xbd922279bd922279
-GLOBL splatbd922279<>(SB), RODATA|NOPTR, $64
+DATA splatbdd2d3e8<>+0(SB)/8, $0xbdd2d3e8bdd2d3e8
+DATA splatbdd2d3e8<>+8(SB)/8, $0xbdd2d3e8bdd2d3e8
+DATA splatbdd2d3e8<>+16(SB)/8, $0xbdd2d3e8bdd2d3e8
+DATA splatbdd2d3e8<>+24(SB)/8, $0xbdd2d3e8bdd2d3e8
+DATA splatbdd2d3e8<>+32(SB)/8, $0xbdd2d3e8bdd2d3e8
+DATA splatbdd2d3e8<>+40(SB)/8, $0xbdd2d3e8bdd2d3e8
+DATA splatbdd2d3e8<>+48(SB)/8, $0xbdd2d3e8bdd2d3e8
+DATA splatbdd2d3e8<>+56(SB)/8, $0xbdd2d3e8bdd2d3e8
+GLOBL splatbdd2d3e8<>(SB), RODATA|NOPTR, $64
 
 // func productF32AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 // Requires: AVX, AVX512F, MMX+
@@ -8640,9 +8580,11 @@ TEXT ·expSumAVX512(SB), NOSPLIT, $0-36
 	VBROADCASTSS X6, Z6
 	MOVSS        by+28(FP), X7
 	VBROADCASTSS X7, Z7
+	VMULPS       splat3fb8aa3b<>+0(SB), Z7, Z7
+	VMINPS       splat7f7fffff<>+0(SB), Z7, Z7
 	MOVQ         dst+0(FP), AX
 	MOVQ         x+8(FP), CX
-	VMOVUPS      splatc2800000<>+0(SB), Z8
+	VMOVUPS      splatc2b8aa3b<>+0(SB), Z8
 	VXORPS       Z0, Z0, Z0
 	VXORPS       Z1, Z1, Z1
 	MOVQ         n+16(FP), DX
@@ -8652,25 +8594,18 @@ loop1:
 	VMOVUPS       (CX)(BX*4), Z3
 	VSUBPS        Z6, Z3, Z3
 	VMULPS        Z7, Z3, Z3
-	VMAXPS        Z8, Z3, Z3
-	VMOVUPS       splat4b400000<>+0(SB), Z4
-	VFMADD231PS   splat3fb8aa3b<>+0(SB), Z3, Z4
-	VSUBPS        splat4b400000<>+0(SB), Z4, Z2
-	VMOVAPS       Z3, Z5
-	VFNMADD231PS  splat3f318000<>+0(SB), Z2, Z5
-	VFNMADD231PS  splatb95e8083<>+0(SB), Z2, Z5
-	VMOVUPS       splat3ab60b61<>+0(SB), Z2
-	VFMADD213PS   splat3c088889<>+0(SB), Z5, Z2
-	VFMADD213PS   splat3d2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS   splat3e2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS   splat3f000000<>+0(SB), Z5, Z2
-	VFMADD213PS   splat3f800000<>+0(SB), Z5, Z2
-	VFMADD213PS   splat3f800000<>+0(SB), Z5, Z2
-	VPSLLD        $0x17, Z4, Z4
-	VPADDD        Z4, Z2, Z2
 	VCMPPS        $0x11, Z3, Z8, K1
-	VMOVAPS.Z     Z2, K1, Z2
-	VMOVUPS       Z2, (AX)(BX*4)
+	VRNDSCALEPS   $0x08, Z3, Z4
+	VSUBPS        Z4, Z3, Z5
+	VMOVUPS       splat3aaddd0a<>+0(SB), Z2
+	VFMADD213PS   splat3c1e7544<>+0(SB), Z5, Z2
+	VFMADD213PS   splat3d635ba9<>+0(SB), Z5, Z2
+	VFMADD213PS   splat3e75fcde<>+0(SB), Z5, Z2
+	VFMADD213PS   splat3f317215<>+0(SB), Z5, Z2
+	VFMADD213PS   splat3f800000<>+0(SB), Z5, Z2
+	VSCALEFPS.Z   Z4, Z2, K1, Z2
+	VMOVAPS       Z2, Z3
+	VMOVUPS       Z3, (AX)(BX*4)
 	VADDPS        Z2, Z0, Z0
 	ADDQ          $0x10, BX
 	CMPQ          BX, DX
@@ -8745,6 +8680,8 @@ loop1:
 TEXT ·expRowsF32AVX512(SB), NOSPLIT, $0-52
 	MOVSS        by+48(FP), X7
 	VBROADCASTSS X7, Z7
+	VMULPS       splat3fb8aa3b<>+0(SB), Z7, Z7
+	VMINPS       splat7f7fffff<>+0(SB), Z7, Z7
 	MOVQ         sums+0(FP), AX
 	MOVQ         x+8(FP), CX
 	MOVQ         rows+24(FP), DX
@@ -8752,7 +8689,7 @@ TEXT ·expRowsF32AVX512(SB), NOSPLIT, $0-52
 
 row:
 	VBROADCASTSS (BX), Z6
-	VMOVUPS      splatc2800000<>+0(SB), Z8
+	VMOVUPS      splatc2b8aa3b<>+0(SB), Z8
 	VXORPS       Z0, Z0, Z0
 	VXORPS       Z1, Z1, Z1
 	MOVQ         n+32(FP), SI
@@ -8762,25 +8699,18 @@ loop1:
 	VMOVUPS       (CX)(DI*4), Z3
 	VSUBPS        Z6, Z3, Z3
 	VMULPS        Z7, Z3, Z3
-	VMAXPS        Z8, Z3, Z3
-	VMOVUPS       splat4b400000<>+0(SB), Z4
-	VFMADD231PS   splat3fb8aa3b<>+0(SB), Z3, Z4
-	VSUBPS        splat4b400000<>+0(SB), Z4, Z2
-	VMOVAPS       Z3, Z5
-	VFNMADD231PS  splat3f318000<>+0(SB), Z2, Z5
-	VFNMADD231PS  splatb95e8083<>+0(SB), Z2, Z5
-	VMOVUPS       splat3ab60b61<>+0(SB), Z2
-	VFMADD213PS   splat3c088889<>+0(SB), Z5, Z2
-	VFMADD213PS   splat3d2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS   splat3e2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS   splat3f000000<>+0(SB), Z5, Z2
-	VFMADD213PS   splat3f800000<>+0(SB), Z5, Z2
-	VFMADD213PS   splat3f800000<>+0(SB), Z5, Z2
-	VPSLLD        $0x17, Z4, Z4
-	VPADDD        Z4, Z2, Z2
 	VCMPPS        $0x11, Z3, Z8, K1
-	VMOVAPS.Z     Z2, K1, Z2
-	VMOVUPS       Z2, (CX)(DI*4)
+	VRNDSCALEPS   $0x08, Z3, Z4
+	VSUBPS        Z4, Z3, Z5
+	VMOVUPS       splat3aaddd0a<>+0(SB), Z2
+	VFMADD213PS   splat3c1e7544<>+0(SB), Z5, Z2
+	VFMADD213PS   splat3d635ba9<>+0(SB), Z5, Z2
+	VFMADD213PS   splat3e75fcde<>+0(SB), Z5, Z2
+	VFMADD213PS   splat3f317215<>+0(SB), Z5, Z2
+	VFMADD213PS   splat3f800000<>+0(SB), Z5, Z2
+	VSCALEFPS.Z   Z4, Z2, K1, Z2
+	VMOVAPS       Z2, Z3
+	VMOVUPS       Z3, (CX)(DI*4)
 	VADDPS        Z2, Z0, Z0
 	ADDQ          $0x10, DI
 	CMPQ          DI, SI
@@ -11566,33 +11496,28 @@ TEXT ·gateF32AVX512(SB), NOSPLIT, $0-32
 	VXORPS Z6, Z6, Z6
 
 row:
-	VSUBPS       (DX), Z6, Z3
-	VMAXPS       splatc2a00000<>+0(SB), Z3, Z3
-	VMINPS       splat42a00000<>+0(SB), Z3, Z3
-	VMOVUPS      splat4b400000<>+0(SB), Z4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Z3, Z4
-	VSUBPS       splat4b400000<>+0(SB), Z4, Z2
-	VMOVAPS      Z3, Z5
-	VFNMADD231PS splat3f318000<>+0(SB), Z2, Z5
-	VFNMADD231PS splatb95e8083<>+0(SB), Z2, Z5
-	VMOVUPS      splat3ab60b61<>+0(SB), Z2
-	VFMADD213PS  splat3c088889<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f000000<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
-	VPSLLD       $0x17, Z4, Z4
-	VPADDD       Z4, Z2, Z2
-	VADDPS       splat3f800000<>+0(SB), Z2, Z2
-	VMOVUPS      (DX), Z3
-	VMULPS       64(DX), Z3, Z3
-	VDIVPS       Z2, Z3, Z2
-	VMOVUPS      Z2, (AX)
-	ADDQ         $0x00000080, DX
-	ADDQ         CX, AX
-	DECQ         BX
-	JNE          row
+	VMOVUPS     (DX), Z3
+	VMULPS      splatbfb8aa3b<>+0(SB), Z3, Z3
+	VMAXPS      splatc2e60000<>+0(SB), Z3, Z3
+	VMINPS      splat42e60000<>+0(SB), Z3, Z3
+	VRNDSCALEPS $0x08, Z3, Z4
+	VSUBPS      Z4, Z3, Z5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Z2
+	VFMADD213PS splat3c1e7544<>+0(SB), Z5, Z2
+	VFMADD213PS splat3d635ba9<>+0(SB), Z5, Z2
+	VFMADD213PS splat3e75fcde<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f317215<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f800000<>+0(SB), Z5, Z2
+	VSCALEFPS   Z4, Z2, Z2
+	VADDPS      splat3f800000<>+0(SB), Z2, Z2
+	VMOVUPS     (DX), Z3
+	VMULPS      64(DX), Z3, Z3
+	VDIVPS      Z2, Z3, Z2
+	VMOVUPS     Z2, (AX)
+	ADDQ        $0x00000080, DX
+	ADDQ        CX, AX
+	DECQ        BX
+	JNE         row
 	VZEROUPPER
 	RET
 
@@ -11609,56 +11534,44 @@ row:
 	VMOVUPS      (DX), Z7
 	VANDPS       splat7fffffff<>+0(SB), Z7, Z7
 	VMINPS       splat40c00000<>+0(SB), Z7, Z7
-	VMOVUPS      splat37a0da47<>+0(SB), Z3
-	VFMADD213PS  splatba02eab0<>+0(SB), Z7, Z3
-	VFMADD213PS  splat3bb3cdd3<>+0(SB), Z7, Z3
-	VFMADD213PS  splatbd16e724<>+0(SB), Z7, Z3
-	VFMADD213PS  splatbea2e26a<>+0(SB), Z7, Z3
-	VFMADD213PS  splatbf4c43a5<>+0(SB), Z7, Z3
-	VFMADD213PS  splatbf317210<>+0(SB), Z7, Z3
-	VMOVUPS      splat4b400000<>+0(SB), Z4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Z3, Z4
-	VSUBPS       splat4b400000<>+0(SB), Z4, Z2
-	VMOVAPS      Z3, Z5
-	VFNMADD231PS splat3f318000<>+0(SB), Z2, Z5
-	VFNMADD231PS splatb95e8083<>+0(SB), Z2, Z5
-	VMOVUPS      splat3ab60b61<>+0(SB), Z2
-	VFMADD213PS  splat3c088889<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f000000<>+0(SB), Z5, Z2
+	VMOVUPS      splat37e80fb2<>+0(SB), Z3
+	VFMADD213PS  splatba3cdf79<>+0(SB), Z7, Z3
+	VFMADD213PS  splat3c01b380<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbd59b4f4<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbeeafe18<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbf935873<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbf7ffff5<>+0(SB), Z7, Z3
+	VRNDSCALEPS  $0x08, Z3, Z4
+	VSUBPS       Z4, Z3, Z5
+	VMOVUPS      splat3aaddd0a<>+0(SB), Z2
+	VFMADD213PS  splat3c1e7544<>+0(SB), Z5, Z2
+	VFMADD213PS  splat3d635ba9<>+0(SB), Z5, Z2
+	VFMADD213PS  splat3e75fcde<>+0(SB), Z5, Z2
+	VFMADD213PS  splat3f317215<>+0(SB), Z5, Z2
 	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
-	VPSLLD       $0x17, Z4, Z4
-	VPADDD       Z4, Z2, Z2
+	VSCALEFPS    Z4, Z2, Z2
 	VMAXPS       (DX), Z6, Z3
 	VFNMADD213PS Z3, Z7, Z2
 	VMOVUPS      Z2, (AX)
 	VMOVUPS      64(DX), Z7
 	VANDPS       splat7fffffff<>+0(SB), Z7, Z7
 	VMINPS       splat40c00000<>+0(SB), Z7, Z7
-	VMOVUPS      splat37a0da47<>+0(SB), Z3
-	VFMADD213PS  splatba02eab0<>+0(SB), Z7, Z3
-	VFMADD213PS  splat3bb3cdd3<>+0(SB), Z7, Z3
-	VFMADD213PS  splatbd16e724<>+0(SB), Z7, Z3
-	VFMADD213PS  splatbea2e26a<>+0(SB), Z7, Z3
-	VFMADD213PS  splatbf4c43a5<>+0(SB), Z7, Z3
-	VFMADD213PS  splatbf317210<>+0(SB), Z7, Z3
-	VMOVUPS      splat4b400000<>+0(SB), Z4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Z3, Z4
-	VSUBPS       splat4b400000<>+0(SB), Z4, Z2
-	VMOVAPS      Z3, Z5
-	VFNMADD231PS splat3f318000<>+0(SB), Z2, Z5
-	VFNMADD231PS splatb95e8083<>+0(SB), Z2, Z5
-	VMOVUPS      splat3ab60b61<>+0(SB), Z2
-	VFMADD213PS  splat3c088889<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f000000<>+0(SB), Z5, Z2
+	VMOVUPS      splat37e80fb2<>+0(SB), Z3
+	VFMADD213PS  splatba3cdf79<>+0(SB), Z7, Z3
+	VFMADD213PS  splat3c01b380<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbd59b4f4<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbeeafe18<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbf935873<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbf7ffff5<>+0(SB), Z7, Z3
+	VRNDSCALEPS  $0x08, Z3, Z4
+	VSUBPS       Z4, Z3, Z5
+	VMOVUPS      splat3aaddd0a<>+0(SB), Z2
+	VFMADD213PS  splat3c1e7544<>+0(SB), Z5, Z2
+	VFMADD213PS  splat3d635ba9<>+0(SB), Z5, Z2
+	VFMADD213PS  splat3e75fcde<>+0(SB), Z5, Z2
+	VFMADD213PS  splat3f317215<>+0(SB), Z5, Z2
 	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
-	VPSLLD       $0x17, Z4, Z4
-	VPADDD       Z4, Z2, Z2
+	VSCALEFPS    Z4, Z2, Z2
 	VMAXPS       64(DX), Z6, Z3
 	VFNMADD213PS Z3, Z7, Z2
 	VMOVUPS      Z2, 64(AX)
@@ -11679,60 +11592,48 @@ TEXT ·geluTanhF32AVX512(SB), NOSPLIT, $0-32
 	VXORPS Z6, Z6, Z6
 
 row:
-	VMOVUPS      (DX), Z7
-	VMULPS       Z7, Z7, Z2
-	VMOVUPS      splatbfcc422a<>+0(SB), Z3
-	VFMADD231PS  splatbd922279<>+0(SB), Z2, Z3
-	VMULPS       Z7, Z3, Z3
-	VMAXPS       splatc2a00000<>+0(SB), Z3, Z3
-	VMINPS       splat42a00000<>+0(SB), Z3, Z3
-	VMOVUPS      splat4b400000<>+0(SB), Z4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Z3, Z4
-	VSUBPS       splat4b400000<>+0(SB), Z4, Z2
-	VMOVAPS      Z3, Z5
-	VFNMADD231PS splat3f318000<>+0(SB), Z2, Z5
-	VFNMADD231PS splatb95e8083<>+0(SB), Z2, Z5
-	VMOVUPS      splat3ab60b61<>+0(SB), Z2
-	VFMADD213PS  splat3c088889<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f000000<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
-	VPSLLD       $0x17, Z4, Z4
-	VPADDD       Z4, Z2, Z2
-	VADDPS       splat3f800000<>+0(SB), Z2, Z2
-	VDIVPS       Z2, Z7, Z2
-	VMOVUPS      Z2, (AX)
-	VMOVUPS      64(DX), Z7
-	VMULPS       Z7, Z7, Z2
-	VMOVUPS      splatbfcc422a<>+0(SB), Z3
-	VFMADD231PS  splatbd922279<>+0(SB), Z2, Z3
-	VMULPS       Z7, Z3, Z3
-	VMAXPS       splatc2a00000<>+0(SB), Z3, Z3
-	VMINPS       splat42a00000<>+0(SB), Z3, Z3
-	VMOVUPS      splat4b400000<>+0(SB), Z4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Z3, Z4
-	VSUBPS       splat4b400000<>+0(SB), Z4, Z2
-	VMOVAPS      Z3, Z5
-	VFNMADD231PS splat3f318000<>+0(SB), Z2, Z5
-	VFNMADD231PS splatb95e8083<>+0(SB), Z2, Z5
-	VMOVUPS      splat3ab60b61<>+0(SB), Z2
-	VFMADD213PS  splat3c088889<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f000000<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
-	VPSLLD       $0x17, Z4, Z4
-	VPADDD       Z4, Z2, Z2
-	VADDPS       splat3f800000<>+0(SB), Z2, Z2
-	VDIVPS       Z2, Z7, Z2
-	VMOVUPS      Z2, 64(AX)
-	ADDQ         $0x00000080, DX
-	ADDQ         CX, AX
-	DECQ         BX
-	JNE          row
+	VMOVUPS     (DX), Z7
+	VMULPS      Z7, Z7, Z2
+	VMOVUPS     splatc0135761<>+0(SB), Z3
+	VFMADD231PS splatbdd2d3e8<>+0(SB), Z2, Z3
+	VMULPS      Z7, Z3, Z3
+	VMAXPS      splatc2e60000<>+0(SB), Z3, Z3
+	VMINPS      splat42e60000<>+0(SB), Z3, Z3
+	VRNDSCALEPS $0x08, Z3, Z4
+	VSUBPS      Z4, Z3, Z5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Z2
+	VFMADD213PS splat3c1e7544<>+0(SB), Z5, Z2
+	VFMADD213PS splat3d635ba9<>+0(SB), Z5, Z2
+	VFMADD213PS splat3e75fcde<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f317215<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f800000<>+0(SB), Z5, Z2
+	VSCALEFPS   Z4, Z2, Z2
+	VADDPS      splat3f800000<>+0(SB), Z2, Z2
+	VDIVPS      Z2, Z7, Z2
+	VMOVUPS     Z2, (AX)
+	VMOVUPS     64(DX), Z7
+	VMULPS      Z7, Z7, Z2
+	VMOVUPS     splatc0135761<>+0(SB), Z3
+	VFMADD231PS splatbdd2d3e8<>+0(SB), Z2, Z3
+	VMULPS      Z7, Z3, Z3
+	VMAXPS      splatc2e60000<>+0(SB), Z3, Z3
+	VMINPS      splat42e60000<>+0(SB), Z3, Z3
+	VRNDSCALEPS $0x08, Z3, Z4
+	VSUBPS      Z4, Z3, Z5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Z2
+	VFMADD213PS splat3c1e7544<>+0(SB), Z5, Z2
+	VFMADD213PS splat3d635ba9<>+0(SB), Z5, Z2
+	VFMADD213PS splat3e75fcde<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f317215<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f800000<>+0(SB), Z5, Z2
+	VSCALEFPS   Z4, Z2, Z2
+	VADDPS      splat3f800000<>+0(SB), Z2, Z2
+	VDIVPS      Z2, Z7, Z2
+	VMOVUPS     Z2, 64(AX)
+	ADDQ        $0x00000080, DX
+	ADDQ        CX, AX
+	DECQ        BX
+	JNE         row
 	VZEROUPPER
 	RET
 
@@ -14526,6 +14427,8 @@ step12_0:
 TEXT ·expRowsBF16AVX512(SB), NOSPLIT, $0-52
 	MOVSS        by+48(FP), X7
 	VBROADCASTSS X7, Z7
+	VMULPS       splat3fb8aa3b<>+0(SB), Z7, Z7
+	VMINPS       splat7f7fffff<>+0(SB), Z7, Z7
 	MOVQ         sums+0(FP), AX
 	MOVQ         x+8(FP), CX
 	MOVQ         rows+24(FP), DX
@@ -14534,11 +14437,6 @@ TEXT ·expRowsBF16AVX512(SB), NOSPLIT, $0-52
 row:
 	VBROADCASTSS (BX), Z6
 	VMOVUPS      splatc2b8aa3b<>+0(SB), Z8
-	VMULPS       splat3fb8aa3b<>+0(SB), Z7, Z9
-	VMOVUPS      splat3da04af5<>+0(SB), Z10
-	VMOVUPS      splat3e67bd33<>+0(SB), Z11
-	VMOVUPS      splat3f320754<>+0(SB), Z12
-	VMOVUPS      splat3f800000<>+0(SB), Z13
 	VXORPS       Z0, Z0, Z0
 	VXORPS       Z1, Z1, Z1
 	MOVQ         n+32(FP), SI
@@ -14547,14 +14445,15 @@ row:
 loop1:
 	VMOVUPS       (CX)(DI*4), Z3
 	VSUBPS        Z6, Z3, Z3
-	VMULPS        Z9, Z3, Z3
+	VMULPS        Z7, Z3, Z3
 	VCMPPS        $0x11, Z3, Z8, K1
-	VREDUCEPS     $0x09, Z3, Z4
-	VMOVAPS       Z10, Z2
-	VFMADD213PS   Z11, Z4, Z2
-	VFMADD213PS   Z12, Z4, Z2
-	VFMADD213PS   Z13, Z4, Z2
-	VSCALEFPS.Z   Z3, Z2, K1, Z2
+	VRNDSCALEPS   $0x08, Z3, Z4
+	VSUBPS        Z4, Z3, Z5
+	VMOVUPS       splat3d61510c<>+0(SB), Z2
+	VFMADD213PS   splat3e780627<>+0(SB), Z5, Z2
+	VFMADD213PS   splat3f317afd<>+0(SB), Z5, Z2
+	VFMADD213PS   splat3f800000<>+0(SB), Z5, Z2
+	VSCALEFPS.Z   Z4, Z2, K1, Z2
 	VMOVAPS       Z2, Z3
 	LONG          $0x487ef262
 	WORD          $0xdb72
@@ -14583,45 +14482,35 @@ loop1:
 	VZEROUPPER
 	RET
 
-DATA splatc2b8aa3b<>+0(SB)/8, $0xc2b8aa3bc2b8aa3b
-DATA splatc2b8aa3b<>+8(SB)/8, $0xc2b8aa3bc2b8aa3b
-DATA splatc2b8aa3b<>+16(SB)/8, $0xc2b8aa3bc2b8aa3b
-DATA splatc2b8aa3b<>+24(SB)/8, $0xc2b8aa3bc2b8aa3b
-DATA splatc2b8aa3b<>+32(SB)/8, $0xc2b8aa3bc2b8aa3b
-DATA splatc2b8aa3b<>+40(SB)/8, $0xc2b8aa3bc2b8aa3b
-DATA splatc2b8aa3b<>+48(SB)/8, $0xc2b8aa3bc2b8aa3b
-DATA splatc2b8aa3b<>+56(SB)/8, $0xc2b8aa3bc2b8aa3b
-GLOBL splatc2b8aa3b<>(SB), RODATA|NOPTR, $64
+DATA splat3d61510c<>+0(SB)/8, $0x3d61510c3d61510c
+DATA splat3d61510c<>+8(SB)/8, $0x3d61510c3d61510c
+DATA splat3d61510c<>+16(SB)/8, $0x3d61510c3d61510c
+DATA splat3d61510c<>+24(SB)/8, $0x3d61510c3d61510c
+DATA splat3d61510c<>+32(SB)/8, $0x3d61510c3d61510c
+DATA splat3d61510c<>+40(SB)/8, $0x3d61510c3d61510c
+DATA splat3d61510c<>+48(SB)/8, $0x3d61510c3d61510c
+DATA splat3d61510c<>+56(SB)/8, $0x3d61510c3d61510c
+GLOBL splat3d61510c<>(SB), RODATA|NOPTR, $64
 
-DATA splat3da04af5<>+0(SB)/8, $0x3da04af53da04af5
-DATA splat3da04af5<>+8(SB)/8, $0x3da04af53da04af5
-DATA splat3da04af5<>+16(SB)/8, $0x3da04af53da04af5
-DATA splat3da04af5<>+24(SB)/8, $0x3da04af53da04af5
-DATA splat3da04af5<>+32(SB)/8, $0x3da04af53da04af5
-DATA splat3da04af5<>+40(SB)/8, $0x3da04af53da04af5
-DATA splat3da04af5<>+48(SB)/8, $0x3da04af53da04af5
-DATA splat3da04af5<>+56(SB)/8, $0x3da04af53da04af5
-GLOBL splat3da04af5<>(SB), RODATA|NOPTR, $64
+DATA splat3e780627<>+0(SB)/8, $0x3e7806273e780627
+DATA splat3e780627<>+8(SB)/8, $0x3e7806273e780627
+DATA splat3e780627<>+16(SB)/8, $0x3e7806273e780627
+DATA splat3e780627<>+24(SB)/8, $0x3e7806273e780627
+DATA splat3e780627<>+32(SB)/8, $0x3e7806273e780627
+DATA splat3e780627<>+40(SB)/8, $0x3e7806273e780627
+DATA splat3e780627<>+48(SB)/8, $0x3e7806273e780627
+DATA splat3e780627<>+56(SB)/8, $0x3e7806273e780627
+GLOBL splat3e780627<>(SB), RODATA|NOPTR, $64
 
-DATA splat3e67bd33<>+0(SB)/8, $0x3e67bd333e67bd33
-DATA splat3e67bd33<>+8(SB)/8, $0x3e67bd333e67bd33
-DATA splat3e67bd33<>+16(SB)/8, $0x3e67bd333e67bd33
-DATA splat3e67bd33<>+24(SB)/8, $0x3e67bd333e67bd33
-DATA splat3e67bd33<>+32(SB)/8, $0x3e67bd333e67bd33
-DATA splat3e67bd33<>+40(SB)/8, $0x3e67bd333e67bd33
-DATA splat3e67bd33<>+48(SB)/8, $0x3e67bd333e67bd33
-DATA splat3e67bd33<>+56(SB)/8, $0x3e67bd333e67bd33
-GLOBL splat3e67bd33<>(SB), RODATA|NOPTR, $64
-
-DATA splat3f320754<>+0(SB)/8, $0x3f3207543f320754
-DATA splat3f320754<>+8(SB)/8, $0x3f3207543f320754
-DATA splat3f320754<>+16(SB)/8, $0x3f3207543f320754
-DATA splat3f320754<>+24(SB)/8, $0x3f3207543f320754
-DATA splat3f320754<>+32(SB)/8, $0x3f3207543f320754
-DATA splat3f320754<>+40(SB)/8, $0x3f3207543f320754
-DATA splat3f320754<>+48(SB)/8, $0x3f3207543f320754
-DATA splat3f320754<>+56(SB)/8, $0x3f3207543f320754
-GLOBL splat3f320754<>(SB), RODATA|NOPTR, $64
+DATA splat3f317afd<>+0(SB)/8, $0x3f317afd3f317afd
+DATA splat3f317afd<>+8(SB)/8, $0x3f317afd3f317afd
+DATA splat3f317afd<>+16(SB)/8, $0x3f317afd3f317afd
+DATA splat3f317afd<>+24(SB)/8, $0x3f317afd3f317afd
+DATA splat3f317afd<>+32(SB)/8, $0x3f317afd3f317afd
+DATA splat3f317afd<>+40(SB)/8, $0x3f317afd3f317afd
+DATA splat3f317afd<>+48(SB)/8, $0x3f317afd3f317afd
+DATA splat3f317afd<>+56(SB)/8, $0x3f317afd3f317afd
+GLOBL splat3f317afd<>(SB), RODATA|NOPTR, $64
 
 // func scaleRowsBF16AVX512(dst *byte, ldd int, x *float32, ldx int, rows int, n int, by *float32)
 // Requires: AVX, AVX512F
@@ -14760,35 +14649,30 @@ TEXT ·gateBF16AVX512(SB), NOSPLIT, $0-32
 	VXORPS Z6, Z6, Z6
 
 row:
-	VSUBPS       (DX), Z6, Z3
-	VMAXPS       splatc2a00000<>+0(SB), Z3, Z3
-	VMINPS       splat42a00000<>+0(SB), Z3, Z3
-	VMOVUPS      splat4b400000<>+0(SB), Z4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Z3, Z4
-	VSUBPS       splat4b400000<>+0(SB), Z4, Z2
-	VMOVAPS      Z3, Z5
-	VFNMADD231PS splat3f318000<>+0(SB), Z2, Z5
-	VFNMADD231PS splatb95e8083<>+0(SB), Z2, Z5
-	VMOVUPS      splat3ab60b61<>+0(SB), Z2
-	VFMADD213PS  splat3c088889<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f000000<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
-	VPSLLD       $0x17, Z4, Z4
-	VPADDD       Z4, Z2, Z2
-	VADDPS       splat3f800000<>+0(SB), Z2, Z2
-	VMOVUPS      (DX), Z3
-	VMULPS       64(DX), Z3, Z3
-	VDIVPS       Z2, Z3, Z2
-	LONG         $0x487ef262
-	WORD         $0xd272
-	VMOVUPS      Y2, (AX)
-	ADDQ         $0x00000080, DX
-	ADDQ         CX, AX
-	DECQ         BX
-	JNE          row
+	VMOVUPS     (DX), Z3
+	VMULPS      splatbfb8aa3b<>+0(SB), Z3, Z3
+	VMAXPS      splatc2e60000<>+0(SB), Z3, Z3
+	VMINPS      splat42e60000<>+0(SB), Z3, Z3
+	VRNDSCALEPS $0x08, Z3, Z4
+	VSUBPS      Z4, Z3, Z5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Z2
+	VFMADD213PS splat3c1e7544<>+0(SB), Z5, Z2
+	VFMADD213PS splat3d635ba9<>+0(SB), Z5, Z2
+	VFMADD213PS splat3e75fcde<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f317215<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f800000<>+0(SB), Z5, Z2
+	VSCALEFPS   Z4, Z2, Z2
+	VADDPS      splat3f800000<>+0(SB), Z2, Z2
+	VMOVUPS     (DX), Z3
+	VMULPS      64(DX), Z3, Z3
+	VDIVPS      Z2, Z3, Z2
+	LONG        $0x487ef262
+	WORD        $0xd272
+	VMOVUPS     Y2, (AX)
+	ADDQ        $0x00000080, DX
+	ADDQ        CX, AX
+	DECQ        BX
+	JNE         row
 	VZEROUPPER
 	RET
 
@@ -14805,28 +14689,22 @@ row:
 	VMOVUPS      (DX), Z7
 	VANDPS       splat7fffffff<>+0(SB), Z7, Z7
 	VMINPS       splat40c00000<>+0(SB), Z7, Z7
-	VMOVUPS      splat37a0da47<>+0(SB), Z3
-	VFMADD213PS  splatba02eab0<>+0(SB), Z7, Z3
-	VFMADD213PS  splat3bb3cdd3<>+0(SB), Z7, Z3
-	VFMADD213PS  splatbd16e724<>+0(SB), Z7, Z3
-	VFMADD213PS  splatbea2e26a<>+0(SB), Z7, Z3
-	VFMADD213PS  splatbf4c43a5<>+0(SB), Z7, Z3
-	VFMADD213PS  splatbf317210<>+0(SB), Z7, Z3
-	VMOVUPS      splat4b400000<>+0(SB), Z4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Z3, Z4
-	VSUBPS       splat4b400000<>+0(SB), Z4, Z2
-	VMOVAPS      Z3, Z5
-	VFNMADD231PS splat3f318000<>+0(SB), Z2, Z5
-	VFNMADD231PS splatb95e8083<>+0(SB), Z2, Z5
-	VMOVUPS      splat3ab60b61<>+0(SB), Z2
-	VFMADD213PS  splat3c088889<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f000000<>+0(SB), Z5, Z2
+	VMOVUPS      splat37e80fb2<>+0(SB), Z3
+	VFMADD213PS  splatba3cdf79<>+0(SB), Z7, Z3
+	VFMADD213PS  splat3c01b380<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbd59b4f4<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbeeafe18<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbf935873<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbf7ffff5<>+0(SB), Z7, Z3
+	VRNDSCALEPS  $0x08, Z3, Z4
+	VSUBPS       Z4, Z3, Z5
+	VMOVUPS      splat3aaddd0a<>+0(SB), Z2
+	VFMADD213PS  splat3c1e7544<>+0(SB), Z5, Z2
+	VFMADD213PS  splat3d635ba9<>+0(SB), Z5, Z2
+	VFMADD213PS  splat3e75fcde<>+0(SB), Z5, Z2
+	VFMADD213PS  splat3f317215<>+0(SB), Z5, Z2
 	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
-	VPSLLD       $0x17, Z4, Z4
-	VPADDD       Z4, Z2, Z2
+	VSCALEFPS    Z4, Z2, Z2
 	VMAXPS       (DX), Z6, Z3
 	VFNMADD213PS Z3, Z7, Z2
 	LONG         $0x487ef262
@@ -14835,28 +14713,22 @@ row:
 	VMOVUPS      64(DX), Z7
 	VANDPS       splat7fffffff<>+0(SB), Z7, Z7
 	VMINPS       splat40c00000<>+0(SB), Z7, Z7
-	VMOVUPS      splat37a0da47<>+0(SB), Z3
-	VFMADD213PS  splatba02eab0<>+0(SB), Z7, Z3
-	VFMADD213PS  splat3bb3cdd3<>+0(SB), Z7, Z3
-	VFMADD213PS  splatbd16e724<>+0(SB), Z7, Z3
-	VFMADD213PS  splatbea2e26a<>+0(SB), Z7, Z3
-	VFMADD213PS  splatbf4c43a5<>+0(SB), Z7, Z3
-	VFMADD213PS  splatbf317210<>+0(SB), Z7, Z3
-	VMOVUPS      splat4b400000<>+0(SB), Z4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Z3, Z4
-	VSUBPS       splat4b400000<>+0(SB), Z4, Z2
-	VMOVAPS      Z3, Z5
-	VFNMADD231PS splat3f318000<>+0(SB), Z2, Z5
-	VFNMADD231PS splatb95e8083<>+0(SB), Z2, Z5
-	VMOVUPS      splat3ab60b61<>+0(SB), Z2
-	VFMADD213PS  splat3c088889<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f000000<>+0(SB), Z5, Z2
+	VMOVUPS      splat37e80fb2<>+0(SB), Z3
+	VFMADD213PS  splatba3cdf79<>+0(SB), Z7, Z3
+	VFMADD213PS  splat3c01b380<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbd59b4f4<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbeeafe18<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbf935873<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbf7ffff5<>+0(SB), Z7, Z3
+	VRNDSCALEPS  $0x08, Z3, Z4
+	VSUBPS       Z4, Z3, Z5
+	VMOVUPS      splat3aaddd0a<>+0(SB), Z2
+	VFMADD213PS  splat3c1e7544<>+0(SB), Z5, Z2
+	VFMADD213PS  splat3d635ba9<>+0(SB), Z5, Z2
+	VFMADD213PS  splat3e75fcde<>+0(SB), Z5, Z2
+	VFMADD213PS  splat3f317215<>+0(SB), Z5, Z2
 	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
-	VPSLLD       $0x17, Z4, Z4
-	VPADDD       Z4, Z2, Z2
+	VSCALEFPS    Z4, Z2, Z2
 	VMAXPS       64(DX), Z6, Z3
 	VFNMADD213PS Z3, Z7, Z2
 	LONG         $0x487ef262
@@ -14879,63 +14751,51 @@ TEXT ·geluTanhBF16AVX512(SB), NOSPLIT, $0-32
 	VXORPS Z6, Z6, Z6
 
 row:
-	VMOVUPS      (DX), Z7
-	VMULPS       Z7, Z7, Z2
-	VMOVUPS      splatbfcc422a<>+0(SB), Z3
-	VFMADD231PS  splatbd922279<>+0(SB), Z2, Z3
-	VMULPS       Z7, Z3, Z3
-	VMAXPS       splatc2a00000<>+0(SB), Z3, Z3
-	VMINPS       splat42a00000<>+0(SB), Z3, Z3
-	VMOVUPS      splat4b400000<>+0(SB), Z4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Z3, Z4
-	VSUBPS       splat4b400000<>+0(SB), Z4, Z2
-	VMOVAPS      Z3, Z5
-	VFNMADD231PS splat3f318000<>+0(SB), Z2, Z5
-	VFNMADD231PS splatb95e8083<>+0(SB), Z2, Z5
-	VMOVUPS      splat3ab60b61<>+0(SB), Z2
-	VFMADD213PS  splat3c088889<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f000000<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
-	VPSLLD       $0x17, Z4, Z4
-	VPADDD       Z4, Z2, Z2
-	VADDPS       splat3f800000<>+0(SB), Z2, Z2
-	VDIVPS       Z2, Z7, Z2
-	LONG         $0x487ef262
-	WORD         $0xd272
-	VMOVUPS      Y2, (AX)
-	VMOVUPS      64(DX), Z7
-	VMULPS       Z7, Z7, Z2
-	VMOVUPS      splatbfcc422a<>+0(SB), Z3
-	VFMADD231PS  splatbd922279<>+0(SB), Z2, Z3
-	VMULPS       Z7, Z3, Z3
-	VMAXPS       splatc2a00000<>+0(SB), Z3, Z3
-	VMINPS       splat42a00000<>+0(SB), Z3, Z3
-	VMOVUPS      splat4b400000<>+0(SB), Z4
-	VFMADD231PS  splat3fb8aa3b<>+0(SB), Z3, Z4
-	VSUBPS       splat4b400000<>+0(SB), Z4, Z2
-	VMOVAPS      Z3, Z5
-	VFNMADD231PS splat3f318000<>+0(SB), Z2, Z5
-	VFNMADD231PS splatb95e8083<>+0(SB), Z2, Z5
-	VMOVUPS      splat3ab60b61<>+0(SB), Z2
-	VFMADD213PS  splat3c088889<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3d2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3e2aaaab<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f000000<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
-	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
-	VPSLLD       $0x17, Z4, Z4
-	VPADDD       Z4, Z2, Z2
-	VADDPS       splat3f800000<>+0(SB), Z2, Z2
-	VDIVPS       Z2, Z7, Z2
-	LONG         $0x487ef262
-	WORD         $0xd272
-	VMOVUPS      Y2, 32(AX)
-	ADDQ         $0x00000080, DX
-	ADDQ         CX, AX
-	DECQ         BX
-	JNE          row
+	VMOVUPS     (DX), Z7
+	VMULPS      Z7, Z7, Z2
+	VMOVUPS     splatc0135761<>+0(SB), Z3
+	VFMADD231PS splatbdd2d3e8<>+0(SB), Z2, Z3
+	VMULPS      Z7, Z3, Z3
+	VMAXPS      splatc2e60000<>+0(SB), Z3, Z3
+	VMINPS      splat42e60000<>+0(SB), Z3, Z3
+	VRNDSCALEPS $0x08, Z3, Z4
+	VSUBPS      Z4, Z3, Z5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Z2
+	VFMADD213PS splat3c1e7544<>+0(SB), Z5, Z2
+	VFMADD213PS splat3d635ba9<>+0(SB), Z5, Z2
+	VFMADD213PS splat3e75fcde<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f317215<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f800000<>+0(SB), Z5, Z2
+	VSCALEFPS   Z4, Z2, Z2
+	VADDPS      splat3f800000<>+0(SB), Z2, Z2
+	VDIVPS      Z2, Z7, Z2
+	LONG        $0x487ef262
+	WORD        $0xd272
+	VMOVUPS     Y2, (AX)
+	VMOVUPS     64(DX), Z7
+	VMULPS      Z7, Z7, Z2
+	VMOVUPS     splatc0135761<>+0(SB), Z3
+	VFMADD231PS splatbdd2d3e8<>+0(SB), Z2, Z3
+	VMULPS      Z7, Z3, Z3
+	VMAXPS      splatc2e60000<>+0(SB), Z3, Z3
+	VMINPS      splat42e60000<>+0(SB), Z3, Z3
+	VRNDSCALEPS $0x08, Z3, Z4
+	VSUBPS      Z4, Z3, Z5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Z2
+	VFMADD213PS splat3c1e7544<>+0(SB), Z5, Z2
+	VFMADD213PS splat3d635ba9<>+0(SB), Z5, Z2
+	VFMADD213PS splat3e75fcde<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f317215<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f800000<>+0(SB), Z5, Z2
+	VSCALEFPS   Z4, Z2, Z2
+	VADDPS      splat3f800000<>+0(SB), Z2, Z2
+	VDIVPS      Z2, Z7, Z2
+	LONG        $0x487ef262
+	WORD        $0xd272
+	VMOVUPS     Y2, 32(AX)
+	ADDQ        $0x00000080, DX
+	ADDQ        CX, AX
+	DECQ        BX
+	JNE         row
 	VZEROUPPER
 	RET

@@ -60,7 +60,9 @@ func exercise(k kernels, bf16 bool) (all []outcome) {
 				if steps%2 == 0 || rows%3 == 0 {
 					start = nil
 				}
-				k.multiply(product, operand{device.Raw(c), 4 * ldc}, operand{a, lda * input.Size()}, w, nil, rows, steps, start)
+				for r := 0; r < rows; r += k.rows {
+					product(&c[r*ldc], 4*ldc, &a[r*lda*input.Size()], lda*input.Size(), &w[0], min(k.rows, rows-r), steps, start, 0, 64)
+				}
 				note("product "+t.String(), 1e-5, c...)
 			}
 		}

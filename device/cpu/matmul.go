@@ -2,38 +2,45 @@ package cpu
 
 import (
 	"fmt"
+	"unsafe"
 
 	"lockstep/device"
 	"lockstep/device/internal/intmath"
 )
 
+// A task multiplies a block of rows by a run of panels, a slice of the inputs at a time.
+// The block's slice, 216 KiB at most, stays in any second-level cache while the panels pass.
 const (
-	// blockRows bounds the rows of x that meet a panel in one task, so that they stay in the second-level cache.
-	blockRows = 144
-	// blockSteps bounds the steps that all those rows meet in turn, so that the weights stay close.
-	blockSteps = 384
+	blockRows  = 144
+	sliceBytes = 1536 // of a row
+	runPanels  = 8
 )
+
+// streamAhead is how far ahead weights that meet one tile are prefetched, in bytes.
+const streamAhead = 6 << 10
 
 // MatMul implements device.Device.
 func (d *Device) MatMul(dst, x device.Tensor, w device.Weight) {
 	if dst.Rows != x.Rows {
 		panic(fmt.Sprintf("cpu: MatMul of %v into %v", x.Shape, dst.Shape))
 	}
-	d.matMul = matMulOp{d.newProduct(dst, x, w.(*weight)), x.Rows, intmath.CeilDiv(x.Rows, blockRows)}
-	d.pool.run(&d.matMul, d.matMul.blocks*d.matMul.w.panels)
+	blocks := intmath.CeilDiv(x.Rows, blockRows)
+	d.matMul = matMulOp{d.newProduct(dst, x, w.(*weight), blocks), x.Rows, blocks}
+	d.pool.run(&d.matMul, blocks*d.matMul.runs)
 }
 
-// matMulOp multiplies one block of rows by one panel in each task.
+// matMulOp multiplies one block of rows by one run of panels in each task.
 type matMulOp struct {
 	product
 	rows, blocks int
 }
 
 func (o *matMulOp) run(wk *worker, task int) {
-	block, panel := task/o.w.panels, task%o.w.panels
+	block, run := task/o.runs, task%o.runs
 	first := block * o.rows / o.blocks
 	rows := (block+1)*o.rows/o.blocks - first
-	o.apply(wk, o.dst.at(first, panel*o.w.width()*o.dstType.Size()), o.x.at(first, 0), rows, 0, panel)
+	lo, _ := o.outputBytes(run)
+	o.apply(wk, o.dst.at(first, lo), o.x.at(first, 0), rows, 0, run)
 }
 
 // product is the arguments of a matrix product, as the kernels take them.
@@ -43,65 +50,120 @@ type product struct {
 	kernel     productFunc
 	dstType    device.DType
 	inputBytes int // of a row of x in one step
-	steps      int // in one call of the kernel
+	sliceSteps int
+	runs       int // into which a matrix's panels are cut
 }
 
-func (d *Device) newProduct(dst, x device.Tensor, w *weight) product {
+// newProduct suits its runs to the number of blocks of rows.
+func (d *Device) newProduct(dst, x device.Tensor, w *weight, blocks int) product {
 	if dst.Cols != w.outputs || x.Cols != w.inputs || x.Stride < w.steps*stepDepth(w.dtype) {
 		panic(fmt.Sprintf("cpu: product of %v by %d x %d into %v", x.Shape, w.outputs, w.inputs, dst.Shape))
 	}
 	if dst.Rows == 0 {
 		return product{w: w}
 	}
-	kernel := d.k.product[w.dtype]
-	if x.Type == device.BF16 {
-		kernel = d.k.dot
+	p := product{
+		dst: operandOf(dst), x: operandOf(x), w: w, kernel: d.k.product[w.dtype], dstType: dst.Type,
+		inputBytes: stepDepth(w.dtype) * x.Type.Size(),
 	}
-	return product{
-		dst: operandOf(dst), x: operandOf(x), w: w, kernel: kernel, dstType: dst.Type,
-		inputBytes: stepDepth(w.dtype) * x.Type.Size(), steps: intmath.CeilDiv(w.steps, max(1, intmath.CeilDiv(w.steps, blockSteps))),
+	if x.Type == device.BF16 {
+		p.kernel = d.k.dot
+	}
+	p.sliceSteps = intmath.CeilDiv(w.steps, max(1, intmath.CeilDiv(w.steps*p.inputBytes, sliceBytes)))
+	// Threads finish together only if each has many tasks.
+	const tasksPerThread = 12
+	p.runs = min(max(intmath.CeilDiv(w.panels, runPanels), intmath.CeilDiv(tasksPerThread*len(d.pool.workers), blocks)), w.panels)
+	return p
+}
+
+// panels is the range of a run.
+func (p *product) panels(run int) (first, end int) {
+	return run * p.w.panels / p.runs, (run + 1) * p.w.panels / p.runs
+}
+
+// outputBytes is the part of a row of dst that a run sets.
+func (p *product) outputBytes(run int) (lo, hi int) {
+	first, end := p.panels(run)
+	return first * p.w.width() * p.dstType.Size(), min(end*p.w.width(), p.w.outputs) * p.dstType.Size()
+}
+
+// slice is some steps of a panel.
+type slice struct{ panel, step, steps int }
+
+// apply sets the start of each row of dst to the outputs of one run of an expert for that row of x.
+func (p *product) apply(wk *worker, dst, x operand, rows, expert, run int) {
+	w, sliceSteps := p.w, p.sliceSteps
+	if rows <= wk.rows {
+		sliceSteps = w.steps // no weight is used twice, and memory is fastest in order
+	}
+	first, end := p.panels(run)
+	scratch := operand{device.Raw(wk.floats((end - first + 1) * rows * panelCols)), 4 * panelCols}
+
+	for s := (slice{panel: first}); s.panel < end; {
+		s.steps = min(sliceSteps, w.steps-s.step)
+		next, last := slice{panel: s.panel + 1, step: s.step}, s.step+s.steps == w.steps
+		if next.panel == end && !last {
+			next = slice{panel: first, step: s.step + s.steps}
+		} else if next.panel == end {
+			next.step = 0
+		}
+
+		out, cols := dst.at(0, (s.panel-first)*w.width()*p.dstType.Size()), min(w.width(), w.outputs-s.panel*w.width())
+		sums, direct := out, w.activation == device.Identity && p.dstType == device.F32 && cols == panelCols
+		if !direct && s.steps == w.steps {
+			sums = scratch
+		} else if !direct {
+			sums = scratch.at((s.panel-first)*rows, 0)
+		}
+		p.multiply(wk, sums, x, rows, expert, s, next)
+		if last && !direct {
+			p.finish(wk, out, sums, scratch.at((end-first)*rows, 0), rows, cols)
+		}
+		s = next
 	}
 }
 
-// apply sets the start of each row of dst to the outputs of one panel of an expert for that row of x.
-func (p *product) apply(wk *worker, dst, x operand, rows, expert, panel int) {
-	w := p.w
-	width, size := w.width(), p.dstType.Size()
-	cols := min(width, w.outputs-panel*width)
-
-	scratch := wk.floats(2 * rows * panelCols)
-	sums, direct := dst, w.activation == device.Identity && p.dstType == device.F32 && cols == panelCols
-	if !direct {
-		sums = operand{device.Raw(scratch), 4 * panelCols}
+// multiply adds a slice to the sums, in tiles of nearly equal height. Between them the tiles prefetch the next slice.
+func (p *product) multiply(wk *worker, sums, x operand, rows, expert int, s, next slice) {
+	var start *[panelCols]float32
+	if s.step == 0 {
+		start = p.w.start(s.panel)
 	}
-	start := w.start(panel)
-	if w.steps == 0 {
+	if s.steps == 0 {
 		for r := range rows {
 			copy(sums.row(r, panelCols), start[:])
 		}
+		return
 	}
-	for step := 0; step < w.steps; step += p.steps {
-		n := min(p.steps, w.steps-step)
-		weights := w.from(expert*w.panels+panel, step)
-		length := n * stepBytes(w.dtype)
-		wk.multiply(p.kernel, sums, x.at(0, step*p.inputBytes), weights[:length], weights[length:], rows, n, start)
-		start = nil
+	offset, tiles := p.w.offset(expert, s.panel, s.step), intmath.CeilDiv(rows, wk.rows)
+	distance, hop := p.w.offset(expert, next.panel, next.step)-offset, intmath.CeilDiv(64, tiles)
+	if tiles == 1 {
+		distance = streamAhead
 	}
+	weights := &p.w.data[offset]
+	ahead := uintptr(unsafe.Pointer(weights)) + uintptr(distance)
+	for row := 0; row < rows; tiles-- {
+		n := (rows - row) / tiles
+		p.kernel(&sums.row(row, panelCols)[0], sums.stride, &x.at(row, s.step*p.inputBytes).data[0], x.stride, weights, n, s.steps, start, ahead, hop)
+		ahead += uintptr(s.steps * stepBytes(p.w.dtype) / 64 * hop)
+		row += n
+	}
+}
 
-	switch activate := wk.activate[w.activation][p.dstType]; {
-	case direct:
-	case w.activation == device.Identity:
+// finish turns rows of a panel's sums into the first cols numbers of dst's. tail has room for as many.
+func (p *product) finish(wk *worker, dst, sums, tail operand, rows, cols int) {
+	switch activate := wk.activate[p.w.activation][p.dstType]; {
+	case p.w.activation == device.Identity:
 		for r := range rows {
-			wk.store(dst.data[r*dst.stride:], scratch[r*panelCols:][:cols], p.dstType)
+			wk.store(dst.at(r, 0).data, sums.row(r, cols), p.dstType)
 		}
-	case cols == width:
-		activate(&dst.data[0], dst.stride, &scratch[0], rows)
+	case cols == p.w.width():
+		activate(&dst.data[0], dst.stride, &sums.row(0, panelCols)[0], rows)
 	default:
 		// A shard may end anywhere, so a tail goes through the vector arithmetic too.
-		tail := device.Raw(scratch[rows*panelCols:])
-		activate(&tail[0], width*size, &scratch[0], rows)
+		activate(&tail.data[0], tail.stride, &sums.row(0, panelCols)[0], rows)
 		for r := range rows {
-			copy(dst.data[r*dst.stride:], tail[r*width*size:][:cols*size])
+			copy(dst.at(r, 0).data, tail.at(r, 0).data[:cols*p.dstType.Size()])
 		}
 	}
 }

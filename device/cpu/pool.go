@@ -40,6 +40,7 @@ type worker struct {
 	scratch    []float32
 	pieces     []*byte // empty, with room for attention's list
 	rowStarts  [columnsAtOnce]*byte
+	turn       turn
 	gathered   gathered
 	candidates []candidate
 
@@ -57,7 +58,7 @@ func newPool(threads int, crowded bool, k *kernels) *pool {
 		p.spins = 50
 	}
 	for range threads {
-		p.workers = append(p.workers, &worker{kernels: k, wake: make(chan struct{}, 1)})
+		p.workers = append(p.workers, &worker{kernels: k, wake: make(chan struct{}, 1), turn: turn{kept: threads < runtime.GOMAXPROCS(0)}})
 	}
 	for i := 1; i < threads; i++ {
 		go p.serve(i)
@@ -70,6 +71,7 @@ func (p *pool) run(o op, n int) {
 	if n <= 1 || len(p.workers) == 1 {
 		for task := range n {
 			o.run(p.workers[0], task)
+			p.workers[0].turn.renew()
 		}
 		return
 	}
@@ -131,6 +133,7 @@ func (p *pool) work(self int) {
 				break
 			}
 			p.op.run(w, task)
+			w.turn.renew()
 			done++
 		}
 	}

@@ -20,9 +20,9 @@ type weight struct {
 
 func (w *weight) Bytes() int { return len(w.data) + 4*len(w.bias) }
 
-// from is the data from a step of a panel to the end of the weight.
-func (w *weight) from(panel, step int) []byte {
-	return w.data[(panel*w.steps+step)*stepBytes(w.dtype):]
+// offset is where a step of a panel of an expert lies in the data.
+func (w *weight) offset(expert, panel, step int) int {
+	return ((expert*w.panels+panel)*w.steps + step) * stepBytes(w.dtype)
 }
 
 func (w *weight) width() int { return outputsPerPanel(w.activation) }
@@ -106,6 +106,6 @@ func (o *packOp) run(wk *worker, panel int) {
 				parts[j] = row[first:min(first+stretch, len(row))]
 			}
 		}
-		wk.setColumns(o.w.from(panel, 0)[first*panelCols:], parts[:], o.w.dtype)
+		wk.setColumns(o.w.data[o.w.offset(0, panel, 0)+first*panelCols:], parts[:], o.w.dtype)
 	}
 }

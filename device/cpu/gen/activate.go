@@ -37,17 +37,18 @@ func (s isa) activate(a activation, f format) {
 	end()
 }
 
-// onePlusExp sets register val to 1 + exp(register tmp), for any tmp.
-func (s isa) onePlusExp() {
-	VMAXPS(float(-80), s.v(tmp), s.v(tmp))
-	VMINPS(float(80), s.v(tmp), s.v(tmp))
-	s.exp()
+// onePlusExp2 sets register val to 1 + 2^(register tmp), for any tmp.
+func (s isa) onePlusExp2() {
+	VMAXPS(float(-115), s.v(tmp), s.v(tmp))
+	VMINPS(float(115), s.v(tmp), s.v(tmp))
+	s.exp2(f32)
 	VADDPS(float(1), s.v(val), s.v(val))
 }
 
 func (s isa) gatedSiLU(gate Mem) {
-	VSUBPS(gate, s.v(param), s.v(tmp))
-	s.onePlusExp()
+	VMOVUPS(gate, s.v(tmp))
+	VMULPS(float(-math.Log2E), s.v(tmp), s.v(tmp))
+	s.onePlusExp2()
 	VMOVUPS(gate, s.v(tmp))
 	VMULPS(gate.Offset(4*group), s.v(tmp), s.v(tmp))
 	VDIVPS(s.v(val), s.v(tmp), s.v(val))
@@ -55,19 +56,19 @@ func (s isa) gatedSiLU(gate Mem) {
 
 // geluTanh uses that (1 + tanh u) / 2 is 1 / (1 + exp -2u).
 func (s isa) geluTanh(sums Mem) {
-	slope, in := -2*math.Sqrt(2/math.Pi), s.v(param2)
+	slope, in := -2*math.Sqrt(2/math.Pi)*math.Log2E, s.v(param2)
 	VMOVUPS(sums, in)
 	VMULPS(in, in, s.v(val))
 	VMOVUPS(float(float32(slope)), s.v(tmp))
 	VFMADD231PS(float(float32(slope*0.044715)), s.v(val), s.v(tmp))
 	VMULPS(in, s.v(tmp), s.v(tmp))
-	s.onePlusExp()
+	s.onePlusExp2()
 	VDIVPS(s.v(val), in, s.v(val))
 }
 
-// logTail is a polynomial, highest power first, for the logarithm of the normal
+// logTail is a polynomial, highest power first, for the logarithm to base 2 of the normal
 // distribution's tail Q from 0 to tailEnd. It is a minimax fit of a*Q(a), which it gives within 1.2e-7.
-var logTail = []float32{1.91751296e-05, -0.000499407761, 0.00548718264, -0.0368415266, -0.318133652, -0.797907174, -0.693146706}
+var logTail = []float32{2.76638644e-05, -0.0007204931, 0.00791633118, -0.0531510877, -0.458969842, -1.15113672, -0.999999315}
 
 const tailEnd = 6
 
@@ -77,11 +78,8 @@ func (s isa) gelu(sums Mem) {
 	VMOVUPS(sums, size)
 	VANDPS(bits(math.MaxInt32), size, size)
 	VMINPS(float(tailEnd), size, size)
-	VMOVUPS(float(logTail[0]), s.v(tmp))
-	for _, coefficient := range logTail[1:] {
-		VFMADD213PS(float(coefficient), size, s.v(tmp))
-	}
-	s.exp()
+	s.polynomial(tmp, param2, logTail)
+	s.exp2(f32)
 	VMAXPS(sums, s.v(param), s.v(tmp)) // in this order it keeps a NaN
 	VFNMADD213PS(s.v(tmp), size, s.v(val))
 }

@@ -87,9 +87,11 @@ func bits(b uint32) Mem {
 
 func float(f float32) Mem { return bits(math.Float32bits(f)) }
 
+// lessOrdered is the comparison that is false for a NaN.
+const lessOrdered = U8(0x11)
+
 // keepIfLess zeroes the lanes of register val where lo < hi does not hold. It may overwrite register tmp.
 func (s isa) keepIfLess(val int, lo, hi reg.Register, tmp int) {
-	const lessOrdered = U8(0x11)
 	if s == avx2 {
 		VCMPPS(lessOrdered, hi, lo, y(tmp))
 		VANDPS(y(tmp), y(val), y(val))

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"math"
 
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
@@ -175,55 +174,6 @@ func (s isa) greatest(xs reg.Register) {
 	VMOVAPS(s.v(poison), s.v(1))
 	s.fold(VORPS)
 	VADDSS(x(val), x(0), x(0))
-}
-
-// expFloor is the exponent at and below which expSum gives 0. It keeps
-// subnormal numbers, which some processors multiply slowly, out of attention.
-const expFloor = -64
-
-// exp sets register val to e to the power of register tmp, which lies between -80 and 80.
-// It overwrites tmp2 and tmp3.
-func (s isa) exp() {
-	const (
-		shifter = 3 << 22     // adding it leaves the nearest integer in the low bits
-		ln2High = 355.0 / 512 // short enough to multiply exactly
-	)
-	whole, rest := s.v(tmp2), s.v(tmp3)
-	VMOVUPS(float(shifter), whole)
-	VFMADD231PS(float(math.Log2E), s.v(tmp), whole)
-	VSUBPS(float(shifter), whole, s.v(val))
-	VMOVAPS(s.v(tmp), rest)
-	VFNMADD231PS(float(ln2High), s.v(val), rest)
-	VFNMADD231PS(float(math.Ln2-ln2High), s.v(val), rest)
-	VMOVUPS(float(1.0/720), s.v(val))
-	for _, factorial := range []float32{120, 24, 6, 2, 1, 1} {
-		VFMADD213PS(float(1/factorial), rest, s.v(val))
-	}
-	VPSLLD(U8(23), whole, whole)
-	VPADDD(whole, s.v(val), s.v(val))
-}
-
-func (s isa) expSum() {
-	s.begin("expSum", "(dst, x *float32, n int, top, by float32) float32")
-	s.splat("top", param)
-	s.splat("by", param2)
-	s.exponentiate(arg("dst"), arg("x"))
-	ret()
-}
-
-// exponentiate sets dst to exp((xs - register param) * register param2), and leaves its sum in register 0.
-func (s isa) exponentiate(dst, xs reg.Register) {
-	const floor = poison
-	VMOVUPS(float(expFloor), s.v(floor))
-	s.sum(func(p part) {
-		VMOVUPS(p.of(xs, 4), s.v(tmp))
-		VSUBPS(s.v(param), s.v(tmp), s.v(tmp))
-		VMULPS(s.v(param2), s.v(tmp), s.v(tmp))
-		VMAXPS(s.v(floor), s.v(tmp), s.v(tmp))
-		s.exp()
-		s.keepIfLess(val, s.v(floor), s.v(tmp), tmp2)
-		VMOVUPS(s.v(val), p.of(dst, 4))
-	})
 }
 
 func (s isa) keepAbove() {
