@@ -83,17 +83,3 @@ func release(allocs []allocation, failed bool) error {
 	}
 	return errors.Join(errs...)
 }
-
-// copies addresses every rank's copy of one view of a Private tensor, as runs
-// of contiguous bytes.
-type copies struct {
-	*allocation
-	first              int // offset of the view in rank 0's copy
-	runs, width, apart int // the number of runs, the bytes in each, and from one to the next
-}
-
-// at is bytes lo to hi-1 of a run in the given rank's copy.
-func (c *copies) at(rank, run, lo, hi int) []byte {
-	start := c.first + rank*c.pitch + run*c.apart
-	return c.mem[start+lo : start+hi]
-}

@@ -5,13 +5,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"lockstep/launcher/internal/meeting"
 )
@@ -117,49 +114,4 @@ func ownGPU(local int) ([]string, error) {
 		gpu = strings.TrimSpace(gpus[local])
 	}
 	return []string{"LOCAL_RANK=0", "CUDA_VISIBLE_DEVICES=" + gpu, name + "=" + gpu}, nil
-}
-
-func rankArgv(cfg Config, local int) []string {
-	argv := []string{cfg.Program}
-	for _, arg := range cfg.Args {
-		if cfg.Macros {
-			arg = substitute(arg, map[string]string{"local_rank": strconv.Itoa(local)})
-		}
-		argv = append(argv, arg)
-	}
-	return argv
-}
-
-var macro = regexp.MustCompile(`\$(\$|\w+|\{\w+\})`)
-
-// substitute is Python's Template.safe_substitute: $name and ${name} are replaced if known, and $$ is a dollar.
-func substitute(template string, values map[string]string) string {
-	return macro.ReplaceAllStringFunc(template, func(m string) string {
-		if m == "$$" {
-			return "$"
-		}
-		if value, ok := values[strings.Trim(m, "${}")]; ok {
-			return value
-		}
-		return m
-	})
-}
-
-// ReservePort finds a MASTER_PORT that is free on every interface, as PyTorch's
-// rank 0 needs. Until release the kernel gives it to nobody else who asks for a
-// free port, yet a server can bind it with SO_REUSEADDR, because this socket never listens.
-func ReservePort() (port int, release func(), err error) {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return 0, nil, fmt.Errorf("find a free MASTER_PORT: %w", err)
-	}
-	socket := os.NewFile(uintptr(fd), "MASTER_PORT")
-	release = func() { _ = socket.Close() }
-	bindErr := unix.Bind(fd, &unix.SockaddrInet4{})
-	addr, err := unix.Getsockname(fd)
-	if err := cmp.Or(bindErr, err, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)); err != nil {
-		release()
-		return 0, nil, fmt.Errorf("find a free MASTER_PORT: %w", err)
-	}
-	return addr.(*unix.SockaddrInet4).Port, release, nil
 }

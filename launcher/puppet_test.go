@@ -32,7 +32,7 @@ func bePuppet(socket string) {
 		syscall.Exit(75)
 	}()
 	ctx := context.Background()
-	agent, err := rendezvous.Dial(ctx)
+	agent, err := rendezvous.Dial()
 	if err != nil {
 		panic(err)
 	}

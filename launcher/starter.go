@@ -1,6 +1,7 @@
 package launcher
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -20,6 +21,9 @@ type starter struct {
 // startKeeper starts a keeper that has no ranks yet. It lasts until wait.
 func startKeeper(cfg Config) (*starter, error) {
 	path, err := exec.LookPath(cfg.Program)
+	if errors.Is(err, exec.ErrNotFound) {
+		err = fmt.Errorf("%w; if it is in this folder, write ./%s", err, cfg.Program)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("find the program to launch: %w", err)
 	}

@@ -24,7 +24,12 @@ If a rank fails the others are stopped, and the exit code is that of the first t
 No descendant outlives the launcher.`,
 		Example: `  lockstep launch --nproc-per-node 2 sh -c 'echo rank $RANK of $WORLD_SIZE'
   lockstep launch --nnodes 2 --node-rank 0 --master-addr host0 --nproc-per-node gpu train.py`,
-		Args: cobra.MinimumNArgs(1),
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return errors.New("name the PROGRAM to run, after the flags")
+			}
+			return nil
+		},
 	}
 	flags := newLaunchFlags(cmd.Flags())
 	monitor := newMonitorFlags(cmd.Flags(), false)

@@ -8,10 +8,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
 
 	"lockstep/launcher"
 )
@@ -146,4 +148,24 @@ func parseSeconds(s string) (time.Duration, error) {
 		return 0, errors.New("want a number of seconds")
 	}
 	return max(time.Duration(min(seconds, most)*float64(time.Second)), 1), nil
+}
+
+// reservedSignals cannot be caught, or have another meaning for the launcher or the Go runtime.
+var reservedSignals = []syscall.Signal{
+	unix.SIGKILL, unix.SIGSTOP, unix.SIGTSTP, unix.SIGCONT, unix.SIGCHLD, unix.SIGURG, unix.SIGPROF,
+}
+
+// parseSignals reads names such as SIGTERM,SIGUSR2.
+func parseSignals(s string) (signals []syscall.Signal, err error) {
+	for name := range strings.SplitSeq(s, ",") {
+		sig := unix.SignalNum(strings.TrimSpace(name))
+		switch {
+		case sig == 0:
+			return nil, fmt.Errorf("%q is not a signal's name, such as SIGUSR2", name)
+		case slices.Contains(reservedSignals, sig):
+			return nil, fmt.Errorf("%s cannot be handled", name)
+		}
+		signals = append(signals, sig)
+	}
+	return signals, nil
 }

@@ -7,10 +7,8 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/pflag"
-	"golang.org/x/sys/unix"
 )
 
 // programFlags are torchrun's flags for how a rank's program is run.
@@ -64,24 +62,4 @@ func underPython(args []string, options ...string) (string, []string, error) {
 		}
 	}
 	return "", nil, errors.New("there is no python3 or python in PATH; name one in PYTHON_EXEC")
-}
-
-// reservedSignals cannot be caught, or have another meaning for the launcher or the Go runtime.
-var reservedSignals = []syscall.Signal{
-	unix.SIGKILL, unix.SIGSTOP, unix.SIGTSTP, unix.SIGCONT, unix.SIGCHLD, unix.SIGURG, unix.SIGPROF,
-}
-
-// parseSignals reads names such as SIGTERM,SIGUSR2.
-func parseSignals(s string) (signals []syscall.Signal, err error) {
-	for name := range strings.SplitSeq(s, ",") {
-		sig := unix.SignalNum(strings.TrimSpace(name))
-		switch {
-		case sig == 0:
-			return nil, fmt.Errorf("%q is not a signal's name, such as SIGUSR2", name)
-		case slices.Contains(reservedSignals, sig):
-			return nil, fmt.Errorf("%s cannot be handled", name)
-		}
-		signals = append(signals, sig)
-	}
-	return signals, nil
 }

@@ -62,7 +62,7 @@ type rankBody func(ctx context.Context, env rank.Env, agent *rendezvous.Client) 
 // onRanks runs body on each rank. If this process is not an agent's rank yet, it becomes
 // the agent, and launches that many copies of its own command line, or fallback if ranks is 0.
 func (w *world) onRanks(out *console, ranks, fallback int, body rankBody) error {
-	agent, err := rendezvous.Dial(context.Background())
+	agent, err := rendezvous.Dial()
 	if errors.Is(err, rendezvous.ErrNoAgent) {
 		if ranks, err = w.ownRanks(ranks, fallback); err != nil {
 			return err

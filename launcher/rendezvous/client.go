@@ -43,7 +43,7 @@ type Client struct {
 }
 
 // Dial finds the coordinator in the environment. The first call connects.
-func Dial(context.Context) (*Client, error) {
+func Dial() (*Client, error) {
 	ticket, ok, err := meeting.OwnTicket()
 	if err != nil {
 		return nil, err

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"lockstep/internal/wake"
 )
 
 const (
@@ -23,7 +25,7 @@ type follower struct {
 	Route
 	to       *outlet
 	filtered *os.File // may be nil
-	retired  chan struct{}
+	retired  wake.Signal
 
 	mu     sync.Mutex
 	from   *os.File
@@ -33,7 +35,7 @@ type follower struct {
 
 // tee starts to follow stdout (0) or stderr (1), if its route asks for that.
 func (o *rankOutput) tee(c *console, r Route, which int) (err error) {
-	f := &follower{Route: r, to: c.outlets[which], retired: make(chan struct{}, 1)}
+	f := &follower{Route: r, to: c.outlets[which], retired: wake.New()}
 	if r.Filtered != "" { // as with torchrun, it exists even if nothing is teed
 		if f.filtered, err = openLog(r.Filtered); err != nil {
 			return err
@@ -67,12 +69,7 @@ func (f *follower) follow() {
 	}
 }
 
-func (f *follower) retire() {
-	select {
-	case f.retired <- struct{}{}:
-	default:
-	}
-}
+func (f *follower) retire() { f.retired.Raise() }
 
 func (f *follower) catchUp() { f.copyLines(true) }
 

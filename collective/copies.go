@@ -2,6 +2,35 @@ package collective
 
 import "lockstep/device"
 
+// copies addresses every rank's copy of one view of a Private tensor, as runs
+// of contiguous bytes.
+type copies struct {
+	*allocation
+	first              int // offset of the view in rank 0's copy
+	runs, width, apart int // the number of runs, the bytes in each, and from one to the next
+}
+
+// at is bytes lo to hi-1 of a run in the given rank's copy.
+func (c *copies) at(rank, run, lo, hi int) []byte {
+	start := c.first + rank*c.pitch + run*c.apart
+	return c.mem[start+lo : start+hi]
+}
+
+// address points c at t. Both are passed by pointer, since copying them would wait
+// for the caller's last stores to t, which shows in the time of a small call.
+func (g *shm) address(c *copies, t *device.Tensor, use Use) {
+	if t.Rows == 0 || t.Cols == 0 {
+		*c = copies{}
+		return
+	}
+	a, offset := g.locate(t, use)
+	c.allocation, c.first = a, offset-g.rank*a.pitch
+	c.runs, c.width, c.apart = t.Rows, t.Cols*t.Type.Size(), t.Stride*t.Type.Size()
+	if c.width == c.apart {
+		c.runs, c.width = 1, c.runs*c.width
+	}
+}
+
 // A piece is a range of a view's bytes, counted without the gaps between its
 // runs. It starts at lo, and is as long as the slice that goes with it.
 
