@@ -12,7 +12,7 @@ import (
 var errNotFinite = errors.New("a logprob is not finite; try --dtype float32, and check the weights")
 
 // encoder spells JSON on one line. Every token of a job passes through one, on a
-// single goroutine, and encoding by reflection would not keep up with a GPU.
+// single goroutine, where reflection would take twice as long.
 type encoder struct {
 	buf []byte
 	err error

@@ -59,7 +59,8 @@ func read[T any](b *fields, name, kind string) *T {
 	if !given.Exists() {
 		return nil
 	}
-	v, ok := new(T), false
+	v := new(T)
+	var ok bool
 	switch to := any(v).(type) {
 	case *string:
 		*to, ok = given.Str, given.Type == gjson.String
