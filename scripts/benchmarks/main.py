@@ -53,7 +53,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0, help="of the prompts")
     parser.add_argument("--json", type=Path, metavar="FILE", help="add the figures to this file, which chart.py draws")
-    parser.add_argument("--prepare", action="store_true", help="only install the peers and convert their models")
+    parser.add_argument(
+        "--prepare", action="store_true", help="only install the peers, and have each convert and load its models"
+    )
     parser.add_argument("flags", nargs="*", help="more flags for lockstep run, after --")
     args = parser.parse_args()
     if args.rounds < 1:

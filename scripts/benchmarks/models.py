@@ -140,12 +140,14 @@ class Comparison:
         record(f"{self.key}/{self.dtype}", title, "tokens/s", values, limit=round(statistics.median(limits)))
 
 
-def compete(setups: list[peers.Setup], contest: peers.Contest, comparisons: list[Comparison], rounds: int) -> None:
+def compete(
+    setups: list[peers.Setup], contest: peers.Contest, comparisons: list[Comparison], lockstep: Lockstep, rounds: int
+) -> None:
     """A peer starts once for all the rows, and ends as soon as it leads in none, which frees its memory."""
     running: dict[str, Peer] = {}
     exits: dict[str, contextlib.ExitStack] = {}
     probe = Workload.random(16, 8, 2, vocabulary(contest.model), seed=0)
-    expected = comparisons[0].lockstep.run(probe)
+    expected = lockstep.run(probe)
     with contextlib.ExitStack() as stack:
         for setup in setups:
             exits[setup.name] = stack.enter_context(contextlib.ExitStack())
@@ -163,18 +165,19 @@ def compete(setups: list[peers.Setup], contest: peers.Contest, comparisons: list
 
 
 def run(rows: list[str], args: argparse.Namespace) -> None:
-    groups: dict[tuple[Path, str, bool], list[Comparison]] = defaultdict(list)
+    groups: dict[tuple[Path, str, bool, bool], list[Comparison]] = defaultdict(list)
     for key in rows:
         row = workloads.ROWS[key]
         if row.avx2 and "avx2" not in ceilings.features():
             raise SystemExit("this processor has no AVX2; leave that row out")
         model = random_model(row.shape) if row.shape else folder(args.model)
         for dtype in ["float32"] if row.avx2 else args.dtypes:
-            groups[model, dtype, row.avx2].append(Comparison(key, model, dtype, args))
-    for (model, dtype, avx2), comparisons in groups.items():
-        contest = peers.Contest(model, dtype, max(each.work.context for each in comparisons), avx2, args.modes)
+            comparison = Comparison(key, model, dtype, args)
+            groups[model, dtype, row.avx2, comparison.work.reusable > 0].append(comparison)
+    for (model, dtype, avx2, prefixes), comparisons in groups.items():
+        context = max(each.work.context for each in comparisons)
+        contest = peers.Contest(model, dtype, context, avx2, prefixes, args.modes)
         setups = [setup for name in args.peers for setup in peers.PEERS[name](contest)]
         if not setups:
             raise SystemExit(f"none of those peers can run {comparisons[0].key}; name another in --peers")
-        if not args.prepare:
-            compete(setups, contest, comparisons, args.rounds)
+        compete(setups, contest, [] if args.prepare else comparisons, comparisons[0].lockstep, args.rounds)

@@ -14,7 +14,6 @@ def load(model: str, settings: dict[str, Any]) -> Engine:
         skip_tokenizer_init=True,
         max_model_len=settings["context"],
         kv_cache_memory_bytes=2 << 30,
-        **settings["options"],
     )
 
     def engine(prompts: Tokens, lengths: list[int], _context: int) -> Job:
