@@ -14,6 +14,8 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "lockstep
 
 def call(*command: str | Path, env: Mapping[str, str] | None = None) -> str:
     """Runs a command to its end, and returns what it printed."""
+    if not shutil.which(command[0]):
+        raise SystemExit(f"this row or peer needs {command[0]}; install that, or change --rows or --peers")
     done = subprocess.run(command, env=os.environ | dict(env or {}), check=False, capture_output=True, text=True)
     if done.returncode != 0:
         raise SystemExit(f"{' '.join(map(str, command))} failed:\n{done.stdout[-4000:]}{done.stderr[-4000:]}")
@@ -48,3 +50,12 @@ def environment(name: str, packages: Sequence[str], overrides: Sequence[str] = (
         call(*uv, "pip", "install", "--python", folder, "--override", folder / "overrides.txt", *packages)
 
     return cached(name, (packages, overrides, sys.version), make) / "bin"
+
+
+def conda_environment(name: str, package: str) -> Path:
+    """The prefix of a package from conda-forge."""
+
+    def make(folder: Path) -> None:
+        call("micromamba", "create", "-y", "-p", folder / "env", "--override-channels", "-c", "conda-forge", package)
+
+    return cached(name, package, make) / "env"

@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from installs import cached, call
+from installs import call, conda_environment
 
 CONDA = "openmpi=5.0.11"
 # Open MPI 5 refuses to use only loopback while there is another interface, so all contenders get a network with none.
@@ -44,11 +44,8 @@ def installations() -> list[OpenMPI]:
     if not mpicc or not shutil.which("ip") or not shutil.which("micromamba"):
         raise SystemExit("this row needs micromamba, and: apt-get install openmpi-bin libopenmpi-dev iproute2")
 
-    def install(folder: Path) -> None:
-        call("micromamba", "create", "-y", "-p", folder / "env", "--override-channels", "-c", "conda-forge", CONDA)
-
     found = []
-    for tools in (Path(mpicc).parent, cached("openmpi", CONDA, install) / "env" / "bin"):
+    for tools in (Path(mpicc).parent, conda_environment("openmpi", CONDA) / "bin"):
         version = re.findall(r"\d+\.\d+\.\d+", call(tools / "mpirun", "--version"))[0]
         found.append(OpenMPI(f"Open MPI {version}", tools))
     return found

@@ -17,7 +17,7 @@ from typing import Any
 
 from ceilings import CORES, features
 from contenders import Run, Workload
-from installs import cached, call, environment
+from installs import cached, call, conda_environment, environment
 from roofline import Decoder
 
 HERE = Path(__file__).parent
@@ -156,12 +156,7 @@ def llama_native(contest: Contest) -> Iterator[Setup]:
 
 
 def llama_conda(contest: Contest) -> Iterator[Setup]:
-    def install(folder: Path) -> None:
-        call(
-            "micromamba", "create", "-y", "-p", folder / "env", "--override-channels", "-c", "conda-forge", LLAMA_CONDA
-        )
-
-    yield from llama_builds("llama.cpp, MKL", cached("llama-conda", LLAMA_CONDA, install) / "env", contest)
+    yield from llama_builds("llama.cpp, MKL", conda_environment("llama-conda", LLAMA_CONDA), contest)
 
 
 PEERS = {
