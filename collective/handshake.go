@@ -116,7 +116,7 @@ func (g *shm) refusal(h hello, admitted map[int32]bool) string {
 
 // knock waits for the lead to listen, and gets the memfd from it. Errors count ranks from first.
 func knock(ctx context.Context, cfg Config, first int) (*net.UnixConn, int, error) {
-	for delay := 200 * time.Microsecond; ; delay = min(delay*5/4, 50*time.Millisecond) {
+	for delay := 100 * time.Microsecond; ; delay = min(delay*5/4, 50*time.Millisecond) {
 		conn, err := net.DialUnix(network, nil, address(cfg.Job))
 		if err == nil {
 			fd, err := sayHello(ctx, conn, cfg, first)
@@ -129,10 +129,10 @@ func knock(ctx context.Context, cfg Config, first int) (*net.UnixConn, int, erro
 		if !errors.Is(err, unix.ECONNREFUSED) && !errors.Is(err, unix.EAGAIN) {
 			return nil, -1, err
 		}
-		select {
-		case <-ctx.Done():
+		// A Go timer would round the first delays up to a millisecond.
+		pause := unix.NsecToTimespec(int64(delay))
+		if _ = unix.Nanosleep(&pause, nil); ctx.Err() != nil {
 			return nil, -1, ctx.Err()
-		case <-time.After(delay):
 		}
 	}
 }

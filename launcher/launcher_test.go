@@ -180,7 +180,7 @@ func TestKilledKeeperLeavesNoDescendantAndHarmsNoOther(t *testing.T) {
 }
 
 // beginKeeper gives a keeper a head start, and returns its pid.
-func beginKeeper(t *testing.T) (pid int) {
+func beginKeeper(t *testing.T) int {
 	children := func() (pids []int) {
 		entries, err := os.ReadDir("/proc")
 		must(t, err)
@@ -193,15 +193,11 @@ func beginKeeper(t *testing.T) (pid int) {
 	}
 	before := children()
 	headstart.Begin()
-	awaitTrue(t, "the keeper", func() bool {
-		for _, child := range children() {
-			if !slices.Contains(before, child) {
-				pid = child
-			}
-		}
-		return pid != 0
-	})
-	return pid
+	fresh := slices.DeleteFunc(children(), func(pid int) bool { return slices.Contains(before, pid) })
+	if len(fresh) != 1 {
+		t.Fatalf("the new children are %v", fresh)
+	}
+	return fresh[0]
 }
 
 func TestAKeeperWithAHeadStartTakesTheJobsStreams(t *testing.T) {

@@ -7,6 +7,7 @@ package headstart
 
 import (
 	"os"
+	"sync/atomic"
 	"syscall"
 )
 
@@ -21,41 +22,30 @@ const (
 // Process is a keeper that has been told nothing yet. It exits when Socket closes, and must be waited for.
 type Process struct{ PID, Socket int }
 
-// ahead yields what Begin started, if that succeeded, and is then closed. It is nil without Begin.
-var ahead chan Process
+// ahead is what Begin started, until it is taken.
+var ahead atomic.Pointer[Process]
 
-// Begin starts a keeper in the background, for the next launcher.Run. Call it once,
-// from an init function. Call Cancel before the process exits.
+// Begin starts a keeper for the next launcher.Run. Call it once, from an init
+// function, and call Cancel before the process exits.
 func Begin() {
-	ahead = make(chan Process, 1)
-	go func() {
-		defer close(ahead)
-		if p, err := start(); err == nil { // Take tries again, and reports why
-			ahead <- p
-		}
-	}()
+	if p, err := start(); err == nil { // Take tries again, and reports why
+		ahead.Store(&p)
+	}
 }
 
 // Cancel ends the keeper that Begin started, unless it has been taken.
 func Cancel() {
-	if p, ok := takeAhead(); ok {
+	if p := ahead.Swap(nil); p != nil {
 		p.Kill()
 	}
 }
 
 // Take returns the keeper that Begin started, or else a new one. It is for package launcher.
 func Take() (Process, error) {
-	if p, ok := takeAhead(); ok {
-		return p, nil
+	if p := ahead.Swap(nil); p != nil {
+		return *p, nil
 	}
 	return start()
-}
-
-func takeAhead() (p Process, ok bool) {
-	if ahead != nil {
-		p, ok = <-ahead
-	}
-	return p, ok
 }
 
 func start() (Process, error) {

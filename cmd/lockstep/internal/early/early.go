@@ -30,6 +30,7 @@ var (
 func init() {
 	signal.Notify(signals, stopsignal.All()...)
 	Stopping, _ = signal.NotifyContext(context.Background(), stopsignal.All()...)
+	// This comes second, so that whoever sees the keeper knows that signals are caught.
 	if len(os.Args) > 1 && os.Getenv(LaunchedBySelf) == "" {
 		switch os.Args[1] { // a wrong guess costs only milliseconds
 		case "run", "launch", "worker", "doctor", "bench":
