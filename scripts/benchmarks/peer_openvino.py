@@ -15,6 +15,7 @@ from peer_protocol import Engine, Job, Tokens, serve
 
 BLOCK_TOKENS = 32  # on a CPU
 CACHE_BYTES = 2 << 30
+ARRIVALS = 2  # for each step, when prefixes are cached
 
 
 def check_weights(model: str) -> None:
@@ -23,6 +24,18 @@ def check_weights(model: str) -> None:
             kind = node.get_element_type().get_type_name()
             if kind not in ("f32", "f16", "bf16"):
                 raise SystemExit(f"{node.get_friendly_name()} is quantised to {kind}")
+
+
+def staggered(pipeline: Any, inputs: list[Any], configs: list[Any]) -> Tokens:
+    """It looks for a cached prefix only as a request arrives, so requests that arrive together would share nothing."""
+    handles = []
+    for i, (prompt, config) in enumerate(zip(inputs, configs, strict=True)):
+        handles.append(pipeline.add_request(i, prompt, config))
+        if len(handles) % ARRIVALS == 0:
+            pipeline.step()
+    while pipeline.has_non_finished_requests():
+        pipeline.step()
+    return [handle.read_all()[0].generated_ids for handle in handles]
 
 
 def load(model: str, settings: dict[str, Any]) -> Engine:
@@ -45,11 +58,14 @@ def load(model: str, settings: dict[str, Any]) -> Engine:
         configs = [genai.GenerationConfig(max_new_tokens=n, ignore_eos=True, do_sample=False) for n in lengths]
 
         def job() -> Tokens:
-            results = pipeline.generate(inputs, configs)
+            if scheduler.enable_prefix_caching:
+                outputs = staggered(pipeline, inputs, configs)
+            else:
+                outputs = [result.m_generation_ids[0] for result in pipeline.generate(inputs, configs)]
             found, wanted = pipeline.get_metrics().kv_cache_size_in_bytes, scheduler.num_kv_blocks * block_bytes
             if found != wanted:
                 raise SystemExit(f"the KV cache has {found} bytes, and in {settings['kv']} it would have {wanted}")
-            return [result.m_generation_ids[0] for result in results]
+            return outputs
 
         return job
 

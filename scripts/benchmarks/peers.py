@@ -87,13 +87,16 @@ def openvino(contest: Contest) -> Iterator[Setup]:
         call(tools / "optimum-cli", "export", "openvino", "-m", contest.model, *flags, folder, env=PRIVATE)
 
     precision = {"float32": "f32", "bfloat16": "bf16"}[contest.dtype]
-    # Whole prompts in steps of their own are a little faster, but chunks let a prefix be cached before it is needed.
-    whole = {"dynamic_split_fuse": False, "max_num_batched_tokens": max(contest.context, 4096)}
+    scheduler = {
+        "max_num_batched_tokens": max(contest.context, 4096),
+        "enable_prefix_caching": contest.prefixes,
+        "dynamic_split_fuse": contest.prefixes,  # it is a little faster without, unless requests trickle in
+    }
     settings = {
         "precision": precision,
         "kv": precision,
         "kv_elements": Decoder.read(contest.model).kv_elements,
-        "scheduler": {"enable_prefix_caching": True, "max_num_batched_tokens": 512} if contest.prefixes else whole,
+        "scheduler": scheduler,
     }
     model = converted("openvino-model", contest.model, OPENVINO, export)
     yield Setup("OpenVINO GenAI", "peer_openvino.py", model, settings, tools / "python")
