@@ -18,18 +18,19 @@ from typing import Any
 
 WIDTH, MARGIN, NAMES, BARS = 760, 20, 150, 430  # the last two are the widths of columns
 HEADING, LINE, BAR, GAP = 26, 24, 16, 14
-# A page's theme need not be the one that an image is told of, so the chart brings its own background.
-STYLE = """
-svg { font: 13px system-ui, sans-serif; --page: #fff; --edge: #d1d9e0; --ink: #1f2328; --faint: #59636e;
-      --ours: #0969da; --theirs: #afb8c1 }
-@media (prefers-color-scheme: dark) {
-  svg { --page: #0d1117; --edge: #3d444d; --ink: #f0f6fc; --faint: #9198a1; --ours: #4493f8; --theirs: #656c76 }
-}
-.page { fill: var(--page); stroke: var(--edge) } .ink { fill: var(--ink) } .faint { fill: var(--faint) }
-.ours { fill: var(--ours) } .theirs { fill: var(--theirs) }
-.value { fill: var(--ink); stroke: var(--page); stroke-width: 6; stroke-linejoin: round; paint-order: stroke }
-.range { stroke: var(--ink); stroke-width: 1.5 } .limit { stroke: var(--faint); stroke-dasharray: 3 3 }
-"""
+# The page, its edge, ink, faint ink, our bars and the peers'.
+LIGHT = ("#ffffff", "#d1d9e0", "#1f2328", "#59636e", "#0969da", "#afb8c1")
+DARK = ("#0d1117", "#3d444d", "#f0f6fc", "#9198a1", "#4493f8", "#656c76")
+
+
+def theme(page: str, edge: str, ink: str, faint: str, ours: str, theirs: str) -> str:
+    """A page's theme need not be the one that an image is told of, so the chart brings its own background."""
+    return (
+        f".page {{ fill: {page}; stroke: {edge} }} .ink {{ fill: {ink} }} .faint {{ fill: {faint} }} "
+        f".ours {{ fill: {ours} }} .theirs {{ fill: {theirs} }} .range {{ stroke: {ink} }} "
+        f".limit {{ stroke: {faint}; stroke-dasharray: 3 3 }} "
+        f".value {{ fill: {ink}; stroke: {page}; stroke-width: 6; stroke-linejoin: round; paint-order: stroke }}"
+    )
 
 
 def text(x: float, y: float, words: str, style: str = "", kind: str = "ink") -> str:
@@ -44,11 +45,18 @@ def bars(figure: dict[str, Any]) -> list[tuple[str, list[float]]]:
     return sorted(best.items(), key=lambda item: item[0] != "Lockstep")
 
 
+def ratio(ours: list[float], theirs: list[float]) -> float:
+    """Round by round, as scripts/bench prints it, if the two took turns."""
+    if len(ours) == len(theirs):
+        return median(a / b for a, b in zip(ours, theirs, strict=True))
+    return median(ours) / median(theirs)
+
+
 def panel(figure: dict[str, Any], top: int) -> Iterator[str]:
     rows, left = bars(figure), MARGIN + NAMES
     limit = figure.get("limit", 0)
     scale = BARS / max(limit, *(max(rounds) for _, rounds in rows))
-    yield text(MARGIN, top + 14, figure["title"], "font-weight:600")
+    yield text(MARGIN, top + 14, figure["title"][:1].upper() + figure["title"][1:], "font-weight:600")
     yield text(WIDTH - MARGIN, top + 14, figure["unit"], "text-anchor:end", "faint")
     top += HEADING
     if limit:
@@ -64,7 +72,7 @@ def panel(figure: dict[str, Any], top: int) -> Iterator[str]:
         yield f'<path d="M{left + min(rounds) * scale:.1f} {y + BAR // 2}H{left + max(rounds) * scale:.1f}" class="range"/>'
         label = f"{median(rounds):,.0f}"
         if ours and len(rows) > 1:
-            label += f" ({median(rounds) / median(rows[1][1]):.1f}\N{MULTIPLICATION SIGN})"
+            label += f" ({ratio(rounds, rows[1][1]):.1f}\N{MULTIPLICATION SIGN})"
         yield text(left + max(rounds) * scale + 6, y + 13, label, weight, "value")
 
 
@@ -87,7 +95,9 @@ def draw(figures: list[dict[str, Any]], caption: str) -> str:
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" viewBox="0 0 {WIDTH} {height}" role="img">',
             f"<desc>{escape(summary)}</desc>",
-            f"<style>{STYLE}</style>",
+            "<style>text { font-family: system-ui, sans-serif; font-size: 13px }",
+            theme(*LIGHT),
+            f"@media (prefers-color-scheme: dark) {{ {theme(*DARK)} }}</style>",
             f'<rect x=".5" y=".5" width="{WIDTH - 1}" height="{height - 1}" rx="6" class="page"/>',
             *parts,
             "</svg>\n",
