@@ -22,10 +22,10 @@ const (
 // For each 64 bytes of w it prefetches ahead, and moves that on by hop.
 type productFunc func(c *float32, ldc int, a *byte, lda int, w *byte, rows, steps int, start *[panelCols]float32, ahead uintptr, hop int)
 
-// pagedFunc is a productFunc for several panels, whose results lie side by side in c. Each panel
+// pagedFunc is a productFunc for several panels, whose sums start at zero and lie side by side in c. Each panel
 // is cut into pieces of panelCols inputs. Piece i of panel p is pieces[p*pitch+i], and while
 // the kernel reads that, it prefetches ahead[p*pitch+i].
-type pagedFunc func(c *float32, ldc int, a *byte, lda int, pieces, ahead **byte, pitch, rows, panels, steps int, start *[panelCols]float32)
+type pagedFunc func(c *float32, ldc int, a *byte, lda int, pieces, ahead **byte, pitch, rows, panels, steps int)
 
 // scaleFunc sets each row of dst to that of x times the row's entry in by.
 type scaleFunc func(dst *byte, ldd int, x *float32, ldx, rows, n int, by *float32)
@@ -49,6 +49,8 @@ type activateFunc func(dst *byte, ldd int, c *float32, rows int)
 type kernels struct {
 	name string
 	rows int // the most rows that a product takes; no more than group
+	// streamRows is the most rows for which a product reads its panel once, in order.
+	streamRows int
 
 	product [4]productFunc // F32 rows, by the panel's type
 	dot     productFunc    // BF16 rows and panel; nil unless the processor multiplies bf16
@@ -68,8 +70,10 @@ type kernels struct {
 	maximum func(x *float32, n int) float32
 	// expSum sets dst to exp((x-top) * by), or 0 from expFloor down, and returns its sum.
 	expSum func(dst, x *float32, n int, top, by float32) float32
-	// maxRows raises each of tops to the maximum of its row of x.
+	// maxRows sets each of tops to the maximum of its row of x, and to no less than hidden/2.
 	maxRows func(tops, x *float32, ldx, rows, n int)
+	// blendRows sets each row of x to itself times its entry in byX, plus that of y times its entry in byY.
+	blendRows func(x, y *float32, ldx, rows, n int, byX, byY *float32)
 	// expRows and scaleRows are indexed by the type of the result.
 	expRows   [4]expFunc
 	scaleRows [4]scaleFunc

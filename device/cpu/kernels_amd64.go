@@ -14,12 +14,12 @@ func available() []kernels {
 		return sets
 	}
 	sets = append([]kernels{{
-		name:    "avx2",
-		rows:    6,
+		name: "avx2",
+		rows: 6, streamRows: 2,
 		product: [4]productFunc{device.F32: productF32AVX2, device.F16: productF16AVX2, device.BF16: productBF16AVX2},
 		add:     addAVX2, total: totalAVX2, shift: shiftAVX2, sumSquares: sumSquaresAVX2, scale: scaleAVX2, rotate: rotateAVX2,
 		maximum: maximumAVX2, expSum: expSumAVX2, keepAbove: keepAboveAVX2,
-		maxRows: maxRowsAVX2, expRows: [4]expFunc{device.F32: expRowsF32AVX2},
+		maxRows: maxRowsAVX2, blendRows: blendRowsAVX2, expRows: [4]expFunc{device.F32: expRowsF32AVX2},
 		paged:     [4]pagedFunc{device.F32: pagedF32AVX2, device.F16: pagedF16AVX2},
 		scaleRows: [4]scaleFunc{device.F32: scaleRowsF32AVX2, device.F16: scaleRowsF16AVX2},
 		columns:   columnsAVX2,
@@ -33,12 +33,12 @@ func available() []kernels {
 		return sets
 	}
 	wide := kernels{
-		name:    "avx512",
-		rows:    12,
+		name: "avx512",
+		rows: 12, streamRows: 12,
 		product: [4]productFunc{device.F32: productF32AVX512, device.F16: productF16AVX512, device.BF16: productBF16AVX512},
 		add:     addAVX512, total: totalAVX512, shift: shiftAVX512, sumSquares: sumSquaresAVX512, scale: scaleAVX512, rotate: rotateAVX512,
 		maximum: maximumAVX512, expSum: expSumAVX512, keepAbove: keepAboveAVX512,
-		maxRows: maxRowsAVX512, expRows: [4]expFunc{device.F32: expRowsF32AVX512},
+		maxRows: maxRowsAVX512, blendRows: blendRowsAVX512, expRows: [4]expFunc{device.F32: expRowsF32AVX512},
 		paged:     [4]pagedFunc{device.F32: pagedF32AVX512, device.F16: pagedF16AVX512},
 		scaleRows: [4]scaleFunc{device.F32: scaleRowsF32AVX512, device.F16: scaleRowsF16AVX512},
 		columns:   columnsAVX2,

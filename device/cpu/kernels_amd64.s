@@ -2562,7 +2562,7 @@ loop1:
 	VMOVSHDUP    X0, X1
 	VORPS        X1, X0, X0
 	VADDSS       X2, X0, X0
-	VMOVSS       (AX), X1
+	VMOVSS       splatfeffffff<>+0(SB), X1
 	VMAXSS       X0, X1, X0
 	VMOVSS       X0, (AX)
 	MOVQ         ldx+16(FP), BX
@@ -2570,6 +2570,52 @@ loop1:
 	ADDQ         $0x04, AX
 	DECQ         DX
 	JNE          row
+	VZEROUPPER
+	RET
+
+DATA splatfeffffff<>+0(SB)/8, $0xfefffffffeffffff
+DATA splatfeffffff<>+8(SB)/8, $0xfefffffffeffffff
+DATA splatfeffffff<>+16(SB)/8, $0xfefffffffeffffff
+DATA splatfeffffff<>+24(SB)/8, $0xfefffffffeffffff
+DATA splatfeffffff<>+32(SB)/8, $0xfefffffffeffffff
+DATA splatfeffffff<>+40(SB)/8, $0xfefffffffeffffff
+DATA splatfeffffff<>+48(SB)/8, $0xfefffffffeffffff
+DATA splatfeffffff<>+56(SB)/8, $0xfefffffffeffffff
+GLOBL splatfeffffff<>(SB), RODATA|NOPTR, $64
+
+// func blendRowsAVX2(x *float32, y *float32, ldx int, rows int, n int, byX *float32, byY *float32)
+// Requires: AVX, FMA3
+TEXT ·blendRowsAVX2(SB), NOSPLIT, $0-56
+	MOVQ x+0(FP), AX
+	MOVQ y+8(FP), CX
+	MOVQ byX+40(FP), DX
+	MOVQ byY+48(FP), BX
+	MOVQ rows+24(FP), SI
+
+row:
+	VBROADCASTSS (DX), Y6
+	VBROADCASTSS (BX), Y7
+	MOVQ         n+32(FP), DI
+	XORQ         R8, R8
+
+loop1:
+	VMULPS      (AX)(R8*4), Y6, Y2
+	VFMADD231PS (CX)(R8*4), Y7, Y2
+	VMOVUPS     Y2, (AX)(R8*4)
+	VMULPS      32(AX)(R8*4), Y6, Y2
+	VFMADD231PS 32(CX)(R8*4), Y7, Y2
+	VMOVUPS     Y2, 32(AX)(R8*4)
+	ADDQ        $0x10, R8
+	CMPQ        R8, DI
+	JLT         loop1
+	MOVQ        ldx+16(FP), DI
+	ADDQ        DI, CX
+	MOVQ        ldx+16(FP), DI
+	ADDQ        DI, AX
+	ADDQ        $0x04, DX
+	ADDQ        $0x04, BX
+	DECQ        SI
+	JNE         row
 	VZEROUPPER
 	RET
 
@@ -2654,9 +2700,9 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func pagedF32AVX2(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int, start *[32]float32)
+// func pagedF32AVX2(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int)
 // Requires: AVX, CMOV, FMA3, MMX+
-TEXT ·pagedF32AVX2(SB), NOSPLIT, $0-88
+TEXT ·pagedF32AVX2(SB), NOSPLIT, $0-80
 	MOVQ rows+56(FP), AX
 	CMPQ AX, $0x06
 	JEQ  rows6
@@ -2670,23 +2716,15 @@ TEXT ·pagedF32AVX2(SB), NOSPLIT, $0-88
 	JEQ  rows2
 
 panel1_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start1_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start1_0:
-	VMOVUPS (AX), Y0
-	VMOVUPS 32(AX), Y1
-	VMOVUPS 64(AX), Y2
-	VMOVUPS 96(AX), Y3
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), CX
-	MOVQ    steps+72(FP), CX
-	XORQ    DX, DX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), CX
+	MOVQ   steps+72(FP), CX
+	XORQ   DX, DX
 
 piece1_0:
 	MOVQ    pieces+32(FP), BX
@@ -2735,28 +2773,19 @@ step1_0:
 
 rows2:
 panel2_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start2_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start2_0:
-	VMOVUPS (AX), Y0
-	VMOVUPS 32(AX), Y1
-	VMOVUPS 64(AX), Y2
-	VMOVUPS 96(AX), Y3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y4
-	VMOVUPS 32(AX), Y5
-	VMOVUPS 64(AX), Y6
-	VMOVUPS 96(AX), Y7
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	MOVQ    steps+72(FP), DX
-	XORQ    BX, BX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), DX
+	XORQ   BX, BX
 
 piece2_0:
 	MOVQ    pieces+32(FP), SI
@@ -2815,27 +2844,17 @@ step2_0:
 
 rows3:
 panel3_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start3_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start3_0:
-	VMOVUPS (AX), Y0
-	VMOVUPS 32(AX), Y1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y2
-	VMOVUPS 32(AX), Y3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y4
-	VMOVUPS 32(AX), Y5
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	MOVQ    steps+72(FP), DX
-	XORQ    BX, BX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), DX
+	XORQ   BX, BX
 
 piece3_0:
 	MOVQ    pieces+32(FP), SI
@@ -2877,27 +2896,17 @@ step3_0:
 	ADDQ         CX, AX
 	VMOVUPS      Y4, (AX)
 	VMOVUPS      Y5, 32(AX)
-	MOVQ         start+80(FP), AX
-	XORQ         CX, CX
-	TESTQ        AX, AX
-	JNE          start3_16
-	MOVQ         c+0(FP), AX
-	MOVQ         ldc+8(FP), CX
-
-start3_16:
-	VMOVUPS 64(AX), Y0
-	VMOVUPS 96(AX), Y1
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y2
-	VMOVUPS 96(AX), Y3
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y4
-	VMOVUPS 96(AX), Y5
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	MOVQ    steps+72(FP), DX
-	XORQ    BX, BX
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	MOVQ         a+16(FP), AX
+	MOVQ         lda+24(FP), CX
+	LEAQ         (CX)(CX*2), DX
+	MOVQ         steps+72(FP), DX
+	XORQ         BX, BX
 
 piece3_16:
 	MOVQ    pieces+32(FP), SI
@@ -2951,30 +2960,19 @@ step3_16:
 
 rows4:
 panel4_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start4_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start4_0:
-	VMOVUPS (AX), Y0
-	VMOVUPS 32(AX), Y1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y2
-	VMOVUPS 32(AX), Y3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y4
-	VMOVUPS 32(AX), Y5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y6
-	VMOVUPS 32(AX), Y7
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	MOVQ    steps+72(FP), BX
-	XORQ    SI, SI
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), BX
+	XORQ   SI, SI
 
 piece4_0:
 	MOVQ    pieces+32(FP), DI
@@ -3022,30 +3020,19 @@ step4_0:
 	ADDQ         CX, AX
 	VMOVUPS      Y6, (AX)
 	VMOVUPS      Y7, 32(AX)
-	MOVQ         start+80(FP), AX
-	XORQ         CX, CX
-	TESTQ        AX, AX
-	JNE          start4_16
-	MOVQ         c+0(FP), AX
-	MOVQ         ldc+8(FP), CX
-
-start4_16:
-	VMOVUPS 64(AX), Y0
-	VMOVUPS 96(AX), Y1
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y2
-	VMOVUPS 96(AX), Y3
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y4
-	VMOVUPS 96(AX), Y5
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y6
-	VMOVUPS 96(AX), Y7
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	MOVQ    steps+72(FP), BX
-	XORQ    SI, SI
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y7, Y7, Y7
+	MOVQ         a+16(FP), AX
+	MOVQ         lda+24(FP), CX
+	LEAQ         (CX)(CX*2), DX
+	MOVQ         steps+72(FP), BX
+	XORQ         SI, SI
 
 piece4_16:
 	MOVQ    pieces+32(FP), DI
@@ -3105,34 +3092,22 @@ step4_16:
 
 rows5:
 panel5_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start5_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start5_0:
-	VMOVUPS (AX), Y0
-	VMOVUPS 32(AX), Y1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y2
-	VMOVUPS 32(AX), Y3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y4
-	VMOVUPS 32(AX), Y5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y6
-	VMOVUPS 32(AX), Y7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y8
-	VMOVUPS 32(AX), Y9
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	MOVQ    steps+72(FP), SI
-	XORQ    DI, DI
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
 
 piece5_0:
 	MOVQ    pieces+32(FP), R8
@@ -3187,34 +3162,22 @@ step5_0:
 	ADDQ         CX, AX
 	VMOVUPS      Y8, (AX)
 	VMOVUPS      Y9, 32(AX)
-	MOVQ         start+80(FP), AX
-	XORQ         CX, CX
-	TESTQ        AX, AX
-	JNE          start5_16
-	MOVQ         c+0(FP), AX
-	MOVQ         ldc+8(FP), CX
-
-start5_16:
-	VMOVUPS 64(AX), Y0
-	VMOVUPS 96(AX), Y1
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y2
-	VMOVUPS 96(AX), Y3
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y4
-	VMOVUPS 96(AX), Y5
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y6
-	VMOVUPS 96(AX), Y7
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y8
-	VMOVUPS 96(AX), Y9
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	MOVQ    steps+72(FP), SI
-	XORQ    DI, DI
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y7, Y7, Y7
+	VXORPS       Y8, Y8, Y8
+	VXORPS       Y9, Y9, Y9
+	MOVQ         a+16(FP), AX
+	MOVQ         lda+24(FP), CX
+	LEAQ         (CX)(CX*2), DX
+	LEAQ         (AX)(CX*4), BX
+	MOVQ         steps+72(FP), SI
+	XORQ         DI, DI
 
 piece5_16:
 	MOVQ    pieces+32(FP), R8
@@ -3281,37 +3244,24 @@ step5_16:
 
 rows6:
 panel6_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start6_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start6_0:
-	VMOVUPS (AX), Y0
-	VMOVUPS 32(AX), Y1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y2
-	VMOVUPS 32(AX), Y3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y4
-	VMOVUPS 32(AX), Y5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y6
-	VMOVUPS 32(AX), Y7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y8
-	VMOVUPS 32(AX), Y9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y10
-	VMOVUPS 32(AX), Y11
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	MOVQ    steps+72(FP), SI
-	XORQ    DI, DI
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
 
 piece6_0:
 	MOVQ    pieces+32(FP), R8
@@ -3372,37 +3322,24 @@ step6_0:
 	ADDQ         CX, AX
 	VMOVUPS      Y10, (AX)
 	VMOVUPS      Y11, 32(AX)
-	MOVQ         start+80(FP), AX
-	XORQ         CX, CX
-	TESTQ        AX, AX
-	JNE          start6_16
-	MOVQ         c+0(FP), AX
-	MOVQ         ldc+8(FP), CX
-
-start6_16:
-	VMOVUPS 64(AX), Y0
-	VMOVUPS 96(AX), Y1
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y2
-	VMOVUPS 96(AX), Y3
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y4
-	VMOVUPS 96(AX), Y5
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y6
-	VMOVUPS 96(AX), Y7
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y8
-	VMOVUPS 96(AX), Y9
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y10
-	VMOVUPS 96(AX), Y11
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	MOVQ    steps+72(FP), SI
-	XORQ    DI, DI
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y7, Y7, Y7
+	VXORPS       Y8, Y8, Y8
+	VXORPS       Y9, Y9, Y9
+	VXORPS       Y10, Y10, Y10
+	VXORPS       Y11, Y11, Y11
+	MOVQ         a+16(FP), AX
+	MOVQ         lda+24(FP), CX
+	LEAQ         (CX)(CX*2), DX
+	LEAQ         (AX)(CX*4), BX
+	MOVQ         steps+72(FP), SI
+	XORQ         DI, DI
 
 piece6_16:
 	MOVQ    pieces+32(FP), R8
@@ -3504,9 +3441,9 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func pagedF16AVX2(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int, start *[32]float32)
+// func pagedF16AVX2(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int)
 // Requires: AVX, CMOV, F16C, FMA3, MMX+
-TEXT ·pagedF16AVX2(SB), NOSPLIT, $0-88
+TEXT ·pagedF16AVX2(SB), NOSPLIT, $0-80
 	MOVQ rows+56(FP), AX
 	CMPQ AX, $0x06
 	JEQ  rows6
@@ -3520,23 +3457,15 @@ TEXT ·pagedF16AVX2(SB), NOSPLIT, $0-88
 	JEQ  rows2
 
 panel1_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start1_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start1_0:
-	VMOVUPS (AX), Y0
-	VMOVUPS 32(AX), Y1
-	VMOVUPS 64(AX), Y2
-	VMOVUPS 96(AX), Y3
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), CX
-	MOVQ    steps+72(FP), CX
-	XORQ    DX, DX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), CX
+	MOVQ   steps+72(FP), CX
+	XORQ   DX, DX
 
 piece1_0:
 	MOVQ    pieces+32(FP), BX
@@ -3584,28 +3513,19 @@ step1_0:
 
 rows2:
 panel2_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start2_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start2_0:
-	VMOVUPS (AX), Y0
-	VMOVUPS 32(AX), Y1
-	VMOVUPS 64(AX), Y2
-	VMOVUPS 96(AX), Y3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y4
-	VMOVUPS 32(AX), Y5
-	VMOVUPS 64(AX), Y6
-	VMOVUPS 96(AX), Y7
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	MOVQ    steps+72(FP), DX
-	XORQ    BX, BX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), DX
+	XORQ   BX, BX
 
 piece2_0:
 	MOVQ    pieces+32(FP), SI
@@ -3663,27 +3583,17 @@ step2_0:
 
 rows3:
 panel3_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start3_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start3_0:
-	VMOVUPS (AX), Y0
-	VMOVUPS 32(AX), Y1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y2
-	VMOVUPS 32(AX), Y3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y4
-	VMOVUPS 32(AX), Y5
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	MOVQ    steps+72(FP), DX
-	XORQ    BX, BX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), DX
+	XORQ   BX, BX
 
 piece3_0:
 	MOVQ    pieces+32(FP), SI
@@ -3725,27 +3635,17 @@ step3_0:
 	ADDQ         CX, AX
 	VMOVUPS      Y4, (AX)
 	VMOVUPS      Y5, 32(AX)
-	MOVQ         start+80(FP), AX
-	XORQ         CX, CX
-	TESTQ        AX, AX
-	JNE          start3_16
-	MOVQ         c+0(FP), AX
-	MOVQ         ldc+8(FP), CX
-
-start3_16:
-	VMOVUPS 64(AX), Y0
-	VMOVUPS 96(AX), Y1
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y2
-	VMOVUPS 96(AX), Y3
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y4
-	VMOVUPS 96(AX), Y5
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	MOVQ    steps+72(FP), DX
-	XORQ    BX, BX
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	MOVQ         a+16(FP), AX
+	MOVQ         lda+24(FP), CX
+	LEAQ         (CX)(CX*2), DX
+	MOVQ         steps+72(FP), DX
+	XORQ         BX, BX
 
 piece3_16:
 	MOVQ    pieces+32(FP), SI
@@ -3799,30 +3699,19 @@ step3_16:
 
 rows4:
 panel4_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start4_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start4_0:
-	VMOVUPS (AX), Y0
-	VMOVUPS 32(AX), Y1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y2
-	VMOVUPS 32(AX), Y3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y4
-	VMOVUPS 32(AX), Y5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y6
-	VMOVUPS 32(AX), Y7
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	MOVQ    steps+72(FP), BX
-	XORQ    SI, SI
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), BX
+	XORQ   SI, SI
 
 piece4_0:
 	MOVQ    pieces+32(FP), DI
@@ -3870,30 +3759,19 @@ step4_0:
 	ADDQ         CX, AX
 	VMOVUPS      Y6, (AX)
 	VMOVUPS      Y7, 32(AX)
-	MOVQ         start+80(FP), AX
-	XORQ         CX, CX
-	TESTQ        AX, AX
-	JNE          start4_16
-	MOVQ         c+0(FP), AX
-	MOVQ         ldc+8(FP), CX
-
-start4_16:
-	VMOVUPS 64(AX), Y0
-	VMOVUPS 96(AX), Y1
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y2
-	VMOVUPS 96(AX), Y3
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y4
-	VMOVUPS 96(AX), Y5
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y6
-	VMOVUPS 96(AX), Y7
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	MOVQ    steps+72(FP), BX
-	XORQ    SI, SI
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y7, Y7, Y7
+	MOVQ         a+16(FP), AX
+	MOVQ         lda+24(FP), CX
+	LEAQ         (CX)(CX*2), DX
+	MOVQ         steps+72(FP), BX
+	XORQ         SI, SI
 
 piece4_16:
 	MOVQ    pieces+32(FP), DI
@@ -3953,34 +3831,22 @@ step4_16:
 
 rows5:
 panel5_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start5_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start5_0:
-	VMOVUPS (AX), Y0
-	VMOVUPS 32(AX), Y1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y2
-	VMOVUPS 32(AX), Y3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y4
-	VMOVUPS 32(AX), Y5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y6
-	VMOVUPS 32(AX), Y7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y8
-	VMOVUPS 32(AX), Y9
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	MOVQ    steps+72(FP), SI
-	XORQ    DI, DI
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
 
 piece5_0:
 	MOVQ    pieces+32(FP), R8
@@ -4035,34 +3901,22 @@ step5_0:
 	ADDQ         CX, AX
 	VMOVUPS      Y8, (AX)
 	VMOVUPS      Y9, 32(AX)
-	MOVQ         start+80(FP), AX
-	XORQ         CX, CX
-	TESTQ        AX, AX
-	JNE          start5_16
-	MOVQ         c+0(FP), AX
-	MOVQ         ldc+8(FP), CX
-
-start5_16:
-	VMOVUPS 64(AX), Y0
-	VMOVUPS 96(AX), Y1
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y2
-	VMOVUPS 96(AX), Y3
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y4
-	VMOVUPS 96(AX), Y5
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y6
-	VMOVUPS 96(AX), Y7
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y8
-	VMOVUPS 96(AX), Y9
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	MOVQ    steps+72(FP), SI
-	XORQ    DI, DI
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y7, Y7, Y7
+	VXORPS       Y8, Y8, Y8
+	VXORPS       Y9, Y9, Y9
+	MOVQ         a+16(FP), AX
+	MOVQ         lda+24(FP), CX
+	LEAQ         (CX)(CX*2), DX
+	LEAQ         (AX)(CX*4), BX
+	MOVQ         steps+72(FP), SI
+	XORQ         DI, DI
 
 piece5_16:
 	MOVQ    pieces+32(FP), R8
@@ -4129,37 +3983,24 @@ step5_16:
 
 rows6:
 panel6_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start6_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start6_0:
-	VMOVUPS (AX), Y0
-	VMOVUPS 32(AX), Y1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y2
-	VMOVUPS 32(AX), Y3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y4
-	VMOVUPS 32(AX), Y5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y6
-	VMOVUPS 32(AX), Y7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y8
-	VMOVUPS 32(AX), Y9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Y10
-	VMOVUPS 32(AX), Y11
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	MOVQ    steps+72(FP), SI
-	XORQ    DI, DI
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
 
 piece6_0:
 	MOVQ    pieces+32(FP), R8
@@ -4220,37 +4061,24 @@ step6_0:
 	ADDQ         CX, AX
 	VMOVUPS      Y10, (AX)
 	VMOVUPS      Y11, 32(AX)
-	MOVQ         start+80(FP), AX
-	XORQ         CX, CX
-	TESTQ        AX, AX
-	JNE          start6_16
-	MOVQ         c+0(FP), AX
-	MOVQ         ldc+8(FP), CX
-
-start6_16:
-	VMOVUPS 64(AX), Y0
-	VMOVUPS 96(AX), Y1
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y2
-	VMOVUPS 96(AX), Y3
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y4
-	VMOVUPS 96(AX), Y5
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y6
-	VMOVUPS 96(AX), Y7
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y8
-	VMOVUPS 96(AX), Y9
-	ADDQ    CX, AX
-	VMOVUPS 64(AX), Y10
-	VMOVUPS 96(AX), Y11
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	MOVQ    steps+72(FP), SI
-	XORQ    DI, DI
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y7, Y7, Y7
+	VXORPS       Y8, Y8, Y8
+	VXORPS       Y9, Y9, Y9
+	VXORPS       Y10, Y10, Y10
+	VXORPS       Y11, Y11, Y11
+	MOVQ         a+16(FP), AX
+	MOVQ         lda+24(FP), CX
+	LEAQ         (CX)(CX*2), DX
+	LEAQ         (AX)(CX*4), BX
+	MOVQ         steps+72(FP), SI
+	XORQ         DI, DI
 
 piece6_16:
 	MOVQ    pieces+32(FP), R8
@@ -8664,7 +8492,7 @@ loop1:
 	VMOVSHDUP     X0, X1
 	VORPS         X1, X0, X0
 	VADDSS        X2, X0, X0
-	VMOVSS        (AX), X1
+	VMOVSS        splatfeffffff<>+0(SB), X1
 	VMAXSS        X0, X1, X0
 	VMOVSS        X0, (AX)
 	MOVQ          ldx+16(FP), BX
@@ -8672,6 +8500,39 @@ loop1:
 	ADDQ          $0x04, AX
 	DECQ          DX
 	JNE           row
+	VZEROUPPER
+	RET
+
+// func blendRowsAVX512(x *float32, y *float32, ldx int, rows int, n int, byX *float32, byY *float32)
+// Requires: AVX, AVX512F
+TEXT ·blendRowsAVX512(SB), NOSPLIT, $0-56
+	MOVQ x+0(FP), AX
+	MOVQ y+8(FP), CX
+	MOVQ byX+40(FP), DX
+	MOVQ byY+48(FP), BX
+	MOVQ rows+24(FP), SI
+
+row:
+	VBROADCASTSS (DX), Z6
+	VBROADCASTSS (BX), Z7
+	MOVQ         n+32(FP), DI
+	XORQ         R8, R8
+
+loop1:
+	VMULPS      (AX)(R8*4), Z6, Z2
+	VFMADD231PS (CX)(R8*4), Z7, Z2
+	VMOVUPS     Z2, (AX)(R8*4)
+	ADDQ        $0x10, R8
+	CMPQ        R8, DI
+	JLT         loop1
+	MOVQ        ldx+16(FP), DI
+	ADDQ        DI, CX
+	MOVQ        ldx+16(FP), DI
+	ADDQ        DI, AX
+	ADDQ        $0x04, DX
+	ADDQ        $0x04, BX
+	DECQ        SI
+	JNE         row
 	VZEROUPPER
 	RET
 
@@ -8735,9 +8596,9 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func pagedF32AVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int, start *[32]float32)
-// Requires: AVX, AVX512F, CMOV, MMX+
-TEXT ·pagedF32AVX512(SB), NOSPLIT, $0-88
+// func pagedF32AVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·pagedF32AVX512(SB), NOSPLIT, $0-80
 	MOVQ rows+56(FP), AX
 	CMPQ AX, $0x0c
 	JEQ  rows12
@@ -8763,21 +8624,13 @@ TEXT ·pagedF32AVX512(SB), NOSPLIT, $0-88
 	JEQ  rows2
 
 panel1_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start1_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start1_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), CX
-	MOVQ    steps+72(FP), CX
-	XORQ    DX, DX
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), CX
+	MOVQ   steps+72(FP), CX
+	XORQ   DX, DX
 
 piece1_0:
 	MOVQ    pieces+32(FP), BX
@@ -8820,24 +8673,15 @@ step1_0:
 
 rows2:
 panel2_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start2_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start2_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	MOVQ    steps+72(FP), DX
-	XORQ    BX, BX
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), DX
+	XORQ   BX, BX
 
 piece2_0:
 	MOVQ    pieces+32(FP), SI
@@ -8886,27 +8730,17 @@ step2_0:
 
 rows3:
 panel3_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start3_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start3_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	MOVQ    steps+72(FP), DX
-	XORQ    BX, BX
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), DX
+	XORQ   BX, BX
 
 piece3_0:
 	MOVQ    pieces+32(FP), SI
@@ -8961,30 +8795,19 @@ step3_0:
 
 rows4:
 panel4_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start4_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start4_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	MOVQ    steps+72(FP), BX
-	XORQ    SI, SI
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), BX
+	XORQ   SI, SI
 
 piece4_0:
 	MOVQ    pieces+32(FP), DI
@@ -9045,34 +8868,22 @@ step4_0:
 
 rows5:
 panel5_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start5_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start5_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	MOVQ    steps+72(FP), SI
-	XORQ    DI, DI
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
 
 piece5_0:
 	MOVQ    pieces+32(FP), R8
@@ -9140,37 +8951,24 @@ step5_0:
 
 rows6:
 panel6_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start6_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start6_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	MOVQ    steps+72(FP), SI
-	XORQ    DI, DI
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
 
 piece6_0:
 	MOVQ    pieces+32(FP), R8
@@ -9244,40 +9042,26 @@ step6_0:
 
 rows7:
 panel7_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start7_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start7_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z12
-	VMOVUPS 64(AX), Z13
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	MOVQ    steps+72(FP), SI
-	XORQ    DI, DI
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
 
 piece7_0:
 	MOVQ    pieces+32(FP), R8
@@ -9357,43 +9141,28 @@ step7_0:
 
 rows8:
 panel8_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start8_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start8_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z12
-	VMOVUPS 64(AX), Z13
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z14
-	VMOVUPS 64(AX), Z15
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	MOVQ    steps+72(FP), SI
-	XORQ    DI, DI
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
 
 piece8_0:
 	MOVQ    pieces+32(FP), R8
@@ -9479,47 +9248,31 @@ step8_0:
 
 rows9:
 panel9_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start9_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start9_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z12
-	VMOVUPS 64(AX), Z13
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z14
-	VMOVUPS 64(AX), Z15
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z16
-	VMOVUPS 64(AX), Z17
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	LEAQ    (BX)(CX*4), SI
-	MOVQ    steps+72(FP), DI
-	XORQ    R8, R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	LEAQ   (BX)(CX*4), SI
+	MOVQ   steps+72(FP), DI
+	XORQ   R8, R8
 
 piece9_0:
 	MOVQ    pieces+32(FP), R9
@@ -9612,50 +9365,33 @@ step9_0:
 
 rows10:
 panel10_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start10_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start10_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z12
-	VMOVUPS 64(AX), Z13
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z14
-	VMOVUPS 64(AX), Z15
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z16
-	VMOVUPS 64(AX), Z17
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z18
-	VMOVUPS 64(AX), Z19
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	LEAQ    (BX)(CX*4), SI
-	MOVQ    steps+72(FP), DI
-	XORQ    R8, R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	LEAQ   (BX)(CX*4), SI
+	MOVQ   steps+72(FP), DI
+	XORQ   R8, R8
 
 piece10_0:
 	MOVQ    pieces+32(FP), R9
@@ -9754,53 +9490,35 @@ step10_0:
 
 rows11:
 panel11_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start11_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start11_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z12
-	VMOVUPS 64(AX), Z13
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z14
-	VMOVUPS 64(AX), Z15
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z16
-	VMOVUPS 64(AX), Z17
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z18
-	VMOVUPS 64(AX), Z19
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z20
-	VMOVUPS 64(AX), Z21
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	LEAQ    (BX)(CX*4), SI
-	MOVQ    steps+72(FP), DI
-	XORQ    R8, R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	LEAQ   (BX)(CX*4), SI
+	MOVQ   steps+72(FP), DI
+	XORQ   R8, R8
 
 piece11_0:
 	MOVQ    pieces+32(FP), R9
@@ -9905,56 +9623,37 @@ step11_0:
 
 rows12:
 panel12_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start12_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start12_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z12
-	VMOVUPS 64(AX), Z13
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z14
-	VMOVUPS 64(AX), Z15
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z16
-	VMOVUPS 64(AX), Z17
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z18
-	VMOVUPS 64(AX), Z19
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z20
-	VMOVUPS 64(AX), Z21
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z22
-	VMOVUPS 64(AX), Z23
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	LEAQ    (BX)(CX*4), SI
-	MOVQ    steps+72(FP), DI
-	XORQ    R8, R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	LEAQ   (BX)(CX*4), SI
+	MOVQ   steps+72(FP), DI
+	XORQ   R8, R8
 
 piece12_0:
 	MOVQ    pieces+32(FP), R9
@@ -10092,9 +9791,9 @@ loop1:
 	VZEROUPPER
 	RET
 
-// func pagedF16AVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int, start *[32]float32)
-// Requires: AVX, AVX512F, CMOV, MMX+
-TEXT ·pagedF16AVX512(SB), NOSPLIT, $0-88
+// func pagedF16AVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·pagedF16AVX512(SB), NOSPLIT, $0-80
 	MOVQ rows+56(FP), AX
 	CMPQ AX, $0x0c
 	JEQ  rows12
@@ -10120,21 +9819,13 @@ TEXT ·pagedF16AVX512(SB), NOSPLIT, $0-88
 	JEQ  rows2
 
 panel1_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start1_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start1_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), CX
-	MOVQ    steps+72(FP), CX
-	XORQ    DX, DX
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), CX
+	MOVQ   steps+72(FP), CX
+	XORQ   DX, DX
 
 piece1_0:
 	MOVQ    pieces+32(FP), BX
@@ -10176,24 +9867,15 @@ step1_0:
 
 rows2:
 panel2_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start2_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start2_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	MOVQ    steps+72(FP), DX
-	XORQ    BX, BX
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), DX
+	XORQ   BX, BX
 
 piece2_0:
 	MOVQ    pieces+32(FP), SI
@@ -10241,27 +9923,17 @@ step2_0:
 
 rows3:
 panel3_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start3_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start3_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	MOVQ    steps+72(FP), DX
-	XORQ    BX, BX
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), DX
+	XORQ   BX, BX
 
 piece3_0:
 	MOVQ    pieces+32(FP), SI
@@ -10315,30 +9987,19 @@ step3_0:
 
 rows4:
 panel4_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start4_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start4_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	MOVQ    steps+72(FP), BX
-	XORQ    SI, SI
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), BX
+	XORQ   SI, SI
 
 piece4_0:
 	MOVQ    pieces+32(FP), DI
@@ -10398,34 +10059,22 @@ step4_0:
 
 rows5:
 panel5_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start5_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start5_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	MOVQ    steps+72(FP), SI
-	XORQ    DI, DI
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
 
 piece5_0:
 	MOVQ    pieces+32(FP), R8
@@ -10492,37 +10141,24 @@ step5_0:
 
 rows6:
 panel6_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start6_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start6_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	MOVQ    steps+72(FP), SI
-	XORQ    DI, DI
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
 
 piece6_0:
 	MOVQ    pieces+32(FP), R8
@@ -10595,40 +10231,26 @@ step6_0:
 
 rows7:
 panel7_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start7_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start7_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z12
-	VMOVUPS 64(AX), Z13
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	MOVQ    steps+72(FP), SI
-	XORQ    DI, DI
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
 
 piece7_0:
 	MOVQ    pieces+32(FP), R8
@@ -10707,43 +10329,28 @@ step7_0:
 
 rows8:
 panel8_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start8_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start8_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z12
-	VMOVUPS 64(AX), Z13
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z14
-	VMOVUPS 64(AX), Z15
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	MOVQ    steps+72(FP), SI
-	XORQ    DI, DI
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
 
 piece8_0:
 	MOVQ    pieces+32(FP), R8
@@ -10828,47 +10435,31 @@ step8_0:
 
 rows9:
 panel9_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start9_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start9_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z12
-	VMOVUPS 64(AX), Z13
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z14
-	VMOVUPS 64(AX), Z15
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z16
-	VMOVUPS 64(AX), Z17
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	LEAQ    (BX)(CX*4), SI
-	MOVQ    steps+72(FP), DI
-	XORQ    R8, R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	LEAQ   (BX)(CX*4), SI
+	MOVQ   steps+72(FP), DI
+	XORQ   R8, R8
 
 piece9_0:
 	MOVQ    pieces+32(FP), R9
@@ -10960,50 +10551,33 @@ step9_0:
 
 rows10:
 panel10_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start10_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start10_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z12
-	VMOVUPS 64(AX), Z13
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z14
-	VMOVUPS 64(AX), Z15
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z16
-	VMOVUPS 64(AX), Z17
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z18
-	VMOVUPS 64(AX), Z19
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	LEAQ    (BX)(CX*4), SI
-	MOVQ    steps+72(FP), DI
-	XORQ    R8, R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	LEAQ   (BX)(CX*4), SI
+	MOVQ   steps+72(FP), DI
+	XORQ   R8, R8
 
 piece10_0:
 	MOVQ    pieces+32(FP), R9
@@ -11101,53 +10675,35 @@ step10_0:
 
 rows11:
 panel11_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start11_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start11_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z12
-	VMOVUPS 64(AX), Z13
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z14
-	VMOVUPS 64(AX), Z15
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z16
-	VMOVUPS 64(AX), Z17
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z18
-	VMOVUPS 64(AX), Z19
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z20
-	VMOVUPS 64(AX), Z21
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	LEAQ    (BX)(CX*4), SI
-	MOVQ    steps+72(FP), DI
-	XORQ    R8, R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	LEAQ   (BX)(CX*4), SI
+	MOVQ   steps+72(FP), DI
+	XORQ   R8, R8
 
 piece11_0:
 	MOVQ    pieces+32(FP), R9
@@ -11251,56 +10807,37 @@ step11_0:
 
 rows12:
 panel12_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start12_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start12_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z12
-	VMOVUPS 64(AX), Z13
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z14
-	VMOVUPS 64(AX), Z15
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z16
-	VMOVUPS 64(AX), Z17
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z18
-	VMOVUPS 64(AX), Z19
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z20
-	VMOVUPS 64(AX), Z21
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z22
-	VMOVUPS 64(AX), Z23
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	LEAQ    (BX)(CX*4), SI
-	MOVQ    steps+72(FP), DI
-	XORQ    R8, R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	LEAQ   (BX)(CX*4), SI
+	MOVQ   steps+72(FP), DI
+	XORQ   R8, R8
 
 piece12_0:
 	MOVQ    pieces+32(FP), R9
@@ -12938,9 +12475,9 @@ step12_0:
 	VZEROUPPER
 	RET
 
-// func pagedDotAVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int, start *[32]float32)
-// Requires: AVX, AVX512F, CMOV, MMX+
-TEXT ·pagedDotAVX512(SB), NOSPLIT, $0-88
+// func pagedDotAVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·pagedDotAVX512(SB), NOSPLIT, $0-80
 	MOVQ rows+56(FP), AX
 	CMPQ AX, $0x0c
 	JEQ  rows12
@@ -12966,21 +12503,13 @@ TEXT ·pagedDotAVX512(SB), NOSPLIT, $0-88
 	JEQ  rows2
 
 panel1_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start1_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start1_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), CX
-	MOVQ    steps+72(FP), CX
-	XORQ    DX, DX
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), CX
+	MOVQ   steps+72(FP), CX
+	XORQ   DX, DX
 
 piece1_0:
 	MOVQ    pieces+32(FP), BX
@@ -13025,24 +12554,15 @@ step1_0:
 
 rows2:
 panel2_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start2_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start2_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	MOVQ    steps+72(FP), DX
-	XORQ    BX, BX
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), DX
+	XORQ   BX, BX
 
 piece2_0:
 	MOVQ    pieces+32(FP), SI
@@ -13095,27 +12615,17 @@ step2_0:
 
 rows3:
 panel3_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start3_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start3_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	MOVQ    steps+72(FP), DX
-	XORQ    BX, BX
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), DX
+	XORQ   BX, BX
 
 piece3_0:
 	MOVQ    pieces+32(FP), SI
@@ -13176,30 +12686,19 @@ step3_0:
 
 rows4:
 panel4_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start4_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start4_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	MOVQ    steps+72(FP), BX
-	XORQ    SI, SI
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), BX
+	XORQ   SI, SI
 
 piece4_0:
 	MOVQ    pieces+32(FP), DI
@@ -13268,34 +12767,22 @@ step4_0:
 
 rows5:
 panel5_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start5_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start5_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	MOVQ    steps+72(FP), SI
-	XORQ    DI, DI
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
 
 piece5_0:
 	MOVQ    pieces+32(FP), R8
@@ -13373,37 +12860,24 @@ step5_0:
 
 rows6:
 panel6_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start6_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start6_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	MOVQ    steps+72(FP), SI
-	XORQ    DI, DI
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
 
 piece6_0:
 	MOVQ    pieces+32(FP), R8
@@ -13489,40 +12963,26 @@ step6_0:
 
 rows7:
 panel7_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start7_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start7_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z12
-	VMOVUPS 64(AX), Z13
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	MOVQ    steps+72(FP), SI
-	XORQ    DI, DI
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
 
 piece7_0:
 	MOVQ    pieces+32(FP), R8
@@ -13616,43 +13076,28 @@ step7_0:
 
 rows8:
 panel8_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start8_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start8_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z12
-	VMOVUPS 64(AX), Z13
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z14
-	VMOVUPS 64(AX), Z15
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	MOVQ    steps+72(FP), SI
-	XORQ    DI, DI
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
 
 piece8_0:
 	MOVQ    pieces+32(FP), R8
@@ -13754,47 +13199,31 @@ step8_0:
 
 rows9:
 panel9_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start9_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start9_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z12
-	VMOVUPS 64(AX), Z13
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z14
-	VMOVUPS 64(AX), Z15
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z16
-	VMOVUPS 64(AX), Z17
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	LEAQ    (BX)(CX*4), SI
-	MOVQ    steps+72(FP), DI
-	XORQ    R8, R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	LEAQ   (BX)(CX*4), SI
+	MOVQ   steps+72(FP), DI
+	XORQ   R8, R8
 
 piece9_0:
 	MOVQ    pieces+32(FP), R9
@@ -13905,50 +13334,33 @@ step9_0:
 
 rows10:
 panel10_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start10_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start10_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z12
-	VMOVUPS 64(AX), Z13
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z14
-	VMOVUPS 64(AX), Z15
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z16
-	VMOVUPS 64(AX), Z17
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z18
-	VMOVUPS 64(AX), Z19
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	LEAQ    (BX)(CX*4), SI
-	MOVQ    steps+72(FP), DI
-	XORQ    R8, R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	LEAQ   (BX)(CX*4), SI
+	MOVQ   steps+72(FP), DI
+	XORQ   R8, R8
 
 piece10_0:
 	MOVQ    pieces+32(FP), R9
@@ -14067,53 +13479,35 @@ step10_0:
 
 rows11:
 panel11_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start11_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start11_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z12
-	VMOVUPS 64(AX), Z13
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z14
-	VMOVUPS 64(AX), Z15
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z16
-	VMOVUPS 64(AX), Z17
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z18
-	VMOVUPS 64(AX), Z19
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z20
-	VMOVUPS 64(AX), Z21
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	LEAQ    (BX)(CX*4), SI
-	MOVQ    steps+72(FP), DI
-	XORQ    R8, R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	LEAQ   (BX)(CX*4), SI
+	MOVQ   steps+72(FP), DI
+	XORQ   R8, R8
 
 piece11_0:
 	MOVQ    pieces+32(FP), R9
@@ -14240,56 +13634,37 @@ step11_0:
 
 rows12:
 panel12_0:
-	MOVQ  start+80(FP), AX
-	XORQ  CX, CX
-	TESTQ AX, AX
-	JNE   start12_0
-	MOVQ  c+0(FP), AX
-	MOVQ  ldc+8(FP), CX
-
-start12_0:
-	VMOVUPS (AX), Z0
-	VMOVUPS 64(AX), Z1
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z2
-	VMOVUPS 64(AX), Z3
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z4
-	VMOVUPS 64(AX), Z5
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z6
-	VMOVUPS 64(AX), Z7
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z8
-	VMOVUPS 64(AX), Z9
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z10
-	VMOVUPS 64(AX), Z11
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z12
-	VMOVUPS 64(AX), Z13
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z14
-	VMOVUPS 64(AX), Z15
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z16
-	VMOVUPS 64(AX), Z17
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z18
-	VMOVUPS 64(AX), Z19
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z20
-	VMOVUPS 64(AX), Z21
-	ADDQ    CX, AX
-	VMOVUPS (AX), Z22
-	VMOVUPS 64(AX), Z23
-	MOVQ    a+16(FP), AX
-	MOVQ    lda+24(FP), CX
-	LEAQ    (CX)(CX*2), DX
-	LEAQ    (AX)(CX*4), BX
-	LEAQ    (BX)(CX*4), SI
-	MOVQ    steps+72(FP), DI
-	XORQ    R8, R8
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	LEAQ   (BX)(CX*4), SI
+	MOVQ   steps+72(FP), DI
+	XORQ   R8, R8
 
 piece12_0:
 	MOVQ    pieces+32(FP), R9

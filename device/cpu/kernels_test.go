@@ -77,10 +77,10 @@ func exercise(k kernels, bf16 bool) (all []outcome) {
 			for j := range pieces {
 				pieces[j] = &stored(random(panelCols*panelCols, 1), t)[0]
 			}
-			rows, start := i+1, []*[panelCols]float32{nil, &zeros}[i%2]
+			rows := i + 1
 			c, a := random((rows+1)*ldc, 1), stored(random(rows*lda, 1), input)
 			for r := 0; r < rows; r += k.rows {
-				k.paged[t](&c[r*ldc], 4*ldc, &a[r*lda*input.Size()], lda*input.Size(), &pieces[0], &pieces[0], pitch, min(k.rows, rows-r), count, steps, start)
+				k.paged[t](&c[r*ldc], 4*ldc, &a[r*lda*input.Size()], lda*input.Size(), &pieces[0], &pieces[0], pitch, min(k.rows, rows-r), count, steps)
 			}
 			note("paged "+t.String(), 2e-5, c...)
 		}
@@ -118,7 +118,11 @@ func exercise(k kernels, bf16 bool) (all []outcome) {
 
 		const rows = 3
 		x, y = random(rows*(n+5), 3), random(rows*(n+1), 1)
-		tops, sums := []float32{-1, 20, 4, 5}, random(rows+1, 1)
+		k.blendRows(&x[0], &random(len(x), 1)[0], 4*(n+5), rows, n, &random(rows, 1)[0], &random(rows, 1)[0])
+		note("blendRows", 1e-6, slices.Clone(x)...)
+		x = random(len(x), 3)
+		hide(x[n+5:][:n])
+		tops, sums := random(rows+1, 1), random(rows+1, 1)
 		k.maxRows(&tops[0], &x[0], 4*(n+5), rows, n)
 		note("maxRows", 0, tops...)
 		k.expRows[input](&sums[0], &x[0], 4*(n+5), rows, n, &tops[0], 0.7)

@@ -16,7 +16,7 @@ const (
 	runPanels  = 8
 )
 
-// streamAhead is how far ahead weights that meet one tile are prefetched, in bytes.
+// streamAhead is how far ahead weights that are read only once are prefetched, in bytes.
 const streamAhead = 6 << 10
 
 // MatMul implements device.Device.
@@ -93,8 +93,8 @@ type slice struct{ panel, step, steps int }
 // apply sets the start of each row of dst to the outputs of one run of an expert for that row of x.
 func (p *product) apply(wk *worker, dst, x operand, rows, expert, run int) {
 	w, sliceSteps := p.w, p.sliceSteps
-	if rows <= wk.rows {
-		sliceSteps = w.steps // no weight is used twice, and memory is fastest in order
+	if rows <= wk.streamRows {
+		sliceSteps = w.steps // memory is fastest in order
 	}
 	first, end := p.panels(run)
 	scratch := operand{device.Raw(wk.floats((end - first + 1) * rows * panelCols)), 4 * panelCols}
@@ -137,7 +137,7 @@ func (p *product) multiply(wk *worker, sums, x operand, rows, expert int, s, nex
 	}
 	offset, tiles := p.w.offset(expert, s.panel, s.step), intmath.CeilDiv(rows, wk.rows)
 	distance, hop := p.w.offset(expert, next.panel, next.step)-offset, intmath.CeilDiv(64, tiles)
-	if tiles == 1 {
+	if rows <= wk.streamRows {
 		distance = streamAhead
 	}
 	weights := &p.w.data[offset]

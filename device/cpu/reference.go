@@ -11,7 +11,7 @@ import (
 // the assembly is tested against it.
 var reference = kernels{
 	name: "reference",
-	rows: 16,
+	rows: 16, streamRows: 16,
 	product: [4]productFunc{
 		device.F32:  referenceProduct(device.F32, device.F32),
 		device.F16:  referenceProduct(device.F32, device.F16),
@@ -55,8 +55,16 @@ var reference = kernels{
 	maximum: referenceMaximum,
 	expSum:  referenceExpSum,
 	maxRows: func(tops, x *float32, ldx, rows, n int) {
-		for r, top := range unsafe.Slice(tops, rows) {
-			unsafe.Slice(tops, rows)[r] = max(top, referenceMaximum(rowAt(x, ldx, r), n))
+		for r := range rows {
+			unsafe.Slice(tops, rows)[r] = max(hidden/2, referenceMaximum(rowAt(x, ldx, r), n))
+		}
+	},
+	blendRows: func(x, y *float32, ldx, rows, n int, byX, byY *float32) {
+		for r := range rows {
+			xs := unsafe.Slice(rowAt(x, ldx, r), n)
+			for i, v := range unsafe.Slice(rowAt(y, ldx, r), n) {
+				xs[i] = xs[i]**rowAt(byX, 4, r) + v**rowAt(byY, 4, r)
+			}
 		}
 	},
 	expRows:   [4]expFunc{device.F32: referenceExpRows(device.F32)},
@@ -167,9 +175,9 @@ func referenceProduct(input, panel device.DType) productFunc {
 
 func referencePaged(input, panel device.DType) pagedFunc {
 	product, pieceSteps := referenceProduct(input, panel), panelCols/stepDepth(panel)
-	return func(c *float32, ldc int, a *byte, lda int, pieces, _ **byte, pitch, rows, panels, steps int, start *[panelCols]float32) {
+	return func(c *float32, ldc int, a *byte, lda int, pieces, _ **byte, pitch, rows, panels, steps int) {
 		for p := range panels {
-			for i, from := 0, start; i*pieceSteps < steps; i, from = i+1, nil {
+			for i, from := 0, &zeros; i*pieceSteps < steps; i, from = i+1, nil {
 				piece := unsafe.Slice(pieces, p*pitch+i+1)[p*pitch+i]
 				product(rowAt(c, 4*panelCols, p), ldc, rowAt(a, panelCols*input.Size(), i), lda, piece, rows, min(pieceSteps, steps-i*pieceSteps), from, 0, 0)
 			}

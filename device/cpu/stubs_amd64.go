@@ -39,16 +39,19 @@ func expSumAVX2(dst *float32, x *float32, n int, top float32, by float32) float3
 func maxRowsAVX2(tops *float32, x *float32, ldx int, rows int, n int)
 
 //go:noescape
+func blendRowsAVX2(x *float32, y *float32, ldx int, rows int, n int, byX *float32, byY *float32)
+
+//go:noescape
 func expRowsF32AVX2(sums *float32, x *float32, ldx int, rows int, n int, tops *float32, by float32)
 
 //go:noescape
-func pagedF32AVX2(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int, start *[32]float32)
+func pagedF32AVX2(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int)
 
 //go:noescape
 func scaleRowsF32AVX2(dst *byte, ldd int, x *float32, ldx int, rows int, n int, by *float32)
 
 //go:noescape
-func pagedF16AVX2(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int, start *[32]float32)
+func pagedF16AVX2(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int)
 
 //go:noescape
 func scaleRowsF16AVX2(dst *byte, ldd int, x *float32, ldx int, rows int, n int, by *float32)
@@ -105,16 +108,19 @@ func expSumAVX512(dst *float32, x *float32, n int, top float32, by float32) floa
 func maxRowsAVX512(tops *float32, x *float32, ldx int, rows int, n int)
 
 //go:noescape
+func blendRowsAVX512(x *float32, y *float32, ldx int, rows int, n int, byX *float32, byY *float32)
+
+//go:noescape
 func expRowsF32AVX512(sums *float32, x *float32, ldx int, rows int, n int, tops *float32, by float32)
 
 //go:noescape
-func pagedF32AVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int, start *[32]float32)
+func pagedF32AVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int)
 
 //go:noescape
 func scaleRowsF32AVX512(dst *byte, ldd int, x *float32, ldx int, rows int, n int, by *float32)
 
 //go:noescape
-func pagedF16AVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int, start *[32]float32)
+func pagedF16AVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int)
 
 //go:noescape
 func scaleRowsF16AVX512(dst *byte, ldd int, x *float32, ldx int, rows int, n int, by *float32)
@@ -141,7 +147,7 @@ func columnsAVX2(dst *byte, rows *[8]*byte, n int)
 func productDotAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 
 //go:noescape
-func pagedDotAVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int, start *[32]float32)
+func pagedDotAVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int)
 
 //go:noescape
 func expRowsBF16AVX512(sums *float32, x *float32, ldx int, rows int, n int, tops *float32, by float32)

@@ -22,6 +22,7 @@ func main() {
 		s.maximum()
 		s.expSum()
 		s.maxRows()
+		s.blendRows()
 		s.expRows(f32)
 		for _, f := range []format{f32, f16} {
 			s.paged(f)

@@ -7,7 +7,7 @@ import (
 
 // paged emits the product kernel whose panels lie in scattered pieces.
 func (s isa) paged(f format) {
-	s.begin("paged"+string(f), "(c *float32, ldc int, a *byte, lda int, pieces, ahead **byte, pitch, rows, panels, steps int, start *[32]float32)")
+	s.begin("paged"+string(f), "(c *float32, ldc int, a *byte, lda int, pieces, ahead **byte, pitch, rows, panels, steps int)")
 	pieceSteps := panelCols
 	if f == bf16Dot {
 		pieceSteps /= 2
@@ -15,7 +15,9 @@ func (s isa) paged(f format) {
 	s.eachHeight(f, func(passes []tile) {
 		Label(passes[0].label("panel"))
 		for _, t := range passes {
-			t.loadSums()
+			for acc := range t.rows * t.vecs {
+				t.zero(acc)
+			}
 			in, left, piece := t.inputs(), arg("steps"), GP64()
 			XORQ(piece, piece)
 

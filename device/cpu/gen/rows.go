@@ -1,6 +1,8 @@
 package main
 
 import (
+	"math"
+
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
@@ -19,12 +21,15 @@ func nextRow(xs, rows reg.Register, numbers ...reg.Register) {
 	end()
 }
 
+// leastTop lies so far above the lowest float32 that a row of those has no weight.
+const leastTop = -math.MaxFloat32 / 2
+
 func (s isa) maxRows() {
 	s.begin("maxRows", "(tops, x *float32, ldx, rows, n int)")
 	tops, xs, rows := arg("tops"), arg("x"), arg("rows")
 	Label("row")
 	s.greatest(xs)
-	VMOVSS(Mem{Base: tops}, x(1))
+	VMOVSS(float(leastTop), x(1))
 	VMAXSS(x(0), x(1), x(0)) // in this order it keeps a NaN
 	VMOVSS(x(0), Mem{Base: tops})
 	nextRow(xs, rows, tops)
@@ -41,6 +46,21 @@ func (s isa) expRows(f format) {
 	VADDSS(x(val), x(0), x(0))
 	VMOVSS(x(0), Mem{Base: sums})
 	nextRow(xs, rows, sums, tops)
+}
+
+func (s isa) blendRows() {
+	s.begin("blendRows", "(x, y *float32, ldx, rows, n int, byX, byY *float32)")
+	xs, ys, byX, byY, rows := arg("x"), arg("y"), arg("byX"), arg("byY"), arg("rows")
+	Label("row")
+	VBROADCASTSS(Mem{Base: byX}, s.v(param))
+	VBROADCASTSS(Mem{Base: byY}, s.v(param2))
+	s.each(func(p part) {
+		VMULPS(p.of(xs, 4), s.v(param), s.v(val))
+		VFMADD231PS(p.of(ys, 4), s.v(param2), s.v(val))
+		VMOVUPS(s.v(val), p.of(xs, 4))
+	})
+	ADDQ(arg("ldx"), ys)
+	nextRow(xs, rows, byX, byY)
 }
 
 func (s isa) scaleRows(f format) {

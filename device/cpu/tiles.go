@@ -1,0 +1,101 @@
+package cpu
+
+import (
+	"math"
+	"slices"
+	"sync/atomic"
+
+	"lockstep/device"
+	"lockstep/device/internal/intmath"
+)
+
+const (
+	// tileQueries is the most queries that share a pass over a KV head's pages, unless one row has more.
+	tileQueries = 96
+	// tilesPerThread is enough for threads to finish at nearly the same time.
+	tilesPerThread = 4
+)
+
+// tile is the queries that read one KV head, in some rows of one span. Its query q
+// is that of the span's row first + q/heads and of head firstHead + q%heads.
+type tile struct {
+	span             *device.Span
+	kvHead           int
+	firstHead, heads int // among this rank's
+	first, rows      int
+
+	// If parts is more than 1, as many tiles have the same queries, and each takes some of the blocks.
+	part, parts int
+	meeting     *meeting
+}
+
+// meeting is where the parts of a tile leave what each block gives. The last to finish merges that.
+type meeting struct {
+	blocks []float32 // a partial for each
+	done   atomic.Int32
+}
+
+// plan cuts a batch into tiles, which serve all layers.
+func (o *attentionOp) plan(b *device.Batch, c *cache, workers []*worker) {
+	o.cache, o.tiles = c, o.tiles[:0]
+	h, wanted := c.spec.Heads, tilesPerThread*len(workers)
+	o.by = float32(1 / math.Sqrt(float64(h.Dim)))
+	if o.meetings == nil {
+		o.meetings = make([]meeting, wanted)
+	}
+	for _, w := range workers {
+		w.pieces = slices.Grow(w.pieces, (2*blockPositions/pageSize+1)*c.pieces+lookAhead)
+	}
+
+	queries := min(max(len(b.Tokens)*h.Count/wanted, tileQueries/8), tileQueries)
+	firstKV, _ := h.KV()
+	for i := range b.Spans {
+		for kv := range c.kvHeads {
+			lo := max((firstKV+kv)*h.Group-h.First, 0)
+			hi := min((firstKV+kv+1)*h.Group-h.First, h.Count)
+			t := tile{span: &b.Spans[i], kvHead: kv, firstHead: lo, heads: hi - lo, parts: 1}
+			// A few sequences that decode would leave threads without work.
+			if blocks := t.span.Position/blockPositions + 1; t.span.Count == 1 && len(workers) > 1 && len(b.Spans)*c.kvHeads < wanted {
+				t.parts, t.meeting = min(blocks, 2*wanted/(len(b.Spans)*c.kvHeads)), &o.meetings[i*c.kvHeads+kv]
+				t.meeting.blocks = slices.Grow(t.meeting.blocks[:0], blocks*o.partialSize(t.heads))[:blocks*o.partialSize(t.heads)]
+			}
+			// The cheapest tiles come last, where they even out the threads.
+			for end, rows := t.span.Count, max(queries/t.heads, 1); end > 0; end -= rows {
+				for part := range t.parts {
+					t.first, t.rows, t.part = max(end-rows, 0), min(rows, end), part
+					o.tiles = append(o.tiles, t)
+				}
+			}
+		}
+	}
+}
+
+// visible is the range of positions that a row of a span attends to.
+func (o *attentionOp) visible(span *device.Span, row int) (first, end int) {
+	switch end = span.Position + row + 1; {
+	case o.mask.Bidirectional:
+		return 0, span.Position + span.Count
+	case o.mask.Window > 0:
+		return max(end-o.mask.Window, 0), end
+	}
+	return 0, end
+}
+
+// reach is the range of positions that a tile reads, from the start of a page.
+func (o *attentionOp) reach(t *tile) (base, end int) {
+	first, _ := o.visible(t.span, t.first)
+	_, end = o.visible(t.span, t.first+t.rows-1)
+	return first &^ (pageSize - 1), end
+}
+
+// share is the part of its reach that a tile takes. It may be empty.
+func (o *attentionOp) share(t *tile) (from, to int) {
+	base, end := o.reach(t)
+	if t.parts == 1 {
+		return base, end
+	}
+	first := base / blockPositions
+	blocks := intmath.CeilDiv(end, blockPositions) - first
+	edge := func(part int) int { return min(max((first+part*blocks/t.parts)*blockPositions, base), end) }
+	return edge(t.part), edge(t.part + 1)
+}
