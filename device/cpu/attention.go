@@ -12,7 +12,7 @@ const (
 	// in the second-level cache while the queries take turns, and their scores in the first.
 	blockPositions = 256
 	// lookAhead is how many pieces of the cache lie between the one being read and the one being fetched.
-	lookAhead = 4
+	lookAhead = 3
 )
 
 // Attention implements device.Device.

@@ -35,7 +35,7 @@ func (c Config) BufferBytes(rows, logitRows int) int {
 func (c Config) EmbedderBufferBytes(rows, seqs int) int {
 	const pageSize = 32 // the largest of any device
 	cache := (rows + seqs*pageSize) * (2*c.KVHeads + 1) * rowBytes(c.HeadDim)
-	return c.trunkBytes(rows) + cache + seqs*rowBytes(c.Hidden)
+	return c.trunkBytes(rows) + cache + seqs*rowBytes(c.Hidden, c.Heads*c.HeadDim)
 }
 
 // buffers allocates everything that the layers write.

@@ -18,6 +18,7 @@ type Embedder struct {
 func LoadEmbedder(s *Stored, d device.Device, g collective.Group, o Options) (*Embedder, error) {
 	l := newLoader(s, d, g, o)
 	m := &Embedder{trunk: l.trunk(), pooled: l.local(device.F32, o.MaxDraws, s.Hidden)}
+	m.drawnX, m.drawnAtt = m.pooled, l.local(l.input, o.MaxDraws, m.attended.input.Cols)
 	m.embedding = l.ownEmbedding(m.vocab)
 	if m.weight = l.loaded; l.err != nil {
 		return nil, l.err
@@ -38,15 +39,27 @@ func LoadEmbedder(s *Stored, d device.Device, g collective.Group, o Options) (*E
 // It returns the tensor that will hold a row for each, until the next pass.
 func (m *Embedder) Embed(seqs [][]int32, pooling device.Pooling) device.Tensor {
 	b, pages, size := &m.batch, m.pages, m.d.PageSize()
-	b.Tokens, b.Spans = b.Tokens[:0], b.Spans[:0]
+	b.Tokens, b.Spans, b.Draws = b.Tokens[:0], b.Spans[:0], b.Draws[:0]
 	for _, tokens := range seqs {
 		n := (len(tokens) + size - 1) / size
 		b.Spans = append(b.Spans, device.Span{Row: len(b.Tokens), Count: len(tokens), Pages: pages[:n]})
 		b.Tokens, pages = append(b.Tokens, tokens...), pages[n:]
 	}
-	m.d.Stage(b)
 	rows, pooled := len(b.Tokens), m.pooled.RowRange(0, len(seqs))
-	if m.forward(rows, rows, device.Tensor{}).Rows > 0 {
+
+	// If one row stands for each sequence, the last layer drops the others, and leaves that one in pooled.
+	drawn := len(seqs) < rows && (pooling == device.PoolFirst || pooling == device.PoolLast)
+	for i := 0; drawn && i < len(seqs); i++ {
+		draw := device.Draw{Row: b.Spans[i].Row}
+		if pooling == device.PoolLast {
+			draw.Row += b.Spans[i].Count - 1
+		}
+		b.Draws = append(b.Draws, draw)
+	}
+	m.d.Stage(b)
+	if drawn {
+		m.forward(rows, len(seqs), device.Tensor{})
+	} else if m.forward(rows, rows, device.Tensor{}).Rows > 0 {
 		m.d.Pool(pooled, m.x.RowRange(0, rows), pooling)
 	}
 	return pooled

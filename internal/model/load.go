@@ -81,7 +81,9 @@ func (l *loader) layer(m *trunk, i int) layer {
 // ownEmbedding loads this rank's part of an embedding that no head shares.
 func (l *loader) ownEmbedding(vocab partition) (w device.Weight) {
 	if part := l.embedding.outputs(vocab.lo, vocab.hi); l.err == nil {
-		w, l.err = l.d.Load(device.Linear{Parts: []device.Tensor{part.matrix}, EmbedOnly: true})
+		table := device.Matrix(part.matrix)
+		table.EmbedOnly = true
+		w, l.err = l.d.Load(table)
 		l.done(w, []linear{part})
 	}
 	return w

@@ -24,7 +24,7 @@ type trunk struct {
 	x, normed, qkv   device.Tensor
 	attended, gated  projection
 	mixture          mixture
-	drawnX, drawnAtt device.Tensor // the rows of x and attended that need logits
+	drawnX, drawnAtt device.Tensor // the rows of x and attended that the draws name
 }
 
 type layer struct {
