@@ -18,11 +18,15 @@ const (
 // Attention implements device.Device.
 func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, m device.Mask) {
 	o, c := &d.attention, kv.(*cache)
+	o.dst, o.dstType, o.qkv, o.layer, o.mask = operandOf(dst), dst.Type, operandOf(qkv), layer, m
 	if o.cache != c {
 		o.plan(d.batch, c, d.pool.workers)
+		o.planWarming(d.pool, d.warmBytes)
 	}
-	o.dst, o.dstType, o.qkv, o.layer, o.mask = operandOf(dst), dst.Type, operandOf(qkv), layer, m
 	d.pool.run(o, len(o.tiles))
+	for _, w := range d.pool.workers {
+		w.warmer.aim(c, (layer+1)%c.spec.Layers)
+	}
 }
 
 // attentionOp attends for one tile in each task.
@@ -89,8 +93,8 @@ func (o *attentionOp) run(w *worker, task int) {
 	}
 
 	base, end := o.share(t)
-	for from, to := base, 0; from < end; from = to {
-		to = min(from-from%blockPositions+blockPositions, end)
+	for from := base; from < end; from = nextBlock(from) {
+		to := min(nextBlock(from), end)
 		pieces := a.pieces(task, from, to, end)
 		for first, calls := 0, intmath.CeilDiv(count, w.rows); first < count; calls-- {
 			n := (count - first) / calls
@@ -113,7 +117,7 @@ func (o *attentionOp) run(w *worker, task int) {
 		t.meeting.done.Store(0)
 		base, end = o.reach(t)
 		whole = a.left(base)
-		for from := intmath.RoundUp(base+1, blockPositions); from < end; from += blockPositions {
+		for from := nextBlock(base); from < end; from += blockPositions {
 			a.merge(whole, a.left(from))
 		}
 	}
@@ -125,6 +129,9 @@ func (o *attentionOp) run(w *worker, task int) {
 		w.storeRows(o.dst.at(t.span.Row+t.first, (t.firstHead+h)*dim*o.dstType.Size()), o.dstType, t.ofHead(whole.results, h), dim, inverses)
 	}
 }
+
+// nextBlock is where the block that holds a position ends.
+func nextBlock(position int) int { return intmath.RoundUp(position+1, blockPositions) }
 
 // ofHead is one head's rows in a matrix that has one for each query.
 func (t *tile) ofHead(m operand, h int) operand { return operand{m.at(h, 0).data, t.heads * m.stride} }

@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"bytes"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"testing"
@@ -71,6 +72,38 @@ func TestAScoreThatIsNotFiniteSpoilsLaterBlocks(t *testing.T) {
 			if math.IsNaN(float64(v)) != (i/dim >= bad) {
 				t.Fatalf("%s: row %d holds %v", name, i/dim, v)
 			}
+		}
+	}
+}
+
+// BenchmarkAttention has SmolLM2-135M's heads, and cycles through its layers.
+func BenchmarkAttention(b *testing.B) {
+	spec := device.CacheSpec{Layers: 30, Heads: device.Heads{Count: 9, Group: 3, Dim: 64}, Input: device.BF16}
+	for _, name := range allKernels[:3] {
+		for _, work := range [][3]int{{1, 512, 0}, {1, 512, 3584}, {32, 1, 159}, {1, 1, 4095}} {
+			seqs, rows, position := work[0], work[1], work[2]
+			b.Run(fmt.Sprintf("%s/%dx%d+%d", name, seqs, position, rows), func(b *testing.B) {
+				needKernels(b, name)
+				d, _ := New(Options{Threads: 2, Kernels: name})
+				defer d.Close()
+				batch, pages := &device.Batch{Tokens: make([]int32, seqs*rows)}, (position+rows)/pageSize
+				for seq := range seqs {
+					span := device.Span{Row: seq * rows, Count: rows, Position: position}
+					for page := range pages {
+						span.Pages = append(span.Pages, int32(seq*pages+page))
+					}
+					batch.Spans = append(batch.Spans, span)
+				}
+				kv, _ := d.NewCache(spec, seqs*pages)
+				clear(kv.(*cache).data) // gives it memory of its own
+				qkv, _ := d.Alloc(device.Padded(device.F32, seqs*rows, spec.Heads.QKVCols()))
+				dst, _ := d.Alloc(device.Padded(d.InputType(spec.Input), seqs*rows, spec.Heads.Count*spec.Heads.Dim))
+				d.Stage(batch)
+				for i := 0; b.Loop(); i++ {
+					d.Attention(dst, qkv, kv, i%spec.Layers, device.Mask{})
+				}
+				b.ReportMetric(2*float64(dst.Rows*dst.Cols*(2*position+rows+1))*float64(b.N)/float64(b.Elapsed()), "GFLOP/s")
+			})
 		}
 	}
 }

@@ -41,6 +41,9 @@ func (c *cache) head(page int32, layer, head int) []byte {
 	return c.data[int(page)*c.page+(layer*c.kvHeads+head)*size:][:size]
 }
 
+// layerBytes is the size of all heads of a layer in a page, which follow each other.
+func (c *cache) layerBytes() int { return c.kvHeads * 2 * c.pieces * c.piece }
+
 // input is the type of the queries and weights that meet the keys and values.
 func (c *cache) input() device.DType {
 	if c.dtype == device.BF16 {

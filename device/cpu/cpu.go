@@ -49,6 +49,7 @@ type Device struct {
 	bf16      bool // multiply bf16 weights in bf16
 	cacheType device.DType
 	memory    int
+	warmBytes int // the most that a thread prefetches for an attention
 	pool      *pool
 	arena     arena
 	batch     *device.Batch
@@ -77,7 +78,7 @@ func New(o Options) (*Device, error) {
 		}
 	}
 	k := available()[choice]
-	d := &Device{k: k, bf16: k.dot != nil && !o.Float32, cacheType: device.F16, memory: cmp.Or(o.Memory, math.MaxInt)}
+	d := &Device{k: k, bf16: k.dot != nil && !o.Float32, cacheType: device.F16, memory: cmp.Or(o.Memory, math.MaxInt), warmBytes: cacheShare() / 4}
 	if o.Float32 {
 		d.cacheType = device.F32
 	}

@@ -19,6 +19,9 @@ const (
 // streamAhead is how far ahead weights that are read only once are prefetched, in bytes.
 const streamAhead = 6 << 10
 
+// spareRows is the most rows whose product needs all of memory's speed for its weights.
+const spareRows = 24
+
 // MatMul implements device.Device.
 func (d *Device) MatMul(dst, x device.Tensor, w device.Weight) {
 	if dst.Rows != x.Rows {
@@ -123,7 +126,8 @@ func (p *product) apply(wk *worker, dst, x operand, rows, expert, run int) {
 	}
 }
 
-// multiply adds a slice to the sums, in tiles of nearly equal height. Between them the tiles prefetch the next slice.
+// multiply adds a slice to the sums, in tiles of nearly equal height. Between them
+// the tiles prefetch the next slice, unless the warmer wants the last one.
 func (p *product) multiply(wk *worker, sums, x operand, rows, expert int, s, next slice) {
 	var start *[panelCols]float32
 	if s.step == 0 {
@@ -135,17 +139,28 @@ func (p *product) multiply(wk *worker, sums, x operand, rows, expert int, s, nex
 		}
 		return
 	}
-	offset, tiles := p.w.offset(expert, s.panel, s.step), intmath.CeilDiv(rows, wk.rows)
-	distance, hop := p.w.offset(expert, next.panel, next.step)-offset, intmath.CeilDiv(64, tiles)
+	offset, length, tiles := p.w.offset(expert, s.panel, s.step), s.steps*stepBytes(p.w.dtype), intmath.CeilDiv(rows, wk.rows)
+	distance, fetching := p.w.offset(expert, next.panel, next.step)-offset, tiles
 	if rows <= wk.streamRows {
 		distance = streamAhead
 	}
+	var warm uintptr
+	var warmBytes int
+	if rows > spareRows {
+		if warm, warmBytes = wk.warmer.take(length); warmBytes > 0 {
+			fetching--
+		}
+	}
+
 	weights := &p.w.data[offset]
-	ahead := uintptr(unsafe.Pointer(weights)) + uintptr(distance)
+	ahead, hop := uintptr(unsafe.Pointer(weights))+uintptr(distance), intmath.CeilDiv(64, fetching)
 	for row := 0; row < rows; tiles-- {
+		if tiles == 1 && warmBytes > 0 {
+			ahead, hop = warm, intmath.CeilDiv(64*warmBytes, length)
+		}
 		n := (rows - row) / tiles
 		p.kernel(&sums.row(row, panelCols)[0], sums.stride, &x.at(row, s.step*p.inputBytes).data[0], x.stride, weights, n, s.steps, start, ahead, hop)
-		ahead += uintptr(s.steps * stepBytes(p.w.dtype) / 64 * hop)
+		ahead += uintptr(length / 64 * hop)
 		row += n
 	}
 }

@@ -40,6 +40,7 @@ type worker struct {
 	scratch    []float32
 	pieces     []*byte // empty, with room for attention's list
 	rowStarts  [columnsAtOnce]*byte
+	warmer     warmer
 	turn       turn
 	gathered   gathered
 	candidates []candidate
@@ -78,7 +79,7 @@ func (p *pool) run(o op, n int) {
 	p.op = o
 	p.left.Store(int64(n))
 	for i, w := range p.workers {
-		first, end := intmath.CeilDiv(i*n, len(p.workers)), intmath.CeilDiv((i+1)*n, len(p.workers))
+		first, end := p.share(i, n)
 		w.tasks.Store(uint64(end)<<32 | uint64(first))
 	}
 	p.announce()
@@ -91,6 +92,11 @@ func (p *pool) run(o op, n int) {
 			spin.Yield()
 		}
 	}
+}
+
+// share is the range of n tasks on which a thread starts.
+func (p *pool) share(thread, n int) (first, end int) {
+	return intmath.CeilDiv(thread*n, len(p.workers)), intmath.CeilDiv((thread+1)*n, len(p.workers))
 }
 
 func (p *pool) announce() {
