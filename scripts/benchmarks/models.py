@@ -1,7 +1,8 @@
 """Time Lockstep and its peers in turn, on the same cores, weights and requests.
 
-Each way of running each peer first gets one run, in the heats. Those that come close to the fastest then take turns with
-Lockstep. Rates count prompt plus output tokens, and every run has prompts that no cache has seen.
+Where there are several peers or ways to run them, each first gets one run, in the heats. Those that come close to the
+fastest then take turns with Lockstep. Rates count prompt plus output tokens, and every run has prompts that no cache
+has seen.
 """
 
 import argparse
@@ -58,7 +59,7 @@ def rate(name: str, run: Run, work: Workload) -> float:
 
 def warm_up(peer: Peer, work: Workload) -> None:
     length = max(WARM_UP_TOKENS // len(work.prompts), 4)
-    peer(Workload([prompt[::-1][:length] for prompt in work.prompts], min(work.output, 3)), work.context)
+    peer(Workload([prompt[::-1][:length] for prompt in work.prompts], min(work.output, 3), work.reusable), work.context)
 
 
 def leaders(rates: Rates) -> list[str]:
@@ -153,8 +154,8 @@ def compete(
             exits[setup.name] = stack.enter_context(contextlib.ExitStack())
             running[setup.name] = exits[setup.name].enter_context(peers.started(setup, contest))
             check(setup.name, running[setup.name](probe, probe.context), expected)
-            if len(setups) == 1:
-                break
+            if len(setups) <= 2:  # heats would cost more than they save
+                continue
             for comparison in comparisons:
                 comparison.heat(setup.name, running[setup.name])
             for name in running.keys() - {name for each in comparisons for name in leaders(each.heats)}:
@@ -165,18 +166,17 @@ def compete(
 
 
 def run(rows: list[str], args: argparse.Namespace) -> None:
-    groups: dict[tuple[Path, str, bool, bool], list[Comparison]] = defaultdict(list)
+    groups: dict[tuple[Path, str, bool], list[Comparison]] = defaultdict(list)
     for key in rows:
         row = workloads.ROWS[key]
         if row.avx2 and "avx2" not in ceilings.features():
             raise SystemExit("this processor has no AVX2; leave that row out")
         model = random_model(row.shape) if row.shape else folder(args.model)
         for dtype in ["float32"] if row.avx2 else args.dtypes:
-            comparison = Comparison(key, model, dtype, args)
-            groups[model, dtype, row.avx2, comparison.work.reusable > 0].append(comparison)
-    for (model, dtype, avx2, prefixes), comparisons in groups.items():
+            groups[model, dtype, row.avx2].append(Comparison(key, model, dtype, args))
+    for (model, dtype, avx2), comparisons in groups.items():
         context = max(each.work.context for each in comparisons)
-        contest = peers.Contest(model, dtype, context, avx2, prefixes, args.modes)
+        contest = peers.Contest(model, dtype, context, avx2, args.modes)
         setups = [setup for name in args.peers for setup in peers.PEERS[name](contest)]
         if not setups:
             raise SystemExit(f"none of those peers can run {comparisons[0].key}; name another in --peers")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from peer_protocol import Engine, Job, Tokens, serve
+from peer_protocol import Engine, Job, Request, Tokens, serve
 
 MOST_SLOTS = 64
 
@@ -18,8 +18,9 @@ def load(model: str, settings: dict[str, Any]) -> Engine:
         raise SystemExit(f"could not load {model}")
     context, size = ctypes.c_void_p(), (0, 0)
 
-    def engine(prompts: Tokens, lengths: list[int], longest: int) -> Job:
+    def engine(request: Request) -> Job:
         nonlocal context, size
+        prompts, lengths, longest, _ = request
         if size != (needed := (min(len(prompts), MOST_SLOTS), longest)):
             library.close_context(context)
             size = needed

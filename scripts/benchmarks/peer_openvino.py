@@ -4,6 +4,7 @@ By default it picks its own arithmetic, and quantises the KV cache and the weigh
 here, and the last two are checked.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 import openvino
 import openvino_genai as genai
 
-from peer_protocol import Engine, Job, Tokens, serve
+from peer_protocol import Engine, Job, Request, Tokens, serve
 
 BLOCK_TOKENS = 32  # on a CPU
 CACHE_BYTES = 2 << 30
@@ -40,31 +41,40 @@ def staggered(pipeline: Any, inputs: list[Any], configs: list[Any]) -> Tokens:
 
 def load(model: str, settings: dict[str, Any]) -> Engine:
     check_weights(model)
-    block_bytes = BLOCK_TOKENS * settings["kv_elements"] * getattr(openvino.Type, settings["kv"]).size
-    scheduler = genai.SchedulerConfig()
-    scheduler.num_kv_blocks = CACHE_BYTES // block_bytes
-    for name, value in settings["scheduler"].items():
-        setattr(scheduler, name, value)
+    block_bytes = BLOCK_TOKENS * settings["kv_elements"] * getattr(openvino.Type, settings["precision"]).size
+    blocks = CACHE_BYTES // block_bytes
     properties = {
         "INFERENCE_PRECISION_HINT": settings["precision"],
-        "KV_CACHE_PRECISION": settings["kv"],
+        "KV_CACHE_PRECISION": settings["precision"],
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
         "INFERENCE_NUM_THREADS": settings["threads"],
     }
-    pipeline = genai.ContinuousBatchingPipeline(model, scheduler, "CPU", properties)
 
-    def engine(prompts: Tokens, lengths: list[int], _context: int) -> Job:
+    @functools.cache
+    def pipeline_for(prefixes: bool) -> Any:
+        scheduler = genai.SchedulerConfig()
+        scheduler.num_kv_blocks = blocks
+        scheduler.max_num_batched_tokens = max(settings["context"], 4096)
+        scheduler.enable_prefix_caching = prefixes
+        scheduler.dynamic_split_fuse = prefixes  # it is a little faster without, unless requests trickle in
+        return genai.ContinuousBatchingPipeline(model, scheduler, "CPU", properties)
+
+    def engine(request: Request) -> Job:
+        prompts, lengths, _, prefixes = request
+        pipeline = pipeline_for(prefixes)
         inputs = [openvino.Tensor(np.array([prompt], np.int64)) for prompt in prompts]
         configs = [genai.GenerationConfig(max_new_tokens=n, ignore_eos=True, do_sample=False) for n in lengths]
 
         def job() -> Tokens:
-            if scheduler.enable_prefix_caching:
+            if prefixes:
                 outputs = staggered(pipeline, inputs, configs)
             else:
                 outputs = [result.m_generation_ids[0] for result in pipeline.generate(inputs, configs)]
-            found, wanted = pipeline.get_metrics().kv_cache_size_in_bytes, scheduler.num_kv_blocks * block_bytes
+            found, wanted = pipeline.get_metrics().kv_cache_size_in_bytes, blocks * block_bytes
             if found != wanted:
-                raise SystemExit(f"the KV cache has {found} bytes, and in {settings['kv']} it would have {wanted}")
+                raise SystemExit(
+                    f"the KV cache has {found} bytes, and in {settings['precision']} it would have {wanted}"
+                )
             return outputs
 
         return job

@@ -8,12 +8,20 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 Tokens = list[list[int]]
 Job = Callable[[], Tokens]  # the part that is timed
-# Takes the prompts, how many tokens to add to each, and the length that no sequence will pass.
-Engine = Callable[[Tokens, list[int], int], Job]
+
+
+class Request(NamedTuple):
+    prompts: Tokens
+    lengths: list[int]  # of the answers
+    context: int  # a length that no sequence will pass
+    prefixes: bool  # whether the prompts share any
+
+
+Engine = Callable[[Request], Job]
 
 
 def serve(load: Callable[[str, dict[str, Any]], Engine]) -> None:
@@ -21,7 +29,7 @@ def serve(load: Callable[[str, dict[str, Any]], Engine]) -> None:
     os.dup2(2, 1)  # libraries print there too
     engine = load(sys.argv[1], json.loads(sys.argv[2]))
     for line in sys.stdin:
-        job = engine(*json.loads(line))
+        job = engine(Request(*json.loads(line)))
         start = time.perf_counter()
         outputs = job()
         print(json.dumps([time.perf_counter() - start, outputs]), file=replies, flush=True)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from contenders import Transformers, Workload
-from peer_protocol import Engine, Job, Tokens, serve
+from peer_protocol import Engine, Job, Request, Tokens, serve
 
 BATCH = 32
 
@@ -24,7 +24,9 @@ def load(model: str, settings: dict[str, Any]) -> Engine:
     torch.set_num_threads(settings["threads"])
     transformers = Transformers(Path(model), settings["dtype"], settings["mode"])
 
-    def engine(prompts: Tokens, lengths: list[int], _context: int) -> Job:
+    def engine(request: Request) -> Job:
+        prompts, lengths, _, _ = request
+
         def job() -> Tokens:
             outputs: Tokens = [[] for _ in prompts]
             for batch in batches(prompts, lengths):

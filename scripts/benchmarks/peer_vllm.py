@@ -4,7 +4,7 @@ from typing import Any
 
 from vllm import LLM, SamplingParams
 
-from peer_protocol import Engine, Job, Tokens, serve
+from peer_protocol import Engine, Job, Request, serve
 
 
 def load(model: str, settings: dict[str, Any]) -> Engine:
@@ -16,10 +16,11 @@ def load(model: str, settings: dict[str, Any]) -> Engine:
         kv_cache_memory_bytes=2 << 30,
     )
 
-    def engine(prompts: Tokens, lengths: list[int], _context: int) -> Job:
-        requests = [{"prompt_token_ids": prompt} for prompt in prompts]
+    def engine(request: Request) -> Job:
+        prompts, lengths, _, _ = request
+        inputs = [{"prompt_token_ids": prompt} for prompt in prompts]
         params = [SamplingParams(temperature=0, max_tokens=n, ignore_eos=True, detokenize=False) for n in lengths]
-        return lambda: [list(each.outputs[0].token_ids) for each in llm.generate(requests, params, use_tqdm=False)]
+        return lambda: [list(each.outputs[0].token_ids) for each in llm.generate(inputs, params, use_tqdm=False)]
 
     return engine
 

@@ -18,6 +18,7 @@ from typing import Any
 from ceilings import CORES, features
 from contenders import Run, Workload
 from installs import cached, call, conda_environment, environment
+from peer_protocol import Request
 from roofline import Decoder
 
 HERE = Path(__file__).parent
@@ -51,7 +52,6 @@ class Contest:
     dtype: str
     context: int  # the longest sequence
     avx2: bool
-    prefixes: bool  # whether requests share any
     modes: list[str]  # of Transformers
 
 
@@ -87,17 +87,7 @@ def openvino(contest: Contest) -> Iterator[Setup]:
         call(tools / "optimum-cli", "export", "openvino", "-m", contest.model, *flags, folder, env=PRIVATE)
 
     precision = {"float32": "f32", "bfloat16": "bf16"}[contest.dtype]
-    scheduler = {
-        "max_num_batched_tokens": max(contest.context, 4096),
-        "enable_prefix_caching": contest.prefixes,
-        "dynamic_split_fuse": contest.prefixes,  # it is a little faster without, unless requests trickle in
-    }
-    settings = {
-        "precision": precision,
-        "kv": precision,
-        "kv_elements": Decoder.read(contest.model).kv_elements,
-        "scheduler": scheduler,
-    }
+    settings = {"precision": precision, "kv_elements": Decoder.read(contest.model).kv_elements}
     model = converted("openvino-model", contest.model, OPENVINO, export)
     yield Setup("OpenVINO GenAI", "peer_openvino.py", model, settings, tools / "python")
 
@@ -174,7 +164,7 @@ PEERS = {
 @contextlib.contextmanager
 def started(setup: Setup, contest: Contest) -> Iterator[Callable[[Workload, int], Run]]:
     """Gives a function that has the peer answer a workload, with room for sequences of some length."""
-    settings = json.dumps({"dtype": contest.dtype, "threads": CORES} | setup.settings)
+    settings = json.dumps({"dtype": contest.dtype, "threads": CORES, "context": contest.context} | setup.settings)
     command = [str(setup.python), str(HERE / setup.script), str(setup.model), settings]
     env = os.environ | PRIVATE | setup.env | (AVX2 if contest.avx2 else {})
     with (
@@ -187,7 +177,10 @@ def started(setup: Setup, contest: Contest) -> Iterator[Callable[[Workload, int]
         def run(work: Workload, context: int) -> Run:
             assert peer.stdin and peer.stdout
             with contextlib.suppress(BrokenPipeError):
-                os.write(peer.stdin.fileno(), json.dumps([work.prompts, work.lengths, context]).encode() + b"\n")
+                os.write(
+                    peer.stdin.fileno(),
+                    json.dumps(Request(work.prompts, work.lengths, context, work.reusable > 0)).encode() + b"\n",
+                )
             if not (reply := peer.stdout.readline()):
                 tail = Path(log.name).read_text(errors="replace")[-4000:]
                 raise SystemExit(f"{tail}\n{setup.name} failed; leave it out of --peers to go on without it")
