@@ -21,7 +21,11 @@ def features() -> list[str]:
 
 
 def measure(avx2: bool = False) -> dict[str, float]:
-    """Bytes a second under "bandwidth", and FLOP a second under each dtype. It takes about a second."""
+    """Bytes a second under "bandwidth", and FLOP a second under each dtype.
+
+    It takes about a second, and touches and frees 1 GB. That matters to a program that starts next: a virtual machine
+    may have handed idle memory back to its host, and the first touch of that is many times slower.
+    """
     native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
     flags = ["-O2", "-fopenmp", "-ffp-contract=fast", *(["-mavx2", "-mfma"] if avx2 else [native])]
     recipe = (SOURCE.read_text(), flags, features())

@@ -6,7 +6,9 @@ import random
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 
+import ceilings
 import models
 from contenders import Lockstep
 from peers import PRIVATE
@@ -40,11 +42,19 @@ def run(_rows: list[str], args: argparse.Namespace) -> None:
     model, prompt = models.folder(args.model), f"The number after {random.Random(args.seed).randrange(1000)} is"
     lockstep = Lockstep(args.lockstep, model, ["--device=cpu", *args.flags])
     line = {"custom_id": "0", "url": "/v1/completions", "body": {"prompt": prompt, "max_tokens": 1, "temperature": 0}}
-    rounds = [(lockstep.answer([line])[1], transformers_seconds(str(model), prompt)) for _ in range(1 + args.rounds)]
-    del rounds[0]  # it warms the caches
-    values = {"Lockstep": [ours for ours, _ in rounds], "Transformers": [theirs for _, theirs in rounds]}
+    contenders: dict[str, Callable[[], float]] = {
+        "Lockstep": lambda: lockstep.answer([line])[1],
+        "Transformers": lambda: transformers_seconds(str(model), prompt),
+    }
+    values: dict[str, list[float]] = {name: [] for name in contenders}
+    for seconds in contenders.values():
+        seconds()  # warms the page cache
+    for _ in range(args.rounds):
+        for name, seconds in contenders.items():
+            ceilings.measure()  # for the memory that it frees
+            values[name].append(seconds())
     for name, each in values.items():
         print(f"  {name}: {spread(each, 2)} s")
-    ratios = [theirs / ours for ours, theirs in rounds]
+    ratios = [theirs / ours for ours, theirs in zip(*values.values(), strict=True)]
     print(f"  {spread(ratios, 1)} times sooner; {verdict(ratios, 10, 'x')}", flush=True)
     record("first-token", "start to first token", "s", values)

@@ -106,8 +106,8 @@ class Comparison:
             work = self.work.shifted(1 + i, vocabulary(self.model))
             for name, peer in finalists.items():
                 theirs[name].append(peer(work, work.context))
+            limits.append(self.limit())  # first, for the memory that it frees; see ceilings.measure
             ours.append(self.lockstep.run(work))
-            limits.append(self.limit())
         self.report(theirs, ours, limits)
 
     def report(self, finalists: dict[str, list[Run]], runs: list[Run], limits: list[float]) -> None:
