@@ -146,6 +146,32 @@ func TestBranchesChangeNoMask(t *testing.T) {
 	}
 }
 
+// A vocabulary has many characters that differ in their last byte alone, and with which no longer token starts.
+func TestBranchesWithinACharacterChangeNoMask(t *testing.T) {
+	var words []string
+	for _, first := range "à一😀" {
+		for r := first; r < first+20; r++ {
+			words = append(words, string(r), " "+string(r))
+		}
+	}
+	tokens, rng := tokensWith(words...), rand.New(rand.NewPCG(17, 18))
+	v := newVocabulary(t, tokens)
+	for _, schema := range []string{
+		`{"enum":["à","一 三","😀"]}`, `{"type":"string","pattern":"^[a-zé一-七 ]+$"}`, `{"properties":{"é":{"type":"null"}},"required":["é"]}`,
+	} {
+		for range 10 {
+			m := newMatcher(t, v, schema)
+			ids, text, _ := generate(t, m, rng, 12)
+			for _, id := range ids {
+				if !slices.Equal(allowed(m.Mask()), allowedByBytes(v, tokens, m.state)) {
+					t.Fatalf("%s: a wrong mask within %q", schema, text)
+				}
+				m.Advance(id)
+			}
+		}
+	}
+}
+
 // Neither the shortcut for plain tokens nor a cache that keeps being emptied may change a mask.
 func TestMasksAgreeWithSingleBytes(t *testing.T) {
 	tokens, rng := awkwardTokens(), rand.New(rand.NewPCG(7, 8))

@@ -48,7 +48,8 @@ func newTrie(tokens []token, plain bool) trie {
 		for i := len(open) - 1; i >= depth; i-- {
 			node, below := &t.nodes[open[i].node], open[i].branch
 			node.end, below.end = int32(len(t.nodes)), len(t.ids)
-			if plain && len(t.nodes)-open[i].node > fewestInBranch {
+			// Any state holds the empty run, which says nothing of the bytes that finish a character.
+			if plain && below.length > 0 && len(t.nodes)-open[i].node > fewestInBranch {
 				node.branch, t.branches = int32(len(t.branches)), append(t.branches, below)
 			}
 			if utf8.RuneStart(node.label) {
