@@ -36,13 +36,19 @@ func (e *encoder) float(v float32) *encoder {
 	return e
 }
 
-// text writes a string. It escapes Unicode's line separators, at which Python's splitlines would cut the line.
+// lineBreaks are the characters that JSON need not escape, and at which Python's splitlines would cut the line.
+var lineBreaks = [...]struct{ raw, escaped string }{{"\u0085", `\u0085`}, {"\u2028", `\u2028`}, {"\u2029", `\u2029`}}
+
+// text writes a string, with lineBreaks escaped.
 func (e *encoder) text(s []byte) *encoder {
 	start := len(e.buf)
 	e.buf, _ = jsontext.AppendQuote(e.buf, s) // invalid UTF-8 becomes U+FFFD
-	if bytes.IndexByte(s, "\u2028"[0]) >= 0 {
-		quoted := bytes.ReplaceAll(e.buf[start:], []byte("\u2028"), []byte(`\u2028`))
-		e.buf = append(e.buf[:start], bytes.ReplaceAll(quoted, []byte("\u2029"), []byte(`\u2029`))...)
+	if bytes.IndexByte(s, "\u0085"[0]) >= 0 || bytes.IndexByte(s, "\u2028"[0]) >= 0 {
+		for _, b := range lineBreaks {
+			if quoted := e.buf[start:]; bytes.Contains(quoted, []byte(b.raw)) {
+				e.buf = append(e.buf[:start], bytes.ReplaceAll(quoted, []byte(b.raw), []byte(b.escaped))...)
+			}
+		}
 	}
 	return e
 }

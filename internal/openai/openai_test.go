@@ -190,12 +190,12 @@ func TestRespond(t *testing.T) {
 }
 
 func TestRespondWritesOnlyJSONOnOneLine(t *testing.T) {
-	const text = "\u2028\"\n\u2029—\x01"
+	const text = "\u2028\"\n\u2029—\x01\u0085…Å"
 	request, _ := Parse([]byte(completion(`"prompt":"a","logprobs":0`)))
 	answer := &Answer{Inputs: make([]Input, 1), Choices: []Choice{{Text: []byte(text), Tokens: make([]Token, 1)}}}
 	got, err := request.Respond(answer, vocabulary{text})
 	var body struct{ Choices []struct{ Text string } }
-	if err != nil || json.Unmarshal(got, &body) != nil || body.Choices[0].Text != text || strings.ContainsAny(string(got), "\n\u2028\u2029") {
+	if err != nil || json.Unmarshal(got, &body) != nil || body.Choices[0].Text != text || strings.ContainsAny(string(got), "\n\u0085\u2028\u2029") {
 		t.Errorf("got %s (%v)", got, err)
 	}
 	answer.Choices[0].Tokens[0].Logprob = float32(math.Inf(-1))
