@@ -41,7 +41,7 @@ func newJobFlags(f *pflag.FlagSet) *jobFlags {
 
 	j.hardware = hardwareFlags(f)
 	count(f, &j.replica, maxRanks, "tensor-parallel-size", "ranks that share one copy of the model (default: the fewest that hold it; to generate on a CPU, those of a host)")
-	count(f, &j.limits.MaxSeqs, 1<<14, "max-num-seqs", "most requests running at once (default: 128 on a CPU, 256 on a GPU)")
+	count(f, &j.limits.MaxSeqs, 1<<14, "max-num-seqs", "most requests running at once (default: 128 on a CPU; on a GPU 256, or up to 512 if the KV cache holds all to their max_tokens)")
 	count(f, &j.limits.MaxBatchedTokens, 1<<17, "max-num-batched-tokens", "most tokens in one step (default: 512 on a CPU, 8192 on a GPU)")
 	size(f, &j.limits.KVBytes, "kv-cache-memory-bytes", "KV cache for each rank (default: most of the memory that is left)")
 	j.handler = newHandlerFlags(f)

@@ -19,6 +19,9 @@ type Limits struct {
 	Draws     int // in a batch
 	Pages     int
 	PageSize  int
+	// Hopeful, unless it is 0, is how many sequences start in the hope that their pages will last. A
+	// further one gains less than a preemption costs, so it waits until all could reach their MaxTokens.
+	Hopeful int
 	// Reserve is how many pages of finished sequences the prefix cache keeps before
 	// it touches fresh ones. Keeping all would fill a host's memory with prompts that never return.
 	Reserve int
@@ -187,6 +190,9 @@ func (s *Scheduler) admit(at int) bool {
 		s.tell(q, Event{End: NoRoom})
 		return true
 	}
+	if at == len(s.running) && s.limits.Hopeful > 0 && at >= s.limits.Hopeful && !s.allCanFinish(q) {
+		return false
+	}
 	for len(s.running) == s.limits.Sequences || !s.claimPrefix(q) {
 		if at == len(s.running) {
 			return false
@@ -199,6 +205,18 @@ func (s *Scheduler) admit(at int) bool {
 		s.Started(q.key)
 	}
 	return true
+}
+
+// allCanFinish reports whether the free pages would take q and the running sequences to their MaxTokens.
+func (s *Scheduler) allCanFinish(q *sequence) bool {
+	growth := func(q *sequence) int {
+		return (len(q.prompt.Tokens)+q.prompt.MaxTokens+s.limits.PageSize-1)/s.limits.PageSize - len(q.pages)
+	}
+	left := s.pages.available() - growth(q)
+	for _, other := range s.running {
+		left -= growth(other)
+	}
+	return left >= 0
 }
 
 // claimPrefix gives q the cached pages that it starts with, if there is room for the rest of it.

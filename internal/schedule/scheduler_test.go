@@ -42,7 +42,7 @@ func TestSchedulingNeverChangesAnAnswer(t *testing.T) {
 	var total Counts
 	for seed := range uint64(400) {
 		rng := rand.New(rand.NewPCG(seed, 0))
-		r := newRig(t, Limits{Sequences: 1 + rng.IntN(8), Rows: 1 + rng.IntN(30), Draws: 1 + rng.IntN(15), Pages: 1 + rng.IntN(30), Reserve: rng.IntN(30)})
+		r := newRig(t, Limits{Sequences: 1 + rng.IntN(8), Rows: 1 + rng.IntN(30), Draws: 1 + rng.IntN(15), Pages: 1 + rng.IntN(30), Reserve: rng.IntN(30), Hopeful: int(seed % 4)})
 		stem := randomTokens(rng, 20)
 		requests, aborted, dropped := map[uint64]Request{}, map[uint64]bool{}, map[choiceID]bool{}
 		for key := range uint64(25) {
@@ -98,6 +98,22 @@ func TestSharedPrefixIsComputedOnce(t *testing.T) {
 		want := Counts{PromptTokens: requests * (stemLength + 1), CachedTokens: (requests - 1) * stemLength, OutputTokens: requests * samples}
 		if r.rows != stemLength+requests*samples || r.Counts != want || r.cached != want.CachedTokens {
 			t.Errorf("computed %d rows with %+v, and told of %d cached; want %d with %+v", r.rows, r.Counts, r.cached, stemLength+requests*samples, want)
+		}
+	}
+}
+
+func TestOnlyHopefulSequencesRiskPreemption(t *testing.T) {
+	// Each of the 6 sequences starts on 1 page, and ends on 5.
+	for _, c := range []struct{ hopeful, pages, running int }{{0, 20, 6}, {2, 20, 4}, {2, 30, 6}, {3, 10, 3}} {
+		r := newRig(t, Limits{Sequences: 6, Rows: 64, Pages: c.pages, Hopeful: c.hopeful})
+		for key := range 6 {
+			r.Add(uint64(key), plain(0, []int32{int32(key)}, 5*pageSize-1))
+		}
+		r.tick()
+		running := r.Stats().Running
+		r.drain()
+		if running != c.running || (r.Preemptions > 0) != (5*c.running > c.pages) {
+			t.Errorf("%+v: %d started at once, with %d preemptions", c, running, r.Preemptions)
 		}
 	}
 }

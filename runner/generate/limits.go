@@ -12,6 +12,7 @@ import (
 // only ReduceProjections changes an answer.
 type Limits struct {
 	MaxSeqs          int // running at once
+	HopefulSeqs      int // of them that may start though the KV cache might run out; all, if MaxSeqs is given
 	MaxBatchedTokens int // in one tick
 	LogitRows        int // whose logits exist at once
 	PrefixTokens     int // of finished requests that the prefix cache keeps while it has room
@@ -40,7 +41,7 @@ var (
 	CPULimits = Limits{MaxSeqs: 128, MaxBatchedTokens: 512, LogitRows: 64, PrefixTokens: 8192, KVShare: 0.8, Headroom: 48 << 20}
 	// GPULimits leave memory for recorded passes and for what libraries allocate on first use.
 	GPULimits = Limits{
-		MaxSeqs: 256, MaxBatchedTokens: 8192, LogitRows: 256, PrefixTokens: math.MaxInt32,
+		MaxSeqs: 512, HopefulSeqs: 256, MaxBatchedTokens: 8192, LogitRows: 256, PrefixTokens: math.MaxInt32,
 		KVShare: 0.95, Headroom: 1 << 30, OwnMemory: true, ReduceProjections: true, Overlap: true,
 	}
 )
@@ -48,7 +49,8 @@ var (
 // Or fills the zero fields of l from defaults.
 func (l Limits) Or(defaults Limits) Limits {
 	return Limits{
-		cmp.Or(l.MaxSeqs, defaults.MaxSeqs), cmp.Or(l.MaxBatchedTokens, defaults.MaxBatchedTokens),
+		cmp.Or(l.MaxSeqs, defaults.MaxSeqs), cmp.Or(l.HopefulSeqs, l.MaxSeqs, defaults.HopefulSeqs),
+		cmp.Or(l.MaxBatchedTokens, defaults.MaxBatchedTokens),
 		cmp.Or(l.LogitRows, defaults.LogitRows), cmp.Or(l.PrefixTokens, defaults.PrefixTokens),
 		cmp.Or(l.KVBytes, defaults.KVBytes), cmp.Or(l.KVShare, defaults.KVShare), cmp.Or(l.Headroom, defaults.Headroom),
 		l.OwnMemory || defaults.OwnMemory, l.ReduceProjections || defaults.ReduceProjections, l.Overlap || defaults.Overlap,

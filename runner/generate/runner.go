@@ -58,7 +58,8 @@ type flight struct {
 func New(m *Model, d device.Device, g collective.Group, l Limits) (*Runner, error) {
 	l = l.Or(CPULimits)
 	r := &Runner{model: m, d: d, g: g, overlap: l.Overlap, drops: drops{expected: map[uint64]bool{}}, limits: schedule.Limits{
-		Sequences: l.MaxSeqs, Rows: l.MaxBatchedTokens, Draws: l.MaxDraws(), PageSize: d.PageSize(), Reserve: l.PrefixTokens / d.PageSize(),
+		Sequences: l.MaxSeqs, Hopeful: l.HopefulSeqs, Rows: l.MaxBatchedTokens, Draws: l.MaxDraws(),
+		PageSize: d.PageSize(), Reserve: l.PrefixTokens / d.PageSize(),
 	}}
 	loadFront := func() (err error) {
 		r.front, err = newFront(m)
