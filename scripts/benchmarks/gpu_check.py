@@ -33,27 +33,6 @@ class Shape:
     num_experts: int = 1
     num_experts_per_tok: int = 1
 
-    def least_seconds(self, work: dict[str, int], bandwidth: float, flops: float) -> float:
-        """The roofline: prefill at the arithmetic peak, and each decode step at the tighter of the two peaks."""
-        requests, prompt, output = work["requests"], work["prompt"], work["output"]
-        hidden, layers, experts, chosen = (
-            self.hidden_size,
-            self.num_hidden_layers,
-            self.num_experts,
-            self.num_experts_per_tok,
-        )
-        queries, kv = self.head_dim * self.num_attention_heads, self.head_dim * self.num_key_value_heads
-        attention, expert = layers * hidden * 2 * (queries + kv), layers * hidden * 3 * self.intermediate_size
-        body, head = attention + chosen * expert, hidden * self.vocab_size
-        # A step reads each expert that any request chooses, and the choices are taken to be even.
-        read = attention + expert * experts * (1 - (1 - chosen / experts) ** requests)
-        seconds = requests * 2 * (prompt * body + head + layers * queries * prompt**2) / flops
-        for context in range(prompt + 1, prompt + output):
-            arithmetic = requests * 2 * (body + head + 2 * layers * queries * context)
-            traffic = 2 * (read + head + requests * context * 2 * layers * kv)
-            seconds += max(arithmetic / flops, traffic / bandwidth)
-        return seconds
-
 
 @dataclass(frozen=True)
 class Scale:
@@ -77,7 +56,7 @@ FULL = Scale(
     stream=load(1, 8, 1000),
     accuracy=load(6, 3000, 40),
     gemm=8192,
-    budget=465,
+    budget=570,
 )
 REHEARSAL = Scale(
     shape=Shape(2, 384, 256, 6, 3, 64, 512),
@@ -209,11 +188,18 @@ class Check:
 
     def speed(self, work: dict[str, int], target: float) -> str:
         self.prepare()
-        seconds = self.step(0.2, "lockstep", "deep", **work)["seconds"]
+        seconds, share = self.step(0.2, "lockstep", "deep", peaks=self.peaks, **work)
         if work is self.scale.batch:
             self.ours = seconds
-        share = self.scale.shape.least_seconds(work, **self.peaks) / seconds
         return self.figure(f"{rate(work, seconds)}, {share:.0%} of the roofline (target {target:.0%})", share >= target)
+
+    def repeats(self) -> str:
+        """Kernels overlap, and one that read too early would most likely show here."""
+        self.prepare()
+        work = self.scale.stream | {"output": self.scale.stream["output"] // 4}
+        if not self.step(0.2, "repeat", "deep", **work):
+            raise Failed("two runs of one request differ")
+        return ""
 
     def mixture_speed(self) -> str:
         self.prepare()
@@ -221,14 +207,13 @@ class Check:
         figures: list[str] = []
         for work in (self.scale.stream, self.scale.batch):
             weights = {} if figures else {"shape": asdict(shape)}
-            seconds = self.step(0.3, "lockstep", "mixture", **weights, **work)["seconds"]
-            share = shape.least_seconds(work, **self.peaks) / seconds
+            seconds, share = self.step(0.3, "lockstep", "mixture", peaks=self.peaks, **weights, **work)
             figures.append(f"{work['requests']} at once: {rate(work, seconds)}, {share:.0%} of the roofline")
         return self.figure("; ".join(figures))
 
     def peer(self, mode: str) -> str:
         self.prepare()
-        seconds = self.step(1, mode, "deep", **self.scale.batch)["seconds"]
+        seconds, _ = self.step(1, mode, "deep", peaks=self.peaks, **self.scale.batch)
         ratio = f"; Lockstep is {seconds / self.ours:.2f} times as fast (target 2)" if self.ours else ""
         return self.figure(rate(self.scale.batch, seconds) + ratio, seconds >= 2 * self.ours)
 
@@ -262,13 +247,14 @@ def main() -> None:
             "ceilings, and random weights": c.ceilings,
             "one stream, {prompt} in, {output} out".format(**scale.stream): lambda: c.speed(scale.stream, 0.8),
             "batch of {requests}, {prompt} in, {output} out".format(**scale.batch): lambda: c.speed(scale.batch, 0.7),
+            "the same bits twice": c.repeats,
             "every family, tiny, on 1 and 2 ranks": c.families,
             "speed of a mixture of experts": c.mixture_speed,
             "NCCL collectives": lambda: c.count("nccl.test", "Replay|Staging"),
             "tiny models on NCCL ranks, and a kill": lambda: c.count("e2e.test", "^TestCUDA(Matches|Killed)/_[12]}"),
         }
         rows |= {
-            f"peer: Transformers, {mode} cache": partial(c.peer, mode) for mode in ("dynamic", "continuous", "static")
+            f"peer: Transformers, {mode} cache": partial(c.peer, mode) for mode in ("dynamic", "static", "continuous")
         }
         for name, work in rows.items():
             if any(word in name for word in args.only):

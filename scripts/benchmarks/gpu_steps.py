@@ -12,6 +12,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from contenders import Lockstep, Run, Transformers, Workload
+from roofline import Decoder
 
 # On the stand-in there is no GPU, and the same steps run on a small model.
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -79,7 +80,7 @@ def ceilings(size: int) -> dict[str, float]:
 
 def step(name: str, folder: Path, binary: Path, spec: dict[str, Any]) -> object:
     def lockstep(ranks: int) -> Lockstep:
-        sharing = ["--share-gpus", "--kv-cache-memory-bytes=256MiB"] if ranks > 1 else []
+        sharing = ["--share-gpus", "--kv-cache-memory-bytes=256MiB"] if name == "accuracy" else []
         contender = Lockstep(
             binary, folder, ["--device=cuda", f"--tensor-parallel-size={ranks}", f"--nproc-per-node={ranks}", *sharing]
         )
@@ -96,10 +97,13 @@ def step(name: str, folder: Path, binary: Path, spec: dict[str, Any]) -> object:
         # Prompts of several lengths make prefill and decode mix.
         work = Workload([p[: 1 + len(p) // 3**i] for i, p in enumerate(work.prompts)], work.output)
         return [accuracy(run, folder, work) for run in [lockstep(ranks).run(work, logprobs=True) for ranks in (1, 2)]]
+    if name == "repeat":
+        first, second = (lockstep(1).run(work, logprobs=True) for _ in range(2))
+        return (first.outputs, first.logprobs) == (second.outputs, second.logprobs)
     run = lockstep(1).run(work) if name == "lockstep" else Transformers(folder, "bfloat16", name, DEVICE).run(work)
     if [len(output) for output in run.outputs] != [work.output] * len(work.prompts):
         raise SystemExit(f"{name} did not generate every token")
-    return {"seconds": run.seconds}
+    return run.seconds, Decoder.read(folder).least_seconds(work, kv_width=2, **spec["peaks"]) / run.seconds
 
 
 if __name__ == "__main__":
