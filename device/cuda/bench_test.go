@@ -13,7 +13,7 @@ import (
 	"lockstep/device/internal/intmath"
 )
 
-// These benchmarks mean something only on a GPU. Those of attention and sampling have the shape of Llama 3.1 8B.
+// These benchmarks mean something only on a GPU. All but that of experts have the shape of Llama 3.1 8B.
 var (
 	benchHeads  = device.Heads{Count: 32, Group: 4, Dim: 128}
 	benchLimits = Options{MaxRows: 8192, MaxDraws: 256, MaxContext: 32768}
@@ -68,6 +68,25 @@ func BenchmarkAttention(b *testing.B) {
 			repeat(b, d, func(i int) { d.Attention(dst, qkv, kv, i%spec.Layers, device.Mask{}) })
 			pairs := float64(qkv.Rows) * (float64(c.context) - float64(c.rows-1)/2)
 			b.ReportMetric(4*pairs*float64(dst.Cols)*float64(b.N)/b.Elapsed().Seconds()/1e12, "TFLOP/s")
+		})
+	}
+}
+
+// BenchmarkMatMul times the gated product of the MLP, whose matrix is several times the L2 cache.
+func BenchmarkMatMul(b *testing.B) {
+	const hidden, width = 4096, 14336
+	l := (&trial{rng: rand.New(rand.NewPCG(1, 2))}).linear(device.BF16, width, hidden, device.GatedSiLU)
+	for _, rows := range []int{1, thinRows, thinRows + 1, 256, 8192} {
+		b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) {
+			d := open(b, benchLimits)
+			w, err := d.Load(l)
+			noError(b, err)
+			t := &trial{d: d, gpu: d, rng: rand.New(rand.NewPCG(3, 4))}
+			dst, x := t.output(device.BF16, rows, width), t.input(device.BF16, rows, hidden)
+			noError(b, t.err)
+			b.SetBytes(int64(w.Bytes()))
+			repeat(b, d, func(int) { d.MatMul(dst, x, w) })
+			b.ReportMetric(float64(rows*w.Bytes())*float64(b.N)/b.Elapsed().Seconds()/1e12, "TFLOP/s")
 		})
 	}
 }

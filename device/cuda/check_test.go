@@ -64,6 +64,7 @@ func TestCheckCoversEveryKernel(t *testing.T) {
 	k := d.kernels
 	all := []kernel{k.copyRows, k.embed, k.addNorm, k.activate, k.rope, k.attendPlain, k.attendMerge, k.pool, k.sample}
 	all = slices.AppendSeq(append(all, k.route, k.groupSlots, k.expertsPlain, k.combine), maps.Values(k.experts))
+	all = slices.AppendSeq(all, maps.Values(k.thin))
 	for _, pair := range k.tensorCore {
 		all = append(all, pair.prefill, pair.decode)
 	}

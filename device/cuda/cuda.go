@@ -22,7 +22,7 @@ type Options struct {
 	// Float32 widens the weights and computes everything in float32. Otherwise
 	// weights are multiplied in their stored type, and keys and values are float16.
 	Float32 bool
-	// Plain leaves the tensor-core kernels for attention and experts unused.
+	// Plain leaves the tensor-core kernels unused.
 	Plain bool
 
 	// MaxRows and MaxDraws bound a batch, which has at most MaxDraws spans. Pass may
@@ -58,6 +58,7 @@ type Device struct {
 
 	queue
 	kernels     kernels
+	overlap     bool // a kernel may start while the one before it ends
 	blas        *blas
 	allocations []*memory
 	staging     staging
@@ -139,6 +140,8 @@ func (d *Device) describe(gpu cu.Device) error {
 		GPU: name, Capability: fmt.Sprintf("%d.%d", major, minor), Multiprocessors: multiprocessors,
 		Memory: int(bytes), Driver: driver.FormatVersion(driver.Version()),
 	}
+	// Older drivers cannot record overlapped launches in a graph.
+	d.overlap = major >= 9 && driver.Version() >= 12030
 	if major < 8 {
 		return fmt.Errorf("the %s has compute capability %s, and Lockstep needs 8.0 (Ampere) or later; use --device cpu", name, d.facts.Capability)
 	}

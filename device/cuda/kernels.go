@@ -35,6 +35,9 @@ const (
 // tensorCoreDims are the head sizes that have tensor-core kernels.
 var tensorCoreDims = []int{32, 64, 128}
 
+// halfTypes are those that tensor cores multiply.
+var halfTypes = []device.DType{device.F16, device.BF16}
+
 type kernel struct {
 	name     string
 	function cu.Function
@@ -47,6 +50,7 @@ type kernels struct {
 	// These lose the kernels that fail their check.
 	tensorCore map[int]*tensorCoreKernels // by head size
 	experts    map[expertKind]kernel
+	thin       map[device.DType]kernel
 }
 
 type expertKind struct {
@@ -88,7 +92,7 @@ func (d *Device) loadKernels() error {
 		rope: find("rope", 0), attendPlain: find("attend_plain", 0), attendMerge: find("attend_merge", 0), sample: find("sample", 0),
 		pool: find("pool", 0), route: find("route", 0), groupSlots: find("group_slots", 0),
 		expertsPlain: find("experts_plain", 0), combine: find("combine", 0),
-		tensorCore: map[int]*tensorCoreKernels{}, experts: map[expertKind]kernel{},
+		tensorCore: map[int]*tensorCoreKernels{}, experts: map[expertKind]kernel{}, thin: map[device.DType]kernel{},
 	}
 	if d.options.Float32 || d.options.Plain {
 		return err
@@ -99,6 +103,9 @@ func (d *Device) loadKernels() error {
 			prefill: find(fmt.Sprint("attend_prefill_", dim), shared), decode: find(fmt.Sprint("attend_decode_", dim), shared),
 			sharedBytes: shared,
 		}
+	}
+	for _, stored := range halfTypes {
+		d.kernels.thin[stored] = find(fmt.Sprint("thin_", stored), 0)
 	}
 	for _, kind := range expertKinds {
 		d.kernels.experts[kind] = find(fmt.Sprintf("experts_%s_%s", kind.name, kind.stored), kind.sharedBytes())
@@ -120,7 +127,7 @@ func (d *Device) launch(k kernel, g grid, args ...uint64) {
 	if d.err != nil || g.x == 0 || g.y == 0 {
 		return
 	}
-	err := driver.Launch(k.function, driver.Dim{X: g.x, Y: g.y}, driver.Dim{X: g.threads}, g.sharedBytes, d.stream, args...)
+	err := driver.Launch(k.function, driver.Dim{X: g.x, Y: g.y}, driver.Dim{X: g.threads}, g.sharedBytes, d.overlap, d.stream, args...)
 	if err != nil {
 		err = fmt.Errorf("kernel %s: %w", k.name, err)
 	}

@@ -36,44 +36,6 @@ func (d *Device) AddNorm(dst, x, delta device.Tensor, n device.Norm) {
 		address(n.Gain), address(n.Bias), uint64(x.Cols), floatArg(n.Eps), boolArg(n.Centered), boolArg(n.Replace), uint64(w))
 }
 
-// MatMul implements device.Device.
-func (d *Device) MatMul(dst, x device.Tensor, w device.Weight) {
-	m := w.(*weight)
-	must(m.experts == 0 && dst.Rows == x.Rows && dst.Cols == m.outputs && x.Cols == m.Cols, "MatMul")
-	switch {
-	case x.Type != m.Type:
-		d.fail(mixedTypes(m.Type, x.Type))
-	case m.onlyMultiplies():
-		d.product(dst, x, m.Tensor)
-	case dst.Type == device.F32 && m.activation != device.GatedSiLU:
-		d.layer(dst, dst, x, m)
-	case m.Rows > 0:
-		// Equal parts spare the GPU a short last one.
-		for row, parts := 0, intmath.CeilDiv(x.Rows, d.sums.Rows); parts > 0; parts-- {
-			end := row + intmath.CeilDiv(x.Rows-row, parts)
-			d.layer(dst.RowRange(row, end), d.sums.RowRange(0, end-row).ColRange(0, m.Rows), x.RowRange(row, end), m)
-			row = end
-		}
-	}
-}
-
-func (d *Device) product(dst, x, w device.Tensor) {
-	if w.Cols == 0 {
-		d.copyRows(dst, device.Tensor{}, 0)
-	} else if d.err == nil && dst.Rows > 0 && dst.Cols > 0 {
-		d.enqueued(d.blas.product(dst, x, w))
-	}
-}
-
-// layer puts the product into sums, in float32, and what the bias and the activation make of that into dst.
-func (d *Device) layer(dst, sums, x device.Tensor, w *weight) {
-	d.product(sums, x, w.Tensor)
-	each := width(dst, sums)
-	d.launch(d.kernels.activate, across(dst.Rows, dst.Cols/each),
-		address(dst), uint64(dst.Stride), uint64(dst.Type), address(sums), uint64(sums.Stride), address(w.bias),
-		uint64(dst.Cols), uint64(w.activation), uint64(each))
-}
-
 // Pool implements device.Device.
 func (d *Device) Pool(dst, x device.Tensor, p device.Pooling) {
 	d.outsidePass("Pool")

@@ -50,6 +50,17 @@ func (d *Device) probes() []probe {
 				probeProduct(t, typ, typ, 20, device.GatedSiLU, false), probeProduct(t, typ, typ, 7, device.GatedSiLU, true),
 				probeProduct(t, typ, typ, 8, device.GELU, true), probeProduct(t, typ, typ, 7, device.GELUTanh, true))
 		})
+		if k, ok := d.kernels.thin[typ]; ok {
+			all = append(all, probe{
+				// A gated result multiplies the rounding of two long sums, which tensor cores truncate as they add.
+				name: k.name, tolerance: 10 * exact, retire: func() { delete(d.kernels.thin, typ) },
+				run: func(t *trial) []float32 {
+					return slices.Concat(
+						probeLayer(t, typ, device.F32, thinRows, thinRound+8, 9, device.GatedSiLU, true),
+						probeLayer(t, typ, device.F32, 1, thinLeast, 17, device.Identity, false))
+				},
+			})
+		}
 	}
 	return slices.Concat(all, d.attentionProbes(), d.expertProbes(types))
 }
@@ -98,8 +109,12 @@ func probeNorm(t *trial, out device.DType, cols int, post bool) []float32 {
 	return append(t.download(dst), t.download(x)...)
 }
 
+// probeProduct has too few inputs for the thin kernel.
 func probeProduct(t *trial, stored, out device.DType, outputs int, a device.Activation, biased bool) []float32 {
-	const rows, inputs = 5, 72
+	return probeLayer(t, stored, out, 5, 72, outputs, a, biased)
+}
+
+func probeLayer(t *trial, stored, out device.DType, rows, inputs, outputs int, a device.Activation, biased bool) []float32 {
 	l := t.linear(stored, outputs, inputs, a)
 	if biased {
 		l.Bias = device.View[float32](t.random(device.F32, device.F32, 1, outputs*len(l.Parts)).Row(0))

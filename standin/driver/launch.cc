@@ -30,14 +30,23 @@ void check_limits(const CUfunc_st& function, simt::Dim grid, simt::Dim block, un
 
 }  // namespace
 
-CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                        unsigned block_y, unsigned block_z, unsigned shared, CUstream on, void** values, void** extra) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle, void** values, void** extra) {
   return api(__func__, [&] {
-    if (extra) die("cuLaunchKernel", "arguments in one buffer are not implemented");
-    CUstream_st& stream = stream_of(on);
+    if (extra) die("cuLaunchKernelEx", "arguments in one buffer are not implemented");
+    bool overlaps = false;
+    for (unsigned i = 0; i < config->numAttrs; i++) {
+      const CUlaunchAttribute& attribute = config->attrs[i];
+      if (attribute.id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) {
+        die("cuLaunchKernelEx", "that attribute is not implemented");
+      }
+      overlaps = attribute.value.programmaticStreamSerializationAllowed;
+    }
+    CUstream_st& stream = stream_of(config->hStream);
     const CUfunc_st& function = function_of(handle);
     const simt::Kernel* kernel = function.kernel;
-    simt::Dim grid = {grid_x, grid_y, grid_z}, block = {block_x, block_y, block_z};
+    simt::Dim grid = {config->gridDimX, config->gridDimY, config->gridDimZ};
+    simt::Dim block = {config->blockDimX, config->blockDimY, config->blockDimZ};
+    const unsigned shared = config->sharedMemBytes;
     check_limits(function, grid, block, shared);
 
     std::vector<uint64_t> arguments(kernel->count);
@@ -51,7 +60,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
       arguments[i] = kernel_view(*stream.context, arguments[i]);
     }
     auto step = [=] {
-      simt::run_grid(*kernel, arguments.data(), grid, block, shared);
+      simt::run_grid(*kernel, arguments.data(), grid, block, shared, overlaps);
       for (auto& [i, margin] : margins) {
         if (!margin.intact()) raise_fault(CUDA_ERROR_ILLEGAL_ADDRESS, format("illegal write just outside argument %d", i));
       }

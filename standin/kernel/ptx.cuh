@@ -91,7 +91,18 @@ inline void load_matrices(const WarpOp& op, uint32_t* registers, const void* row
 
 namespace intrinsics {
 
+using simt::await_previous;
 using simt::dynamic_shared;
+
+inline void let_next_start() {}
+
+inline void load_once(uint32_t (&r)[4], const void* gmem, Site site = __builtin_LINE()) {
+  require_aligned(gmem, "load", site);
+  accessed(gmem, 16, false);
+  memcpy(r, gmem, 16);
+}
+
+inline float quick_exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
 
 inline void cp_async_16(void* smem, const void* gmem, bool valid, Site site = __builtin_LINE()) {
   require_shared(smem, "cp.async destination", site);

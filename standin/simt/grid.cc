@@ -24,6 +24,7 @@ struct Thread {
   uint32_t mask;
   Site site;
   const WarpOp* op;
+  bool early;  // it has yet to wait for the kernel before
 };
 
 struct Warp {
@@ -45,6 +46,7 @@ struct Block {
 
 const Kernel* kernel;
 const uint64_t* arguments;
+bool overlapping;
 volatile uint64_t blocks_begun;
 Fibre scheduler;
 Random& random = *new Random;
@@ -112,14 +114,17 @@ void try_warp_op(Warp& warp, const Thread& one) {
 
 void thread_main() {
   forget_copies();
-  kernel->call(arguments);
   Warp& warp = *block.warp;
+  Thread& self = warp.threads[position.lane];
+  self.early = overlapping;
+  kernel->call(arguments);
+  if (self.early) fail(Fault::kTrap, "it overlaps the kernel before, and ended without await_previous");
   warp.live &= ~(1u << position.lane);
   block.live--;
   for (uint32_t rest = warp.converging; rest; rest &= (rest - 1) & warp.converging) {
     try_warp_op(warp, warp.threads[lowest(rest)]);
   }
-  yield(&warp.threads[position.lane].fibre);
+  yield(&self.fibre);
 }
 
 void run_block(int threads) {
@@ -162,6 +167,8 @@ void converge(const WarpOp& op, uint32_t mask, Site site, void* mine) {
   yield(&self.fibre);
 }
 
+void await_previous() { block.warp->threads[position.lane].early = false; }
+
 int thread_number() { return (block.warp - block.warps) * 32 + position.lane; }
 
 void fail(Fault fault, const char* pattern, ...) {
@@ -176,8 +183,9 @@ void fail(Fault fault, const char* pattern, ...) {
               why);
 }
 
-void run_grid(const Kernel& to_run, const uint64_t* values, Dim grid, Dim size, size_t dynamic_bytes) {
+void run_grid(const Kernel& to_run, const uint64_t* values, Dim grid, Dim size, size_t dynamic_bytes, bool overlaps) {
   kernel = &to_run;
+  overlapping = overlaps;
   arguments = values;
   races::begin_grid();
   position.grid_size = grid;

@@ -56,6 +56,8 @@ struct WarpOp {
 };
 void converge(const WarpOp& op, uint32_t mask, Site site, void* mine);
 
+void await_previous();
+
 unsigned char* dynamic_shared();
 bool is_shared(const void* pointer, size_t bytes);
 

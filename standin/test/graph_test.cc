@@ -10,7 +10,8 @@ CASE(a_graph_freezes_arguments_and_not_memory, "") {
   int index = 0;
   CUgraphExec graph = gpu.capture([&] {
     void* values[] = {&p, &index, &value};
-    OK(cuLaunchKernel(gpu.function("store"), 1, 1, 1, 1, 1, 1, 0, gpu.stream, values, nullptr));
+    CUlaunchConfig config = {1, 1, 1, 1, 1, 1, 0, gpu.stream, nullptr, 0};
+    OK(cuLaunchKernelEx(&config, gpu.function("store"), values, nullptr));
     OK(cuMemcpyHtoDAsync(p + 4, pinned, 4, gpu.stream));
   });
   CHECK(gpu.read(p, 2) == Floats{0, 0});

@@ -35,6 +35,7 @@ int wait_for(int child);  // the exit code, or minus the signal
 
 struct Shape {
   unsigned blocks = 1, threads = 1, shared = 0, blocks_y = 1;
+  bool overlaps = false;
 };
 
 // Gpu makes a device current, with the test kernels and a non-blocking stream.
@@ -78,7 +79,11 @@ struct Gpu {
   template <class... Args>
   CUresult launch(const char* name, Shape s, Args... args) {
     void* values[] = {&args..., nullptr};
-    return cuLaunchKernel(function(name), s.blocks, s.blocks_y, 1, s.threads, 1, 1, s.shared, stream, values, nullptr);
+    CUlaunchAttribute early = {};
+    early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    early.value.programmaticStreamSerializationAllowed = 1;
+    CUlaunchConfig config = {s.blocks, s.blocks_y, 1, s.threads, 1, 1, s.shared, stream, &early, s.overlaps};
+    return cuLaunchKernelEx(&config, function(name), values, nullptr);
   }
 
   template <class... Args>

@@ -24,6 +24,13 @@ CASE(launch_bounds_hold, "bounded: 65 threads exceed its launch bounds of 64") {
   CHECK(gpu.launch("bounded", {1, 65}) == CUDA_ERROR_INVALID_VALUE);
 }
 
+CASE(every_thread_of_an_overlapped_kernel_waits, "ended without await_previous") {
+  Gpu gpu;
+  OK(gpu.run("await_below", {1, 64}, 0));
+  OK(gpu.run("await_below", {1, 64, 0, 1, true}, 64));
+  CHECK(gpu.run("await_below", {1, 64, 0, 1, true}, 63) == CUDA_ERROR_LAUNCH_FAILED);
+}
+
 CASE(registers_limit_a_block, "too few registers") {
   Gpu gpu;
   OK(gpu.run("hungry", {1, 256}, gpu.alloc(96), 1));

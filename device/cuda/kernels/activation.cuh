@@ -9,6 +9,14 @@ enum { kIdentity, kGELU, kGELUTanh, kGatedSiLU };
 // The fast division is within 2 ulp, and has no branch.
 __device__ __forceinline__ float silu(float x) { return __fdividef(x, 1.0f + expf(-x)); }
 
+// up counts only if the activation is gated.
+__device__ __forceinline__ float activated(int activation, float x, float up) {
+  if (activation == kGatedSiLU) return silu(x) * up;
+  if (activation == kGELU) return x * (0.5f * (1.0f + erff(x * 0.70710678118654752f)));
+  if (activation == kGELUTanh) return x * (0.5f * (1.0f + tanhf(0.79788456080286536f * (x + 0.044715f * x * x * x))));
+  return x;
+}
+
 template <int W>
 __device__ __forceinline__ Pack<float, W> load_biased(const float* src, const float* bias, int col) {
   const Pack<float, W> sums = load_floats<W>(src + col);
@@ -23,16 +31,7 @@ __device__ __forceinline__ void activate_row(void* dst, int64_t dst_start, int d
   Pack<float, W> values = load_biased<W>(src, bias, col), ups = {};
   if (activation == kGatedSiLU) ups = load_biased<W>(src, bias, cols + col);
 #pragma unroll
-  for (int i = 0; i < W; i++) {
-    float& x = values.at[i];
-    if (activation == kGatedSiLU) {
-      x = silu(x) * ups.at[i];
-    } else if (activation == kGELU) {
-      x *= 0.5f * (1.0f + erff(x * 0.70710678118654752f));
-    } else if (activation == kGELUTanh) {
-      x *= 0.5f * (1.0f + tanhf(0.79788456080286536f * (x + 0.044715f * x * x * x)));
-    }
-  }
+  for (int i = 0; i < W; i++) values.at[i] = activated(activation, values.at[i], ups.at[i]);
   store_as<W>(dst_type, dst, dst_start + col, values);
 }
 
@@ -40,6 +39,7 @@ __device__ __forceinline__ void activate_row(void* dst, int64_t dst_start, int d
 // any other may be that of dst. bias may be null. width is 4 if every row is aligned for it, else 1.
 extern "C" __global__ void activate(void* dst, int64_t dst_stride, int dst_type, const float* src, int64_t src_stride,
                                     const float* bias, int cols, int activation, int width) {
+  take_turn();
   src += blockIdx.x * src_stride;
   if (width == 4) {
     activate_row<4>(dst, blockIdx.x * dst_stride, dst_type, src, bias, cols, activation);

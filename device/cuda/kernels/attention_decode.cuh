@@ -26,11 +26,12 @@ __device__ __forceinline__ void decode(void* dst, int64_t dst_stride, int dst_ty
   constexpr int kWarpFloats = kAttentionStages * sizeof(SharedPage<Dim>) / sizeof(float);
   static_assert(kQueries * kPartial <= kWarpFloats, "a warp's results reuse its stages");
 
+  let_next_start();
   Piece piece = pieces[blockIdx.y];
   const int kv_head = blockIdx.x % kv_heads, warp = threadIdx.x / kWarp;
   const int head = greater(kv_head * group - skew, 0) + (int)blockIdx.x / kv_heads * kQueries;
   const int count = lesser(lesser((kv_head + 1) * group - skew, heads) - head, kQueries);
-  if (piece.begin == piece.end || count <= 0) return;
+  if (piece.begin == piece.end || count <= 0) return await_previous();
   piece.begin = within_window(piece.begin, piece.length, window);
   piece.end = within_window(piece.end, piece.length, window);
 
@@ -39,6 +40,7 @@ __device__ __forceinline__ void decode(void* dst, int64_t dst_stride, int dst_ty
   const int begin = piece.begin + warp * kPage;
   const int first_pages[kAttentionStages] = {sequence.page(begin), sequence.page(begin + kStep)};
   int next_page = sequence.page(begin + kAttentionStages * kStep);
+  await_previous();
 #pragma unroll
   for (int s = 0; s < kAttentionStages; s++) {
     if (begin + s * kStep < piece.end) sequence.fetch(stages[s], first_pages[s], begin + s * kStep);
@@ -110,7 +112,9 @@ DECODE_KERNEL(128)
 
 // Grid: (heads, merges), with a thread for each dimension.
 extern "C" __global__ void attend_merge(void* dst, int64_t dst_stride, int dst_type, const float* partials, const Merge* merges) {
+  let_next_start();
   const Merge merge = merges[blockIdx.y];
+  await_previous();
   if (merge.count == 0) return;
   const int dim = blockDim.x, head = blockIdx.x, col = threadIdx.x;
   const int64_t step = (int64_t)gridDim.x * (dim + kPartialExtra);

@@ -16,6 +16,7 @@ extern "C" __global__ void __launch_bounds__(kPlainKeys, 16)
     attend_plain(void* dst, int64_t dst_stride, int dst_type, const float* qkv, int64_t qkv_stride, const void* cache,
                  int cache_type, const Row* rows, const int* page_table, int kv_heads, int group, int skew, int dim,
                  float scale, int window, int bidirectional) {
+  take_turn();
   __shared__ float weights[kPlainKeys];
   __shared__ int64_t value_starts[kPlainKeys];
   float* query = reinterpret_cast<float*>(dynamic_shared());

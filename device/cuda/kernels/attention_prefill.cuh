@@ -9,6 +9,7 @@ template <int Dim>
 __device__ __forceinline__ void prefill(void* dst, int64_t dst_stride, int dst_type, const float* qkv, int64_t qkv_stride,
                                         const __half* cache, const Tile* tiles, const int* page_table, int kv_heads,
                                         int group, int skew, float scale, int window, bool bidirectional) {
+  take_turn();
   constexpr int kStep = kAttentionWarps * kPage;
   SharedPage<Dim>* shared = reinterpret_cast<SharedPage<Dim>*>(dynamic_shared());
   const Tile tile = tiles[blockIdx.y];

@@ -114,17 +114,17 @@ struct WarpAttention {
         if (key < visible.from || key >= visible.to) scores[j / 2][2 * I + j % 2] = -INFINITY;
       }
     }
-    float new_top = top[I];
+    float best = -INFINITY;
 #pragma unroll
-    for (int j = 0; j < 2 * N; j++) new_top = fmaxf(new_top, scores[j / 2][2 * I + j % 2] *= scale);
-    new_top = warp_reduce<4>(new_top, Max());
-    const float shrink = exp2f(top[I] - new_top);
+    for (int j = 0; j < 2 * N; j++) best = fmaxf(best, scores[j / 2][2 * I + j % 2]);
+    const float new_top = fmaxf(top[I], warp_reduce<4>(best, Max()) * scale);
+    const float shrink = quick_exp2(top[I] - new_top);
     top[I] = new_top;
     total[I] *= shrink;
 #pragma unroll
     for (int j = 0; j < 2 * N; j++) {
       float& score = scores[j / 2][2 * I + j % 2];
-      score = exp2f(score - new_top);
+      score = quick_exp2(score * scale - new_top);
       total[I] += score;
     }
 #pragma unroll

@@ -17,6 +17,7 @@ __device__ __forceinline__ void copy_row(char* dst, const char* src, int64_t byt
 // null, or is zeros if src is null. unit is 16, 4 or 2, and divides every address and size.
 extern "C" __global__ void copy_rows(char* dst, int64_t dst_pitch, const char* src, int64_t src_pitch, const Draw* draws,
                                      int64_t bytes, int unit) {
+  take_turn();
   dst += blockIdx.x * dst_pitch;
   if (src) src += (draws ? draws[blockIdx.x].row : (int)blockIdx.x) * src_pitch;
   if (unit == 16) {

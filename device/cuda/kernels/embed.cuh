@@ -7,6 +7,7 @@
 extern "C" __global__ void embed(float* dst, int64_t dst_stride, const void* table, int64_t table_stride, int table_type,
                                  int first, int count, int cols, Row* rows, const int* picks, int64_t pick_stride,
                                  const float* positions, int64_t position_stride) {
+  take_turn();
   const int col = blockIdx.y * blockDim.x + threadIdx.x;
   if (col >= cols) return;
   Row& row = rows[blockIdx.x];

@@ -46,6 +46,7 @@ struct ExpertProduct {
   static __device__ __forceinline__ void run(void* dst, int64_t dst_stride, int dst_type, const uint16_t* x, int x_stride,
                                              int slots_per_row, const uint16_t* w, int w_stride, int inputs, int outputs,
                                              bool gated, const Bundle* bundles, const int* order) {
+    take_turn();
     const Bundle bundle = bundles[blockIdx.y * kExpertBand + blockIdx.x % kExpertBand];
     if (bundle.count == 0) return;
     order += bundle.first;

@@ -14,6 +14,7 @@ extern "C" __global__ void __launch_bounds__(kPlainWarps* kWarp)
     experts_plain(void* dst, int64_t dst_stride, int dst_type, const void* x, int x_stride, int slots_per_row, const void* w,
                   int w_stride, int inputs, int outputs, int gated, const Bundle* bundles, const int* order, int type,
                   int parts) {
+  take_turn();
   constexpr int kMine = kPlainSlots / kPlainWarps;
   __shared__ float of_x[kPlainSlots][kWarp], of_w[2][kWarp][kWarp + 1];
   const Bundle bundle = bundles[blockIdx.y];

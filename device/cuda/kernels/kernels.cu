@@ -3,6 +3,10 @@
 //
 // Entry points take scalars and pointers of at most 8 bytes. Strides count
 // elements. No result depends on the order in which blocks or warps run.
+//
+// A kernel may start while earlier ones still run. Every thread therefore calls await_previous before it
+// returns, writes, or reads anything but what only the host writes: weights and the staged batch.
+// The compiler moves read-only loads across that wait, so no kernel uses __restrict__, __ldg or ld.global.nc.
 
 #include "activation.cuh"
 #include "attention_decode.cuh"
@@ -17,3 +21,4 @@
 #include "rope.cuh"
 #include "route.cuh"
 #include "sample.cuh"
+#include "thin.cuh"

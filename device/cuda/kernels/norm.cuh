@@ -10,7 +10,9 @@ __device__ __forceinline__ void add_norm_row(void* dst, int64_t dst_start, int d
   const int first = threadIdx.x * W, step = blockDim.x * W;
   // A thread's first columns, usually its only ones, stay in registers across the reductions.
   Pack<float, W> kept = {}, gains = {};
+  let_next_start();
   if (first < cols) gains = load_floats<W>(gain + first);
+  await_previous();
 
   float sum = 0, squares = 0, mean = 0;
   for (int col = first; col < cols; col += step) {

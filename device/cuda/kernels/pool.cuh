@@ -9,6 +9,7 @@ enum { kPoolMean, kPoolFirst, kPoolLast, kPoolMax };
 // Grid: (spans, enough for a thread per column).
 extern "C" __global__ void pool(float* dst, int64_t dst_stride, const float* x, int64_t x_stride, const Span* spans, int cols,
                                 int pooling) {
+  take_turn();
   const int col = blockIdx.y * blockDim.x + threadIdx.x;
   if (col >= cols) return;
   const Span span = spans[blockIdx.x];

@@ -36,8 +36,12 @@ __device__ __forceinline__ T block_reduce(T value, Op op) {
   value = warp_reduce(value, op);
   if (threadIdx.x % kWarp == 0) of_warp[threadIdx.x / kWarp] = value;
   __syncthreads();
-  value = of_warp[0];
-  for (unsigned w = 1; w < blockDim.x / kWarp; w++) value = op(value, of_warp[w]);
+  if (blockDim.x == kWarp * kWarp) {
+    value = warp_reduce(of_warp[threadIdx.x % kWarp], op);
+  } else {
+    value = of_warp[0];
+    for (unsigned w = 1; w < blockDim.x / kWarp; w++) value = op(value, of_warp[w]);
+  }
   __syncthreads();
   return value;
 }

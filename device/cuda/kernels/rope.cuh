@@ -14,9 +14,11 @@ extern "C" __global__ void __launch_bounds__(256, 4)
          int kv_heads, int dim) {
   const int lane = threadIdx.x % kWarp, first = (blockIdx.y * blockDim.x + threadIdx.x) / kWarp * kRopeHeads;
   const int pairs = (dim + 1) / 2, first_value = heads + kv_heads, all_heads = first_value + kv_heads;
+  let_next_start();
   const int position = rows[blockIdx.x].position;
+  const int page = position < 0 ? 0 : page_table[rows[blockIdx.x].pages + position / kPage];
+  await_previous();
   if (first >= all_heads || position < 0) return;
-  const int page = page_table[rows[blockIdx.x].pages + position / kPage];
   float* mine = qkv + blockIdx.x * qkv_stride + first * dim;
 
   float scales[kRopeHeads] = {};

@@ -90,6 +90,7 @@ __device__ __forceinline__ void bundle_up(const Slot* slots, int count, int expe
 extern "C" __global__ void __launch_bounds__(1024)
     route(Slot* slots, int count, int experts, int* order, Bundle* bundles, int bundle_count, int size, const float* logits,
           int64_t logit_stride, const Row* rows, int chosen, int renormalize) {
+  take_turn();
   const int row = (blockIdx.x * blockDim.x + threadIdx.x) / kWarp;
   if (row * chosen < count) {
     if (rows && rows[row].position < 0) {
@@ -104,6 +105,7 @@ extern "C" __global__ void __launch_bounds__(1024)
 // Grid: one block.
 extern "C" __global__ void __launch_bounds__(1024)
     group_slots(const Slot* slots, int count, int experts, int* order, Bundle* bundles, int bundle_count, int size) {
+  take_turn();
   bundle_up(slots, count, experts, order, bundles, bundle_count, size);
 }
 
@@ -125,6 +127,7 @@ __device__ __forceinline__ void combine_row(float* dst, const float* src, int64_
 // Grid: (rows, enough for a thread per width columns). width is 4 if every row is aligned for it, else 1.
 extern "C" __global__ void combine(float* dst, int64_t dst_stride, const float* src, int64_t src_stride, const Slot* slots,
                                    int chosen, int cols, int width) {
+  take_turn();
   const int first = blockIdx.x * chosen;
   if (width == 4) {
     combine_row<4>(dst + blockIdx.x * dst_stride, src + first * src_stride, src_stride, slots + first, chosen, cols);

@@ -103,6 +103,7 @@ __device__ __forceinline__ int pick_token(const Logits& logits, const Draw& draw
 extern "C" __global__ void __launch_bounds__(1024)
     sample(float* picks, int64_t pick_stride, float* all_logits, int64_t logit_stride, int vocab, const Draw* draws,
            const Row* rows, const Edit* edits, float* originals, const uint32_t* masks) {
+  take_turn();
   __shared__ Rank list[kListed];
   const Draw& draw = draws[blockIdx.x];
   float* values = all_logits + blockIdx.x * logit_stride;

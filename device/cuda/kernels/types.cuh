@@ -1,16 +1,23 @@
-// Loads and stores of elements whose type is known only at run time.
+// What every kernel needs: its turn, and loads and stores of elements whose type is known only at run time.
 #pragma once
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <float.h>
 #include <math.h>
+#include <ptx.cuh>
 #include <stdint.h>
 
 // The values of device.DType.
 enum { kF32 = 1, kF16 = 2, kBF16 = 3 };
 
 constexpr float kLog2E = 1.44269504088896340736f;
+
+// Begins a kernel that has nothing to do ahead of its turn.
+__device__ __forceinline__ void take_turn() {
+  let_next_start();
+  await_previous();
+}
 
 // W elements that move in one access, so their address is a multiple of their size.
 template <typename T, int W>

@@ -4,6 +4,7 @@ package driver
 
 /*
 #include <cuda.h>
+#include <stdbool.h>
 
 #cgo noescape launch
 #cgo nocallback launch
@@ -11,10 +12,12 @@ package driver
 enum { MAX_ARGS = 64 };
 
 static CUresult launch(uintptr_t f, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
-                       unsigned shared, uintptr_t stream, uint64_t *args, int n) {
+                       unsigned shared, bool overlap, uintptr_t stream, uint64_t *args, int n) {
 	void *params[MAX_ARGS];
 	for (int i = 0; i < n; i++) params[i] = &args[i];
-	return cuLaunchKernel((CUfunction)f, gx, gy, gz, bx, by, bz, shared, (CUstream)stream, params, NULL);
+	CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, .value.programmaticStreamSerializationAllowed = 1};
+	CUlaunchConfig config = {gx, gy, gz, bx, by, bz, shared, (CUstream)stream, &early, overlap};
+	return cuLaunchKernelEx(&config, (CUfunction)f, params, NULL);
 }
 
 static CUresult allow_shared(uintptr_t f, int bytes) {
@@ -49,14 +52,15 @@ type Dim struct{ X, Y, Z int }
 
 // Launch enqueues a kernel. Each of its parameters, 64 at most, is read from the
 // low bytes of one of args: pass a float32 as its bits, and no larger struct by value.
-func Launch(f cu.Function, grid, block Dim, sharedBytes int, s cu.Stream, args ...uint64) error {
+// With overlap it may start before the kernel ahead of it has ended, and must wait for that one itself.
+func Launch(f cu.Function, grid, block Dim, sharedBytes int, overlap bool, s cu.Stream, args ...uint64) error {
 	if len(args) > C.MAX_ARGS {
 		panic("driver: too many kernel arguments")
 	}
-	return check("cuLaunchKernel", C.launch(handle(f),
+	return check("cuLaunchKernelEx", C.launch(handle(f),
 		C.uint(grid.X), C.uint(max(grid.Y, 1)), C.uint(max(grid.Z, 1)),
 		C.uint(block.X), C.uint(max(block.Y, 1)), C.uint(max(block.Z, 1)),
-		C.uint(sharedBytes), handle(s), (*C.uint64_t)(unsafe.SliceData(args)), C.int(len(args))))
+		C.uint(sharedBytes), C.bool(overlap), handle(s), (*C.uint64_t)(unsafe.SliceData(args)), C.int(len(args))))
 }
 
 // AllowSharedMemory lets f be launched with so much dynamic shared memory. Without it the limit is 48 KiB.

@@ -13,6 +13,7 @@ KERNEL load(float* out, const float* p, int at) { *out = p[at]; }
 KERNEL increment(float* p) { p[blockIdx.x * blockDim.x + threadIdx.x] += 1; }
 KERNEL load_vector(float4* out, const float* p, int at) { *out = *reinterpret_cast<const float4*>(p + at); }
 KERNEL spin(const volatile int* word) { while (*word) continue; }
+KERNEL await_below(unsigned threads) { if (threadIdx.x < threads) await_previous(); }
 KERNEL __launch_bounds__(2 * 32) bounded() {}
 
 KERNEL number_blocks(int* order, int* next) {

@@ -4,6 +4,33 @@
 
 #include <stdint.h>
 
+// Lets the next kernel on the stream start, if it was launched to overlap, once all blocks have called this.
+__device__ __forceinline__ void let_next_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// Waits until the kernel before this one has ended, and its writes can be seen.
+__device__ __forceinline__ void await_previous() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Loads 16 aligned bytes without keeping them in L1.
+__device__ __forceinline__ void load_once(uint32_t (&r)[4], const void* gmem) {
+  asm volatile("ld.global.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+               : "l"(__cvta_generic_to_global(gmem)));
+}
+
+// Is exp2f in one instruction, which flushes results below 2^-126 to zero.
+__device__ __forceinline__ float quick_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // Starts a copy of 16 aligned bytes. If valid is false it reads nothing and writes zeros.
 __device__ __forceinline__ void cp_async_16(void* smem, const void* gmem, bool valid) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
