@@ -37,9 +37,9 @@ start1_0:
 	MOVQ    steps+48(FP), SI
 
 step1_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (BX), Y4
 	VMOVUPS      32(BX), Y5
@@ -88,9 +88,9 @@ start2_0:
 	MOVQ    steps+48(FP), DI
 
 step2_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (SI), Y8
 	VMOVUPS      32(SI), Y9
@@ -148,7 +148,7 @@ start3_0:
 	MOVQ    steps+48(FP), DI
 
 step3_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (SI), Y6
 	VMOVUPS      32(SI), Y7
@@ -198,7 +198,7 @@ start3_16:
 	MOVQ    steps+48(FP), DI
 
 step3_16:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      64(SI), Y6
 	VMOVUPS      96(SI), Y7
@@ -255,7 +255,7 @@ start4_0:
 	MOVQ    steps+48(FP), R8
 
 step4_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (DI), Y8
 	VMOVUPS      32(DI), Y9
@@ -314,7 +314,7 @@ start4_16:
 	MOVQ    steps+48(FP), R8
 
 step4_16:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      64(DI), Y8
 	VMOVUPS      96(DI), Y9
@@ -381,7 +381,7 @@ start5_0:
 	MOVQ    steps+48(FP), R9
 
 step5_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R8), Y10
 	VMOVUPS      32(R8), Y11
@@ -451,7 +451,7 @@ start5_16:
 	MOVQ    steps+48(FP), R9
 
 step5_16:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      64(R8), Y10
 	VMOVUPS      96(R8), Y11
@@ -528,7 +528,7 @@ start6_0:
 	MOVQ    steps+48(FP), R9
 
 step6_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R8), Y12
 	VMOVUPS      32(R8), Y13
@@ -607,7 +607,7 @@ start6_16:
 	MOVQ    steps+48(FP), R9
 
 step6_16:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      64(R8), Y12
 	VMOVUPS      96(R8), Y13
@@ -691,7 +691,7 @@ start1_0:
 	MOVQ    steps+48(FP), SI
 
 step1_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    (BX), Y4
 	VCVTPH2PS    16(BX), Y5
@@ -740,7 +740,7 @@ start2_0:
 	MOVQ    steps+48(FP), DI
 
 step2_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    (SI), Y8
 	VCVTPH2PS    16(SI), Y9
@@ -799,7 +799,7 @@ start3_0:
 	MOVQ    steps+48(FP), DI
 
 step3_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    (SI), Y6
 	VCVTPH2PS    16(SI), Y7
@@ -849,7 +849,7 @@ start3_16:
 	MOVQ    steps+48(FP), DI
 
 step3_16:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    32(SI), Y6
 	VCVTPH2PS    48(SI), Y7
@@ -907,7 +907,7 @@ start4_0:
 	MOVQ    steps+48(FP), R8
 
 step4_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    (DI), Y8
 	VCVTPH2PS    16(DI), Y9
@@ -966,7 +966,7 @@ start4_16:
 	MOVQ    steps+48(FP), R8
 
 step4_16:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    32(DI), Y8
 	VCVTPH2PS    48(DI), Y9
@@ -1034,7 +1034,7 @@ start5_0:
 	MOVQ    steps+48(FP), R9
 
 step5_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    (R8), Y10
 	VCVTPH2PS    16(R8), Y11
@@ -1104,7 +1104,7 @@ start5_16:
 	MOVQ    steps+48(FP), R9
 
 step5_16:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    32(R8), Y10
 	VCVTPH2PS    48(R8), Y11
@@ -1182,7 +1182,7 @@ start6_0:
 	MOVQ    steps+48(FP), R9
 
 step6_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    (R8), Y12
 	VCVTPH2PS    16(R8), Y13
@@ -1261,7 +1261,7 @@ start6_16:
 	MOVQ    steps+48(FP), R9
 
 step6_16:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    32(R8), Y12
 	VCVTPH2PS    48(R8), Y13
@@ -1346,9 +1346,9 @@ start1_0:
 	VMOVUPS splatffff0000<>+0(SB), Y15
 
 step1_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (BX), Y4
 	VPSLLD       $0x10, Y4, Y4
@@ -1411,9 +1411,9 @@ start2_0:
 	VMOVUPS splatffff0000<>+0(SB), Y15
 
 step2_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (SI), Y8
 	VPSLLD       $0x10, Y8, Y8
@@ -1490,7 +1490,7 @@ start3_0:
 	VMOVUPS splatffff0000<>+0(SB), Y15
 
 step3_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (SI), Y6
 	VPSLLD       $0x10, Y6, Y6
@@ -1554,7 +1554,7 @@ start3_16:
 	VMOVUPS splatffff0000<>+0(SB), Y15
 
 step3_16:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      64(SI), Y6
 	VPSLLD       $0x10, Y6, Y6
@@ -1625,7 +1625,7 @@ start4_0:
 	VMOVUPS splatffff0000<>+0(SB), Y15
 
 step4_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (DI), Y8
 	VPSLLD       $0x10, Y8, Y8
@@ -1701,7 +1701,7 @@ start4_16:
 	VMOVUPS splatffff0000<>+0(SB), Y15
 
 step4_16:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      64(DI), Y8
 	VPSLLD       $0x10, Y8, Y8
@@ -1785,7 +1785,7 @@ start5_0:
 	VMOVUPS splatffff0000<>+0(SB), Y15
 
 step5_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R8), Y10
 	VPSLLD       $0x10, Y10, Y10
@@ -1875,7 +1875,7 @@ start5_16:
 	VMOVUPS splatffff0000<>+0(SB), Y15
 
 step5_16:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      64(R8), Y10
 	VPSLLD       $0x10, Y10, Y10
@@ -1972,7 +1972,7 @@ start6_0:
 	VMOVUPS splatffff0000<>+0(SB), Y15
 
 step6_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R8), Y12
 	VPSLLD       $0x10, Y12, Y12
@@ -2074,7 +2074,7 @@ start6_16:
 	VMOVUPS splatffff0000<>+0(SB), Y15
 
 step6_16:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      64(R8), Y12
 	VPSLLD       $0x10, Y12, Y12
@@ -4691,9 +4691,9 @@ start1_0:
 	MOVQ    steps+48(FP), SI
 
 step1_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (BX), Z2
 	VMOVUPS      64(BX), Z3
@@ -4732,9 +4732,9 @@ start2_0:
 	MOVQ    steps+48(FP), DI
 
 step2_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (SI), Z4
 	VMOVUPS      64(SI), Z5
@@ -4782,9 +4782,9 @@ start3_0:
 	MOVQ    steps+48(FP), DI
 
 step3_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (SI), Z6
 	VMOVUPS      64(SI), Z7
@@ -4841,9 +4841,9 @@ start4_0:
 	MOVQ    steps+48(FP), R8
 
 step4_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (DI), Z8
 	VMOVUPS      64(DI), Z9
@@ -4910,9 +4910,9 @@ start5_0:
 	MOVQ    steps+48(FP), R9
 
 step5_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R8), Z10
 	VMOVUPS      64(R8), Z11
@@ -4989,9 +4989,9 @@ start6_0:
 	MOVQ    steps+48(FP), R9
 
 step6_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R8), Z12
 	VMOVUPS      64(R8), Z13
@@ -5077,9 +5077,9 @@ start7_0:
 	MOVQ    steps+48(FP), R9
 
 step7_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R8), Z14
 	VMOVUPS      64(R8), Z15
@@ -5174,9 +5174,9 @@ start8_0:
 	MOVQ    steps+48(FP), R9
 
 step8_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R8), Z16
 	VMOVUPS      64(R8), Z17
@@ -5281,9 +5281,9 @@ start9_0:
 	MOVQ    steps+48(FP), R10
 
 step9_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R9), Z18
 	VMOVUPS      64(R9), Z19
@@ -5398,9 +5398,9 @@ start10_0:
 	MOVQ    steps+48(FP), R10
 
 step10_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R9), Z20
 	VMOVUPS      64(R9), Z21
@@ -5524,9 +5524,9 @@ start11_0:
 	MOVQ    steps+48(FP), R10
 
 step11_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R9), Z22
 	VMOVUPS      64(R9), Z23
@@ -5659,9 +5659,9 @@ start12_0:
 	MOVQ    steps+48(FP), R10
 
 step12_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R9), Z24
 	VMOVUPS      64(R9), Z25
@@ -5792,7 +5792,7 @@ start1_0:
 	MOVQ    steps+48(FP), SI
 
 step1_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    (BX), Z2
 	VCVTPH2PS    32(BX), Z3
@@ -5831,7 +5831,7 @@ start2_0:
 	MOVQ    steps+48(FP), DI
 
 step2_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    (SI), Z4
 	VCVTPH2PS    32(SI), Z5
@@ -5879,7 +5879,7 @@ start3_0:
 	MOVQ    steps+48(FP), DI
 
 step3_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    (SI), Z6
 	VCVTPH2PS    32(SI), Z7
@@ -5936,7 +5936,7 @@ start4_0:
 	MOVQ    steps+48(FP), R8
 
 step4_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    (DI), Z8
 	VCVTPH2PS    32(DI), Z9
@@ -6003,7 +6003,7 @@ start5_0:
 	MOVQ    steps+48(FP), R9
 
 step5_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    (R8), Z10
 	VCVTPH2PS    32(R8), Z11
@@ -6080,7 +6080,7 @@ start6_0:
 	MOVQ    steps+48(FP), R9
 
 step6_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    (R8), Z12
 	VCVTPH2PS    32(R8), Z13
@@ -6166,7 +6166,7 @@ start7_0:
 	MOVQ    steps+48(FP), R9
 
 step7_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    (R8), Z14
 	VCVTPH2PS    32(R8), Z15
@@ -6261,7 +6261,7 @@ start8_0:
 	MOVQ    steps+48(FP), R9
 
 step8_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    (R8), Z16
 	VCVTPH2PS    32(R8), Z17
@@ -6366,7 +6366,7 @@ start9_0:
 	MOVQ    steps+48(FP), R10
 
 step9_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    (R9), Z18
 	VCVTPH2PS    32(R9), Z19
@@ -6481,7 +6481,7 @@ start10_0:
 	MOVQ    steps+48(FP), R10
 
 step10_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    (R9), Z20
 	VCVTPH2PS    32(R9), Z21
@@ -6605,7 +6605,7 @@ start11_0:
 	MOVQ    steps+48(FP), R10
 
 step11_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    (R9), Z22
 	VCVTPH2PS    32(R9), Z23
@@ -6738,7 +6738,7 @@ start12_0:
 	MOVQ    steps+48(FP), R10
 
 step12_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VCVTPH2PS    (R9), Z24
 	VCVTPH2PS    32(R9), Z25
@@ -6870,9 +6870,9 @@ start1_0:
 	VMOVUPS splatffff0000<>+0(SB), Z31
 
 step1_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (BX), Z2
 	VPSLLD       $0x10, Z2, Z2
@@ -6919,9 +6919,9 @@ start2_0:
 	VMOVUPS splatffff0000<>+0(SB), Z31
 
 step2_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (SI), Z4
 	VPSLLD       $0x10, Z4, Z4
@@ -6980,9 +6980,9 @@ start3_0:
 	VMOVUPS splatffff0000<>+0(SB), Z31
 
 step3_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (SI), Z6
 	VPSLLD       $0x10, Z6, Z6
@@ -7053,9 +7053,9 @@ start4_0:
 	VMOVUPS splatffff0000<>+0(SB), Z31
 
 step4_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (DI), Z8
 	VPSLLD       $0x10, Z8, Z8
@@ -7139,9 +7139,9 @@ start5_0:
 	VMOVUPS splatffff0000<>+0(SB), Z31
 
 step5_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R8), Z10
 	VPSLLD       $0x10, Z10, Z10
@@ -7238,9 +7238,9 @@ start6_0:
 	VMOVUPS splatffff0000<>+0(SB), Z31
 
 step6_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R8), Z12
 	VPSLLD       $0x10, Z12, Z12
@@ -7349,9 +7349,9 @@ start7_0:
 	VMOVUPS splatffff0000<>+0(SB), Z31
 
 step7_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R8), Z14
 	VPSLLD       $0x10, Z14, Z14
@@ -7472,9 +7472,9 @@ start8_0:
 	VMOVUPS splatffff0000<>+0(SB), Z31
 
 step8_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R8), Z16
 	VPSLLD       $0x10, Z16, Z16
@@ -7608,9 +7608,9 @@ start9_0:
 	VMOVUPS splatffff0000<>+0(SB), Z31
 
 step9_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R9), Z18
 	VPSLLD       $0x10, Z18, Z18
@@ -7757,9 +7757,9 @@ start10_0:
 	VMOVUPS splatffff0000<>+0(SB), Z31
 
 step10_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R9), Z20
 	VPSLLD       $0x10, Z20, Z20
@@ -7918,9 +7918,9 @@ start11_0:
 	VMOVUPS splatffff0000<>+0(SB), Z31
 
 step11_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R9), Z22
 	VPSLLD       $0x10, Z22, Z22
@@ -8091,9 +8091,9 @@ start12_0:
 	VMOVUPS splatffff0000<>+0(SB), Z31
 
 step12_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R9), Z24
 	VPSLLD       $0x10, Z24, Z24
@@ -11263,9 +11263,9 @@ start1_0:
 	MOVQ    steps+48(FP), SI
 
 step1_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (BX), Z2
 	VMOVUPS      64(BX), Z3
@@ -11306,9 +11306,9 @@ start2_0:
 	MOVQ    steps+48(FP), DI
 
 step2_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (SI), Z4
 	VMOVUPS      64(SI), Z5
@@ -11360,9 +11360,9 @@ start3_0:
 	MOVQ    steps+48(FP), DI
 
 step3_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (SI), Z6
 	VMOVUPS      64(SI), Z7
@@ -11425,9 +11425,9 @@ start4_0:
 	MOVQ    steps+48(FP), R8
 
 step4_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (DI), Z8
 	VMOVUPS      64(DI), Z9
@@ -11502,9 +11502,9 @@ start5_0:
 	MOVQ    steps+48(FP), R9
 
 step5_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R8), Z10
 	VMOVUPS      64(R8), Z11
@@ -11591,9 +11591,9 @@ start6_0:
 	MOVQ    steps+48(FP), R9
 
 step6_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R8), Z12
 	VMOVUPS      64(R8), Z13
@@ -11691,9 +11691,9 @@ start7_0:
 	MOVQ    steps+48(FP), R9
 
 step7_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R8), Z14
 	VMOVUPS      64(R8), Z15
@@ -11802,9 +11802,9 @@ start8_0:
 	MOVQ    steps+48(FP), R9
 
 step8_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R8), Z16
 	VMOVUPS      64(R8), Z17
@@ -11925,9 +11925,9 @@ start9_0:
 	MOVQ    steps+48(FP), R10
 
 step9_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R9), Z18
 	VMOVUPS      64(R9), Z19
@@ -12060,9 +12060,9 @@ start10_0:
 	MOVQ    steps+48(FP), R10
 
 step10_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R9), Z20
 	VMOVUPS      64(R9), Z21
@@ -12206,9 +12206,9 @@ start11_0:
 	MOVQ    steps+48(FP), R10
 
 step11_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R9), Z22
 	VMOVUPS      64(R9), Z23
@@ -12363,9 +12363,9 @@ start12_0:
 	MOVQ    steps+48(FP), R10
 
 step12_0:
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
-	PREFETCHT1   (AX)
+	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VMOVUPS      (R9), Z24
 	VMOVUPS      64(R9), Z25

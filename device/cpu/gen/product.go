@@ -29,7 +29,8 @@ func (s isa) product(f format) {
 		for _, t := range passes {
 			t.loadSums()
 			t.steps(t.inputs(), arg("w"), arg("steps"), func(int) {
-				PREFETCHT1(Mem{Base: ahead})
+				// A short hop asks for each line several times. With this hint the repeats end in the first-level cache.
+				PREFETCHT0(Mem{Base: ahead})
 				ADDQ(hop, ahead)
 			})
 			t.storeSums()
