@@ -19,6 +19,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"lockstep/launcher/headstart"
+	"lockstep/launcher/internal/inittest"
 )
 
 func wantRankError(t *testing.T, err error, want RankError) *RankError {
@@ -179,25 +180,42 @@ func TestKilledKeeperLeavesNoDescendantAndHarmsNoOther(t *testing.T) {
 	}
 }
 
+func children(t *testing.T, of int) (pids []int) {
+	entries, err := os.ReadDir("/proc")
+	must(t, err)
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil && parent(pid) == of {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
 // beginKeeper gives a keeper a head start, and returns its pid.
 func beginKeeper(t *testing.T) int {
-	children := func() (pids []int) {
-		entries, err := os.ReadDir("/proc")
-		must(t, err)
-		for _, entry := range entries {
-			if pid, err := strconv.Atoi(entry.Name()); err == nil && parent(pid) == os.Getpid() {
-				pids = append(pids, pid)
-			}
-		}
-		return pids
-	}
-	before := children()
+	before := children(t, os.Getpid())
 	headstart.Begin()
-	fresh := slices.DeleteFunc(children(), func(pid int) bool { return slices.Contains(before, pid) })
+	headstart.Begin() // which must start no second one
+	fresh := slices.DeleteFunc(children(t, os.Getpid()), func(pid int) bool { return slices.Contains(before, pid) })
 	if len(fresh) != 1 {
 		t.Fatalf("the new children are %v", fresh)
 	}
 	return fresh[0]
+}
+
+// A keeper is a copy of the program, so it runs the init function that calls Begin too.
+func TestAKeeperStartsNoKeeper(t *testing.T) {
+	t.Setenv(inittest.BeginVar, "1")
+	ctx, cancel := context.WithCancel(t.Context())
+	out, result := background(ctx, t, shell(1, `echo $$; exec sleep 300`))
+	rank := out.pids(1)
+	if got := children(t, parent(rank[0])); !slices.Equal(got, rank) {
+		t.Errorf("the keeper's children are %v, want only %v", got, rank)
+	}
+	cancel()
+	if err := <-result; !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestAKeeperWithAHeadStartTakesTheJobsStreams(t *testing.T) {

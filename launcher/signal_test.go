@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"lockstep/launcher/internal/doomtest"
+	"lockstep/launcher/internal/inittest"
 )
 
 func TestSignalsAreForwarded(t *testing.T) {
@@ -48,7 +48,7 @@ func TestRepeatedSignalLeavesTheGrace(t *testing.T) {
 }
 
 func TestASignalThatKillsAStartingKeeperIsTheJobs(t *testing.T) {
-	t.Setenv(doomtest.Var, "1")
+	t.Setenv(inittest.DoomedVar, "1")
 	cfg := shell(2, "idle")
 	cfg.MaxRestarts = 1
 	err := Run(t.Context(), cfg)

@@ -19,15 +19,23 @@ const (
 	FD = 3
 )
 
+// InKeeper reports whether this process is a keeper.
+func InKeeper() bool { return len(os.Args) == 1 && os.Args[0] == Name }
+
 // Process is a keeper that has been told nothing yet. It exits when Socket closes, and must be waited for.
 type Process struct{ PID, Socket int }
 
 // ahead is what Begin started, until it is taken.
 var ahead atomic.Pointer[Process]
 
-// Begin starts a keeper for the next launcher.Run. Call it once, from an init
-// function, and call Cancel before the process exits.
+// Begin starts a keeper for the next launcher.Run, unless one is waiting. Call it from an init function,
+// and call Cancel before the process exits. The ranks get the working directory, user, limits and
+// inheritable descriptors that this process has now, so a program that changes those later must not call it.
 func Begin() {
+	// A keeper runs that init function too, and each would start the next.
+	if InKeeper() || ahead.Load() != nil {
+		return
+	}
 	if p, err := start(); err == nil { // Take tries again, and reports why
 		ahead.Store(&p)
 	}

@@ -19,7 +19,7 @@ import (
 const flushWait = time.Second
 
 func init() {
-	if len(os.Args) == 1 && os.Args[0] == headstart.Name {
+	if headstart.InKeeper() {
 		// Inits run on the main thread. That matters, because a rank's Pdeathsig
 		// fires when the thread that forked it ends.
 		syscall.Exit(keep())
