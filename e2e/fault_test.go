@@ -77,8 +77,8 @@ func (p *process) awaitLoads(n int) {
 	})
 }
 
-// longJob is a job that lasts long enough to disturb, and its unbroken twin.
-func longJob(t *testing.T, requests int) (j, unbroken *job) {
+// twinJobs is a job and its unbroken twin. It may end before a test can disturb it, unlike an openEnded one.
+func twinJobs(t *testing.T, requests int) (j, unbroken *job) {
 	lines := orderedLines(t, requests)
 	unbroken = newJob(t, fixture.Dir(tiny), lines...)
 	unbroken.start(1).expect(0)
@@ -86,7 +86,7 @@ func longJob(t *testing.T, requests int) (j, unbroken *job) {
 }
 
 func TestSignalsInterruptCleanly(t *testing.T) {
-	j, unbroken := longJob(t, 1500)
+	j := newOpenEnded(t)
 	const launcher = -1
 	for _, c := range []struct {
 		signal syscall.Signal
@@ -121,18 +121,18 @@ func TestSignalsInterruptCleanly(t *testing.T) {
 			t.Fatalf("%v: %d interrupted, lines for %d of the first %d requests, and for the output: %v", c, interrupted, len(seen), last, err)
 		}
 	}
+	unbroken := j.shorten()
 	j.start(1).expect(0)
 	j.equals(unbroken)
 }
 
 func TestKillAtRandomMoments(t *testing.T) {
-	j, unbroken := longJob(t, 2500)
-	killRepeatedly(j, unbroken, 40*time.Millisecond, "--max-num-seqs=2")
+	killRepeatedly(newOpenEnded(t), 40*time.Millisecond, "--max-num-seqs=2")
 }
 
 // killRepeatedly kills the launcher or a rank 20 times, each up to delay after
 // the start or after a first result, and then lets the job finish.
-func killRepeatedly(j, unbroken *job, delay time.Duration, flags ...string) {
+func killRepeatedly(j openEnded, delay time.Duration, flags ...string) {
 	t, rng := j.t, rand.New(rand.NewPCG(9, 9))
 	for round := range 20 {
 		ranks := 1 + rng.IntN(3)
@@ -157,7 +157,7 @@ func killRepeatedly(j, unbroken *job, delay time.Duration, flags ...string) {
 		t.Logf("rank %d of %d was named, and all had exited, after %v", victim, ranks, time.Since(killed).Round(time.Millisecond))
 	}
 
-	kept := map[string]bool{}
+	kept, unbroken := map[string]bool{}, j.shorten()
 	for _, r := range successes(j.partial()) {
 		if kept[r.ID] {
 			t.Fatalf("%s was computed twice", r.ID)
@@ -177,6 +177,20 @@ type openEnded struct {
 func newOpenEnded(t *testing.T) openEnded {
 	lines := orderedLines(t, 20_000)
 	return openEnded{newJob(t, fixture.Dir(tiny), lines...), lines}
+}
+
+// shorten ends the input of a stopped job soon after the last line with a result, and returns its unbroken twin.
+func (j openEnded) shorten() (unbroken *job) {
+	j.t.Helper()
+	last := 0
+	for _, r := range j.partial() {
+		last = max(last, r.Lockstep.Line)
+	}
+	lines := j.lines[:min(last+20, len(j.lines))]
+	j.write(lines...)
+	unbroken = newJob(j.t, j.model, lines...)
+	unbroken.start(1).expect(0)
+	return unbroken
 }
 
 // conclude waits until p has answered all that it can have been running so far, and
@@ -268,9 +282,9 @@ func TestOverwriteStillAppliesAfterACrashThatCameFirst(t *testing.T) {
 
 func TestAFrozenRankIsBlamed(t *testing.T) {
 	mostlyWaits(t)
-	j := endlessJob(t)
 	for _, size := range []string{"2", "1"} { // alone in its replica, it is missed by the other
 		for victim := range 2 {
+			j := endlessJob(t)
 			p := j.start(2, "--tensor-parallel-size", size, "--collective-timeout=2s", "--max-restarts=0", "--max-num-seqs=4")
 			p.awaitLoads(map[string]int{"2": 1, "1": 2}[size])
 			p.expectBlame(victim, j.disturb(p, victim, syscall.SIGSTOP))
@@ -335,7 +349,7 @@ func TestAJobOutlivesTheReaderOfItsLog(t *testing.T) {
 
 // A limit on file size fails a write as a full disk does, and needs no privilege.
 func TestAFullDiskLosesNothing(t *testing.T) {
-	j, unbroken := longJob(t, 300)
+	j, unbroken := twinJobs(t, 300)
 	limited := []string{"sh", "-c", `ulimit -f 200 && exec "$0" "$@"`, binary, "run", "--model", j.model, "-i", j.in, "-o", j.out, "--max-num-seqs=4"}
 	startProgram(t, nil, limited[0], limited[1:]...).expect(1, "disk is full", "finished results are kept").expectStarts(1)
 	kept := len(successes(j.partial()))

@@ -26,7 +26,7 @@ func TestClusterOtherLaunchersStartOurRanks(t *testing.T) {
 		"torchrun":                {torchrun, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
-			j, unbroken := longJob(t, 20)
+			j, unbroken := twinJobs(t, 20)
 			// Open MPI names its folder after the host and a pid, which other namespaces repeat.
 			env := []string{"TMPDIR=" + t.TempDir()}
 			newHost(t, "localhost").start(env, slices.Concat(c.launcher, []string{binary, "run"}, j.flags(c.flags...))...).expect(0, "ranks=3")

@@ -16,7 +16,7 @@ import (
 func TestClusterTasksOnTwoHostsMeetThroughAFile(t *testing.T) {
 	t.Parallel()
 	hosts := linkedHosts(t)
-	j, unbroken := longJob(t, 20)
+	j, unbroken := twinJobs(t, 20)
 	fixture.Must(t, os.WriteFile(j.out+".rendezvous", []byte(`{"Job":"mpirun 7","Addresses":["192.0.2.1:1"]}`), 0o600))
 	var tasks []*process
 	for _, task := range []int{2, 1, 0} {

@@ -36,9 +36,9 @@ func (p *process) expectLoss(other int, since time.Time) {
 }
 
 // resumeOn finishes the job, and checks that no stored answer is computed again.
-func (j *job) resumeOn(hosts [2]*host, unbroken *job) {
+func (j openEnded) resumeOn(hosts [2]*host) {
 	j.t.Helper()
-	kept := len(successes(j.partial()))
+	kept, unbroken := len(successes(j.partial())), j.shorten()
 	nodes := j.startOn(hosts)
 	nodes[1].expect(0, fmt.Sprintf("requests=%d kept=%d", len(unbroken.results())-kept, kept))
 	nodes[0].expect(0)
@@ -47,7 +47,7 @@ func (j *job) resumeOn(hosts [2]*host, unbroken *job) {
 
 func TestClusterCutLink(t *testing.T) {
 	t.Parallel()
-	j, unbroken := longJob(t, 300)
+	j := newOpenEnded(t)
 	hosts := linkedHosts(t)
 	nodes := j.startOn(hosts, "--max-num-seqs=1")
 	j.awaitResults(nodes[1], 3)
@@ -61,7 +61,7 @@ func TestClusterCutLink(t *testing.T) {
 	for _, h := range hosts {
 		h.plugIn()
 	}
-	j.resumeOn(hosts, unbroken)
+	j.resumeOn(hosts)
 }
 
 // One host has the coordinator, and the other the output's lease.
@@ -70,14 +70,14 @@ func TestClusterKilledHost(t *testing.T) {
 	for victim, name := range hostNames {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			j, unbroken := longJob(t, 300)
+			j := newOpenEnded(t)
 			hosts := linkedHosts(t)
 			nodes := j.startOn(hosts, "--max-num-seqs=1")
 			j.awaitResults(nodes[1], 3)
 			hosts[1-victim].unplug() // a host that loses power closes no connection
 			hosts[victim].kill()
 			nodes[1-victim].expectLoss(victim, time.Now())
-			j.resumeOn(linkedHosts(t), unbroken)
+			j.resumeOn(linkedHosts(t))
 		})
 	}
 }
@@ -85,7 +85,7 @@ func TestClusterKilledHost(t *testing.T) {
 func TestClusterWrongTokenIsRefused(t *testing.T) {
 	t.Parallel()
 	right, wrong := []string{"LOCKSTEP_TOKEN=the-right-one"}, []string{"LOCKSTEP_TOKEN=some-other-one"}
-	j, unbroken := longJob(t, 20)
+	j, unbroken := twinJobs(t, 20)
 	hosts := linkedHosts(t)
 	first := j.startAsNode(hosts, 0, right)
 	waitFor(t, "the first node to listen", func() bool { return len(hosts[0].listeners()) > 0 })

@@ -78,10 +78,8 @@ func TestRealModel(t *testing.T) {
 	})
 
 	t.Run("survives kills", func(t *testing.T) {
-		lines := sampledLines(short, 150)
-		unbroken := newJob(t, model, lines...)
-		unbroken.start(1).expect(0)
-		killRepeatedly(newJob(t, model, lines...), unbroken, 300*time.Millisecond, "--max-num-seqs=2")
+		lines := sampledLines(short, 5000)
+		killRepeatedly(openEnded{newJob(t, model, lines...), lines}, 300*time.Millisecond, "--max-num-seqs=2")
 	})
 
 	t.Run("each rank holds its shard", func(t *testing.T) {

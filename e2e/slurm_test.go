@@ -17,16 +17,15 @@ import (
 
 func TestClusterSlurmRequeuesAnInterruptedRun(t *testing.T) {
 	t.Parallel()
-	const requests = 240
-	j, unbroken := longJob(t, requests)
-	s := newSlurm(t)
+	j, s := newOpenEnded(t), newSlurm(t)
 	b := s.sbatch(append([]string{example("run.sbatch")}, j.flags("--tensor-parallel-size=4", "--max-num-seqs=4")...)...)
 	successor := s.sbatch("--dependency=afterok:"+b.id, "--wrap=wc -l <"+j.out)
 
-	b.awaitResults(j)
+	b.awaitResults(j.job)
 	s.run("scancel", "--signal=USR1", b.id)
 	b.awaitRequeue()
-	kept := len(successes(j.partial()))
+	kept, unbroken := len(successes(j.partial())), j.shorten()
+	requests := len(unbroken.results())
 	if state := successor.field("JobState"); state != "PENDING" {
 		t.Fatalf("the successor of an unfinished job is %s", state)
 	}
@@ -75,8 +74,13 @@ func TestClusterSlurmRequeuesPyTorchAtTheTimeLimit(t *testing.T) {
 
 func TestClusterSlurmArray(t *testing.T) {
 	t.Parallel()
-	const requests = 1500 // so that a shard lasts until its signal
-	j, unbroken := longJob(t, requests)
+	const requests = 60
+	lines := orderedLines(t, requests)
+	unbroken := newJob(t, endlessModel(t), lines...)
+	unbroken.start(1).expect(0)
+	// This id falls to the last shard, which then lasts until its signal.
+	holdUp := fixture.Line("endless1", map[string]any{"prompt": "the", "max_tokens": endless, "ignore_eos": true})
+	j := newJob(t, unbroken.model, append(lines, holdUp)...)
 	s, folder := newSlurm(t), filepath.Join(t.TempDir(), "shards")
 	array := s.sbatch("--array=0-2", example("array.sbatch"), folder, "--model", j.model, "-i", j.in, "--max-num-seqs=1", "--threads=1")
 	shard := func(i int) *job { return &job{t: t, out: fmt.Sprintf("%s/%d.jsonl", folder, i)} }
@@ -86,6 +90,10 @@ func TestClusterSlurmArray(t *testing.T) {
 	last.awaitResults(shard(2))
 	s.run("scancel", "--signal=USR1", last.id)
 	last.awaitRequeue()
+	for i := range 2 {
+		array.task(i).awaitState("COMPLETED")
+	}
+	j.write(lines...)
 	last.hurry()
 
 	merged := make([][]byte, requests)
@@ -108,7 +116,7 @@ func TestClusterSlurmArray(t *testing.T) {
 func TestClusterSlurmTaskLayouts(t *testing.T) {
 	t.Parallel()
 	s := newSlurm(t)
-	_, unbroken := longJob(t, 20)
+	_, unbroken := twinJobs(t, 20)
 	lines := orderedLines(t, 20)
 	// All at once, so that jobs share the nodes.
 	jobs := map[*job]*process{}
