@@ -61,7 +61,7 @@ func (d *Device) suitsThin(x device.Tensor) bool {
 	return exists && x.Rows > 0 && x.Rows <= thinRows && x.Cols >= thinLeast && aligned(8, x)
 }
 
-// thin does the whole layer for a few rows in one launch, which also reads the weights faster than cuBLAS does.
+// thin does the whole layer for a few rows in one launch.
 func (d *Device) thin(dst, x device.Tensor, w *weight) {
 	d.launch(d.kernels.thin[w.Type], grid{x: intmath.CeilDiv(w.Rows, thinLines), y: 1, threads: thinThreads},
 		address(dst), uint64(dst.Stride), uint64(dst.Type), address(x), uint64(x.Stride), uint64(x.Rows),
