@@ -134,15 +134,21 @@ func TestBranchesChangeNoMask(t *testing.T) {
 		`"anyOf":[{"pattern":"^[a-zé-😀]+$"},{"maxLength":3}]`,
 	} {
 		for range 4 {
-			m := newMatcher(t, v, `{"type":"string",`+keywords+`}`)
-			ids, text, _ := generate(t, m, rng, 12)
-			for _, id := range ids {
-				if !slices.Equal(allowed(m.Mask()), allowedByBytes(v, tokens, m.state)) {
-					t.Fatalf("%s: a wrong mask within %q", keywords, text)
-				}
-				m.Advance(id)
-			}
+			checkMasks(t, v, tokens, `{"type":"string",`+keywords+`}`, rng)
 		}
+	}
+}
+
+// checkMasks generates under a schema, and holds each mask on the way to a walk of single bytes.
+func checkMasks(t *testing.T, v *Vocabulary, tokens listedTokens, schema string, rng *rand.Rand) {
+	t.Helper()
+	m := newMatcher(t, v, schema)
+	ids, text, _ := generate(t, m, rng, 12)
+	for _, id := range ids {
+		if !slices.Equal(allowed(m.Mask()), allowedByBytes(v, tokens, m.state)) {
+			t.Fatalf("%s: a wrong mask within %q", schema, text)
+		}
+		m.Advance(id)
 	}
 }
 
@@ -160,14 +166,7 @@ func TestBranchesWithinACharacterChangeNoMask(t *testing.T) {
 		`{"enum":["à","一 三","😀"]}`, `{"type":"string","pattern":"^[a-zé一-七 ]+$"}`, `{"properties":{"é":{"type":"null"}},"required":["é"]}`,
 	} {
 		for range 10 {
-			m := newMatcher(t, v, schema)
-			ids, text, _ := generate(t, m, rng, 12)
-			for _, id := range ids {
-				if !slices.Equal(allowed(m.Mask()), allowedByBytes(v, tokens, m.state)) {
-					t.Fatalf("%s: a wrong mask within %q", schema, text)
-				}
-				m.Advance(id)
-			}
+			checkMasks(t, v, tokens, schema, rng)
 		}
 	}
 }

@@ -209,9 +209,7 @@ func (s *Scheduler) admit(at int) bool {
 
 // allCanFinish reports whether the free pages would take q and the running sequences to their MaxTokens.
 func (s *Scheduler) allCanFinish(q *sequence) bool {
-	growth := func(q *sequence) int {
-		return (len(q.prompt.Tokens)+q.prompt.MaxTokens+s.limits.PageSize-1)/s.limits.PageSize - len(q.pages)
-	}
+	growth := func(q *sequence) int { return s.pagesOf(len(q.prompt.Tokens)+q.prompt.MaxTokens) - len(q.pages) }
 	left := s.pages.available() - growth(q)
 	for _, other := range s.running {
 		left -= growth(other)
@@ -252,8 +250,10 @@ func (s *Scheduler) claimPrefix(q *sequence) bool {
 	return true
 }
 
-func (s *Scheduler) pagesFor(q *sequence) int {
-	return (q.length() + s.limits.PageSize - 1) / s.limits.PageSize
+func (s *Scheduler) pagesFor(q *sequence) int { return s.pagesOf(q.length()) }
+
+func (s *Scheduler) pagesOf(tokens int) int {
+	return (tokens + s.limits.PageSize - 1) / s.limits.PageSize
 }
 
 // preemptLast queues the last running sequence ahead of all others of its priority, and returns it.

@@ -34,11 +34,7 @@ struct ExpertProduct {
 #pragma unroll
       for (int i = 0; i < M * N * 2; i++) {
         const int m = i / (2 * N), n = i / 2 % N, half = i % 2;
-        if (Type == kF16) {
-          mma_f16(sums[m][n][half], x[m], w[n][2 * half], w[n][2 * half + 1]);
-        } else {
-          mma_bf16(sums[m][n][half], x[m], w[n][2 * half], w[n][2 * half + 1]);
-        }
+        mma<Type>(sums[m][n][half], x[m], w[n][2 * half], w[n][2 * half + 1]);
       }
     }
   }

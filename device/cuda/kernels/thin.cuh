@@ -21,11 +21,7 @@ __device__ __forceinline__ void thin_step(float (&sums)[4], const Eight& low, co
 #pragma unroll
   for (int i = 0; i < 4; i += 2) {
     const uint32_t lines[4] = {low.at[i], high.at[i], low.at[i + 1], high.at[i + 1]};
-    if (Type == kF16) {
-      mma_f16(sums, lines, x.at[i], x.at[i + 1]);
-    } else {
-      mma_bf16(sums, lines, x.at[i], x.at[i + 1]);
-    }
+    mma<Type>(sums, lines, x.at[i], x.at[i + 1]);
   }
 }
 

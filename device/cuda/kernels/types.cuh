@@ -63,6 +63,16 @@ __device__ __forceinline__ void store_as(int type, void* base, int64_t index, fl
   store_as<1>(type, base, index, Pack<float, 1>{{value}});
 }
 
+// Is mma_f16 or mma_bf16.
+template <int Type>
+__device__ __forceinline__ void mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  if (Type == kF16) {
+    mma_f16(d, a, b0, b1);
+  } else {
+    mma_bf16(d, a, b0, b1);
+  }
+}
+
 template <typename T>
 __device__ __forceinline__ T lesser(T a, T b) {
   return b < a ? b : a;
