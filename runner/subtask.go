@@ -1,5 +1,7 @@
 package runner
 
+import "context"
+
 // Subtask is one unit of work.
 type Subtask struct {
 	ID       string // unique among the subtasks that a source has out
@@ -11,6 +13,22 @@ type Subtask struct {
 	// Inputs and Outputs give a path, which every rank can reach, to each of its named files.
 	// The source puts the inputs there, and stores the outputs before it accepts a success.
 	Inputs, Outputs map[string]string
+
+	ctx context.Context
+}
+
+// Context ends when the subtask is no longer wanted, so that a slow Open can give up.
+func (s Subtask) Context() context.Context {
+	if s.ctx == nil {
+		return context.Background()
+	}
+	return s.ctx
+}
+
+// WithContext returns a copy of s that has that Context.
+func (s Subtask) WithContext(ctx context.Context) Subtask {
+	s.ctx = ctx
+	return s
 }
 
 // Result is how a subtask ended: with Output, or with a Failure.

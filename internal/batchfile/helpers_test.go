@@ -19,8 +19,8 @@ import (
 )
 
 var (
-	jobA = []Setting{{"weights", "aaaaaaaaaaaa"}, {"seed", "0"}}
-	jobB = []Setting{{"weights", "aaaaaaaaaaaa"}, {"seed", "1"}}
+	jobA = []Setting{{Name: "weights", Value: "aaaaaaaaaaaa"}, {Name: "seed", Value: "0"}}
+	jobB = []Setting{{Name: "weights", Value: "aaaaaaaaaaaa"}, {Name: "seed", Value: "1"}}
 
 	quiet = hclog.NewNullLogger()
 )

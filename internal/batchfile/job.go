@@ -12,7 +12,11 @@ import (
 )
 
 // Setting is one thing that changes answers, such as the weights or the seed.
-type Setting struct{ Name, Value string }
+type Setting struct {
+	Name, Value string
+	// Format1 is the value that output format 1 recorded for the same job, where that is not Value.
+	Format1 string
+}
 
 // dateSetting is the day on which a dated job began.
 const dateSetting = "date"
@@ -34,7 +38,7 @@ func newIdentity(settings []Setting, dated bool) identity {
 
 func datedIdentity(settings []Setting, day time.Time) identity {
 	date := day.Format(time.DateOnly)
-	return identity{job: jobHash(append(slices.Clip(settings), Setting{dateSetting, date})), settings: settings, date: date}
+	return identity{job: jobHash(append(slices.Clip(settings), Setting{Name: dateSetting, Value: date})), settings: settings, date: date}
 }
 
 // adopts reports whether a stored job_hash is this job's. A dated job takes the date of the first that it sees.

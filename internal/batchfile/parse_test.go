@@ -133,7 +133,7 @@ func FuzzRecord(f *testing.F) {
 			t.Fatalf("stamp at %d", rec.stampStart)
 		}
 		id = strings.ToValidUTF8("x"+id, "")
-		w, e := recordWriter{job: jobHash([]Setting{{"name", text}})}, &entry{request: hash, line: 7}
+		w, e := recordWriter{job: jobHash([]Setting{{Name: "name", Value: text}})}, &entry{request: hash, line: 7}
 		success := w.success([]byte(id), e, []byte(text)) == nil
 		if !success {
 			w.failure([]byte(id), e, &runner.Failure{Message: text, Param: text, Invalid: hash%2 == 0})

@@ -94,7 +94,7 @@ func TestAnotherJobIsRefused(t *testing.T) {
 		run(t, o, jobA, done)
 		o.RedoChanged = true
 		wantRefusal(t, o, jobB, `job: seed was "0" and is now "1";`, "--overwrite")
-		wantRefusal(t, o, append(slices.Clone(jobA), Setting{"stop", "a=b,c"}), `job: stop was unset and is now "a%3Db%2Cc";`)
+		wantRefusal(t, o, append(slices.Clone(jobA), Setting{Name: "stop", Value: "a=b,c"}), `job: stop was unset and is now "a%3Db%2Cc";`)
 		o.Overwrite = true
 		equal(t, "ran", run(t, o, jobB, all), []string{"a", "b"})
 		wantOnlyOutput(t, o, unbroken(t, o, jobB))

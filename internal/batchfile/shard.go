@@ -54,5 +54,5 @@ func (s *Shard) settings() []Setting {
 	if s.count <= 1 {
 		return nil
 	}
-	return []Setting{{"shard", s.String()}}
+	return []Setting{{Name: "shard", Value: s.String()}}
 }

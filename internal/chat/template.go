@@ -11,6 +11,7 @@
 package chat
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -105,7 +106,10 @@ func (t *Template) Dated() bool { return strings.Contains(t.source, clockFunctio
 
 // Render returns the prompt for messages. It holds any BOS token that the model
 // wants, so encode it without adding special tokens.
-func (t *Template) Render(messages []Message, addGenerationPrompt bool, kwargs Kwargs) (prompt string, err error) {
+func (t *Template) Render(ctx context.Context, messages []Message, addGenerationPrompt bool, kwargs Kwargs) (prompt string, err error) {
+	if err := ctx.Err(); err != nil {
+		return "", err
+	}
 	if len(messages) == 0 {
 		return "", errors.New("the conversation is empty; give at least one message")
 	}

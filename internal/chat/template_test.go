@@ -46,7 +46,7 @@ func checkCases(t *testing.T, template *Template, cases []renderCase) {
 	for range 2 {
 		wg.Go(func() {
 			for _, c := range cases {
-				got, err := template.Render(c.Messages, c.Generate, nil)
+				got, err := template.Render(t.Context(), c.Messages, c.Generate, nil)
 				if got != c.Prompt || (err != nil) != (c.Error != "") || err != nil && !strings.Contains(err.Error(), c.Error) {
 					t.Errorf("%+q\n got %+q, %v\nwant %+q, %s", c.Messages, got, err, c.Prompt, c.Error)
 					return
@@ -89,12 +89,12 @@ func TestRenderErrors(t *testing.T) {
 		"{% set a, b = [1, 2, 3] %}":   "unpack",
 		"{{ raise_exception('why') }}": "why",
 	} {
-		_, err := load(t, writeFiles(t, map[string]string{"chat_template.jinja": source})).Render(hello, true, nil)
+		_, err := load(t, writeFiles(t, map[string]string{"chat_template.jinja": source})).Render(t.Context(), hello, true, nil)
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want an error naming %s", source, err, want)
 		}
 	}
-	if _, err := load(t, writeFiles(t, map[string]string{"chat_template.jinja": "a"})).Render(nil, true, nil); err == nil {
+	if _, err := load(t, writeFiles(t, map[string]string{"chat_template.jinja": "a"})).Render(t.Context(), nil, true, nil); err == nil {
 		t.Error("an empty conversation rendered")
 	}
 }
@@ -103,7 +103,7 @@ func TestDeveloperMessagesReachEveryTemplate(t *testing.T) {
 	for roles, want := range map[string]string{`['system', 'user']`: "system:be brief", `['developer', 'system']`: "developer:be brief"} {
 		source := "{% for m in messages if m.role in " + roles + " %}{{ m.role }}:{{ m.content }}{% endfor %}"
 		template := load(t, writeFiles(t, map[string]string{"chat_template.jinja": source}))
-		if got, err := template.Render([]Message{{Role: "developer", Content: "be brief"}}, true, nil); got != want {
+		if got, err := template.Render(t.Context(), []Message{{Role: "developer", Content: "be brief"}}, true, nil); got != want {
 			t.Errorf("%s: got %q, %v, want %q", roles, got, err, want)
 		}
 	}
@@ -149,7 +149,7 @@ func FuzzCompile(f *testing.F) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got, err := template.Render(hello, true, nil); err != nil || got != strings.TrimSuffix(source, "\n") {
+		if got, err := template.Render(t.Context(), hello, true, nil); err != nil || got != strings.TrimSuffix(source, "\n") {
 			t.Errorf("got %q, %v", got, err)
 		}
 	})
@@ -164,7 +164,7 @@ func FuzzContent(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, content string) {
 		content = strings.ToValidUTF8(content, "")
-		got, err := template.Render([]Message{{Role: "user", Content: content}}, false, nil)
+		got, err := template.Render(t.Context(), []Message{{Role: "user", Content: content}}, false, nil)
 		quoted, ok := strings.CutPrefix(got, content)
 		var back string
 		if err != nil || !ok || json.Unmarshal([]byte(quoted), &back) != nil || back != content {

@@ -75,7 +75,7 @@ func TestLargeSchemasCompile(t *testing.T) {
 // checkSchema holds whatever compiles to its promise: no dead end, and valid output.
 func checkSchema(t *testing.T, v *Vocabulary, rng *rand.Rand, schema string) (checked bool) {
 	t.Helper()
-	m, err := v.NewMatcher(schema)
+	m, err := v.NewMatcher(t.Context(), schema)
 	if err != nil {
 		return false
 	}

@@ -12,6 +12,7 @@
 package grammar
 
 import (
+	"context"
 	"slices"
 	"strings"
 )
@@ -27,7 +28,10 @@ type Matcher struct {
 }
 
 // NewMatcher starts an output. A schema that was used lately is not compiled again.
-func (v *Vocabulary) NewMatcher(schema string) (Matcher, error) {
+func (v *Vocabulary) NewMatcher(ctx context.Context, schema string) (Matcher, error) {
+	if err := ctx.Err(); err != nil {
+		return Matcher{}, err
+	}
 	v.mu.Lock()
 	start := v.cache.starts[schema]
 	v.mu.Unlock()

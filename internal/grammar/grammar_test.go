@@ -235,7 +235,7 @@ func TestNumberBoundsAreExact(t *testing.T) {
 			}
 		}
 		schema += "}"
-		m, err := v.NewMatcher(schema)
+		m, err := v.NewMatcher(t.Context(), schema)
 		validate := validator(schema)
 		for range 60 {
 			if text := number(); (err == nil && accepts(m, text)) != (validate(text) == nil) {

@@ -55,7 +55,7 @@ func newVocabulary(t testing.TB, tokens listedTokens) *Vocabulary {
 
 func newMatcher(t testing.TB, v *Vocabulary, schema string) Matcher {
 	t.Helper()
-	m, err := v.NewMatcher(schema)
+	m, err := v.NewMatcher(t.Context(), schema)
 	if err != nil {
 		t.Fatalf("%s: %v", schema, err)
 	}

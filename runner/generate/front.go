@@ -83,7 +83,7 @@ func (f *front) prepare(s runner.Subtask) (*openai.Request, *work, *runner.Failu
 		Score: r.PromptAlternatives() != device.NoLogprobs, Alternatives: min(r.PromptAlternatives(), f.config.Vocab),
 	}}
 	biased := slices.Sorted(maps.Keys(r.LogitBias))
-	if failure := cmp.Or(f.checkIDs("logit_bias", biased), f.checkIDs("stop_token_ids", r.StopTokens), f.constrain(w, r)); failure != nil {
+	if failure := cmp.Or(f.checkIDs("logit_bias", biased), f.checkIDs("stop_token_ids", r.StopTokens), f.constrain(s.Context(), w, r)); failure != nil {
 		return nil, nil, failure
 	}
 	for _, id := range biased {
@@ -96,7 +96,7 @@ func (f *front) prepare(s runner.Subtask) (*openai.Request, *work, *runner.Failu
 	if r.MinTokens > 0 {
 		w.Early = ends // even with ignore_eos, as in vLLM
 	}
-	if w.Prompts, failure = f.prompts(r); failure != nil {
+	if w.Prompts, failure = f.prompts(s.Context(), r); failure != nil {
 		return nil, nil, failure
 	}
 	// A line keeps its answer whichever source it comes through, and whatever id that gives it.

@@ -1,6 +1,7 @@
 package generate
 
 import (
+	"context"
 	"slices"
 
 	"lockstep/internal/grammar"
@@ -10,10 +11,10 @@ import (
 )
 
 // constrain checks a request's format, and puts it in the work. On the lead, that compiles a schema ahead of the tick.
-func (f *front) constrain(w *work, r *openai.Request) *runner.Failure {
+func (f *front) constrain(ctx context.Context, w *work, r *openai.Request) *runner.Failure {
 	param := r.FormatParam
 	if w.schema = r.Schema; param != "" && r.Options == nil {
-		if _, err := f.matcher(r.Schema); err != nil {
+		if _, err := f.matcher(ctx, r.Schema); err != nil {
 			return openai.Refuse(openai.CodeUnsupported, param, "%s: %v", param, err)
 		}
 	}
@@ -33,12 +34,12 @@ func (f *front) constrain(w *work, r *openai.Request) *runner.Failure {
 	return nil
 }
 
-func (f *front) matcher(schema string) (grammar.Matcher, error) {
+func (f *front) matcher(ctx context.Context, schema string) (grammar.Matcher, error) {
 	vocabulary, err := f.grammar()
 	if err != nil {
 		return grammar.Matcher{}, err
 	}
-	return vocabulary.NewMatcher(schema)
+	return vocabulary.NewMatcher(ctx, schema)
 }
 
 // guides returns what starts the guides of some work, or nil if it is free.
@@ -54,7 +55,7 @@ func (r *Runner) guides(w *work) (start func() schedule.Guide, err error) {
 			return nil, err
 		}
 	}
-	matcher, err := r.front.matcher(w.schema)
+	matcher, err := r.front.matcher(context.Background(), w.schema)
 	return func() schedule.Guide { return &schemaGuide{grammar.Output{Matcher: matcher}} }, err
 }
 

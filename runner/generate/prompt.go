@@ -2,6 +2,7 @@ package generate
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"strings"
 	"unicode/utf8"
@@ -18,13 +19,13 @@ const completionTokens = 16
 // repeats them at no cost to the model, so a small request could otherwise fill the memory.
 const maxEchoed = 1 << 22
 
-func (f *front) prompts(r *openai.Request) ([]schedule.Prompt, *runner.Failure) {
+func (f *front) prompts(ctx context.Context, r *openai.Request) ([]schedule.Prompt, *runner.Failure) {
 	param, given := "prompt", r.Prompts
 	if r.Chat {
 		if param = "messages"; f.noChat != nil {
 			return nil, openai.Refuse(openai.CodeInvalid, param, "%v; use %s, or another model", f.noChat, openai.CompletionsURL)
 		}
-		text, err := f.template.Render(r.Messages, !r.NoGenerationPrompt, r.TemplateKwargs)
+		text, err := f.template.Render(ctx, r.Messages, !r.NoGenerationPrompt, r.TemplateKwargs)
 		if err != nil {
 			return nil, openai.Refuse(openai.CodeInvalid, param, "%v", err)
 		}
