@@ -14,6 +14,7 @@ import (
 	"lockstep/internal/antgrid"
 	"lockstep/internal/auth"
 	"lockstep/internal/batchfile"
+	"lockstep/internal/job"
 	"lockstep/internal/lightx2v"
 	"lockstep/internal/workload"
 	"lockstep/runner/handler"
@@ -122,6 +123,9 @@ func (h *handlerFlags) checkWorker() error {
 	}
 	return h.check()
 }
+
+// prepare completes a batch for its handler, if it has one.
+func (h *handlerFlags) prepare(batch *job.Batch) error { return h.placeOutputs(batch.Files) }
 
 // placeOutputs settles where the output files of a batch go.
 func (h *handlerFlags) placeOutputs(batch batchfile.Options) (err error) {
