@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"lockstep/cmd/lockstep/internal/early"
+	"lockstep/internal/excerpt"
 	"lockstep/internal/job"
 	"lockstep/internal/progress"
 	"lockstep/launcher"
@@ -34,7 +35,7 @@ func newConsole(root *cobra.Command) *console {
 		if c.display = progress.New(os.Stderr); *format == "json" {
 			c.display = progress.Plain(os.Stderr)
 		}
-		c.log = hclog.New(&hclog.LoggerOptions{Output: &impatient{out: c.display}, Level: hclog.LevelFromString(*level), JSONFormat: *format == "json"})
+		c.log = hclog.New(&hclog.LoggerOptions{Output: escaping{&impatient{out: c.display}}, Level: hclog.LevelFromString(*level), JSONFormat: *format == "json"})
 	}
 	return c
 }
@@ -42,6 +43,16 @@ func newConsole(root *cobra.Command) *console {
 // flags gives a child the same kind of log.
 func (c *console) flags() []string {
 	return []string{"--log-level=" + *c.level, "--log-format=" + *c.format}
+}
+
+// escaping keeps whatever a log line quotes, from a request, a file or a peer, from driving a terminal.
+type escaping struct{ out io.Writer }
+
+func (w escaping) Write(p []byte) (int, error) {
+	if _, err := io.WriteString(w.out, excerpt.Escape(string(p))); err != nil {
+		return 0, err
+	}
+	return len(p), nil
 }
 
 // impatient writes to stderr through out, one line at a time. Once a stop signal has

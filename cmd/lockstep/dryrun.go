@@ -10,6 +10,7 @@ import (
 
 	"lockstep/cmd/lockstep/internal/early"
 	"lockstep/internal/batchfile"
+	"lockstep/internal/excerpt"
 	"lockstep/internal/hub"
 	"lockstep/internal/job"
 	"lockstep/internal/modeldir"
@@ -68,9 +69,7 @@ func (j *jobFlags) checker(out *console) (checker batchfile.Checker, err error) 
 func describeFindings(f batchfile.Findings, counted bool) string {
 	var text strings.Builder
 	for _, bad := range f.Listed {
-		// A message may hold a user's text, which must not break the line or drive a terminal.
-		message := strings.Map(func(r rune) rune { return max(r, ' ') }, bad.Failure.Message)
-		fmt.Fprintf(&text, "line %d: %s: %s\n", bad.Number, bad.Failure.Code, message)
+		fmt.Fprintf(&text, "line %d: %s: %s\n", bad.Number, bad.Failure.Code, excerpt.Line(bad.Failure.Message))
 	}
 	if more := f.Bad - len(f.Listed); more > 0 {
 		fmt.Fprintf(&text, "and %s more\n", humanize.Comma(int64(more)))

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"lockstep/cmd/lockstep/internal/early"
+	"lockstep/internal/excerpt"
 	"lockstep/internal/job"
 	"lockstep/launcher/headstart"
 )
@@ -35,7 +36,7 @@ func main() {
 	cmd, err := rootCommand().ExecuteC()
 	var code exit
 	if err != nil && !errors.As(err, &code) {
-		fmt.Fprintf(os.Stderr, "%s: %v\nSee '%[1]s --help'.\n", cmd.CommandPath(), err)
+		fmt.Fprintf(os.Stderr, "%s: %v\nSee '%[1]s --help'.\n", cmd.CommandPath(), excerpt.Escape(err.Error()))
 		code = job.ExitUsage
 	}
 	headstart.Cancel()
