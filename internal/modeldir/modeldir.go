@@ -14,6 +14,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"lockstep/internal/checkpoint"
+	"lockstep/internal/identity"
 	"lockstep/internal/model"
 	"lockstep/internal/tokenizer"
 )
@@ -76,7 +77,7 @@ type Digests struct{ Weights, Config, Tokenizer, Defaults string }
 
 // Digests reads the weights only if they have changed since it last did. template
 // identifies any chat template, and defaults is what the runner took from other files.
-func (f *Folder) Digests(ctx context.Context, template string, defaults any) (Digests, error) {
+func (f *Folder) Digests(ctx context.Context, template string, defaults identity.Record) (Digests, error) {
 	weights, err := f.weights.Fingerprint(ctx)
 	if err != nil {
 		return Digests{}, err
@@ -90,14 +91,9 @@ func (f *Folder) Digests(ctx context.Context, template string, defaults any) (Di
 		return Digests{}, Refuse(err)
 	}
 	return Digests{
-		Weights: weights[:16], Config: digest(f.Config), Defaults: digest(defaults),
-		Tokenizer: digest([]any{xxh3.Hash(vocabulary), special.Fingerprint(), template}),
+		Weights: weights[:16], Config: f.Config.Identity().Digest(), Defaults: defaults.Digest(),
+		Tokenizer: identity.DigestList(xxh3.Hash(vocabulary), special.Fingerprint(), template),
 	}, nil
-}
-
-func digest(v any) string {
-	text, _ := json.Marshal(v) // only plain values come here
-	return fmt.Sprintf("%08x", uint32(xxh3.Hash(text)))
 }
 
 // ReadJSON reads one of a model's files into v.

@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"lockstep/device"
+	"lockstep/internal/identity"
 	"lockstep/internal/modeldir"
 )
 
@@ -39,6 +40,19 @@ type Recipe struct {
 	Mode       string // of pooling: mean, mean_sqrt_len_tokens, cls, lasttoken or max
 	Normalize  bool
 	Dimensions int // that are kept after normalising; 0 keeps all
+}
+
+// Identity is the recipe's part in a job's identity. A new field goes in with identity.IfSet.
+func (r Recipe) Identity() identity.Record {
+	return identity.Record{
+		identity.Always("Assumed", r.Assumed),
+		identity.Always("Prompt", r.Prompt),
+		identity.Always("Lowercase", r.Lowercase),
+		identity.Always("MaxTokens", r.MaxTokens),
+		identity.Always("Mode", r.Mode),
+		identity.Always("Normalize", r.Normalize),
+		identity.Always("Dimensions", r.Dimensions),
+	}
 }
 
 // Pooling is the device's part of r.Mode.

@@ -81,7 +81,7 @@ func (m *Model) Recipe() string { return m.recipe.String() }
 
 // Digests identifies the parts of the model that decide its answers. Defaults stands for the Recipe.
 func (m *Model) Digests(ctx context.Context) (modeldir.Digests, error) {
-	return m.folder.Digests(ctx, "", m.recipe)
+	return m.folder.Digests(ctx, "", m.recipe.Identity())
 }
 
 // Limits sizes a Runner. On a CPU only ReduceProjections changes an answer.

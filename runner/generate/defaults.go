@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"lockstep/internal/identity"
 	"lockstep/internal/modeldir"
 	"lockstep/internal/openai"
 )
@@ -22,6 +23,19 @@ type defaults struct {
 	RepetitionPenalty float64 `json:"repetition_penalty"`
 	MaxTokens         int     `json:"max_new_tokens"` // 0 is unset
 	EOS               idList  `json:"eos_token_id"`
+}
+
+// identity is the defaults' part in a job's identity. A new field goes in with identity.IfSet.
+func (d defaults) identity() identity.Record {
+	return identity.Record{
+		identity.Always("temperature", d.Temperature),
+		identity.Always("top_p", d.TopP),
+		identity.Always("top_k", d.TopK),
+		identity.Always("min_p", d.MinP),
+		identity.Always("repetition_penalty", d.RepetitionPenalty),
+		identity.Always("max_new_tokens", d.MaxTokens),
+		identity.Always("eos_token_id", d.EOS),
+	}
 }
 
 // idList is a token id or a list of them.

@@ -84,5 +84,5 @@ func (m *Model) Digests(ctx context.Context) (Digests, error) {
 	if t, err := chat.Load(m.folder.Dir); err == nil {
 		template = t.Fingerprint()
 	}
-	return m.folder.Digests(ctx, template, m.defaults)
+	return m.folder.Digests(ctx, template, m.defaults.identity())
 }
