@@ -70,6 +70,7 @@ func start(t *testing.T, env []string, args ...string) *process {
 
 func startProgram(t *testing.T, env []string, program string, args ...string) *process {
 	t.Helper()
+	fixture.Must(t, dependOnSources())
 	dir := t.TempDir()
 	p := &process{Cmd: exec.Command(program, args...), t: t, mark: "E2E_MARK=" + dir, stderr: filepath.Join(dir, "stderr"), done: make(chan struct{})}
 	stderr, err := os.Create(p.stderr)
