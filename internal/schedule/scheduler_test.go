@@ -209,3 +209,21 @@ func TestFinishedPromptsDoNotFillTheMemory(t *testing.T) {
 		t.Fatalf("%d positions were touched", len(r.pages.all)*pageSize)
 	}
 }
+
+func TestEqualPagesAfterDifferentPrefixesAreNotShared(t *testing.T) {
+	page := func(token int32) []int32 { return slices.Repeat([]int32{token}, pageSize) }
+	// The last prompt's first page is in the cache, and so is its second, but only after another first page.
+	prompts := [][]int32{
+		slices.Concat(page(1), page(2), page(5)),
+		slices.Concat(page(3), page(4), page(6)),
+		slices.Concat(page(1), page(4), page(7)),
+	}
+	r := newRig(t, Limits{Sequences: 1, Rows: 100, Pages: 100, Reserve: 100})
+	for key, prompt := range prompts {
+		r.Add(uint64(key), plain(0, prompt, 1))
+		r.drain()
+	}
+	if r.cached != pageSize {
+		t.Errorf("%d tokens came from the cache, want only the last prompt's first %d", r.cached, pageSize)
+	}
+}
