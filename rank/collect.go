@@ -99,6 +99,9 @@ func (l *lead) end(key uint64, output []byte, failure *runner.Failure) {
 
 // finish has the ranks drop a subtask that is no longer held, and the source hear of it. It needs the lock.
 func (l *lead) finish(e *entry, output []byte, failure *runner.Failure) {
+	if e.stopOpening != nil {
+		e.stopOpening()
+	}
 	if e.collector != nil {
 		l.aborts = append(l.aborts, e.key)
 	}

@@ -31,7 +31,11 @@ func (l *lead) startLanes(ctx context.Context, stopFetching func()) {
 	var fetchers sync.WaitGroup
 	for i, ln := range l.lanes {
 		ln.room, ln.unopened = make(signal, 1), make(chan []*entry, l.r.Capacity())
-		go l.open(ln)
+		if _, concurrent := l.r.(runner.ConcurrentOpener); concurrent {
+			go l.openOvertaking(ln)
+		} else {
+			go l.openInTurn(ln)
+		}
 		fetchers.Go(func() {
 			if l.fetch(ctx, ln); i == 0 {
 				stopFetching()
@@ -105,53 +109,4 @@ func (l *lead) hold(ln *lane, subtasks []runner.Subtask) []*entry {
 		}
 	}
 	return entries
-}
-
-// opened is a subtask that is ready for the ranks.
-type opened struct {
-	*entry
-	work      []byte
-	collector runner.Collector
-}
-
-func (l *lead) open(ln *lane) {
-	var ready []opened
-	for entries := range ln.unopened {
-		for _, e := range entries {
-			if l.g.Err() != nil {
-				return
-			}
-			l.opening.Lock()
-			since := l.observer.Now()
-			work, collector, failure := l.r.Open(e.Subtask)
-			l.observer.Spent(Prepare, since)
-			l.opening.Unlock()
-			if failure != nil {
-				l.end(e.key, nil, failure)
-			} else if ready = append(ready, opened{e, work, collector}); l.lengthy == nil {
-				ready = l.offer(ready)
-			}
-		}
-		ready = l.offer(ready)
-	}
-}
-
-// offer puts subtasks in the next plan, and returns the list emptied.
-func (l *lead) offer(ready []opened) []opened {
-	if len(ready) == 0 {
-		return ready
-	}
-	l.mu.Lock()
-	for _, o := range ready {
-		if l.held[o.key] != nil { // else it was cancelled meanwhile
-			o.entry.collector, o.Payload = o.collector, nil
-			if l.work.add(o.key, o.work); !l.queues {
-				l.start(o.entry)
-			}
-		}
-	}
-	l.mu.Unlock()
-	l.news.raise()
-	clear(ready)
-	return ready[:0]
 }

@@ -37,7 +37,7 @@ type lead struct {
 	settled bool                 // the source is drained and nothing is owed
 
 	lanes        []*lane
-	opening      sync.Mutex // the runner opens one subtask at a time
+	opening      sync.Mutex // for a runner that opens one subtask at a time
 	feeding      sync.Mutex // before mu; keeps the results of a lengthy tick together, so that they make room for a whole batch
 	news, toSave signal     // for the tick; for the reporter
 
@@ -55,6 +55,8 @@ type entry struct {
 	times     Milestones       // under the lock
 	collector runner.Collector // set, under the lock, once it is opened
 	result    runner.Result    // once it has ended
+
+	stopOpening func() // set, under the lock, once Open is about to be called
 }
 
 // signal wakes one waiter, now or when it next waits.

@@ -229,3 +229,42 @@ func BenchmarkNoOp(b *testing.B) {
 		func(collective.Group) runner.Runner { return &roomy{countdown{left: map[uint64]int{}}} })
 	b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "subtasks/s")
 }
+
+// slowOpener is a countdown whose Open of "slow" lasts until its subtask is no longer wanted.
+type slowOpener struct {
+	countdown
+	gaveUp chan struct{}
+}
+
+func (*slowOpener) OpensConcurrently() {}
+
+func (o *slowOpener) Open(s runner.Subtask) ([]byte, runner.Collector, *runner.Failure) {
+	if string(s.Payload) != "slow" {
+		return o.countdown.Open(s)
+	}
+	<-s.Context().Done()
+	close(o.gaveUp)
+	return nil, nil, &runner.Failure{Code: "too late to count"}
+}
+
+func TestASlowOpenHoldsUpNoOtherAndCanBeCancelled(t *testing.T) {
+	var got []string
+	source, gaveUp := &hooks{cancels: make(chan string, 1)}, make(chan struct{})
+	source.fetch = func(context.Context, int) ([]runner.Subtask, error) {
+		return []runner.Subtask{{ID: "a", Payload: []byte("slow")}, {ID: "b", Payload: []byte("1")}}, io.EOF
+	}
+	source.report = func(results []runner.Result) {
+		for _, r := range results {
+			if got = append(got, outcome(r)); r.ID == "b" {
+				source.cancels <- "a"
+			}
+		}
+	}
+	runPair(t, 0, source, func(collective.Group) runner.Runner {
+		return &slowOpener{countdown{left: map[uint64]int{}}, gaveUp}
+	})
+	<-gaveUp
+	if want := []string{"b done", "a cancelled"}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}

@@ -56,6 +56,12 @@ type Lengthy interface {
 	Attach(tell func(key uint64, data []byte))
 }
 
+// ConcurrentOpener is a Runner that can open several subtasks at once, so that a slow Open holds up no other.
+type ConcurrentOpener interface {
+	// OpensConcurrently only marks the Runner.
+	OpensConcurrently()
+}
+
 // Queuer is a Runner in which admitted work may wait for its turn.
 type Queuer interface {
 	// OnStart comes before the first Open, on the lead only. Step then calls started when work begins to run, perhaps more than once.

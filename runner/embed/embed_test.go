@@ -148,18 +148,18 @@ func TestBadRequestsAreRefusedByName(t *testing.T) {
 	for want, b := range map[string]body{
 		`context_length_exceeded input: the input has more than the 90 tokens that the model takes; shorten it, or set "truncate_prompt_tokens"`: {"input": long},
 
-		"context_length_exceeded input: input[1]: ":      {"input": []string{"a", long}, "truncate_prompt_tokens": 91},
-		"context_length_exceeded input: the input":       {"input": make([]int, 91)},
-		`invalid_request input: "input" is missing`:      {"input": nil},
-		`invalid_request input: "input" must be`:         {"input": []any{"a", 1}},
-		"invalid_request input: the input has no tokens": {"input": []int{}},
-		"invalid_request input: token id 5000":           {"input": []int{5000}},
-		"invalid_request input: a limit of 2 tokens":     {"input": "a", "truncate_prompt_tokens": 2},
-		`invalid_request input: "input" holds 2049`:      {"input": make([]string, 2049)},
-		`invalid_request dimensions: "dimensions" is 25`: {"input": "a", "dimensions": 25},
-		`invalid_request dimensions: "dimensions" must`:  {"input": "a", "dimensions": 0},
-		"unsupported_parameter encoding_format":          {"input": "a", "encoding_format": "int8"},
-		"unsupported_parameter temperature":              {"input": "a", "temperature": 0},
+		"context_length_exceeded input: input[1]: ":           {"input": []string{"a", long}, "truncate_prompt_tokens": 91},
+		"context_length_exceeded input: the input":            {"input": make([]int, 91)},
+		`invalid_request input: "input" is missing`:           {"input": nil},
+		`invalid_request input: "input" must be`:              {"input": []any{"a", 1}},
+		"invalid_request input: the input has no tokens":      {"input": []int{}},
+		"invalid_request input: token id 5000":                {"input": []int{5000}},
+		"invalid_request input: a limit of 2 tokens":          {"input": "a", "truncate_prompt_tokens": 2},
+		`invalid_request input: "input" holds more than 2048`: {"input": make([]string, 2049)},
+		`invalid_request dimensions: "dimensions" is 25`:      {"input": "a", "dimensions": 25},
+		`invalid_request dimensions: "dimensions" must`:       {"input": "a", "dimensions": 0},
+		"unsupported_parameter encoding_format":               {"input": "a", "encoding_format": "int8"},
+		"unsupported_parameter temperature":                   {"input": "a", "temperature": 0},
 	} {
 		if _, _, f := checker.Check(fixture.EmbeddingLine("a", b)); f == nil || !f.Invalid || !strings.HasPrefix(f.Code+" "+f.Param+": "+f.Message, want) {
 			t.Errorf("got %#v, want %s", f, want)

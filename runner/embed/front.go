@@ -35,15 +35,15 @@ func newChecker(m *Model) (*Checker, error) {
 
 // Check returns a request's tokens, as its usage would count them. It generates none.
 func (c *Checker) Check(payload []byte) (prompt, maxOutput int, f *runner.Failure) {
-	_, inputs, f := c.prepare(payload)
+	_, inputs, f := c.prepare(runner.Subtask{Payload: payload})
 	for _, ids := range inputs {
 		prompt += len(ids)
 	}
 	return prompt, 0, f
 }
 
-func (c *Checker) prepare(payload []byte) (*openai.EmbeddingRequest, [][]int32, *runner.Failure) {
-	r, failure := openai.ParseEmbedding(payload)
+func (c *Checker) prepare(s runner.Subtask) (*openai.EmbeddingRequest, [][]int32, *runner.Failure) {
+	r, failure := openai.ParseEmbedding(s.Payload)
 	if failure != nil {
 		return nil, nil, failure
 	}
@@ -52,6 +52,9 @@ func (c *Checker) prepare(payload []byte) (*openai.EmbeddingRequest, [][]int32, 
 	}
 	inputs := make([][]int32, len(r.Inputs))
 	for i, input := range r.Inputs {
+		if s.Context().Err() != nil {
+			return nil, nil, runner.Cancelled
+		}
 		if inputs[i], failure = c.tokens(r, input); failure != nil {
 			if len(inputs) > 1 {
 				failure.Message = fmt.Sprintf("input[%d]: %s", i, failure.Message)

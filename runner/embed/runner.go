@@ -104,7 +104,7 @@ func (r *Runner) OnStart(started func(key uint64)) { r.queue.started = started }
 
 // Open implements runner.Runner.
 func (r *Runner) Open(s runner.Subtask) ([]byte, runner.Collector, *runner.Failure) {
-	request, inputs, failure := r.checker.prepare(s.Payload)
+	request, inputs, failure := r.checker.prepare(s)
 	if failure != nil {
 		return nil, nil, failure
 	}
@@ -114,6 +114,9 @@ func (r *Runner) Open(s runner.Subtask) ([]byte, runner.Collector, *runner.Failu
 	}
 	return encodeWork(s.Priority, inputs), a, nil
 }
+
+// OpensConcurrently implements runner.ConcurrentOpener.
+func (*Runner) OpensConcurrently() {}
 
 // Admit implements runner.Runner.
 func (r *Runner) Admit(key uint64, work []byte) error {

@@ -128,3 +128,6 @@ func (f *front) sampling(r *openai.Request) device.Sampling {
 	}
 	return s
 }
+
+// OpensConcurrently implements runner.ConcurrentOpener.
+func (*Runner) OpensConcurrently() {}
