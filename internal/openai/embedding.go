@@ -28,18 +28,20 @@ func ParseEmbedding(payload []byte) (*EmbeddingRequest, *runner.Failure) {
 	if failure != nil {
 		return nil, failure
 	}
+	return l.embedding()
+}
+
+func (l line) embedding() (*EmbeddingRequest, *runner.Failure) {
 	url, b := l.url, l.body
 	if url != EmbeddingsURL {
-		return nil, Refuse(CodeURL, "url", "url %q is not supported by this model, which embeds text; use %s", url, EmbeddingsURL)
+		return nil, Refuse(CodeURL, "url", "url %.200q is not supported by this model, which embeds text; use %s", url, EmbeddingsURL)
 	}
 	r := &EmbeddingRequest{
-		Inputs: b.prompts("input"), AddSpecialTokens: b.flagOr("add_special_tokens", true),
+		Inputs: b.prompts("input", maxInputs), AddSpecialTokens: b.flagOr("add_special_tokens", true),
 		Truncate: b.truncation(), Dimensions: value(b.integer("dimensions", 1, math.MaxInt32)),
 	}
 	if r.Inputs == nil {
 		b.refuse(CodeInvalid, "input", "is missing")
-	} else if len(r.Inputs) > maxInputs {
-		b.refuse(CodeInvalid, "input", "holds %d inputs, which is more than %d; divide them among several requests", len(r.Inputs), maxInputs)
 	}
 	format := valueOr(read[string](b, "encoding_format", "a string"), "float")
 	if r.Base64 = format == "base64"; !r.Base64 && format != "float" {

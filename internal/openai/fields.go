@@ -26,18 +26,27 @@ type field struct {
 	value gjson.Result
 }
 
-func fieldsOf(object gjson.Result) (all []field) {
+func fieldsOf(object gjson.Result, path string) *fields {
+	b := &fields{path: path}
 	for name, value := range object.ForEach {
+		if len(b.left) == maxFields {
+			b.refuse(CodeInvalid, name.Str, "follows %d other fields, which is the limit for an object", maxFields)
+			break
+		}
 		if value.Type != gjson.Null {
-			all = append(all, field{name.Str, value})
+			b.left = append(b.left, field{name.Str, value})
 		}
 	}
-	return all
+	return b
 }
+
+// longestName keeps a refusal short, whatever field it names.
+const longestName = 200
 
 func (b *fields) refuse(code, name, format string, args ...any) {
 	if b.failure == nil {
-		b.failure = Refuse(code, b.path+name, "%q %s", b.path+name, fmt.Sprintf(format, args...))
+		param := fmt.Sprintf("%s%.*s", b.path, longestName, name)
+		b.failure = Refuse(code, param, "%q %s", param, fmt.Sprintf(format, args...))
 	}
 }
 
@@ -51,6 +60,15 @@ func (b *fields) take(name string) (v gjson.Result) {
 		}
 	}
 	return v
+}
+
+// atMost drops and refuses a field that is a list or an object of more than limit members. It returns the name.
+func (b *fields) atMost(name string, limit int) string {
+	if slices.ContainsFunc(b.left, func(f field) bool { return f.name == name && exceeds(f.value, limit) }) {
+		b.take(name)
+		b.refuse(CodeInvalid, name, "has more than the limit of %d entries", limit)
+	}
+	return name
 }
 
 // read takes a field of type T, which kind describes.
@@ -84,7 +102,7 @@ func (b *fields) within(name string, object gjson.Result, visit func(*fields)) {
 		b.refuse(CodeInvalid, name, "must be an object, not %.40s", object.Raw)
 		return
 	}
-	inner := &fields{left: fieldsOf(object), path: b.path + name + ".", failure: b.failure}
+	inner := fieldsOf(object, b.path+name+".")
 	visit(inner)
 	inner.refuseRest()
 	b.failure = cmp.Or(b.failure, inner.failure)
@@ -141,8 +159,8 @@ func (b *fields) seed(name string) *int64 {
 	return nil
 }
 
-// prompts takes a text or a list of token ids, or a list of either. It returns nil for a missing field.
-func (b *fields) prompts(name string) (prompts []Prompt) {
+// prompts takes a text or a list of token ids, or a list of up to limit of either. It returns nil for a missing field.
+func (b *fields) prompts(name string, limit int) (prompts []Prompt) {
 	given := b.take(name)
 	if !given.Exists() {
 		return nil
@@ -150,6 +168,10 @@ func (b *fields) prompts(name string) (prompts []Prompt) {
 	// A list of prompts is told from a list of token ids by a string or a list in it.
 	list := []gjson.Result{given}
 	if given.IsArray() && strings.ContainsAny(given.Raw[1:], `"[`) {
+		if exceeds(given, limit) {
+			b.refuse(CodeInvalid, name, "holds more than %d items; divide them among several requests", limit)
+			return nil
+		}
 		list = given.Array()
 	}
 	prompts = make([]Prompt, len(list))
@@ -211,10 +233,11 @@ func valueOr[T any](p *T, unset T) T {
 // neutral gives, for parameters that are not supported, the value that asks for
 // nothing. Programs that write every parameter out send these.
 var neutral = map[string]string{
-	"best_of": "1", "echo": "false", "store": "false", "use_beam_search": "false", "length_penalty": "1", "bad_words": "[]",
+	"best_of": "1", "echo": "false", "use_beam_search": "false", "length_penalty": "1", "bad_words": "[]",
 	"tools": "[]", "tool_calls": "[]", "annotations": "[]", "tool_choice": `"none"`,
 	"continue_final_message": "false", "continuous_usage_stats": "false",
 	"priority": "0", "spaces_between_special_tokens": "true", "suffix": `""`, "modalities": `["text"]`,
+	"functions": "[]", "function_call": `"none"`, "return_tokens_as_token_ids": "false", "mm_processor_kwargs": "{}", "vllm_xargs": "{}",
 }
 
 // refuseRest refuses the first field that nothing has taken, unless it asks for nothing.
@@ -232,7 +255,8 @@ func (b *fields) refuseRest() {
 // canonical respells JSON so that equal values have equal text, or returns "".
 func canonical(raw string) string {
 	var v any
-	if json.Unmarshal([]byte(raw), &v) != nil {
+	const longest = 1024 // no neutral value comes near this
+	if len(raw) > longest || json.Unmarshal([]byte(raw), &v) != nil {
 		return ""
 	}
 	text, _ := json.Marshal(v) // what was just read can be written

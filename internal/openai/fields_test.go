@@ -36,7 +36,7 @@ func FuzzValuesAreReadAsEncodingJSONDoes(f *testing.F) {
 			sameAs(t, text, field().seed("v"))
 		}
 		b := field()
-		got := b.prompts("v")
+		got := b.prompts("v", maxInputs)
 		if want, ok := promptsIn([]byte(text), true); ok != (b.failure == nil) || ok && !reflect.DeepEqual(got, want) {
 			t.Errorf("%s gave the prompts %v (%v), not %v", text, got, b.failure, want)
 		}

@@ -34,8 +34,8 @@ func (f *Format) readGuides(o *fields, prefix string) {
 	if schema := o.take(prefix + "json"); schema.Exists() {
 		f.set(o, prefix+"json", Format{Schema: schema.String()}) // vLLM also takes a schema inside a string
 	}
-	if options := read[[]string](o, prefix+"choice", "a list of strings"); options != nil {
-		if n := len(*options); n == 0 || n > maxOptions || slices.ContainsFunc(*options, func(s string) bool { return s == "" || len(s) > maxOptionBytes }) {
+	if options := read[[]string](o, o.atMost(prefix+"choice", maxOptions), "a list of strings"); options != nil {
+		if len(*options) == 0 || slices.ContainsFunc(*options, func(s string) bool { return s == "" || len(s) > maxOptionBytes }) {
 			o.refuse(CodeInvalid, prefix+"choice", "must list 1 to %d strings of 1 to %d bytes", maxOptions, maxOptionBytes)
 		}
 		f.set(o, prefix+"choice", Format{Options: *options})
@@ -61,7 +61,7 @@ func (f *Format) readResponseFormat(o *fields) {
 			o.refuse(CodeInvalid, "json_schema.schema", "is missing")
 		}
 	default:
-		o.refuse(CodeUnsupported, "type", "must be text, json_object or json_schema, not %q", kind)
+		o.refuse(CodeUnsupported, "type", "must be text, json_object or json_schema, not %.40q", kind)
 	}
 }
 

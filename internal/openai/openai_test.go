@@ -37,7 +37,12 @@ var accepted = map[string]func(*Request){
 	completion(`"prompt":"a","guided_choice":["x"],"guided_json":null,"metadata":{"k":"v"},"priority":0,"suffix":""`): func(r *Request) {
 		r.Format = Format{FormatParam: "guided_choice", Options: []string{"x"}}
 	},
-	chatWith(hello + `,"guided_json":{"b":1}`): func(r *Request) { r.Format = Format{FormatParam: "guided_json", Schema: `{"b":1}`} },
+	chatWith(hello + `,"service_tier":"flex","store":true,"prompt_cache_key":"k","safety_identifier":"s","request_id":"r",` +
+		`"include_obfuscation":false,"parallel_tool_calls":true`): func(*Request) {},
+	chatWith(`"messages":[{"role":"user","content":"hi","parsed":{"a":1},"refusal":null}]`): func(*Request) {},
+	`{"url":"/chat/completions","body":{` + hello + `}}`:                                    func(*Request) {},
+	chatWith(hello + `,"allow_special_tokens":true`):                                        func(r *Request) { r.AllowSpecialTokens = true },
+	chatWith(hello + `,"guided_json":{"b":1}`):                                              func(r *Request) { r.Format = Format{FormatParam: "guided_json", Schema: `{"b":1}`} },
 	chatWith(hello + `,"max_tokens":5,"max_completion_tokens":7,"temperature":0,"top_p":0.5,"logprobs":true,"top_logprobs":3`): func(r *Request) {
 		r.MaxTokens, r.Temperature, r.TopP, r.Logprobs = new(7), new(0.0), new(0.5), 3
 	},
@@ -47,7 +52,7 @@ var accepted = map[string]func(*Request){
 	chatWith(hello + `,"response_format":{"type":"json_schema","json_schema":{"name":"n","strict":true,"schema":{"b":1,"a":2}}}`): func(r *Request) {
 		r.Format = Format{FormatParam: "response_format.json_schema.schema", Schema: `{"b":1,"a":2}`}
 	},
-	chatWith(hello + `,"stream":true,"stream_options":{"include_usage":true},"skip_special_tokens":false`): func(r *Request) {
+	chatWith(hello + `,"stream":true,"stream_options":{"include_usage":true,"include_obfuscation":false},"skip_special_tokens":false`): func(r *Request) {
 		r.Stream, r.IncludeUsage, r.KeepSpecialTokens = true, true, true
 	},
 	chatWith(hello + nulls(`n min_p repetition_penalty presence_penalty frequency_penalty logit_bias min_tokens max_tokens stop stop_token_ids
@@ -121,7 +126,7 @@ var refused = map[string]string{ // the code and the parameter
 
 func TestParse(t *testing.T) {
 	for line, change := range accepted {
-		want := unset(strings.Contains(line, ChatURL))
+		want := unset(strings.Contains(line, "/chat/"))
 		change(want)
 		got, failure := Parse([]byte(line))
 		if diff := cmp.Diff(want, got); diff != "" {

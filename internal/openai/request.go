@@ -32,11 +32,6 @@ const (
 // CodeNotFinite is the code of a valid request whose result holds an infinity or a NaN.
 const CodeNotFinite = "not_finite"
 
-const (
-	maxSamples = 128  // for each prompt
-	maxChoices = 1024 // in a response
-)
-
 // Request is a chat or completion request. A nil pointer is a parameter left unset.
 type Request struct {
 	CustomID string // of its line, if that has one
@@ -46,6 +41,7 @@ type Request struct {
 	Messages           []chat.Message
 	TemplateKwargs     chat.Kwargs
 	NoGenerationPrompt bool
+	AllowSpecialTokens bool // the text of a special token in any message is that token
 
 	Prompts          []Prompt // of a completion
 	AddSpecialTokens bool
@@ -83,9 +79,13 @@ func Parse(payload []byte) (*Request, *runner.Failure) {
 	if failure != nil {
 		return nil, failure
 	}
+	return l.generation()
+}
+
+func (l line) generation() (*Request, *runner.Failure) {
 	url, b := l.url, l.body
 	if url != ChatURL && url != CompletionsURL {
-		return nil, Refuse(CodeURL, "url", "url %q is not supported by this model, which generates text; use %s or %s", url, ChatURL, CompletionsURL)
+		return nil, Refuse(CodeURL, "url", "url %.200q is not supported by this model, which generates text; use %s or %s", url, ChatURL, CompletionsURL)
 	}
 	r := &Request{CustomID: l.customID, Chat: url == ChatURL}
 	if r.Chat {
@@ -108,13 +108,16 @@ func Parse(payload []byte) (*Request, *runner.Failure) {
 	if b.failure != nil {
 		return nil, b.failure
 	}
+	if failure := r.CheckSize(0); failure != nil {
+		return nil, failure
+	}
 	return r, nil
 }
 
 func (r *Request) readCompletion(b *fields) {
 	r.Logprobs = valueOr(b.integer("logprobs", 0, device.MaxLogprobs), device.NoLogprobs)
 	r.Echo = b.flag("echo")
-	if r.Prompts = b.prompts("prompt"); r.Prompts == nil {
+	if r.Prompts = b.prompts("prompt", maxChoices); r.Prompts == nil {
 		b.refuse(CodeInvalid, "prompt", "is missing; a request with messages needs the url %s", ChatURL)
 	}
 }
@@ -132,6 +135,8 @@ func (r *Request) readChat(b *fields) {
 	}
 	r.Messages = readMessages(b)
 	r.NoGenerationPrompt = !b.flagOr("add_generation_prompt", true)
+	r.AllowSpecialTokens = b.flag("allow_special_tokens")
+	b.flag("parallel_tool_calls") // with no tools, either value asks for nothing
 	if kwargs := b.take("chat_template_kwargs"); kwargs.Exists() {
 		var err error
 		if r.TemplateKwargs, err = chat.ParseKwargs([]byte(kwargs.Raw)); err != nil {
@@ -146,6 +151,7 @@ func (r *Request) readOutput(b *fields) {
 	r.ReturnTokenIDs, r.Stream = b.flag("return_token_ids"), b.flag("stream")
 	b.object("stream_options", func(options *fields) {
 		r.IncludeUsage = options.flag("include_usage")
+		options.flag("include_obfuscation") // padding, which changes no text
 		if !r.Stream {
 			b.refuse(CodeInvalid, "stream_options", "needs stream to be true")
 		}
@@ -154,8 +160,10 @@ func (r *Request) readOutput(b *fields) {
 
 func (r *Request) refuseConflicts(b *fields) {
 	switch {
-	case len(r.Prompts)*r.Samples > maxChoices:
+	case r.Choices() > maxChoices:
 		b.refuse(CodeInvalid, "prompt", "holds %d prompts, which with n of %d is more than %d choices; divide them among several requests", len(r.Prompts), r.Samples, maxChoices)
+	case r.Choices()*len(r.LogitBias) > maxChoiceBiases:
+		b.refuse(CodeInvalid, "logit_bias", "has %d entries for each of %d choices, and the limit is %d in all; ask for fewer choices", len(r.LogitBias), r.Choices(), maxChoiceBiases)
 	case r.MaxTokens != nil && *r.MaxTokens == 0 && !r.Echo && r.PromptLogprobs == device.NoLogprobs:
 		b.refuse(CodeInvalid, "max_tokens", "must be at least 1, unless the request has echo or prompt_logprobs")
 	case r.Stream && r.PromptLogprobs != device.NoLogprobs:

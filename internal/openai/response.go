@@ -49,10 +49,10 @@ func (r *Request) UsageChunk(a *Answer) ([]byte, error) {
 
 // begin makes room for about as much as the parts need, and writes up to the first of them.
 func (w *response) begin(parts ...Choice) {
-	const envelopeBytes, choiceBytes, logprobBytes = 256, 128, 64
+	const envelopeBytes, choiceBytes = 256, 128
 	size := envelopeBytes + len(w.answer.Model)
 	for i := range parts {
-		size += choiceBytes + len(parts[i].Text) + len(parts[i].Tokens)*(w.Logprobs-device.NoLogprobs)*logprobBytes
+		size += choiceBytes + len(parts[i].Text) + len(parts[i].Tokens)*logprobsPerToken(w.Logprobs)*logprobBytes
 	}
 	w.buf = make([]byte, 0, size)
 	prefix, object := "cmpl-", "text_completion" // streamed or not

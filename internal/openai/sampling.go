@@ -35,7 +35,7 @@ func (s *Sampling) read(b *fields) {
 
 	s.RepetitionPenalty = b.number("repetition_penalty", MinRepetitionPenalty, MaxRepetitionPenalty)
 	s.PresencePenalty, s.FrequencyPenalty = value(b.number("presence_penalty", -2, 2)), value(b.number("frequency_penalty", -2, 2))
-	s.LogitBias = value(read[map[int32]float32](b, "logit_bias", "an object from token ids to numbers"))
+	s.LogitBias = value(read[map[int32]float32](b, b.atMost("logit_bias", maxBiases), "an object from token ids to numbers"))
 	for _, bias := range s.LogitBias {
 		if bias < -100 || bias > 100 {
 			b.refuse(CodeInvalid, "logit_bias", "must hold numbers from -100 to 100")
@@ -67,17 +67,17 @@ func (s *Stopping) read(b *fields) {
 	s.MinTokens = value(b.integer("min_tokens", 0, math.MaxInt32))
 	s.IncludeStop, s.IgnoreEOS = b.flag("include_stop_str_in_output"), b.flag("ignore_eos")
 
-	if stop := b.take("stop"); stop.Exists() {
+	if stop := b.take(b.atMost("stop", maxStops)); stop.Exists() {
 		if !stop.IsArray() {
 			stop.Raw = "[" + stop.Raw + "]"
 		}
 		err := json.Unmarshal([]byte(stop.Raw), &s.Stop)
-		if err != nil || len(s.Stop) > maxStops || slices.ContainsFunc(s.Stop, func(s string) bool { return s == "" || len(s) > maxStopBytes }) {
+		if err != nil || slices.ContainsFunc(s.Stop, func(s string) bool { return s == "" || len(s) > maxStopBytes }) {
 			b.refuse(CodeInvalid, "stop", "must be a string of 1 to %d bytes, or a list of up to %d of them", maxStopBytes, maxStops)
 		}
 	}
-	if ids := b.take("stop_token_ids"); ids.Exists() {
-		if s.StopTokens = tokenIDs(ids); s.StopTokens == nil || len(s.StopTokens) > maxStopTokens {
+	if ids := b.take(b.atMost("stop_token_ids", maxStopTokens)); ids.Exists() {
+		if s.StopTokens = tokenIDs(ids); s.StopTokens == nil {
 			b.refuse(CodeInvalid, "stop_token_ids", "must be a list of up to %d token ids", maxStopTokens)
 		}
 	}

@@ -23,6 +23,7 @@ type answer struct {
 	writers []writer // of each choice
 	scored  []int    // for each input, how many of its Scores are final
 	left    int      // choices that have not ended
+	room    int      // bytes that the response may still grow by
 	failure *runner.Failure
 
 	streamed bool
@@ -36,7 +37,8 @@ func newAnswer(r *Runner, s runner.Subtask, request *openai.Request, w *work) *a
 			ID: fmt.Sprintf("%x", xxh3.HashString128(s.ID).Bytes()), Model: f.options.Name, Created: time.Now().Unix(),
 			Inputs: make([]openai.Input, len(w.Prompts)), Choices: make([]openai.Choice, choices),
 		},
-		runner: r, request: request, writers: make([]writer, choices), scored: make([]int, len(w.Prompts)), left: choices, streamed: s.Stream,
+		runner: r, request: request, writers: make([]writer, choices), scored: make([]int, len(w.Prompts)), left: choices,
+		room: openai.MaxResponseBytes, streamed: s.Stream,
 	}
 	for i, p := range w.Prompts {
 		in := &a.Inputs[i]
@@ -74,6 +76,12 @@ func (a *answer) Add(data []byte) bool {
 		t := &in.Scores[a.scored[input]]
 		t.Scored, t.Top, e.scored = e.scored[0], e.scored[1:], nil
 		a.scored[input]++
+	}
+	if len(e.scored) > 0 {
+		if a.room -= a.request.TokenBytes(); a.room < 0 {
+			a.failure = openai.TooLarge("max_tokens", "has grown to")
+			return true
+		}
 	}
 	if w.add(e.scored, e.end); w.FinishReason != "" {
 		if a.left--; a.left > 0 && e.end == schedule.NotEnded {

@@ -15,10 +15,6 @@ import (
 // completionTokens is the OpenAI API's max_tokens for a completion that gives none.
 const completionTokens = 16
 
-// maxEchoed bounds the prompt tokens and alternatives in a response. Every sample
-// repeats them at no cost to the model, so a small request could otherwise fill the memory.
-const maxEchoed = 1 << 22
-
 func (f *front) prompts(ctx context.Context, r *openai.Request) ([]schedule.Prompt, *runner.Failure) {
 	param, given := "prompt", r.Prompts
 	if r.Chat {
@@ -31,8 +27,11 @@ func (f *front) prompts(ctx context.Context, r *openai.Request) ([]schedule.Prom
 		}
 		given = []openai.Prompt{{Text: text}}
 	}
-	prompts, total := make([]schedule.Prompt, len(given)), 0
+	prompts, repeated := make([]schedule.Prompt, len(given)), 0
 	for i := range given {
+		if ctx.Err() != nil {
+			return nil, runner.Cancelled
+		}
 		p := &prompts[i]
 		var failure *runner.Failure
 		if p.Tokens, failure = f.tokens(r, &given[i], param); failure == nil {
@@ -44,14 +43,9 @@ func (f *front) prompts(ctx context.Context, r *openai.Request) ([]schedule.Prom
 			}
 			return nil, failure
 		}
-		total += len(p.Tokens)
+		repeated += r.PromptBytes(given[i], len(p.Tokens))
 	}
-	alternatives := r.PromptAlternatives()
-	if echoed := total * r.Samples * (1 + max(alternatives, 0)); echoed > maxEchoed && (r.Echo || alternatives >= 0) {
-		return nil, openai.Refuse(openai.CodeInvalid, param,
-			"the response would repeat %d prompt tokens and alternatives, and the limit is %d; ask for fewer prompts, samples or logprobs", echoed, maxEchoed)
-	}
-	return prompts, nil
+	return prompts, r.CheckSize(repeated)
 }
 
 // tokens encodes and truncates a prompt. One that it truncates is left as tokens, so that an echo shows what the model read.
