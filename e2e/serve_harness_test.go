@@ -33,8 +33,24 @@ type service struct {
 // startServer returns once it listens. A --listen or --state in flags replaces its own.
 func startServer(t *testing.T, flags ...string) *service {
 	t.Helper()
+	return startServerAfter(t, "", flags...)
+}
+
+// startServerAfter first runs a shell command, such as a ulimit, in the server's process.
+func startServerAfter(t *testing.T, shell string, flags ...string) *service {
+	t.Helper()
 	s := &service{state: t.TempDir(), key: serverKey}
-	s.process = start(t, serverEnv, slices.Concat([]string{"serve", "--listen=127.0.0.1:0", "--state", s.state}, flags)...)
+	args := append([]string{"serve"}, flags...)
+	for flag, usual := range map[string]string{"--listen": "127.0.0.1:0", "--state": s.state} {
+		if !slices.ContainsFunc(flags, func(given string) bool { return strings.HasPrefix(given, flag) }) {
+			args = append(args, flag, usual)
+		}
+	}
+	if shell == "" {
+		s.process = start(t, serverEnv, args...)
+	} else {
+		s.process = startProgram(t, serverEnv, "sh", append([]string{"-c", shell + ` && exec "$0" "$@"`, binary}, args...)...)
+	}
 	t.Cleanup(func() { // the local worker must be gone before its folders are
 		_ = s.Process.Signal(syscall.SIGTERM) // it may have ended
 		waitFor(t, "the server and its worker to end", func() bool { return s.ended() && len(s.family()) == 0 })

@@ -30,7 +30,7 @@ func serveCommand(out *console) *cobra.Command {
 		Long: `Keep a durable queue for workers, behind OpenAI's files, batches, completions and embeddings.
 A local worker runs the first --model, or --handler. "lockstep worker" adds more from anywhere.
 
-Every call but /healthz and /readyz needs an --api-key or the token, which is
+Every call but /health, /healthz and /readyz needs an --api-key or the token, which is
 ` + auth.TokenVar + ` or else the file lockstep/token in your config folder.
 
 Exit codes: 0 stopped by a signal; 2 bad usage; 1 anything else.`,
@@ -117,7 +117,7 @@ type servedModels struct {
 func newServedModels(f *pflag.FlagSet) *servedModels {
 	m := &servedModels{local: localWorkerFlags(f)}
 	flag := f.Lookup("model")
-	flag.Usage = "Hugging Face `name` or folder; repeat it for more that workers may be told to load"
+	flag.Usage = "Hugging Face `name` or folder; may be repeated, for more that workers may be told to load"
 	flag.Value = checked{"name", "", func(s string) error {
 		if s == "" || slices.Contains(m.names, s) {
 			return errors.New("it is empty, or was given before")
@@ -144,10 +144,10 @@ func (m *servedModels) configure(out *console, o *server.Options, noWorker bool)
 		}
 		o.Local = &server.Local{Ranks: m.local.figures.Report, Start: func(url, name string) (func(), <-chan error, error) {
 			more := append(flags, "--name="+name)
-			if o.DB == "" { // so no other server has this folder, and what a killed worker left there can go
+			if o.DB == "" { // the worker makes a folder of its own in there, and removes those of killed workers
 				scratch := filepath.Join(o.State, "scratch")
-				if err := errors.Join(os.RemoveAll(scratch), os.MkdirAll(scratch, 0o700)); err != nil {
-					out.log.Warn("cannot empty the scratch folder", "error", err)
+				if err := os.MkdirAll(scratch, 0o700); err != nil {
+					return nil, nil, fmt.Errorf("make the scratch folder: %w", err)
 				}
 				more = append(more, "--scratch-dir="+scratch)
 			}

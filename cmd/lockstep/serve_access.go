@@ -24,7 +24,7 @@ type accessFlags struct {
 
 func newAccessFlags(f *pflag.FlagSet) *accessFlags {
 	a := &accessFlags{}
-	f.StringVar(&a.address, "listen", strings.TrimPrefix(defaultServer, "http://"), "`HOST:PORT` for clients and workers; port 0 takes a free one")
+	f.StringVar(&a.address, "listen", strings.TrimPrefix(defaultServer, "http://"), "`HOST:PORT` for clients and workers, or unix:PATH for you alone; port 0 takes a free one")
 	f.StringArrayVar(&a.APIKeys, "api-key", nil, "a `key` for HTTP clients, which cannot act as a worker; "+apiKeyVariable+" keeps it out of ps")
 	f.StringVar(&a.keyFile, "api-key-file", "", "`file` with such a key on each line")
 	f.StringVar(&a.CertFile, "tls-cert", "", "PEM `file` of a certificate, for https")

@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"lockstep/cmd/lockstep/internal/early"
 	"lockstep/internal/httpapi"
 )
 
@@ -24,13 +25,17 @@ JOB is the output file of a run on this host, or the --metrics-addr of a run, a 
 Give an address for each host to see them together. A rank that holds the others back is marked.`,
 		Example: `  lockstep status --watch out.jsonl
   lockstep status --watch node1:9400 node2:9400
-  lockstep status --server http://head:8000`,
+  lockstep status --server http://head:8000
+  lockstep serve --model Qwen/Qwen3-0.6B & lockstep status --wait`,
 	}
 	watch, every := cmd.Flags().BoolP("watch", "w", false, "keep showing it, until Ctrl-C or the end of the job"), 2*time.Second
 	duration(cmd.Flags(), &every, every, 100*time.Millisecond, "interval", "time between the updates of --watch")
+	wait := cmd.Flags().Bool("wait", false, "first wait until the server is ready; fail if what holds its address does not have your token")
 	cmd.Args = func(_ *cobra.Command, jobs []string) error {
 		if len(jobs) > 0 && cmd.Flags().Changed("server") {
 			return errors.New("give a job or --server, not both")
+		} else if len(jobs) > 0 && *wait {
+			return errors.New("--wait is for a server; to follow a job, use --watch")
 		} else if !*watch && cmd.Flags().Changed("interval") {
 			return errors.New("--interval needs --watch")
 		}
@@ -42,6 +47,11 @@ Give an address for each host to see them together. A rank that holds the others
 		}
 		if len(jobs) > 0 {
 			return jobScreen(jobs, c.json).show(c, every)
+		}
+		if *wait {
+			if err := c.AwaitReady(early.Stopping); err != nil {
+				return err
+			}
 		}
 		err := serverScreen(c).show(c, every)
 		if errors.Is(err, syscall.ECONNREFUSED) && !cmd.Flags().Changed("server") {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"strconv"
 	"strings"
@@ -63,7 +64,8 @@ func calling(cmd *cobra.Command, out *console, call func(c *caller, args []strin
 
 // withWayToServer adds what to do if nothing listens at the server's address.
 func withWayToServer(err error) error {
-	if errors.Is(err, syscall.ECONNREFUSED) {
+	dial, ok := errors.AsType[*net.OpError](err)
+	if ok && (errors.Is(dial, syscall.ECONNREFUSED) || errors.Is(dial, syscall.ENOENT)) {
 		return fmt.Errorf("%w; start `lockstep serve`, or give --server", err)
 	}
 	return err

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"context"
 	"crypto/sha256"
 	"crypto/subtle"
 	"errors"
@@ -12,10 +13,26 @@ import (
 // Admit checks that the sender of an HTTP request holds the token or an API key. An error is for the sender to read.
 // No HTTP call acts as a worker or commands one: those come through Workers.
 func (l *Listener) Admit(r *http.Request) error {
+	if err := l.checkSender(r); err != nil {
+		return err
+	}
+	if c, ok := r.Context().Value(connKey{}).(*conn); ok {
+		context.AfterFunc(r.Context(), c.use())
+	}
+	return nil
+}
+
+// onThisHost reports whether a request came through a Unix socket or from a loopback address.
+func (l *Listener) onThisHost(r *http.Request) bool {
+	peer, _ := netip.ParseAddrPort(r.RemoteAddr)
+	return l.Addr().Network() == "unix" || peer.Addr().IsLoopback()
+}
+
+func (l *Listener) checkSender(r *http.Request) error {
 	if r.TLS != nil && l.key.verify(*r.TLS) == nil {
 		return nil
 	}
-	if peer, _ := netip.ParseAddrPort(r.RemoteAddr); r.TLS == nil && !l.options.AllowPlain && !peer.Addr().IsLoopback() {
+	if r.TLS == nil && !l.options.AllowPlain && !l.onThisHost(r) {
 		return errors.New("this server takes no plain HTTP from other hosts; use https://")
 	}
 	scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " ")

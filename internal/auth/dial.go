@@ -37,7 +37,11 @@ func DialGRPC(ctx context.Context, address string, config *tls.Config) (net.Conn
 func dial(ctx context.Context, address string, config *tls.Config, protocol string) (net.Conn, error) {
 	config = config.Clone()
 	config.NextProtos = []string{protocol}
-	conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", address)
+	network := "tcp"
+	if path, ok := strings.CutPrefix(address, unixPrefix+"/"); ok {
+		network, address = "unix", "/"+path
+	}
+	conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, network, address)
 	if config.ServerName == serviceName && (errors.Is(err, ErrJob) || errors.As(err, new(tls.RecordHeaderError))) {
 		err = ErrStranger
 	}
@@ -47,11 +51,11 @@ func dial(ctx context.Context, address string, config *tls.Config, protocol stri
 // ErrStranger is the error of dialling something that is no Listener.
 var ErrStranger = errors.New("what answers there is not lockstep serve; check the address, and that no proxy between ends TLS")
 
-// HTTPClient is a client that a Listener admits for its token. Whatever a URL's scheme, it sends
-// nothing until the server has proved the token, and it never sends the token. It uses no proxy.
-func HTTPClient(token []byte) *http.Client {
+// HTTPClient is a client that the Listener at an Address admits for its token. Whatever a URL's scheme and host, it
+// goes there, sends nothing until the server has proved the token, and never sends the token. It uses no proxy.
+func HTTPClient(address string, token []byte) *http.Client {
 	config := ServiceTLS(token)
-	connect := func(ctx context.Context, _, address string) (net.Conn, error) {
+	connect := func(ctx context.Context, _, _ string) (net.Conn, error) {
 		ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
 		defer cancel()
 		return dial(ctx, address, config, protocolHTTP)
@@ -61,7 +65,12 @@ func HTTPClient(token []byte) *http.Client {
 }
 
 // Address gives the HOST:PORT of a server that is named so, or by an http or https URL.
+// For a Unix socket it gives unix:PATH, with an absolute path.
 func Address(server string) (string, error) {
+	if strings.HasPrefix(server, unixPrefix) {
+		path, err := socketPath(server)
+		return unixPrefix + path, err
+	}
 	full := server
 	if !strings.Contains(server, "://") {
 		full = "//" + server
@@ -77,5 +86,5 @@ func Address(server string) (string, error) {
 			return net.JoinHostPort(u.Hostname(), port), nil
 		}
 	}
-	return "", fmt.Errorf("%q does not name a server; write http://HOST:PORT", server)
+	return "", fmt.Errorf("%q does not name a server; write http://HOST:PORT or unix:PATH", server)
 }

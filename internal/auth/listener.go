@@ -1,7 +1,6 @@
 package auth
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"crypto/tls"
@@ -9,9 +8,11 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/time/rate"
 )
 
 const (
@@ -41,38 +42,34 @@ type Listener struct {
 	options  ListenOptions
 	port     net.Listener
 	key      *Key
-	operator *tls.Certificate // may be nil
+	operator *certificate // may be nil
+	conns    *connections
 
 	open                  context.Context
 	stop                  context.CancelFunc
 	http, workers, probes *branch
 }
 
-// Listen opens a port at HOST:PORT.
+// Listen opens a port at HOST:PORT, or a socket at unix:PATH.
 func Listen(address string, o ListenOptions) (*Listener, error) {
+	return listen(address, o, connectionLimit())
+}
+
+func listen(address string, o ListenOptions, limit int) (_ *Listener, err error) {
 	if err := o.checkSecrets(); err != nil {
 		return nil, err
 	}
 	o.Log = cmp.Or(o.Log, hclog.NewNullLogger())
-	l := &Listener{options: o, key: serviceKey(o.Token)}
+	l := &Listener{options: o, key: serviceKey(o.Token), conns: newConnections(limit, o.Log)}
 	if (o.CertFile == "") != (o.KeyFile == "") {
 		return nil, errors.New("--tls-cert and --tls-key go together")
 	}
 	if o.CertFile != "" {
-		certificate, err := tls.LoadX509KeyPair(o.CertFile, o.KeyFile)
-		if err != nil {
-			return nil, fmt.Errorf("--tls-cert %s and --tls-key %s: %w", o.CertFile, o.KeyFile, err)
+		if l.operator, err = loadCertificate(o.CertFile, o.KeyFile, o.Log); err != nil {
+			return nil, err
 		}
-		l.operator = &certificate
 	}
-	resolved, err := net.ResolveTCPAddr("tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("listen on %q, which should be HOST:PORT: %w", address, err)
-	}
-	if !resolved.IP.IsLoopback() && l.operator == nil && !o.AllowPlain {
-		return nil, fmt.Errorf("%s is not a loopback address, so HTTP clients would send their keys in the clear; give --tls-cert and --tls-key, or --allow-plain-http on a network that you trust", address)
-	}
-	if l.port, err = net.ListenTCP("tcp", resolved); err != nil {
+	if l.port, err = l.bind(address); err != nil {
 		return nil, err
 	}
 	l.open, l.stop = context.WithCancel(context.Background())
@@ -80,6 +77,40 @@ func Listen(address string, o ListenOptions) (*Listener, error) {
 	go l.accept()
 	return l, nil
 }
+
+func (l *Listener) bind(address string) (net.Listener, error) {
+	if strings.HasPrefix(address, unixPrefix) {
+		path, err := socketPath(address)
+		if err != nil {
+			return nil, err
+		}
+		return listenUnix(path)
+	}
+	resolved, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("listen on %q, which should be HOST:PORT or unix:PATH: %w", address, err)
+	}
+	if !resolved.IP.IsLoopback() && l.operator == nil && !l.options.AllowPlain {
+		return nil, fmt.Errorf("%s is not a loopback address, so HTTP clients would send their keys in the clear; give --tls-cert and --tls-key, or --allow-plain-http on a network that you trust", address)
+	}
+	return net.ListenTCP("tcp", resolved)
+}
+
+// URL is what a command on this host gives as --server.
+func (l *Listener) URL() string {
+	bound, ok := l.Addr().(*net.TCPAddr)
+	if !ok {
+		return unixPrefix + l.Addr().String()
+	}
+	at := *bound
+	if at.IP.IsUnspecified() {
+		at.IP = net.IPv4(127, 0, 0, 1)
+	}
+	return "http://" + at.String()
+}
+
+// Capacity is how many connections may be open at once, which follows from the limit on open files.
+func (l *Listener) Capacity() int { return l.conns.limit }
 
 // Addr is the address of the port.
 func (l *Listener) Addr() net.Addr { return l.port.Addr() }
@@ -100,30 +131,37 @@ func (l *Listener) Close() error {
 }
 
 func (l *Listener) accept() {
+	warning := rate.Sometimes{Interval: warnEvery}
 	for l.open.Err() == nil {
 		raw, err := l.port.Accept()
-		if err != nil {
-			time.Sleep(acceptPause)
-			continue
+		if err == nil {
+			go l.greet(l.conns.add(raw))
+			l.conns.makeRoom(l.open)
+		} else if l.open.Err() == nil {
+			warning.Do(func() { l.options.Log.Warn("cannot accept a connection", "error", err) })
+			if !l.conns.evict(true) {
+				time.Sleep(acceptPause)
+			}
 		}
-		go func() {
-			conn, to, err := l.sort(raw)
-			if err != nil {
-				l.options.Log.Debug("refused a connection", "peer", raw.RemoteAddr(), "error", err)
-			}
-			if err != nil || !to.offer(conn) {
-				raw.Close()
-			}
-		}()
 	}
 }
 
-func (l *Listener) sort(raw net.Conn) (net.Conn, *branch, error) {
+// greet hands a new connection to its branch, or closes it.
+func (l *Listener) greet(plain *conn) {
+	sorted, to, err := l.sort(plain)
+	if err != nil {
+		l.options.Log.Debug("refused a connection", "peer", plain.RemoteAddr(), "error", err)
+	}
+	if err != nil || !to.offer(sorted) {
+		plain.Close()
+	}
+}
+
+func (l *Listener) sort(plain *conn) (net.Conn, *branch, error) {
 	ctx, cancel := context.WithTimeout(l.open, greetingTimeout)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { raw.Close() })()
+	defer context.AfterFunc(ctx, func() { plain.Close() })()
 
-	plain := peeked{raw.(*net.TCPConn), bufio.NewReaderSize(raw, len(http2Preface))}
 	start, err := plain.reader.Peek(len(http2Preface))
 	switch {
 	case err != nil:
@@ -141,6 +179,7 @@ func (l *Listener) sort(raw net.Conn) (net.Conn, *branch, error) {
 	case state.NegotiatedProtocol != protocolGRPC:
 		return secure, l.http, nil
 	case l.key.verify(state) == nil:
+		plain.use() // for as long as it is open
 		return secure, l.workers, nil
 	default:
 		return secure, l.probes, nil
@@ -153,7 +192,7 @@ func (l *Listener) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 	case hello.ServerName == serviceName:
 		config = l.key.ServerTLS()
 	case l.operator != nil:
-		config = &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{*l.operator}}
+		config = &tls.Config{MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{l.operator.current()}}
 	default:
 		return nil, errors.New("it asks for TLS, and there is no --tls-cert")
 	}
@@ -164,20 +203,6 @@ func (l *Listener) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 	}
 	return config, nil
 }
-
-// peeked is a connection whose first bytes have been looked at.
-type peeked struct {
-	halfCloser
-	reader *bufio.Reader
-}
-
-// halfCloser lets net/http deliver a refusal to a client that is still sending.
-type halfCloser interface {
-	net.Conn
-	CloseWrite() error
-}
-
-func (p peeked) Read(b []byte) (int, error) { return p.reader.Read(b) }
 
 // branch is the connections of one kind. Closing it leaves the others open.
 type branch struct {

@@ -22,13 +22,21 @@ const (
 
 // serveVerdicts answers each request with whether it is admitted, or why not.
 func serveVerdicts(t *testing.T, o ListenOptions) *Listener {
+	return serveVerdictsAt(t, "127.0.0.1:0", o, connectionLimit())
+}
+
+func serveVerdictsAt(t *testing.T, address string, o ListenOptions, limit int) *Listener {
 	o.Token, o.APIKeys = []byte(serverToken), []string{"another key", apiKey}
-	l, err := Listen("127.0.0.1:0", o)
+	l, err := listen(address, o, limit)
 	if err != nil {
 		t.Fatal(err)
 	}
-	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		fmt.Fprint(w, cmp.Or[any](l.Admit(r), "admitted"))
+	server := &http.Server{ConnContext: ConnContext, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		verdict := cmp.Or[any](l.Admit(r), "admitted")
+		if r.Method == http.MethodPost { // it lasts until its body has come
+			_, _ = io.Copy(io.Discard, r.Body)
+		}
+		fmt.Fprint(w, verdict)
 	})}
 	go server.Serve(l.HTTP()) //nolint:errcheck // it ends with Close
 	t.Cleanup(func() {
@@ -61,7 +69,7 @@ func operatorCertificate(t *testing.T) (ListenOptions, *http.Client) {
 func TestAdmissionOnOnePort(t *testing.T) {
 	o, trusting := operatorCertificate(t)
 	address := serveVerdicts(t, o).Addr().String()
-	plain, ours := &http.Client{Transport: &http.Transport{}}, HTTPClient([]byte(serverToken))
+	plain, ours := &http.Client{Transport: &http.Transport{}}, HTTPClient(address, []byte(serverToken))
 	for _, c := range []struct {
 		client                      *http.Client
 		scheme, authorization, want string
@@ -104,7 +112,7 @@ func TestOurClientTellsAnImpostorNothing(t *testing.T) {
 		secure.URL: ErrStranger,
 		"http://" + serveVerdicts(t, ListenOptions{}).Addr().String(): ErrToken,
 	} {
-		if _, err := ask(HTTPClient([]byte("the token of another user")), url, ""); !errors.Is(err, want) {
+		if _, err := ask(HTTPClient(url[strings.Index(url, "//")+2:], []byte("the token of another user")), url, ""); !errors.Is(err, want) {
 			t.Errorf("%s: got %v, want %v", url, err, want)
 		}
 	}
@@ -165,6 +173,7 @@ func TestAddress(t *testing.T) {
 	for server, want := range map[string]string{
 		"node7:8000": "node7:8000", "http://node7:8000/": "node7:8000", "http://node7:8000/v1": "node7:8000",
 		"https://node7": "node7:443", "HTTP://node7": "node7:80", "[::1]:80": "[::1]:80",
+		"unix:/run/a": "unix:/run/a", "unix:///run/a": "unix:/run/a",
 		"": "", "node7": "", ":8000": "", "ftp://node7:21": "", "http://node7:x": "", "http://node7/queue": "", "http://u:secret@node7": "",
 	} {
 		got, err := Address(server)

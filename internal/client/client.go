@@ -34,6 +34,8 @@ const (
 	answerTimeout = time.Minute
 	pollSeconds   = 30
 	outage        = 10 * time.Minute // that a wait rides out
+	startPoll     = 100 * time.Millisecond
+	startOutage   = 30 * time.Second // that a server may take to open its port
 	tasksAtOnce   = 1000
 )
 
@@ -48,14 +50,17 @@ type Client struct {
 // New connects to nothing yet.
 func New(server string, token []byte) (*Client, error) {
 	address, err := auth.Address(server)
-	c := &Client{address: address, http: auth.HTTPClient(token), Log: hclog.NewNullLogger()}
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{address: address, http: auth.HTTPClient(address, token), Log: hclog.NewNullLogger()}
 	c.http.Transport.(*http.Transport).ResponseHeaderTimeout = pollSeconds*time.Second + answerTimeout
-	return c, err
+	return c, nil
 }
 
 // send returns the body of a success.
 func (c *Client) send(ctx context.Context, method, path string, header http.Header, body io.Reader) (io.ReadCloser, error) {
-	request, err := http.NewRequestWithContext(ctx, method, "http://"+c.address+path, body)
+	request, err := http.NewRequestWithContext(ctx, method, "http://lockstep"+path, body)
 	if err != nil {
 		return nil, err
 	}
@@ -97,6 +102,31 @@ func call[T any](ctx context.Context, c *Client, method, path string, request an
 		}
 	}
 	return decode[T](c.send(ctx, method, path, http.Header{"Content-Type": {"application/json"}}, &body))
+}
+
+// AwaitReady returns once the server has proved the token and is ready. It waits for as long as the server says that
+// it is starting, and for a while if nothing answers. It fails at once if what answers does not hold the token.
+func (c *Client) AwaitReady(ctx context.Context) error {
+	var failing time.Time // since when
+	for {
+		_, err := call[struct{}](ctx, c, http.MethodGet, "/readyz", nil)
+		refusal, answered := errors.AsType[*httpapi.Error](err)
+		switch {
+		case err == nil, errors.Is(err, auth.ErrToken), errors.Is(err, auth.ErrStranger):
+			return err
+		case answered && refusal.Code == httpapi.CodeStarting:
+			failing = time.Time{}
+		case failing.IsZero():
+			failing = time.Now()
+		case time.Since(failing) > startOutage:
+			return err
+		}
+		select {
+		case <-time.After(startPoll):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }
 
 // Status returns the queues and the workers.

@@ -14,6 +14,9 @@ import (
 
 const probeTimeout = 5 * time.Second
 
+// CodeStarting is the code with which /readyz says that the local worker is on its way.
+const CodeStarting = "starting"
+
 // Status is the queues and the workers of all the servers on one database.
 type Status struct {
 	Version   string    `json:"version"`
@@ -88,7 +91,7 @@ func (a *api) ready(w http.ResponseWriter, r *http.Request) (any, error) {
 	default:
 	}
 	if _, starting := a.Starting(); starting {
-		return nil, refuse(http.StatusServiceUnavailable, "starting", "", "the local worker is starting")
+		return nil, refuse(http.StatusServiceUnavailable, CodeStarting, "", "the local worker is starting")
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), probeTimeout)
 	defer cancel()

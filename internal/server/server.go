@@ -92,18 +92,19 @@ func Run(ctx context.Context, port *auth.Listener, o Options) error {
 		Store: state, Data: data, Fleet: fleet, Models: o.Models, Pipelines: o.Pipelines, Starting: local.starting, Stopping: ctx.Done(),
 		Metrics:      meters.handler(fleet, o.Local),
 		Admit:        port.Admit,
-		MaxFileBytes: int64(o.MaxFileBytes), MaxRequests: o.MaxRequests, WorkerWait: o.WorkerWait, Patience: o.Patience, Log: o.Log,
+		MaxFileBytes: int64(o.MaxFileBytes), MaxRequests: requestLimit(port, o), WorkerWait: o.WorkerWait, Patience: o.Patience, Log: o.Log,
 	})
 	requests, cut := context.WithCancelCause(context.Background())
 	defer cut(nil)
 	api.BaseContext = func(net.Listener) context.Context { return requests }
+	api.ConnContext = auth.ConnContext
 
 	driver := batches.Driver{Store: state, Data: data, MaxLines: maxBatchLines, MaxBytes: unpacking * int64(o.MaxFileBytes), Log: o.Log}
 	background.Go(func() { driver.Run(beside) })
 	background.Go(func() { prune(beside, state, data, o.Keep, o.Log) })
 	failed := make(chan error, 2)
 	background.Go(func() { failed <- api.Serve(port.HTTP()) })
-	url := "http://" + reachable(port.Addr())
+	url := port.URL()
 	o.Log.Info("serving", "url", url, "listen", port.Addr(), "state", state.String(), "data", data.String())
 	background.Go(func() {
 		if err := local.run(beside, ctx.Done(), url); err != nil {
@@ -127,13 +128,14 @@ func Run(ctx context.Context, port *auth.Listener, o Options) error {
 	return err
 }
 
-// reachable is an address by which this host reaches a port.
-func reachable(address net.Addr) string {
-	at := *address.(*net.TCPAddr)
-	if at.IP.IsUnspecified() {
-		at.IP = net.IPv4(127, 0, 0, 1)
+// requestLimit lowers MaxRequests to what the port can hold, with connections to spare for workers and probes.
+func requestLimit(port *auth.Listener, o Options) int {
+	most := port.Capacity() - port.Capacity()/8
+	if most >= o.MaxRequests {
+		return o.MaxRequests
 	}
-	return at.String()
+	o.Log.Info("the limit on open files lowers --max-requests; `ulimit -n` raises it", "max_requests", most)
+	return most
 }
 
 // prune deletes what ended more than keep ago, from now until ctx ends.
