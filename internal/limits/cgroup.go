@@ -1,9 +1,12 @@
 package limits
 
 import (
+	"fmt"
+	"io/fs"
 	"path"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 // unified stands for the cgroup v2 hierarchy, which /proc lists with no controller.
@@ -29,6 +32,18 @@ func (h host) cgroups(controller string) []string {
 		dirs = append(dirs, m.point)
 	}
 	return dirs
+}
+
+// identity names a cgroup on its machine. Its folder does not: every container sees its own as /sys/fs/cgroup.
+func (h host) identity(dir string) string {
+	info, err := fs.Stat(h.FS, strings.TrimPrefix(dir, "/"))
+	if err != nil {
+		return dir
+	}
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		return fmt.Sprintf("cgroup %d:%d", stat.Dev, stat.Ino)
+	}
+	return dir
 }
 
 // membership reads lines of the form ID:CONTROLLERS:PATH.

@@ -50,11 +50,11 @@ func (h host) quota() int { return h.quotas().tightest() }
 func (h host) quotas() bounds {
 	quotas := bounds{}
 	for _, dir := range h.cgroups("cpu") {
-		quotas.set(dir, processors(h.read(dir+"/cpu.cfs_quota_us"), h.read(dir+"/cpu.cfs_period_us")))
+		quotas.set(h.identity(dir), processors(h.read(dir+"/cpu.cfs_quota_us"), h.read(dir+"/cpu.cfs_period_us")))
 	}
 	for _, dir := range h.cgroups(unified) {
 		budget, period, _ := strings.Cut(h.read(dir+"/cpu.max"), " ")
-		quotas.set(dir, processors(budget, period))
+		quotas.set(h.identity(dir), processors(budget, period))
 	}
 	return quotas
 }

@@ -51,6 +51,7 @@ var (
 
 func (h host) addCgroupRooms(rooms bounds, a accounting) {
 	for _, dir := range h.cgroups(a.controller) {
+		group := h.identity(dir)
 		stat := h.read(dir + "/memory.stat")
 		used, _ := number(h.read(dir + "/" + a.usage))
 		for _, key := range a.droppable {
@@ -58,10 +59,10 @@ func (h host) addCgroupRooms(rooms bounds, a accounting) {
 			used = minus(used, cached)
 		}
 		for _, name := range a.limits {
-			rooms.set(dir, clamp(headroom(h.read(dir+"/"+name), used)))
+			rooms.set(group, clamp(headroom(h.read(dir+"/"+name), used)))
 		}
 		// Only v1 reveals the limits of ancestors that are not mounted.
-		rooms.set(dir, clamp(headroom(word(stat, "hierarchical_memory_limit"), used)))
+		rooms.set(group, clamp(headroom(word(stat, "hierarchical_memory_limit"), used)))
 	}
 }
 

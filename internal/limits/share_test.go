@@ -2,6 +2,7 @@ package limits
 
 import (
 	"fmt"
+	"os"
 	"testing"
 	"testing/fstest"
 )
@@ -38,5 +39,38 @@ func TestAnAllocationCountsWhereNothingEnforcesIt(t *testing.T) {
 	c, err := h.claim(func(name string) string { return env[name] })
 	if got := Divide([]Claim{c, c})[0]; err != nil || got != (Share{2, 16 << 20}) {
 		t.Fatal(got, err)
+	}
+}
+
+// Each pod sees its own cgroup at the same path.
+func TestPodsOnOneNodeKeepTheirOwnLimits(t *testing.T) {
+	pod := func() Claim {
+		root := t.TempDir()
+		err := os.CopyFS(root, fstest.MapFS{
+			"proc/meminfo":             {Data: []byte("MemAvailable: 1048576 kB\n")},
+			"proc/self/status":         {Data: []byte("Cpus_allowed_list:\t0-63\n")},
+			"proc/self/cgroup":         {Data: []byte("0::/\n")},
+			"proc/self/mountinfo":      {Data: []byte("1 0 0:27 / /sys/fs/cgroup ro - cgroup2 cgroup rw\n")},
+			"sys/fs/cgroup/cpu.max":    {Data: []byte("800000 100000\n")},
+			"sys/fs/cgroup/memory.max": {Data: []byte("4096\n")},
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		c, err := host{os.DirFS(root)}.claim(func(string) string { return "" })
+		if err != nil {
+			t.Fatal(err)
+		}
+		return c
+	}
+	var pods []Claim
+	for range 8 {
+		pods = append(pods, pod())
+	}
+	if got := Divide(pods)[0]; got != (Share{8, 4096}) {
+		t.Errorf("one of eight pods got %v", got)
+	}
+	if got := Divide([]Claim{pods[0], pods[0]})[0]; got != (Share{4, 2048}) {
+		t.Errorf("one of a pod's two ranks got %v", got)
 	}
 }
