@@ -104,3 +104,13 @@ func TestAFrozenLeadOfABenchmarkIsNamed(t *testing.T) {
 	fixture.Must(t, syscall.Kill(lead, syscall.SIGSTOP))
 	p.expect(1, fmt.Sprintf("rank 1 (pid %d on ", lead), "frozen")
 }
+
+func TestLaunchersWithinALauncherFormOneWorld(t *testing.T) {
+	nested := func(flags ...string) *process {
+		return start(t, nil, slices.Concat([]string{"launch", "--nproc-per-node=2", binary, "launch"}, flags, []string{"sh", "-c", "echo $RANK/$WORLD_SIZE"})...)
+	}
+	if got := slices.Sorted(strings.FieldsSeq(nested().expect(0).stdout.String())); !slices.Equal(got, []string{"0/2", "1/2"}) {
+		t.Errorf("the ranks were %q", got)
+	}
+	nested("--standalone").expect(0, "started 2 tasks, but the flags make a job of 1").expectPrinted(`^0/1\n0/1\n$`)
+}

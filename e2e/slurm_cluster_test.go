@@ -31,9 +31,10 @@ ProctrackType=proctrack/linuxproc
 MpiDefault=none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
-SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
+SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0,bf_interval=1
 SlurmdParameters=config_overrides
 MessageTimeout=60
+LaunchParameters=use_interactive_step
 GresTypes=gpu
 NodeName=n[1-2] NodeHostname=localhost NodeAddr=127.0.0.1 Port=[17001-17002] CPUs=16 Gres=gpu:4
 PartitionName=all Nodes=ALL Default=YES

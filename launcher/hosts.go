@@ -7,7 +7,7 @@ const DefaultJoinTimeout = 10 * time.Minute
 
 // Hosts says how the agents of a job find each other. Leave out what the user did not give.
 type Hosts struct {
-	// NNodes is the number of agents. Zero means as many as srun started, or else one.
+	// NNodes is the number of agents. Zero means as many as srun or another launcher started, or else one.
 	NNodes int
 	// NodeRank is this agent's place among them. If it is nil, agents that meet at
 	// an Endpoint are numbered as they come, and one that does not is node 0.

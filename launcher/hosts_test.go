@@ -200,10 +200,45 @@ func TestAStaleMeetingFileDoesNotMislead(t *testing.T) {
 	}
 }
 
+// The variables of outer launchers.
+const (
+	srun     = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=3 SLURM_STEP_NODELIST=n[1-2] SLURM_STEP_TASKS_PER_NODE=2,1 SLURM_PROCID=1 SLURM_NODEID=1 SLURM_LOCALID=0"
+	mpirun   = "OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LOCAL_SIZE=1"
+	torchrun = "RANK=1 WORLD_SIZE=2 LOCAL_WORLD_SIZE=1 MASTER_ADDR=m"
+	pod      = "RANK=1 WORLD_SIZE=4 MASTER_ADDR=m"
+)
+
+// environment looks up KEY=value words.
+func environment(words string) func(string) string {
+	vars := map[string]string{}
+	for word := range strings.FieldsSeq(words) {
+		key, value, _ := strings.Cut(word, "=")
+		vars[key] = value
+	}
+	return func(key string) string { return vars[key] }
+}
+
+func TestWhatAJobLeavesUnusedIsTold(t *testing.T) {
+	for _, c := range []struct {
+		env   string
+		hosts Hosts
+		want  string
+	}{
+		{srun, Hosts{}, ""},
+		{srun, Hosts{NNodes: 3, NodeRank: new(1)}, ""},
+		{pod, Hosts{NNodes: 2, NodeRank: new(1)}, ""},
+		{srun, Hosts{NNodes: 1}, "srun started 3 tasks, but the flags make a job of 1"},
+		{srun + " RANK=0 WORLD_SIZE=1 LOCAL_WORLD_SIZE=1", Hosts{}, "the torchrun within this one"},
+		{"SLURM_JOB_NUM_NODES=2", Hosts{}, "start it with srun"},
+	} {
+		p, err := makePlan(Config{NProc: 2, Hosts: c.hosts}, environment(c.env))
+		if err != nil || !strings.Contains(p.unused, c.want) || c.want == "" && p.unused != "" {
+			t.Errorf("%q, %+v: got %q, %v; want %q", c.env, c.hosts, p.unused, err, c.want)
+		}
+	}
+}
+
 func TestPlan(t *testing.T) {
-	const srun = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=3 SLURM_STEP_NODELIST=n[1-2] SLURM_STEP_TASKS_PER_NODE=2,1 SLURM_PROCID=1 SLURM_NODEID=1 SLURM_LOCALID=0"
-	const mpirun = "OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LOCAL_SIZE=1"
-	const torchrun = "RANK=1 WORLD_SIZE=2 LOCAL_WORLD_SIZE=1 MASTER_ADDR=m"
 	for _, c := range []struct {
 		env    string
 		native bool
@@ -221,19 +256,23 @@ func TestPlan(t *testing.T) {
 		{srun, false, Hosts{NNodes: 1}, "0/1 1 :0  0"},
 		{srun, true, Hosts{NNodes: 2, MeetingFile: "f"}, "1/3 0 n1:0  0"},
 		{srun, true, Hosts{NNodes: 5}, "srun started 3 tasks"},
-		{mpirun, false, Hosts{}, "0/1 1 :0  0"},
+		{mpirun, false, Hosts{}, "pass --master-addr"},
+		{mpirun, false, Hosts{MasterAddr: "m"}, "0/2 1 m:0  0"},
+		{torchrun, false, Hosts{}, "1/2 0 m:0  0"},
+		{pod, false, Hosts{}, "1/4 0 m:0  0"},
+		{pod, true, Hosts{}, "1/4 0 m:0  0"},
+		{pod, true, Hosts{NNodes: 2}, "1/2 0 m:0  0"},
+		{pod, true, Hosts{NNodes: 3, NodeRank: new(2), Endpoint: "h:1"}, "2/3 0 h:1  0"},
+		{"RANK=9 WORLD_SIZE=2", true, Hosts{NNodes: 1}, "0/1 1 :0  0"},
+		{"PMI_SIZE=2", false, Hosts{}, "PMI_SIZE"},
+		{"PMI_SIZE=2", true, Hosts{NNodes: 1}, "0/1 1 :0  0"},
 		{mpirun, true, Hosts{MeetingFile: "f"}, "0/2 1 :0 f 0"},
 		{mpirun, true, Hosts{MeetingFile: "f", Endpoint: "h:1"}, "0/2 2 h:1  0"},
 		{mpirun, true, Hosts{}, "pass --rdzv-endpoint"},
 		{torchrun, true, Hosts{MeetingFile: "f"}, "1/2 0 m:0 f 0"},
 		{torchrun + " LOCAL_WORLD_SIZE=2", true, Hosts{MeetingFile: "f", Endpoint: "h:1"}, "1/2 0 :0  0"},
 	} {
-		vars := map[string]string{}
-		for word := range strings.FieldsSeq(c.env) {
-			key, value, _ := strings.Cut(word, "=")
-			vars[key] = value
-		}
-		p, err := makePlan(Config{Native: c.native, Hosts: c.hosts}, func(key string) string { return vars[key] })
+		p, err := makePlan(Config{NProc: 1, Native: c.native, Hosts: c.hosts}, environment(c.env))
 		got := fmt.Sprintf("%d/%d %d %s:%d %s %d", p.index, p.agents, p.Role, p.Host, p.Port, p.File, p.masterPort)
 		if err == nil && got != c.want || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%q, %+v: got %q, %v; want %q", c.env, c.hosts, got, err, c.want)

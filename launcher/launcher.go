@@ -41,13 +41,13 @@ type Config struct {
 	RankOptions
 
 	// Hosts says how to find the other agents. Its zero value is a job on this
-	// host alone, unless srun started this process as one of several tasks.
+	// host alone, unless another launcher started this process as one of several tasks.
 	Hosts
 
 	// MaxRestarts is how often failed ranks start again, with a growing pause. Agents that differ in it are refused.
 	MaxRestarts int
-	// Native says that the ranks use package rendezvous. The agent then also
-	// joins its peers when mpirun, torchrun or another launcher started it as a rank.
+	// Native says that the ranks use package rendezvous. Agents that another
+	// launcher started on one host then count as one node, and not as one each.
 	Native bool
 
 	// Grace is how long ranks have to end once asked. Zero means DefaultGrace.
@@ -106,6 +106,9 @@ func Run(ctx context.Context, cfg Config) error {
 	p, err := makePlan(cfg, os.Getenv)
 	if err != nil {
 		return &UsageError{err}
+	}
+	if p.unused != "" {
+		cfg.Logger.Warn(p.unused)
 	}
 	if cfg.Native && cfg.Endpoint != "" && cfg.NNodes == 0 && p.task == nil {
 		cfg.Logger.Warn("running on this host alone, so --rdzv-endpoint has no effect; to span hosts, give each the same --nnodes")

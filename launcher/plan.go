@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -30,6 +31,7 @@ type plan struct {
 	agents, index int           // index is -1 for any that is free
 	task          *cluster.Task // if another launcher started the agents
 	masterPort    int           // 0 for a free one
+	unused        string        // what the scheduler gave and this job leaves out, for a warning
 }
 
 // makePlan weighs the flags against the environment. Its errors are the user's to mend.
@@ -37,6 +39,7 @@ func makePlan(cfg Config, getenv func(string) string) (p plan, err error) {
 	if p.task, err = taskOf(cfg, getenv); err != nil {
 		return p, err
 	}
+	p.unused = unusedPart(cfg, p.task, getenv)
 	p.agents, p.index, p.masterPort = max(cfg.NNodes, 1), 0, cfg.MasterPort
 	p.Job, p.WithRanks, p.Role = cmp.Or(cfg.RunID, "none"), cfg.Native, meeting.Guest
 	if cfg.NodeRank != nil {
@@ -68,34 +71,18 @@ func makePlan(cfg Config, getenv func(string) string) (p plan, err error) {
 			p.Host = p.task.Master
 		}
 		if p.Private() || p.task == nil && cfg.NodeRank == nil {
-			err = fmt.Errorf("the job spans hosts, and nothing says where they meet; pass --rdzv-endpoint HOST[:PORT], naming one of them")
+			err = errors.New("the job spans hosts, and nothing says where they meet; pass --rdzv-endpoint HOST[:PORT], naming one of them")
+		}
+	case p.task != nil:
+		if p.Host = cmp.Or(cfg.MasterAddr, p.task.Master); p.Host == "" {
+			err = fmt.Errorf("%s started %d tasks, and nothing says where they meet; pass --master-addr with the first one's host, or --standalone to run each alone",
+				p.task.Launcher, p.task.Count)
 		}
 	default:
 		p.Host, p.masterPort = cmp.Or(cfg.MasterAddr, defaultMasterAddr), cmp.Or(cfg.MasterPort, defaultMasterPort)
 		p.Job += ":" + strconv.Itoa(p.masterPort)
 	}
 	return p, err
-}
-
-// taskOf is this agent's task, if the job's agents are the tasks of another launcher.
-func taskOf(cfg Config, getenv func(string) string) (*cluster.Task, error) {
-	if cfg.NNodes != 0 && cfg.NodeRank != nil {
-		return nil, nil
-	}
-	t, err := cluster.Detect(getenv)
-	switch {
-	case err != nil && (cfg.Native || cfg.NNodes == 0 && getenv("RANK") == ""):
-		return nil, err
-	case t == nil, !cfg.Native && t.Launcher != cluster.Srun:
-		return nil, nil
-	case cfg.NodeRank != nil && *cfg.NodeRank != t.Index:
-		return nil, fmt.Errorf("--node-rank is %d, but %s started this process as task %d; leave it out, or give --nnodes too", *cfg.NodeRank, t.Launcher, t.Index)
-	case cfg.NNodes == 0, cfg.NNodes == t.Count, cfg.Native && (cfg.NNodes == len(t.Nodes) || cfg.NNodes == 1 && t.OneHost()):
-		return t, nil
-	case cfg.NNodes == 1, t.Count == 1, !cfg.Native && cfg.Endpoint != "":
-		return nil, nil
-	}
-	return nil, fmt.Errorf("--nnodes is %d, but %s started %d tasks; leave it out", cfg.NNodes, t.Launcher, t.Count)
 }
 
 func (p *plan) atEndpoint(cfg Config) error {

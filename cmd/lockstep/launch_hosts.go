@@ -30,7 +30,7 @@ func (m *meetingFlags) define(f *pflag.FlagSet) {
 	f.Var(checked{"N", "", func(s string) (err error) {
 		h.NNodes, err = parseNodes(s)
 		return err
-	}}, "nnodes", "hosts that each run this command (default: as many as srun started, or one)")
+	}}, "nnodes", "hosts that each run this command (default: as many as srun or another launcher started, or one)")
 	f.Var(checked{"N", "", func(s string) error {
 		h.NodeRank = new(int)
 		return wholeNumber(s, h.NodeRank)
@@ -48,7 +48,7 @@ func (m *meetingFlags) define(f *pflag.FlagSet) {
 		return err
 	}}, "rdzv-conf", "how long to wait for the other nodes (default 600)")
 	f.StringVar(&h.LocalAddr, "local-addr", "", "`address` at which the other nodes reach this one")
-	f.BoolVar(&m.standalone, "standalone", false, "run on this host alone, whatever the --rdzv flags or srun say")
+	f.BoolVar(&m.standalone, "standalone", false, "run on this host alone, whatever the --rdzv flags, srun or another launcher say")
 }
 
 // hosts settles which of the flags count, as torchrun does.

@@ -42,7 +42,7 @@ type world struct {
 
 func worldFlags(f *pflag.FlagSet, maxRestarts int) *world {
 	w := &world{maxRestarts: maxRestarts}
-	count(f, &w.NNodes, maxNodes, "nnodes", "hosts that each run this command (default: what srun, mpirun or torchrun started, or one)")
+	count(f, &w.NNodes, maxNodes, "nnodes", "hosts that each run this command (default: what srun, mpirun, torchrun or Kubeflow started, or one)")
 	f.Var(checked{"N", "", func(s string) error {
 		w.NodeRank = new(int)
 		return wholeNumber(s, w.NodeRank)
@@ -86,16 +86,28 @@ func (w *world) onRanks(out *console, ranks, fallback int, body rankBody) error 
 	return exit(body(ctx, env, agent))
 }
 
+// ownEnv is this process's place in its job, if an agent started it as a rank. Under another
+// launcher it is yet to become that agent, and its place, if known, serves only to say things once.
+func ownEnv() (env rank.Env, isRank bool, err error) {
+	if rendezvous.IsRank() {
+		return rank.FromEnv()
+	}
+	env, _, _ = rank.FromEnv() // package cluster judges another launcher's variables
+	return env, false, nil
+}
+
 // ownRanks is how many ranks this process supervises. As one of another launcher's tasks it has one,
-// unless it is alone on its node and was asked for more.
+// unless it may be alone on its node and was asked for more.
 func (w *world) ownRanks(asked, fallback int) (int, error) {
-	task, err := cluster.Detect(os.Getenv)
+	task, _ := cluster.Detect(os.Getenv) // the launcher reports an error, unless the flags make up for it
 	switch {
-	case err != nil:
-		return 0, err
-	case task == nil, task.Launcher != cluster.Torchrun && (task.Count == 1 || w.NNodes != 0 && w.NodeRank != nil):
+	case task == nil, w.NNodes != 0 && w.NodeRank != nil, task.Count == 1 && task.Launcher != cluster.Torchrun && task.Ranks == 0:
 		return cmp.Or(asked, fallback), nil
-	case task.Launcher != cluster.Torchrun && task.Local == 1:
+	case task.Launcher == cluster.Scheduler && asked == 0 && task.Ranks > maxRanks:
+		return 0, fmt.Errorf("PET_NPROC_PER_NODE asks for %d ranks, and a host can have %d", task.Ranks, maxRanks)
+	case task.Launcher == cluster.Scheduler:
+		return cmp.Or(asked, task.Ranks, fallback), nil
+	case task.Launcher != cluster.Torchrun && task.Local <= 1:
 		return cmp.Or(asked, 1), nil
 	case asked != 0 && asked != task.Local:
 		return 0, fmt.Errorf("the flags ask for %d ranks, but this process was started as one of %d on this host", asked, task.Local)

@@ -7,17 +7,74 @@ import (
 	"fmt"
 	"net"
 	"os/exec"
+	"reflect"
 	"strconv"
 	"strings"
 	"time"
 )
 
-// inStep says that srun started this process as a task. A batch script has
-// SLURM_PROCID too, and an interactive shell has a step, but neither is a task.
+// inStep says that srun started this process as a task.
 func (e *environment) inStep() bool {
-	const firstSpecialStep = 0xfffffff0
-	step, err := strconv.ParseUint(e.get("SLURM_STEP_ID"), 10, 32)
-	return err == nil && step < firstSpecialStep && e.has("SLURM_STEP_NUM_TASKS") && !e.has("SLURM_PTY_PORT")
+	sized := e.has("SLURM_STEP_NUM_TASKS") || e.exceeds("SLURM_NTASKS", 1)
+	return e.has("SLURM_STEP_ID") && sized && !e.inSlurmScript()
+}
+
+// inSlurmScript says that this process was started by a batch script or an interactive
+// shell. Those have a task's variables, but nothing runs the same command beside them.
+func (e *environment) inSlurmScript() bool {
+	if !e.has("SLURM_STEP_ID") {
+		return e.get("ENVIRONMENT") == "BATCH"
+	}
+	const firstSpecialStep = 0xfffffff0 // salloc's shell is in one
+	if step, err := strconv.ParseUint(e.get("SLURM_STEP_ID"), 10, 32); err != nil || step >= firstSpecialStep {
+		return true
+	}
+	// A script inherits the step from which it was submitted. Only its place among the processes gives it away.
+	return e.inPtyShell() || e.processes.hasAncestor("slurmstepd: ["+e.get("SLURM_JOB_ID")+".batch")
+}
+
+// inPtyShell says that a person typed this command into the shell of srun --pty. Whatever
+// that shell submits inherits SLURM_PTY_PORT, but no terminal. A command that is itself the
+// task of srun --pty has one, but no interactive shell has given it a process group of its own.
+func (e *environment) inPtyShell() bool {
+	if !e.has("SLURM_PTY_PORT") || e.get("SLURM_PROCID") != "0" {
+		return false
+	}
+	self, _ := e.processes.status("self")
+	task, _ := e.processes.status(e.get("SLURM_TASK_PID"))
+	return self.hasTerminal && self.group != task.group
+}
+
+// copiesSlurmScript says that RANK and WORLD_SIZE only repeat what Slurm tells a
+// script or a shell. enroot's hook sets them so for any container.
+func (e *environment) copiesSlurmScript() bool {
+	return e.get("RANK") == "0" && e.get("WORLD_SIZE") == e.get("SLURM_NTASKS") && e.inSlurmScript()
+}
+
+// inheritedByStep says that the step's task started with the same variables of another launcher
+// as this process has. That launcher then runs outside srun, and they are the same for all tasks.
+func (e *environment) inheritedByStep() bool {
+	here := *e
+	atStart := environment{get: e.processes.environ(e.get("SLURM_TASK_PID")), processes: e.processes}
+	return reflect.DeepEqual(here.innerTask(), atStart.innerTask())
+}
+
+// withinStep returns inner if there is such a task, and else the step's.
+func (e *environment) withinStep(inner *Task) *Task {
+	if inner == nil {
+		return e.slurmTask()
+	}
+	outer := environment{get: e.get} // its faults are no concern of the inner launcher's tasks
+	if step := outer.slurmTask(); outer.err == nil && step.Count > inner.Count {
+		inner.Outer = step
+	}
+	return inner
+}
+
+// SlurmNodes is how many nodes the Slurm job has in which this process runs, or 0.
+func SlurmNodes(getenv func(string) string) int {
+	nodes, _ := strconv.Atoi(getenv("SLURM_JOB_NUM_NODES")) // 0 outside Slurm
+	return nodes
 }
 
 func (e *environment) slurmTask() *Task {

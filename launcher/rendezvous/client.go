@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"sync"
 	"time"
@@ -41,6 +42,9 @@ type Client struct {
 	mu       sync.Mutex
 	reported time.Time
 }
+
+// IsRank says whether an agent started this process as a rank.
+func IsRank() bool { return os.Getenv(meeting.TicketVar) != "" }
 
 // Dial finds the coordinator in the environment. The first call connects.
 func Dial() (*Client, error) {
