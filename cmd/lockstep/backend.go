@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"lockstep/collective"
+	"lockstep/device"
 	"lockstep/device/cpu"
 	"lockstep/internal/job"
 	"lockstep/internal/layout"
@@ -44,7 +45,8 @@ type hardware struct {
 func hardwareFlags(f *pflag.FlagSet) *hardware {
 	h := &hardware{}
 	h.device = choice(f, "device", "where the model runs; auto is cuda if there is a GPU", "auto", "cpu", "cuda")
-	h.dtype = choice(f, "dtype", "arithmetic; auto multiplies in the weights' type where the device can", "auto", "float32")
+	h.dtype = choice(f, "dtype", "arithmetic; auto multiplies in the weights' type where the device can; bfloat16 and float16 are auto, on weights of that type",
+		"auto", "float32", "bfloat16", "float16", "float", "half")
 	count(f, &h.ranks, maxRanks, "nproc-per-node", "ranks to start (default: one for each GPU, or one)")
 	count(f, &h.threads, 4096, "threads", "threads for each CPU rank (default: its part of the permitted cores)")
 	h.kernels = choice(f, "cpu-kernels", "instruction set, among those that this processor has", append([]string{cpu.Auto}, cpu.Kernels()...)...)
@@ -52,9 +54,25 @@ func hardwareFlags(f *pflag.FlagSet) *hardware {
 	return h
 }
 
+// wide reports whether all arithmetic is in float32. "float" is vLLM's other name for it.
+func (h *hardware) wide() bool { return *h.dtype == "float32" || *h.dtype == "float" }
+
+// arithmetic is --dtype in a job's identity, where equal settings have one name.
+func (h *hardware) arithmetic() string {
+	if h.wide() {
+		return "float32"
+	}
+	return "auto"
+}
+
+// weightType is the type that --dtype requires of the weights, or 0 for any.
+func (h *hardware) weightType() device.DType {
+	return map[string]device.DType{"bfloat16": device.BF16, "float16": device.F16, "half": device.F16}[*h.dtype]
+}
+
 // onRanks picks the back end, which comes out the same in the launcher and in each rank, and runs body on the ranks.
 func (h *hardware) onRanks(out *console, w *world, body func(context.Context, rank.Env, *rendezvous.Client, backend) int) error {
-	env, isRank, err := rank.FromEnv()
+	env, isRank, err := ownEnv()
 	if err != nil {
 		return err
 	}

@@ -29,7 +29,7 @@ func (b cpuBackend) describe() workload.Hardware {
 		kernels = cpu.Kernels()[0]
 	}
 	return workload.Hardware{
-		Kind: "cpu", GPUs: func() ([]layout.GPU, error) { return nil, nil }, Kernels: kernels, Open: b.open, WideCache: *b.dtype == "float32",
+		Kind: "cpu", GPUs: func() ([]layout.GPU, error) { return nil, nil }, Kernels: kernels, Open: b.open, WideCache: b.wide(),
 	}
 }
 
@@ -42,7 +42,7 @@ func (b cpuBackend) open(host collective.Group, part layout.Part, _ workload.Siz
 	// Compute threads spin, and must leave Go a place to run the work beside the tick.
 	runtime.GOMAXPROCS(threads + 2)
 	d, err := cpu.New(cpu.Options{
-		Threads: threads, Float32: *b.dtype == "float32", Kernels: *b.kernels, Crowded: float64(threads) > part.Cores, Memory: max(part.Memory, 1),
+		Threads: threads, Float32: b.wide(), Kernels: *b.kernels, Crowded: float64(threads) > part.Cores, Memory: max(part.Memory, 1),
 	})
 	if err != nil {
 		return workload.Backend{}, err

@@ -52,7 +52,7 @@ func (b cudaBackend) ranks(asked, replica int) (int, error) {
 func (cudaBackend) limits() generate.Limits { return generate.GPULimits }
 
 func (b cudaBackend) describe() workload.Hardware {
-	wide := *b.dtype == "float32"
+	wide := b.wide()
 	return workload.Hardware{Kind: "cuda", GPUs: listGPUs, GPULoad: inventory.Load, ShareGPUs: b.shareGPUs, Open: b.open, WideWeights: wide, WideCache: wide}
 }
 
@@ -94,7 +94,7 @@ func (b cudaBackend) openDevice(host collective.Group, part layout.Part, s workl
 	}
 	defer reference.Close()
 	d, err := cuda.New(cuda.Options{
-		Ordinal: gpu.Ordinal, Float32: *b.dtype == "float32", Reference: reference, Log: b.log,
+		Ordinal: gpu.Ordinal, Float32: b.wide(), Reference: reference, Log: b.log,
 		MaxRows: s.Rows, MaxDraws: min(s.Sequences, s.Rows), MaxContext: s.Context,
 	})
 	return d, gpu, err

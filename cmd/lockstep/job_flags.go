@@ -61,11 +61,11 @@ func (j *jobFlags) engine(h workload.Hardware, limits generate.Limits) workload.
 		j.handler.Threads = j.threads
 		return j.handler.Handler
 	}
-	arithmetic := []batchfile.Setting{{Name: "dtype", Value: *j.dtype}}
+	arithmetic := []batchfile.Setting{{Name: "dtype", Value: j.arithmetic()}}
 	if *j.kernels != cpu.Auto {
 		arithmetic = append(arithmetic, batchfile.Setting{Name: "cpu-kernels", Value: *j.kernels})
 	}
-	return workload.Models{Hardware: h, Arithmetic: arithmetic, Answers: j.options(), Limits: limits}
+	return workload.Models{Hardware: h, Arithmetic: arithmetic, WeightType: j.weightType(), Answers: j.options(), Limits: limits}
 }
 
 // common is something that must be the same on every host. The model's path, threads and the number of ranks need not.
@@ -90,7 +90,7 @@ func (j *jobFlags) run(out *console, w *world, part func(context.Context, job.Wo
 			Patience: cmp.Or(w.stallTimeout, collective.DefaultStallTimeout), Log: out.log, Display: out.display, Recorder: recorder,
 		}
 		for _, c := range slices.Concat(j.handler.common(), []common{
-			{"the version of Lockstep", version.Version}, {"--device", h.Kind}, {"--dtype", *j.dtype}, {"--cpu-kernels", *j.kernels},
+			{"the version of Lockstep", version.Version}, {"--device", h.Kind}, {"--dtype", j.arithmetic()}, {"--cpu-kernels", *j.kernels},
 			{"--revision", j.revision}, {"--served-model-name", j.name}, {"--seed", j.answers.Seed}, {"--max-model-len", j.answers.MaxModelLen},
 			{"--generation-config", *j.defaults}, {"--tensor-parallel-size", j.replica}, {"--max-num-seqs", limits.MaxSeqs},
 			{"--max-num-batched-tokens", limits.MaxBatchedTokens}, {"--kv-cache-memory-bytes", limits.KVBytes},

@@ -8,6 +8,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"lockstep/internal/modelfile"
 )
 
 // file is an open safetensors file and a read-only mapping of all of it.
@@ -33,10 +35,14 @@ func identify(f *os.File) (identity, error) {
 }
 
 func openFile(path string) (_ *file, _ []entry, err error) {
-	f, err := os.Open(path)
+	err = modelfile.Check(path) // opening a pipe would hang
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil, fmt.Errorf("%w; download or copy the whole model again, following symbolic links", err)
 	}
+	if err != nil {
+		return nil, nil, err
+	}
+	f, err := os.Open(path)
 	if err != nil {
 		return nil, nil, err
 	}

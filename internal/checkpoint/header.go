@@ -10,6 +10,8 @@ import (
 	"io"
 	"math"
 	"slices"
+
+	"lockstep/internal/excerpt"
 )
 
 // A safetensors file is a little-endian header length, a JSON header, and the
@@ -20,6 +22,17 @@ const (
 	lfsPointer     = "version https://git-lfs"
 	fetchAdvice    = "delete it and download or copy it again"
 )
+
+// Far beyond any published model, these keep a hostile header cheap to parse, and a message short.
+const (
+	maxReadHeaderBytes = 16 << 20 // about 100,000 tensors in one file
+	maxEntryBytes      = 1 << 10
+	maxNameBytes       = 1 << 10
+)
+
+// printable reports whether a name from a model's files can stand in a message as it is.
+// Those that cannot are refused as they are read.
+func printable(name string) bool { return len(name) <= maxNameBytes && excerpt.Line(name) == name }
 
 // elementBytes has the whole-byte types. A tensor of another type is listed and
 // fingerprinted, but its length cannot be checked against its shape.
@@ -59,6 +72,9 @@ func readHeader(r io.ReaderAt, size int64) ([]entry, error) {
 	if size < dataStart {
 		return nil, errTruncated(size, dataStart)
 	}
+	if length > maxReadHeaderBytes {
+		return nil, fmt.Errorf("has a header of %d bytes, and Lockstep reads at most %d; save the model in more shards", length, maxReadHeaderBytes)
+	}
 	text := make([]byte, length)
 	if _, err := io.ReadFull(io.NewSectionReader(r, lengthBytes, int64(length)), text); err != nil {
 		return nil, fmt.Errorf("cannot be read: %w", err)
@@ -87,6 +103,9 @@ func parseEntries(text []byte, dataStart int64) (entries []entry, end int64, err
 	}
 	delete(fields, "__metadata__")
 	for name, field := range fields {
+		if !printable(name) {
+			return nil, 0, fmt.Errorf("impossible tensor name %s", excerpt.Quote(name))
+		}
 		e, err := parseEntry(name, field, dataStart)
 		if err != nil {
 			return nil, 0, fmt.Errorf("tensor %s: %w", name, err)
@@ -112,11 +131,17 @@ func parseEntry(name string, field []byte, dataStart int64) (entry, error) {
 		Shape   []int64 `json:"shape"`
 		Offsets []int64 `json:"data_offsets"`
 	}
+	if len(field) > maxEntryBytes {
+		return entry{}, fmt.Errorf("its description takes %d bytes", len(field))
+	}
 	if err := json.Unmarshal(field, &f); err != nil {
 		return entry{}, err
 	}
 	if f.DType == "" {
 		return entry{}, errors.New("no dtype")
+	}
+	if !printable(f.DType) {
+		return entry{}, fmt.Errorf("impossible dtype %s", excerpt.Quote(f.DType))
 	}
 	if len(f.Offsets) != 2 || f.Offsets[0] < 0 || f.Offsets[1] < f.Offsets[0] || f.Offsets[1] > math.MaxInt64-dataStart {
 		return entry{}, fmt.Errorf("impossible data_offsets %v", f.Offsets)

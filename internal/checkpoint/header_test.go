@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"bytes"
 	"math/big"
+	"strings"
 	"testing"
 )
 
@@ -12,6 +13,8 @@ func parse(file []byte) ([]entry, error) { return readHeader(bytes.NewReader(fil
 var damagedHeaders = map[string]string{
 	`{"a":`: "damaged header",
 	`[]`:    "damaged header",
+	`{"a":{"dtype":"\u001b[2J","shape":[2],"data_offsets":[0,8]}}`:                                              `impossible dtype "\x1b[2J"`,
+	`{"a\u009b\n":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}}`:                                            `impossible tensor name "a\u009b\n"`,
 	`{"a":{"shape":[2],"data_offsets":[0,8]}}`:                                                                  "no dtype",
 	`{"a":{"dtype":"F32","shape":[2],"data_offsets":[0]}}`:                                                      "impossible data_offsets",
 	`{"a":{"dtype":"F32","shape":[2],"data_offsets":[-8,0]}}`:                                                   "impossible data_offsets",
@@ -27,6 +30,17 @@ var damagedHeaders = map[string]string{
 
 func TestDamagedHeaders(t *testing.T) {
 	for header, want := range damagedHeaders {
+		_, err := parse(frame(header, make([]byte, 8)))
+		wantError(t, err, want)
+	}
+}
+
+func TestHugeHeadersAreRefused(t *testing.T) {
+	for want, header := range map[string]string{
+		"reads at most":          "{}" + strings.Repeat(" ", maxReadHeaderBytes),
+		"its description takes":  `{"a":{"dtype":"F32","shape":[` + strings.Repeat("1,", 1000) + `2],"data_offsets":[0,8]}}`,
+		"impossible tensor name": `{"` + strings.Repeat("a", 2000) + `":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}}`,
+	} {
 		_, err := parse(frame(header, make([]byte, 8)))
 		wantError(t, err, want)
 	}

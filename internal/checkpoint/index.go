@@ -10,6 +10,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"lockstep/internal/excerpt"
+	"lockstep/internal/modelfile"
 )
 
 // The names under which Transformers saves weights. SingleFile wins when a
@@ -27,7 +30,7 @@ type Index map[string]string
 // names alone, because the Hugging Face cache links every file to another folder.
 func ReadIndex(dir string) (Index, error) {
 	path := filepath.Join(dir, IndexFile)
-	text, err := os.ReadFile(path)
+	text, err := modelfile.Read(path)
 	if err != nil {
 		return nil, err
 	}
@@ -40,9 +43,14 @@ func ReadIndex(dir string) (Index, error) {
 	if len(doc.WeightMap) == 0 {
 		return nil, fmt.Errorf("%s has no weight_map; save the model again", path)
 	}
+	for tensor := range doc.WeightMap {
+		if !printable(tensor) {
+			return nil, fmt.Errorf("%s is damaged: it names the tensor %s; delete it and fetch the model again", path, excerpt.Quote(tensor))
+		}
+	}
 	for _, name := range doc.WeightMap.Files() {
-		if !filepath.IsLocal(name) || filepath.Clean(name) != name {
-			return nil, fmt.Errorf("%s names %q, which is not a plain path inside the model's folder", path, name)
+		if !filepath.IsLocal(name) || filepath.Clean(name) != name || !printable(name) {
+			return nil, fmt.Errorf("%s names %s, which is not a plain path inside the model's folder", path, excerpt.Quote(name))
 		}
 		if !strings.HasSuffix(name, ".safetensors") {
 			return nil, fmt.Errorf("%s names %q, which is not a safetensors file; %s", path, name, convertAdvice)
@@ -53,6 +61,22 @@ func ReadIndex(dir string) (Index, error) {
 
 // Files lists the distinct files in sorted order.
 func (x Index) Files() []string { return slices.Compact(slices.Sorted(maps.Values(x))) }
+
+// Missing lists the weight files that dir lacks. With no readable index, that is SingleFile.
+func Missing(dir string) []string {
+	has := func(name string) bool {
+		_, err := os.Stat(filepath.Join(dir, name))
+		return err == nil
+	}
+	if has(SingleFile) {
+		return nil
+	}
+	index, err := ReadIndex(dir)
+	if err != nil {
+		return []string{SingleFile}
+	}
+	return slices.DeleteFunc(index.Files(), has)
+}
 
 const convertAdvice = "convert the model by loading it in Transformers and calling save_pretrained"
 
@@ -77,10 +101,10 @@ func explainNoWeights(dir string, entries []fs.DirEntry) error {
 	for _, e := range entries {
 		switch name := e.Name(); filepath.Ext(name) {
 		case ".safetensors":
-			return fmt.Errorf("%s has %s but neither %s nor %s; copy the whole model again", dir, name, SingleFile, IndexFile)
+			return fmt.Errorf("%s has %s but neither %s nor %s; copy the whole model again", dir, excerpt.Line(name), SingleFile, IndexFile)
 		case ".bin", ".pt", ".pth", ".ckpt":
 			if pickle == "" {
-				pickle = name
+				pickle = excerpt.Line(name)
 			}
 		}
 	}

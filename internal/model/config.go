@@ -9,10 +9,11 @@ package model
 import (
 	"errors"
 	"fmt"
-	"os"
+	"io/fs"
 	"path/filepath"
 
 	"lockstep/device"
+	"lockstep/internal/modelfile"
 )
 
 // Config is the architecture of a model: all of config.json that bears on its answers.
@@ -36,6 +37,8 @@ type Config struct {
 	TokenTypes    int   // rows of a table whose first is added to every token
 	Windows       []int // for each layer, how many positions a token sees; 0 is all
 	Experts       Experts
+
+	DraftLayers int // that may be stored after the last, for multi-token prediction; they are not run
 }
 
 // Experts describes a mixture of experts. It is zero in a model that has none.
@@ -51,9 +54,12 @@ func (e Experts) in(layer int) bool { return e.Count > 0 && e.Layers[layer] }
 // ReadConfig reads config.json in dir.
 func ReadConfig(dir string) (Config, error) {
 	path := filepath.Join(dir, "config.json")
-	data, err := os.ReadFile(path)
-	if err != nil {
+	data, err := modelfile.Read(path)
+	if errors.Is(err, fs.ErrNotExist) {
 		return Config{}, fmt.Errorf("not a Hugging Face model folder: %w", err)
+	}
+	if err != nil {
+		return Config{}, err
 	}
 	c, err := parseConfig(data)
 	if err != nil {

@@ -8,6 +8,10 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"lockstep/internal/excerpt"
 )
 
 const (
@@ -59,8 +63,12 @@ type configFile struct {
 	SparseStep         int   `json:"decoder_sparse_step"`
 	DenseLayers        []int `json:"mlp_only_layers"`
 
-	Quantization map[string]any `json:"quantization_config"`
-	RemoteCode   map[string]any `json:"auto_map"`
+	// Models spell the number of their draft layers in three ways.
+	NextNLayers     int `json:"num_nextn_predict_layers"`
+	MTPLayers       int `json:"num_mtp_layers"`
+	MTPHiddenLayers int `json:"mtp_num_hidden_layers"`
+
+	RemoteCode map[string]any `json:"auto_map"`
 }
 
 func parseConfig(data []byte) (Config, error) {
@@ -78,6 +86,7 @@ func parseConfig(data []byte) (Config, error) {
 		NormEps: f.NormEps, TiedHead: f.TiedHead, Bidirectional: f.layout.encoder || !f.Causal,
 		OutBias: classic || f.attentionBias && f.AttentionBias, MLPBias: classic || f.mlpBias && f.MLPBias,
 	}
+	c.DraftLayers = min(max(f.NextNLayers, f.MTPLayers, f.MTPHiddenLayers, 0), maxLayers)
 	c.QKVBias = c.OutBias || f.qkvBias
 	c.Headless = c.Bidirectional || f.is(f.class+"Model")
 	for _, read := range []func(*Config) error{f.readActivation, f.readPositions, f.readWindows, f.readExperts} {
@@ -100,7 +109,7 @@ func decodeConfig(data []byte) (*configFile, error) {
 	all := families()
 	var known bool
 	if f.family, known = all[f.ModelType]; !known {
-		return nil, fmt.Errorf("model_type %q is not supported; Lockstep runs %s", f.ModelType, strings.Join(slices.Sorted(maps.Keys(all)), ", "))
+		return nil, fmt.Errorf("model_type %s is not supported; Lockstep runs %s", excerpt.Quote(f.ModelType), strings.Join(slices.Sorted(maps.Keys(all)), ", "))
 	}
 	spelled := maps.Clone(f.raw)
 	for key, own := range f.keys {
@@ -112,7 +121,7 @@ func decodeConfig(data []byte) (*configFile, error) {
 	if err := cmp.Or(err, json.Unmarshal([]byte(f.defaults), f), json.Unmarshal(data, f)); err != nil {
 		var mistyped *json.UnmarshalTypeError
 		if errors.As(err, &mistyped) {
-			return nil, fmt.Errorf("%s cannot be a JSON %s", f.spelling(mistyped.Field), mistyped.Value)
+			return nil, fmt.Errorf("%s cannot be a JSON %.80s", f.spelling(mistyped.Field), mistyped.Value)
 		}
 		return nil, err
 	}
@@ -129,7 +138,7 @@ func (f *configFile) spelling(key string) string {
 	if _, ok := f.raw[key]; ok {
 		return key
 	}
-	return cmp.Or(f.keys[key], key)
+	return f.family.spelling(key)
 }
 
 // is reports whether the model was saved by a class. Early Llama checkpoints say LLaMAForCausalLM.
@@ -144,9 +153,9 @@ func (f *configFile) supported() error {
 	}
 	switch {
 	case len(f.Architectures) > 0 && !slices.ContainsFunc(classes, f.is):
-		return fmt.Errorf("architecture %q is not supported; of model_type %q, Lockstep runs %s", f.Architectures[0], f.ModelType, strings.Join(classes, ", "))
-	case f.Quantization != nil:
-		return fmt.Errorf("quantisation %q is not supported; use the bf16, f16 or f32 checkpoint", fmt.Sprint(f.Quantization["quant_method"]))
+		return fmt.Errorf("architecture %s is not supported; of model_type %q, Lockstep runs %s", excerpt.Quote(f.Architectures[0]), f.ModelType, strings.Join(classes, ", "))
+	case f.quantisation() != "":
+		return fmt.Errorf("quantisation by %s is not supported; use the bf16, f16 or f32 checkpoint", f.quantisation())
 	case f.RemoteCode["AutoModel"] != nil || f.RemoteCode["AutoModelForCausalLM"] != nil:
 		return fmt.Errorf("auto_map names the model's own Python code, which Lockstep cannot run; if that computes the same as Transformers' %s, remove the key", classes[0])
 	}
@@ -156,6 +165,8 @@ func (f *configFile) supported() error {
 		{"scale_attn_weights", "true"}, {"scale_attn_by_inverse_layer_idx", "false"}, {"add_cross_attention", "false"},
 		{"use_bidirectional_attention", "false"}, {"attention_chunk_size", "null"}, {"dual_chunk_attention_config", "null"},
 		{"pruned_heads", "{}"}, {"per_layer_config", "{}"}, {"quantization", "null"},
+		// These two send Transformers to other files.
+		{"configuration_files", "[]"}, {"transformers_weights", `"model.safetensors"`},
 	} {
 		if err := f.refuseUnless(neutral[0], neutral[1]); err != nil {
 			return err
@@ -165,6 +176,24 @@ func (f *configFile) supported() error {
 		return cmp.Or(f.refuseUnless("is_decoder", "false"), f.refuseUnless("is_causal", "false"))
 	}
 	return nil
+}
+
+// quantisation names the method by which the weights are quantised, or is empty if they are not.
+func (f *configFile) quantisation() string {
+	for _, key := range []string{"quantization_config", "compression_config"} {
+		settings := gjson.ParseBytes(f.raw[key])
+		if len(settings.Map()) == 0 {
+			continue
+		}
+		// ModelOpt may give only the last two.
+		method := cmp.Or(settings.Get("quant_method").Str, settings.Get("producer.name").Str)
+		name := strings.TrimSpace(method + " " + settings.Get("quant_algo").Str)
+		if name == "" {
+			return key
+		}
+		return fmt.Sprintf("%s (%s)", excerpt.Quote(name), key)
+	}
+	return ""
 }
 
 // refuseUnless refuses a key that has a value other than neutral, which is compact JSON.
@@ -195,6 +224,9 @@ func (f *configFile) checkSizes() error {
 	}
 	if f.Heads%f.KVHeads != 0 {
 		return fmt.Errorf("%d attention heads do not divide among %d KV heads", f.Heads, f.KVHeads)
+	}
+	if len(f.DenseLayers) > maxLayers {
+		return fmt.Errorf("mlp_only_layers has %d entries for %d layers", len(f.DenseLayers), f.Layers)
 	}
 	if f.NormEps < 0 {
 		return fmt.Errorf("%s is negative", f.spelling("rms_norm_eps"))

@@ -1,5 +1,7 @@
 package model
 
+import "cmp"
+
 // family is how Transformers reads one model_type.
 type family struct {
 	class    string            // its architectures are class + "Model" and class + one of layout.heads
@@ -15,6 +17,9 @@ type family struct {
 	experts                *expertNames
 	mixedLayers            bool // keys choose the layers with experts, their width and the renormalising
 }
+
+// spelling is the family's name for one of configFile's keys.
+func (f *family) spelling(key string) string { return cmp.Or(f.keys[key], key) }
 
 // windowRule says which layers have config.json's sliding_window.
 type windowRule uint8

@@ -21,7 +21,7 @@ func (f *configFile) readActivation(c *Config) error {
 		}
 	}
 	if !slices.Contains(names, f.Activation) {
-		return fmt.Errorf("%s %q is not supported in a %s model, only %q", f.spelling("hidden_act"), f.Activation, f.ModelType, names)
+		return fmt.Errorf("%s %.80q is not supported in a %s model, only %q", f.spelling("hidden_act"), f.Activation, f.ModelType, names)
 	}
 	return nil
 }
@@ -67,7 +67,7 @@ func (f *configFile) readWindows(c *Config) error {
 			named := kind == "sliding_attention"
 			switch {
 			case !named && kind != "full_attention":
-				return fmt.Errorf("layer_types %q is not supported, only full_attention and sliding_attention", kind)
+				return fmt.Errorf("layer_types %.80q is not supported, only full_attention and sliding_attention", kind)
 			case named && size == 0:
 				return errors.New("layer_types has sliding_attention, but no sliding_window is in use")
 			case named != slides && f.windows != windowsByType && f.windows != switchedByLayers:

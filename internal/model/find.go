@@ -2,10 +2,8 @@ package model
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"lockstep/device"
 	"lockstep/internal/checkpoint"
@@ -22,14 +20,13 @@ func Find(c Config, ckpt *checkpoint.Checkpoint) (*Stored, error) {
 	if f.head = f.embedding; !c.TiedHead || ckpt.Has(headModule+".weight") {
 		f.head = linear{matrix: f.matrix(headModule+".weight", c.Vocab, c.Hidden)}
 	}
-	f.scopes[headModule+"."] = true
-	return f.Stored, cmp.Or(f.err, f.leftOver())
+	return f.Stored, cmp.Or(f.err, f.checkUnread())
 }
 
 // FindEmbedder is Find for an Embedder, which needs no head.
 func FindEmbedder(c Config, ckpt *checkpoint.Checkpoint) (*Stored, error) {
 	f := findTrunk(c, ckpt)
-	return f.Stored, cmp.Or(f.err, f.leftOver())
+	return f.Stored, cmp.Or(f.err, f.checkUnread())
 }
 
 // finder keeps the first error, after which it gives zero Tensors.
@@ -37,18 +34,19 @@ type finder struct {
 	*Stored
 	family family
 	used   map[string]bool
-	scopes map[string]bool // the prefixes under which every tensor must be used
+	root   string // the layout's prefix, or empty if the bare model was saved
 	err    error
 }
 
 func findTrunk(c Config, ckpt *checkpoint.Checkpoint) *finder {
 	family := families()[c.Type]
 	names := family.layout
-	f := &finder{Stored: &Stored{Config: c, ckpt: ckpt, layout: names}, family: family, used: map[string]bool{}, scopes: map[string]bool{}}
+	f := &finder{Stored: &Stored{Config: c, ckpt: ckpt, layout: names}, family: family, used: map[string]bool{}}
 	root := names.prefix
 	if ckpt.Has(names.embedding + ".weight") {
 		root = ""
 	}
+	f.root = root
 
 	embedding := root + names.embedding + ".weight"
 	if c.TiedHead && !ckpt.Has(embedding) && ckpt.Has(headModule+".weight") {
@@ -63,7 +61,6 @@ func findTrunk(c Config, ckpt *checkpoint.Checkpoint) *finder {
 	}
 	for i := 0; i < c.Layers && f.err == nil; i++ {
 		in := root + names.layers + strconv.Itoa(i) + "."
-		f.scopes[in] = true
 		f.norms = append(f.norms, f.norm(in+names.attentionNorm), f.norm(in+names.mlpNorm))
 		f.layers = append(f.layers, f.layer(in, c.Experts.in(i)))
 	}
@@ -177,22 +174,4 @@ func (f *finder) tensor(name string, shape ...int) (t device.Tensor) {
 		t, f.err = f.ckpt.Matrix(name, shape...)
 	}
 	return t
-}
-
-// leftOver refuses a tensor that the model may have been trained with, but that the config has no place for.
-func (f *finder) leftOver() error {
-	// Older Transformers saved these constants too.
-	constants := []string{"self_attn.rotary_emb.inv_freq", "attn.bias", "attn.masked_bias"}
-	for _, name := range f.ckpt.Names() {
-		for end := 0; !f.used[name]; {
-			next := strings.IndexByte(name[end:], '.')
-			if end += next + 1; next < 0 {
-				break
-			}
-			if f.scopes[name[:end]] && !slices.Contains(constants, name[end:]) {
-				return fmt.Errorf("tensor %s has no place in the %s model that config.json describes, and to ignore it would change the answers", name, f.Type)
-			}
-		}
-	}
-	return nil
 }

@@ -8,5 +8,5 @@ import (
 )
 
 func TestEveryFieldOfAConfigIsInItsIdentity(t *testing.T) {
-	identitytest.Covers(t, model.Config.Identity)
+	identitytest.Covers(t, model.Config.Identity, "DraftLayers")
 }

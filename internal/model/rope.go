@@ -68,18 +68,18 @@ func (f *configFile) readRoPE() (RoPE, error) {
 		}
 		valid = valid && r.Factor > 0 && original > 0 && r.Slow > 0 && r.Fast > r.Slow
 	default:
-		return RoPE{}, fmt.Errorf("RoPE type %q is not supported, only default, linear, llama3 and yarn", r.Type)
+		return RoPE{}, fmt.Errorf("RoPE type %.80q is not supported, only default, linear, llama3 and yarn", r.Type)
 	}
 	switch theta, given := f.RoPEParameters["rope_theta"].(float64); {
 	case given && theta != r.Theta:
 		// Model cards say to add rope_scaling for long contexts, and Transformers then quietly forgets the model's theta.
 		return RoPE{}, fmt.Errorf("rope_scaling replaces rope_parameters, and so loses its rope_theta of %v; move the keys of rope_scaling into rope_parameters", theta)
 	case unknown != nil:
-		return RoPE{}, fmt.Errorf("these RoPE parameters are not supported: %w", unknown)
+		return RoPE{}, fmt.Errorf("these RoPE parameters are not supported: %.200s", unknown.Error())
 	case p.Share != 1:
 		return RoPE{}, errors.New("partial_rotary_factor is not supported")
 	case !valid || r.Theta <= 0:
-		return RoPE{}, fmt.Errorf("the parameters of RoPE type %q are missing or out of range: theta %v and %s", r.Type, r.Theta, text)
+		return RoPE{}, fmt.Errorf("the parameters of RoPE type %q are missing or out of range: theta %v and %.200s", r.Type, r.Theta, text)
 	}
 	return r, nil
 }

@@ -64,6 +64,9 @@ func (l linear) inputs(lo, hi int) linear {
 	return l
 }
 
+// WeightType is the type of all matrices, or F32 if they differ.
+func (s *Stored) WeightType() device.DType { return s.dtype }
+
 // Bytes is about the memory that the whole model's weights take on a device.
 func (s *Stored) Bytes(d device.Device) int { return s.bytes(d.WeightType(s.dtype)) }
 

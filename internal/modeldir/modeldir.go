@@ -7,15 +7,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/zeebo/xxh3"
 
 	"lockstep/internal/checkpoint"
 	"lockstep/internal/identity"
 	"lockstep/internal/model"
+	"lockstep/internal/modelfile"
 	"lockstep/internal/tokenizer"
 )
 
@@ -42,6 +42,9 @@ type Folder struct {
 
 // Read refuses a model that cannot run on that many ranks, or take maxLen tokens. It needs no weights in dir.
 func Read(dir string, ranks, maxLen int) (*Folder, error) {
+	if err := refuseFiles(dir); err != nil {
+		return nil, err
+	}
 	config, err := model.ReadConfig(dir)
 	if err != nil {
 		return nil, err
@@ -49,8 +52,8 @@ func Read(dir string, ranks, maxLen int) (*Folder, error) {
 	if err := config.CheckRanks(ranks); err != nil {
 		return nil, err
 	}
-	if _, err := os.Stat(filepath.Join(dir, "tokenizer.json")); errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s has no tokenizer.json; save the tokenizer there with Transformers' save_pretrained", dir)
+	if err := checkFiles(dir); err != nil {
+		return nil, err
 	}
 	if maxLen > config.Context {
 		return nil, fmt.Errorf("--max-model-len %d exceeds the model's context of %d tokens", maxLen, config.Context)
@@ -73,7 +76,11 @@ func (f *Folder) Open(find func(model.Config, *checkpoint.Checkpoint) (*model.St
 func (f *Folder) Close() error { return f.weights.Close() }
 
 // Digests identifies, in hex, the parts of a model that decide its answers. None depends on a path.
-type Digests struct{ Weights, Config, Tokenizer, Defaults string }
+type Digests struct {
+	Weights, Config, Tokenizer, Defaults string
+	// Format1Defaults is what output format 1 recorded for the same files, where that is not Defaults.
+	Format1Defaults string
+}
 
 // Digests reads the weights only if they have changed since it last did. template
 // identifies any chat template, and defaults is what the runner took from other files.
@@ -82,7 +89,7 @@ func (f *Folder) Digests(ctx context.Context, template string, defaults identity
 	if err != nil {
 		return Digests{}, err
 	}
-	vocabulary, err := os.ReadFile(filepath.Join(f.Dir, "tokenizer.json"))
+	vocabulary, err := modelfile.Read(filepath.Join(f.Dir, tokenizerFile))
 	if err != nil {
 		return Digests{}, err
 	}
@@ -98,11 +105,16 @@ func (f *Folder) Digests(ctx context.Context, template string, defaults identity
 
 // ReadJSON reads one of a model's files into v.
 func ReadJSON(path string, v any) error {
-	data, err := os.ReadFile(path)
+	data, err := modelfile.Read(path)
 	if err != nil {
 		return err
 	}
-	if err := json.Unmarshal(data, v); err != nil {
+	err = json.Unmarshal(data, v)
+	if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && mistyped.Field != "" {
+		key := mistyped.Field[strings.LastIndex(mistyped.Field, ".")+1:]
+		return fmt.Errorf("%s: %s cannot be a JSON %.80s", path, key, mistyped.Value)
+	}
+	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil

@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"lockstep/device"
+	"lockstep/internal/excerpt"
 	"lockstep/internal/identity"
 	"lockstep/internal/modeldir"
 )
@@ -23,6 +24,9 @@ import (
 const ModulesFile = "modules.json"
 
 const modelFile = "config_sentence_transformers.json"
+
+// maxModules keeps a hostile ModulesFile from naming files without end.
+const maxModules = 16
 
 // transformerFiles are the names that the Transformer module's settings have had. The first one present counts.
 var transformerFiles = []string{
@@ -94,9 +98,12 @@ func readModules(dir string) (modules []module, err error) {
 	if err := modeldir.ReadJSON(filepath.Join(dir, ModulesFile), &modules); err != nil {
 		return nil, err
 	}
+	if len(modules) > maxModules {
+		return nil, fmt.Errorf("%s lists %d modules, and Lockstep runs at most three", filepath.Join(dir, ModulesFile), len(modules))
+	}
 	for _, m := range modules {
-		if !filepath.IsLocal(m.config()) || path.IsAbs(m.Path) {
-			return nil, fmt.Errorf("%s: the path %q leaves the model's folder", filepath.Join(dir, ModulesFile), m.Path)
+		if !filepath.IsLocal(m.config()) || path.IsAbs(m.Path) || excerpt.Line(m.Path) != m.Path {
+			return nil, fmt.Errorf("%s: the path %s leaves the model's folder, or is not a plain name", filepath.Join(dir, ModulesFile), excerpt.Quote(m.Path))
 		}
 	}
 	return modules, nil
@@ -151,7 +158,7 @@ func checkModules(modules []module) error {
 	order := []string{"Transformer", "Pooling", "Normalize"}
 	for i, m := range modules {
 		if i >= len(order) || !strings.HasPrefix(m.Type, "sentence_transformers.") || m.class() != order[i] {
-			return fmt.Errorf("module %d, %q, is not supported; %s", i, m.Type, supported)
+			return fmt.Errorf("module %d, %.200q, is not supported; %s", i, m.Type, supported)
 		}
 	}
 	if len(modules) < 2 {

@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"lockstep/device"
+	"lockstep/internal/excerpt"
 	"lockstep/internal/modeldir"
 )
 
@@ -31,7 +32,7 @@ func open(path string) *settings {
 }
 
 func (s *settings) fail(format string, args ...any) {
-	s.err = cmp.Or(s.err, fmt.Errorf("%s: %s", s.path, fmt.Sprintf(format, args...)))
+	s.err = cmp.Or(s.err, fmt.Errorf("%s: %.500s", s.path, excerpt.Line(fmt.Sprintf(format, args...))))
 }
 
 // take leaves v as it is if the key is missing or null.

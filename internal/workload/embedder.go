@@ -2,6 +2,7 @@ package workload
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"github.com/dustin/go-humanize"
@@ -25,6 +26,9 @@ func (m Models) openEmbedder(f Folder) (Workload, error) {
 	model, err := embed.OpenModel(f.Dir, m.embedOptions(f), f.Ranks)
 	if err != nil {
 		return nil, classify(err)
+	}
+	if err := m.checkWeightType(model.WeightType()); err != nil {
+		return nil, errors.Join(err, model.Close())
 	}
 	l := m.Limits
 	return &embedder{opened{Models: m, closeFiles: sync.OnceValue(model.Close)}, model, embed.Limits{

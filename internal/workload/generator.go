@@ -3,6 +3,7 @@ package workload
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strconv"
 	"sync"
 
@@ -24,6 +25,9 @@ func (m Models) openGenerator(f Folder) (Workload, error) {
 	model, err := generate.OpenModel(f.Dir, m.Answers, f.Ranks)
 	if err != nil {
 		return nil, classify(err)
+	}
+	if err := m.checkWeightType(model.WeightType()); err != nil {
+		return nil, errors.Join(err, model.Close())
 	}
 	return &generator{opened{Models: m, closeFiles: sync.OnceValue(model.Close)}, model}, nil
 }

@@ -2,10 +2,13 @@ package workload
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 
+	"lockstep/device"
 	"lockstep/internal/batchfile"
+	"lockstep/internal/checkpoint"
 	"lockstep/internal/modeldir"
 	"lockstep/runner/embed"
 	"lockstep/runner/generate"
@@ -15,6 +18,7 @@ import (
 type Models struct {
 	Hardware   Hardware
 	Arithmetic []batchfile.Setting // the flags that Hardware applies and that change answers
+	WeightType device.DType        // that --dtype says the weights have, or 0 for any
 	Answers    generate.Options    // but for Name, which is the Folder's
 	Limits     generate.Limits     // with no field left to default
 }
@@ -23,11 +27,25 @@ type Models struct {
 func (Models) NeedsModel() bool { return true }
 
 // Check implements Engine.
-func (m Models) Check(f Folder) error {
+func (m Models) Check(f Folder) (err error) {
 	if embed.Takes(f.Dir) {
-		return classify(embed.Check(f.Dir, m.embedOptions(f), f.Ranks))
+		err = embed.Check(f.Dir, m.embedOptions(f), f.Ranks)
+	} else {
+		err = generate.Check(f.Dir, m.Answers, f.Ranks)
 	}
-	return classify(generate.Check(f.Dir, m.Answers, f.Ranks))
+	// The tokenizer is slow to load, so it is tried this early only if that may save a download.
+	if err == nil && len(checkpoint.Missing(f.Dir)) > 0 {
+		_, err = m.Checker(f.Dir)
+	}
+	return classify(err)
+}
+
+// checkWeightType refuses weights that would have to be converted to m.WeightType.
+func (m Models) checkWeightType(stored device.DType) error {
+	if m.WeightType != 0 && m.WeightType != stored {
+		return Refuse(fmt.Errorf("--dtype %v needs weights of that type, and the model's are %v; pass --dtype auto or float32", m.WeightType, stored))
+	}
+	return nil
 }
 
 // Open implements Engine.
@@ -71,7 +89,7 @@ func (o *opened) describe(capability string, d modeldir.Digests, defaults string
 			{Name: "weights", Value: d.Weights},
 			{Name: "config", Value: d.Config},
 			{Name: "tokenizer", Value: d.Tokenizer},
-			{Name: defaults, Value: d.Defaults},
+			{Name: defaults, Value: d.Defaults, Format1: d.Format1Defaults},
 		},
 		Settings: slices.Concat([]batchfile.Setting{{Name: "max-model-len", Value: strconv.Itoa(maxLen)}}, more, o.Arithmetic),
 	}

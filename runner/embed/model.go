@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"lockstep/device"
 	"lockstep/internal/model"
 	"lockstep/internal/modeldir"
 	"lockstep/internal/sentence"
@@ -70,6 +71,9 @@ func (m *Model) Close() error { return m.folder.Close() }
 
 // MaxModelLen is the most tokens in an input.
 func (m *Model) MaxModelLen() int { return m.options.MaxModelLen }
+
+// WeightType is the type in which the model's matrices are stored, or float32 if they differ.
+func (m *Model) WeightType() device.DType { return m.folder.Stored.WeightType() }
 
 // Dimensions is the length of a whole embedding.
 func (m *Model) Dimensions() int {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
+	"math"
 	"path/filepath"
 	"slices"
 
@@ -14,7 +16,6 @@ import (
 )
 
 // defaults is what a model's files say of a request that does not say otherwise.
-// It follows vLLM, which takes these fields of generation_config.json and no others.
 type defaults struct {
 	Temperature       float64 `json:"temperature"`
 	TopP              float64 `json:"top_p"`
@@ -48,33 +49,113 @@ func (l *idList) UnmarshalJSON(data []byte) error {
 	if data[0] != '[' {
 		data = slices.Concat([]byte("["), data, []byte("]"))
 	}
-	return json.Unmarshal(data, (*[]int32)(l))
+	var ids []int32 // not *l, whose array a copy of the defaults may share
+	err := json.Unmarshal(data, &ids)
+	*l = ids
+	return err
 }
 
-func readDefaults(dir string, neutral bool) (defaults, error) {
-	d := defaults{Temperature: 1, TopP: 1, RepetitionPenalty: 1}
-	var config struct {
-		EOS idList `json:"eos_token_id"`
-	}
-	if err := modeldir.ReadJSON(filepath.Join(dir, "config.json"), &config); err != nil {
-		return d, err
-	}
-	d.EOS = config.EOS
+// refusedKeys are the keys of Transformers' GenerationConfig that change its text, and that a request has no
+// default for. Each is refused unless it is null, empty, or the JSON value beside it.
+//
+// Its other keys leave the text alone. They tune a beam search or an assistant model that is not in use, the
+// cache, or what generate returns; or they bound the number and the length of answers, as a request does.
+var refusedKeys = map[string]string{
+	"num_beams": "1", "constraints": "null", "force_words_ids": "null", "penalty_alpha": "0", "dola_layers": "null",
+	"guidance_scale": "1", "token_healing": "false", "watermarking_config": "null",
+	"no_repeat_ngram_size": "0", "encoder_no_repeat_ngram_size": "0", "encoder_repetition_penalty": "1",
+	"suppress_tokens": "null", "begin_suppress_tokens": "null", "bad_words_ids": "null", "sequence_bias": "null",
+	"forced_bos_token_id": "null", "forced_eos_token_id": "null", "forced_decoder_ids": "null",
+	"min_length": "0", "min_new_tokens": "0", "exponential_decay_length_penalty": "null", "stop_strings": "null",
+}
 
-	file := d
-	path := filepath.Join(dir, "generation_config.json")
-	if err := modeldir.ReadJSON(path, &file); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return d, err
+// refusedSamplingKeys are like refusedKeys, but Transformers reads them only when it samples.
+var refusedSamplingKeys = map[string]string{"typical_p": "1", "top_h": "null", "epsilon_cutoff": "0", "eta_cutoff": "0"}
+
+const neutralAdvice = "remove it, or pass --generation-config vllm to run without the file's sampling defaults"
+
+// readDefaults reads generation_config.json or, as Transformers does if there is none, the same keys in config.json.
+// With neutral it takes only the end-of-text tokens.
+//
+// format1 is what jobs in output format 1 took from the same files: they knew neither do_sample nor config.json's keys.
+func readDefaults(dir string, neutral bool) (d, format1 defaults, err error) {
+	d = defaults{Temperature: 1, TopP: 1, RepetitionPenalty: 1}
+	path := filepath.Join(dir, "config.json")
+	if err := d.readEOS(path); err != nil {
+		return d, d, err
 	}
+	own := filepath.Join(dir, "generation_config.json")
+	if err := d.readEOS(own); err == nil {
+		path = own
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return d, d, err
+	}
+	format1 = d
+	if neutral {
+		return d, format1, nil
+	}
+
+	greedy, err := d.readSampling(path)
+	if path == own {
+		format1 = d
+	}
+	if greedy {
+		d.Temperature = 0
+	}
+	return d, format1, err
+}
+
+// readEOS takes the end-of-text tokens of a file that names some.
+func (d *defaults) readEOS(path string) error {
+	return modeldir.ReadJSON(path, &struct {
+		EOS *idList `json:"eos_token_id"`
+	}{&d.EOS})
+}
+
+// readSampling takes all that a file sets. greedy says that it turns sampling off, whatever its temperature.
+func (d *defaults) readSampling(path string) (greedy bool, err error) {
+	var keys map[string]any
+	if err := modeldir.ReadJSON(path, &keys); err != nil {
+		return false, err
+	}
+	file := struct {
+		*defaults
+		Sample bool `json:"do_sample"`
+	}{d, true}
+	if err := modeldir.ReadJSON(path, &file); err != nil {
+		return false, fmt.Errorf("%w; %s", err, neutralAdvice)
+	}
+	refused := maps.Clone(refusedKeys)
+	if file.Sample {
+		maps.Copy(refused, refusedSamplingKeys)
+	}
+	for _, key := range slices.Sorted(maps.Keys(refused)) {
+		value, _ := json.Marshal(keys[key]) // it came from JSON
+		if !slices.Contains([]string{"null", "[]", "{}", refused[key]}, string(value)) {
+			return false, fmt.Errorf("%s sets %s to %.80s, which is not supported; %s", path, key, value, neutralAdvice)
+		}
+	}
+	if key := d.outOfRange(); key != "" {
+		return false, fmt.Errorf("%s sets %s to %v, which is out of range; %s", path, key, keys[key], neutralAdvice)
+	}
+	return !file.Sample, nil
+}
+
+// outOfRange names a default that cannot be sampled with, if there is one.
+func (d *defaults) outOfRange() string {
 	switch {
-	case neutral:
-		d.EOS = file.EOS
-		return d, nil
-	case file.Temperature < 0 || file.TopP <= 0 || file.TopP > 1 || file.MinP < 0 || file.MinP > 1 || file.MaxTokens < 0,
-		file.RepetitionPenalty < openai.MinRepetitionPenalty || file.RepetitionPenalty > openai.MaxRepetitionPenalty:
-		return d, fmt.Errorf("%s sets %v, of which one is out of range; pass --generation-config vllm to run without the file's sampling defaults", path, file)
+	case d.Temperature < 0 || d.Temperature > math.MaxFloat32:
+		return "temperature"
+	case d.TopP <= 0 || d.TopP > 1:
+		return "top_p"
+	case d.MinP < 0 || d.MinP > 1:
+		return "min_p"
+	case d.RepetitionPenalty < openai.MinRepetitionPenalty || d.RepetitionPenalty > openai.MaxRepetitionPenalty:
+		return "repetition_penalty"
+	case d.MaxTokens < 0:
+		return "max_new_tokens"
 	}
-	return file, nil
+	return ""
 }
 
 // String names the defaults as requests do.

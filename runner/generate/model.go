@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"lockstep/device"
 	"lockstep/internal/chat"
 	"lockstep/internal/model"
 	"lockstep/internal/modeldir"
@@ -27,6 +28,7 @@ type Model struct {
 	folder   *modeldir.Folder
 	config   *model.Config // the folder's
 	defaults defaults
+	format1  defaults // as readDefaults says
 }
 
 // ModelError says that a model's files are damaged or unsupported, so that it will never run as asked.
@@ -44,8 +46,8 @@ func describe(dir string, o Options, ranks int) (*Model, error) {
 		return nil, err
 	}
 	o.MaxModelLen = cmp.Or(o.MaxModelLen, folder.Config.Context)
-	d, err := readDefaults(dir, o.NeutralDefaults)
-	return &Model{options: o, folder: folder, config: &folder.Config, defaults: d}, err
+	d, format1, err := readDefaults(dir, o.NeutralDefaults)
+	return &Model{options: o, folder: folder, config: &folder.Config, defaults: d, format1: format1}, err
 }
 
 // OpenModel opens a Hugging Face model folder to run on that many ranks.
@@ -66,6 +68,9 @@ func (m *Model) Close() error { return m.folder.Close() }
 // MaxModelLen is the bound on prompt plus output.
 func (m *Model) MaxModelLen() int { return m.options.MaxModelLen }
 
+// WeightType is the type in which the model's matrices are stored, or float32 if they differ.
+func (m *Model) WeightType() device.DType { return m.folder.Stored.WeightType() }
+
 // Defaults describes the sampling of a request that sets none.
 func (m *Model) Defaults() string { return m.defaults.String() }
 
@@ -84,5 +89,9 @@ func (m *Model) Digests(ctx context.Context) (Digests, error) {
 	if t, err := chat.Load(m.folder.Dir); err == nil {
 		template = t.Fingerprint()
 	}
-	return m.folder.Digests(ctx, template, m.defaults.identity())
+	digests, err := m.folder.Digests(ctx, template, m.defaults.identity())
+	if was := m.format1.identity().Digest(); was != digests.Defaults {
+		digests.Format1Defaults = was
+	}
+	return digests, err
 }

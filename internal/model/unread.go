@@ -1,0 +1,57 @@
+package model
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"lockstep/internal/excerpt"
+)
+
+// otherHeads are modules that only read the last hidden states, for a task that is not being run.
+var otherHeads = []string{
+	"pooler", "cls", "vocab_transform", "vocab_layer_norm", "vocab_projector", // pretraining
+	"score", "classifier", "pre_classifier", "qa_outputs", "multiple_choice_head", "v_head", // fine-tuning
+	"mtp", "mtp_layers", "medusa_head", // drafts for speculative decoding
+}
+
+// constants end the names of buffers that older Transformers saved, and that follow from the config.
+var constants = []string{"rotary_emb.inv_freq", "attn.bias", "attn.masked_bias", "embeddings.position_ids", "embeddings.token_type_ids"}
+
+// checkUnread refuses a tensor that the model may have been trained with, but that the config has no place for.
+func (f *finder) checkUnread() error {
+	for _, name := range f.ckpt.Names() {
+		if f.used[name] || f.harmless(name) {
+			continue
+		}
+		if layer, ok := f.layerOf(name); ok && layer >= f.Layers {
+			return fmt.Errorf("config.json gives the model %d layers (%s), but the weights have more, such as tensor %s; correct it, or save the model with fewer layers",
+				f.Layers, f.family.spelling("num_hidden_layers"), excerpt.Quote(name))
+		}
+		return fmt.Errorf("tensor %s has no place in the %s model that config.json describes, and to ignore it could change the answers; "+
+			"if it is not needed, load the model in Transformers and save it again", excerpt.Quote(name), f.Type)
+	}
+	return nil
+}
+
+// harmless reports whether the answers are the same without a tensor.
+func (f *finder) harmless(name string) bool {
+	if layer, ok := f.layerOf(name); ok && layer >= f.Layers {
+		return layer < f.Layers+f.DraftLayers
+	}
+	module, _, _ := strings.Cut(strings.TrimPrefix(name, f.layout.prefix), ".")
+	if module == headModule {
+		return f.head.matrix.Mem == nil // an Embedder has no use for it
+	}
+	isConstant := func(ending string) bool { return strings.HasSuffix("."+name, "."+ending) }
+	return slices.Contains(otherHeads, module) || slices.ContainsFunc(constants, isConstant)
+}
+
+// layerOf is the number of the layer that a tensor belongs to.
+func (f *finder) layerOf(name string) (layer int, ok bool) {
+	rest, ok := strings.CutPrefix(name, f.root+f.layout.layers)
+	number, _, _ := strings.Cut(rest, ".")
+	layer, err := strconv.Atoi(number)
+	return layer, ok && err == nil
+}
