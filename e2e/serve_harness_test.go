@@ -36,16 +36,22 @@ func startServer(t *testing.T, flags ...string) *service {
 	return startServerAfter(t, "", flags...)
 }
 
-// startServerAfter first runs a shell command, such as a ulimit, in the server's process.
-func startServerAfter(t *testing.T, shell string, flags ...string) *service {
-	t.Helper()
-	s := &service{state: t.TempDir(), key: serverKey}
+// serveArgs adds a free port and a state folder, unless flags has its own.
+func serveArgs(state string, flags ...string) []string {
 	args := append([]string{"serve"}, flags...)
-	for flag, usual := range map[string]string{"--listen": "127.0.0.1:0", "--state": s.state} {
+	for flag, usual := range map[string]string{"--listen": "127.0.0.1:0", "--state": state} {
 		if !slices.ContainsFunc(flags, func(given string) bool { return strings.HasPrefix(given, flag) }) {
 			args = append(args, flag, usual)
 		}
 	}
+	return args
+}
+
+// startServerAfter first runs a shell command, such as a ulimit, in the server's process.
+func startServerAfter(t *testing.T, shell string, flags ...string) *service {
+	t.Helper()
+	s := &service{state: t.TempDir(), key: serverKey}
+	args := serveArgs(s.state, flags...)
 	if shell == "" {
 		s.process = start(t, serverEnv, args...)
 	} else {

@@ -180,7 +180,7 @@ func TestServeRefusesToStart(t *testing.T) {
 		{"--state=" + s.state, s.state, 1},
 		{"--listen=" + strings.TrimPrefix(s.url, "http://"), "another --listen", 1},
 	} {
-		start(t, serverEnv, "serve", "--listen=127.0.0.1:0", "--state", t.TempDir(), c.flag).expect(c.code, c.phrase)
+		start(t, serverEnv, serveArgs(t.TempDir(), c.flag)...).expect(c.code, c.phrase)
 	}
 	broken := startServer(t, "--model", t.TempDir())
 	waitFor(t, "the server to give up", broken.ended)

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"text/tabwriter"
 	"time"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
@@ -71,10 +72,26 @@ func withWayToServer(err error) error {
 	return err
 }
 
-func (c *caller) printJSON(v any) error {
-	encoder := json.NewEncoder(c.stdout)
+func (c *caller) printJSON(v any) error { return writeJSONLine(c.stdout, v) }
+
+// writeJSONLine also escapes the controls that JSON allows in a string and a terminal would obey.
+func writeJSONLine(w io.Writer, v any) error {
+	var line strings.Builder
+	encoder := json.NewEncoder(&line)
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(v)
+	if err := encoder.Encode(v); err != nil {
+		return err
+	}
+	var safe []byte
+	for _, c := range line.String() {
+		if c > '~' && unicode.In(c, unicode.Cc, unicode.Bidi_Control) {
+			safe = fmt.Appendf(safe, `\u%04x`, c)
+		} else {
+			safe = utf8.AppendRune(safe, c)
+		}
+	}
+	_, err := w.Write(safe)
+	return err
 }
 
 // table aligns rows. No cell can break its row or reach the terminal as a command.

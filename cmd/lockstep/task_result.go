@@ -1,11 +1,16 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
+	"crypto/rand"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -70,8 +75,17 @@ func (c *caller) tellWhyNot(t httpapi.Task) {
 	}
 }
 
-// save writes a file whole or not at all, and never outside the folder.
 func (c *caller) save(folder string, id int64, name string) error {
+	data, err := c.Download(early.Stopping, id, name)
+	if err != nil {
+		return err
+	}
+	defer data.Close()
+	return saveFile(folder, fmt.Sprintf("%d-%s", id, name), data)
+}
+
+// saveFile writes a file whole or not at all, never outside the folder, and never in place of a different one.
+func saveFile(folder, saved string, data io.Reader) error {
 	if err := os.MkdirAll(folder, 0o777); err != nil {
 		return err
 	}
@@ -80,19 +94,39 @@ func (c *caller) save(folder string, id int64, name string) error {
 		return err
 	}
 	defer root.Close()
-	data, err := c.Download(early.Stopping, id, name)
+	draft := ".lockstep-" + rand.Text()
+	file, err := root.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return err
 	}
-	defer data.Close()
-	draft := fmt.Sprintf(".%d-%s.partial", id, name)
-	file, err := root.Create(draft)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(file, data)
+	defer root.Remove(draft) //nolint:errcheck // it has usually been renamed
+	digest := sha256.New()
+	_, err = io.Copy(file, io.TeeReader(data, digest))
 	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return errors.Join(err, root.Remove(draft))
+		return err
 	}
-	return root.Rename(draft, fmt.Sprintf("%d-%s", id, name))
+	switch _, err := root.Lstat(saved); {
+	case errors.Is(err, fs.ErrNotExist):
+		return root.Rename(draft, saved)
+	case err != nil:
+		return err
+	case !hasDigest(root, saved, digest.Sum(nil)):
+		return fmt.Errorf("%s exists and has other contents; move it, or give another --output-dir", filepath.Join(folder, saved))
+	}
+	return nil
+}
+
+// hasDigest reports whether name is a regular file with that SHA-256.
+func hasDigest(root *os.Root, name string, want []byte) bool {
+	if info, err := root.Stat(name); err != nil || !info.Mode().IsRegular() {
+		return false
+	}
+	file, err := root.Open(name)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	digest := sha256.New()
+	_, err = io.Copy(digest, file)
+	return err == nil && bytes.Equal(digest.Sum(nil), want)
 }

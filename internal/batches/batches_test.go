@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -42,7 +43,7 @@ func newRig(t *testing.T) *rig {
 	t.Cleanup(func() { r.Store.Close() })
 	r.Data, err = blob.OpenFolder(r.data, 0o700)
 	fixture.Must(t, err)
-	_, err = r.Data.Put(ctx, store.File{ID: "in"}.Blob(), strings.NewReader(strings.Repeat(`{"prompt":"a"}`+"\n", total)), -1)
+	_, err = r.Data.Put(ctx, store.File{ID: "in"}.Blob(), strings.NewReader(strings.Repeat(`{"prompt":"a","model":"a label"}`+"\n", total)), -1)
 	fixture.Must(t, err)
 	_, err = r.Store.AddFile(ctx, store.File{ID: "in"})
 	fixture.Must(t, err)
@@ -116,6 +117,76 @@ func TestBatchGoesOnFromAnyPoint(t *testing.T) {
 			r.begin(queued)
 		}
 		r.expectAll(r.drive().OutputFile, "response.body.custom_id")
+	}
+}
+
+// endless gives blank lines for ever, as the file of that name, and counts its readers.
+type endless struct {
+	blob.Store
+	open *atomic.Int32
+}
+
+func (e endless) Get(ctx context.Context, name string) (io.ReadSeekCloser, int64, error) {
+	if name != (store.File{ID: "endless"}).Blob() {
+		return e.Store.Get(ctx, name)
+	}
+	e.open.Add(1)
+	return e, 0, nil
+}
+
+func (endless) Read(p []byte) (int, error) {
+	time.Sleep(time.Millisecond)
+	return copy(p, "\n"), nil
+}
+
+func (endless) Seek(int64, int) (int64, error) { return 0, errors.ErrUnsupported }
+
+func (e endless) Close() error {
+	e.open.Add(-1)
+	return nil
+}
+
+func (r *rig) eventually(what string, done func() bool) {
+	r.t.Helper()
+	for ; !done(); time.Sleep(2 * time.Millisecond) {
+		if r.ctx.Err() != nil {
+			r.t.Fatal("gave up waiting until", what)
+		}
+	}
+}
+
+func TestLongInputsHoldUpNoSmallOneAndStopAtACancel(t *testing.T) {
+	r := newRig(t)
+	data := endless{r.Data, new(atomic.Int32)}
+	r.Data = data
+	_, err := r.Store.AddFile(r.ctx, store.File{ID: "endless", Size: smallFile + 1})
+	fixture.Must(t, err)
+	create := func(id, input string) {
+		_, err := r.Store.CreateBatch(r.ctx, store.Batch{ID: id, InputFile: input, Info: r.batch().Info})
+		fixture.Must(t, err)
+	}
+	reaches := func(id string, status store.BatchStatus) func() bool {
+		return func() bool {
+			b, err := r.Store.Batch(r.ctx, id)
+			return err == nil && b.Status == status
+		}
+	}
+	ctx, stop := context.WithCancel(r.ctx)
+	var driver sync.WaitGroup
+	defer driver.Wait()
+	defer stop()
+	driver.Go(func() { r.Run(ctx) })
+
+	for i := range parallel {
+		create(fmt.Sprint(i), "endless")
+	}
+	r.eventually("the long inputs are being read", func() bool { return data.open.Load() == parallel })
+	create("small", "in")
+	r.eventually("the small batch starts", reaches("small", store.BatchInProgress))
+	fixture.Must(t, r.Store.CancelBatch(r.ctx, "0"))
+	r.eventually("the cancelled batch ends", reaches("0", store.BatchCancelled))
+	if open := data.open.Load(); open != parallel-1 {
+		t.Errorf("%d inputs are still being read", open)
 	}
 }
 

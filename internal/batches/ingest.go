@@ -39,13 +39,14 @@ func (p *problem) Error() string { return p.Message }
 // ingest checks all of a batch's input, unless that has been done, and then queues the lines that are not yet queued.
 func (d *Driver) ingest(ctx context.Context, b store.Batch) (err error) {
 	var problems []*problem
-	if b.Status == store.BatchValidating {
-		if b.Total, problems, err = d.validate(ctx, b); err == nil && problems == nil {
-			err = d.Store.StartBatch(ctx, b.ID, b.Total)
-		}
+	var names modelNames
+	if b.Status != store.BatchValidating {
+		names, err = d.recallNames(ctx, b)
+	} else if b.Total, problems, err = d.validate(ctx, b, &names); err == nil && problems == nil {
+		err = d.Store.StartBatch(ctx, b.ID, b.Total)
 	}
 	if err == nil && problems == nil {
-		err = d.queue(ctx, b)
+		err = d.queue(ctx, b, names)
 	}
 	if p, ok := errors.AsType[*problem](err); ok {
 		problems = append(problems, p)
@@ -74,19 +75,27 @@ func (d *Driver) read(ctx context.Context, b store.Batch, visit func(batchfile.L
 	return err
 }
 
-func (d *Driver) validate(ctx context.Context, b store.Batch) (total int, problems []*problem, err error) {
+// validate finds what keeps a batch from running. A line whose model is not served fails alone, unless all would.
+func (d *Driver) validate(ctx context.Context, b store.Batch, names *modelNames) (total int, problems []*problem, err error) {
 	info, size := InfoOf(b), int64(0)
+	var unserved []*problem
+	anyServed := false
 	err = d.read(ctx, b, func(l batchfile.Line) error {
 		if total, size = total+1, size+int64(len(l.Payload)); total > d.MaxLines {
 			return &problem{Code: "too_many_requests", Message: fmt.Sprintf("the file has more than the limit of %d requests; split it", d.MaxLines)}
 		} else if size > d.MaxBytes {
 			return &problem{Code: "file_too_large", Message: fmt.Sprintf("the requests come to more than %s; split the file", humanize.IBytes(uint64(d.MaxBytes)))}
 		}
-		if _, f := info.route(l); f != nil && len(problems) < mostProblems {
-			p := &problem{Code: f.Code, Message: f.Message, Line: &l.Number}
-			if problems = append(problems, p); f.Param != "" {
-				p.Param = &f.Param
-			}
+		if f := info.check(l); f != nil {
+			problems = withProblem(problems, l, f)
+			return nil
+		}
+		name := modelOf(l)
+		names.add(name)
+		if _, f := info.Models.Choose(name); f != nil {
+			unserved = withProblem(unserved, l, f)
+		} else {
+			anyServed = true
 		}
 		return nil
 	})
@@ -95,32 +104,73 @@ func (d *Driver) validate(ctx context.Context, b store.Batch) (total int, proble
 	} else if err != nil {
 		return 0, nil, err
 	}
+	if problems == nil && !anyServed && names.label(info.Models) == "" {
+		return total, unserved, nil
+	}
 	return total, problems, nil
 }
 
-// route gives the model of a line, or says why it cannot be in the batch.
-func (i Info) route(l batchfile.Line) (string, *runner.Failure) {
-	if l.Failure != nil {
-		return "", l.Failure
+// withProblem adds the failure of a line to a list, while there is room.
+func withProblem(list []*problem, l batchfile.Line, f *runner.Failure) []*problem {
+	if len(list) == mostProblems {
+		return list
 	}
-	if url := gjson.GetBytes(l.Payload, "url").Str; url != i.Endpoint {
-		return "", openai.Refuse("mismatched_url", "url", "the url %s is not the batch's endpoint, %s; make a batch for each endpoint", excerpt.Quote(url), i.Endpoint)
+	p := &problem{Code: f.Code, Message: f.Message, Line: new(l.Number)}
+	if f.Param != "" {
+		p.Param = &f.Param
 	}
-	return i.Models.Choose(gjson.GetBytes(l.Payload, "body.model").Str)
+	return append(list, p)
 }
 
-func (d *Driver) queue(ctx context.Context, b store.Batch) error {
+// recallNames finds the names again that validate did, for a batch that was cut short while it was being queued.
+func (d *Driver) recallNames(ctx context.Context, b store.Batch) (names modelNames, err error) {
+	err = d.read(ctx, b, func(l batchfile.Line) error {
+		names.add(modelOf(l))
+		return nil
+	})
+	return names, err
+}
+
+// check says why a line cannot be in the batch.
+func (i Info) check(l batchfile.Line) *runner.Failure {
+	if l.Failure != nil {
+		return l.Failure
+	}
+	if url := gjson.GetBytes(l.Payload, "url").Str; openai.Endpoint(url) != i.Endpoint {
+		return openai.Refuse("mismatched_url", "url", "the url %s is not the batch's endpoint, %s; make a batch for each endpoint", excerpt.Quote(url), i.Endpoint)
+	}
+	return nil
+}
+
+// queued is a line as the store takes it. One that cannot run needs no payload, and any runner will do for it.
+func (i Info) queued(l batchfile.Line, label string) store.Line {
+	name := modelOf(l)
+	if name == label {
+		name = ""
+	}
+	model, failure := i.Models.Choose(name)
+	if failure != nil {
+		return store.Line{CustomID: l.ID, Runner: pipeline.Model(i.Models.Names[0]), Failure: failure}
+	}
+	return store.Line{CustomID: l.ID, Runner: pipeline.Model(model), Payload: labelled(l)}
+}
+
+func (d *Driver) queue(ctx context.Context, b store.Batch, names modelNames) error {
 	info, read, size := InfoOf(b), 0, 0
+	label := names.label(info.Models)
+	if label != "" {
+		d.Log.Info("a batch names one model, which is not served; the server's only model answers it",
+			"batch", b.ID, "named", excerpt.Quote(label), "model", info.Models.Default)
+	}
 	var chunk []store.Line
 	err := d.read(ctx, b, func(l batchfile.Line) (err error) {
 		if read++; read <= b.Ingested {
 			return nil
 		}
-		model, failure := info.route(l)
-		if failure != nil || read > b.Total {
+		if info.check(l) != nil || read > b.Total {
 			return changed()
 		}
-		chunk, size = append(chunk, store.Line{CustomID: l.ID, Runner: pipeline.Model(model), Payload: labelled(l)}), size+len(l.Payload)
+		chunk, size = append(chunk, info.queued(l, label)), size+len(l.Payload)
 		if len(chunk) == chunkLines || size >= chunkBytes || read == b.Total {
 			b.Ingested, err = d.Store.Ingest(ctx, b.ID, read-len(chunk), chunk)
 			chunk, size = nil, 0

@@ -1,11 +1,13 @@
 package httpapi
 
 import (
-	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
+	"maps"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -17,6 +19,17 @@ import (
 
 // window is the only completion_window that OpenAI has. No batch expires here.
 const window = "24h"
+
+// allowsADay reports whether a completion_window, in hours or days, asks for no more than OpenAI's does.
+func allowsADay(text string) bool {
+	for unit, day := range map[string]int{"h": 24, "d": 1} {
+		if number, ok := strings.CutSuffix(text, unit); ok {
+			n, err := strconv.Atoi(number)
+			return err == nil && n >= day
+		}
+	}
+	return text == ""
+}
 
 type batchObject struct {
 	ID               string            `json:"id"`
@@ -62,11 +75,12 @@ func showBatch(b store.Batch) batchObject {
 }
 
 type newBatch struct {
-	InputFileID      string            `json:"input_file_id"`
-	Endpoint         string            `json:"endpoint"`
-	CompletionWindow string            `json:"completion_window"`
-	Metadata         map[string]string `json:"metadata"`
-	Priority         int               `json:"priority"`
+	InputFileID        string            `json:"input_file_id"`
+	Endpoint           string            `json:"endpoint"`
+	CompletionWindow   string            `json:"completion_window"`
+	Metadata           map[string]string `json:"metadata"`
+	Priority           int               `json:"priority"`
+	OutputExpiresAfter *json.RawMessage  `json:"output_expires_after"` // only null is taken
 }
 
 func (n newBatch) check() error {
@@ -76,8 +90,10 @@ func (n newBatch) check() error {
 		return invalid("input_file_id", "input_file_id is missing; upload the requests to /v1/files first")
 	case !slices.Contains(endpoints, n.Endpoint):
 		return invalid("endpoint", "endpoint must be one of %s", strings.Join(endpoints, ", "))
-	case n.CompletionWindow != window && n.CompletionWindow != "":
-		return invalid("completion_window", "completion_window must be %q", window)
+	case !allowsADay(n.CompletionWindow):
+		return invalid("completion_window", "completion_window must be %q or longer, since no batch has a deadline here", window)
+	case n.OutputExpiresAfter != nil:
+		return noExpiry("output_expires_after")
 	}
 	for key, value := range n.Metadata {
 		if len(n.Metadata) > 16 || utf8.RuneCountInString(key) > 64 || utf8.RuneCountInString(value) > 512 {
@@ -97,11 +113,18 @@ func checkPriority(priority int) error {
 
 func (a *api) createBatch(_ http.ResponseWriter, r *http.Request) (any, error) {
 	var n newBatch
-	if err := readJSON(r, &n); err != nil {
+	if err := a.readJSON(r, &n); err != nil {
 		return nil, err
 	}
+	n.Endpoint = openai.Endpoint(n.Endpoint)
 	if err := n.check(); err != nil {
 		return nil, err
+	}
+	id, keyed := newID(r, "batch_")
+	if keyed { // before the input is looked at, which may have been deleted since
+		if b, err := a.repeatedBatch(r.Context(), id, n); !errors.Is(err, store.ErrNotFound) {
+			return showBatch(b), err
+		}
 	}
 	input, err := a.file(r.Context(), n.InputFileID)
 	if err != nil {
@@ -114,16 +137,24 @@ func (a *api) createBatch(_ http.ResponseWriter, r *http.Request) (any, error) {
 		return nil, err
 	}
 	info := batches.Info{Endpoint: n.Endpoint, Metadata: n.Metadata, Models: a.catalog(workers)}
-	id, _ := newID(r, "batch_")
 	b, err := a.Store.CreateBatch(r.Context(), store.Batch{ID: id, InputFile: input.ID, Priority: n.Priority, Info: info.JSON()})
-	if errors.Is(err, store.ErrConflict) { // a repeated key
-		b, err = a.Store.Batch(r.Context(), id)
-		info.Models = batches.InfoOf(b).Models
-		if err == nil && (b.InputFile != input.ID || b.Priority != n.Priority || !bytes.Equal(b.Info, info.JSON())) {
-			err = refuse(http.StatusConflict, "conflict", "", "that %s belongs to %s, which is a different batch", keyHeader, id)
-		}
+	if errors.Is(err, store.ErrConflict) { // a twin request was first
+		b, err = a.repeatedBatch(r.Context(), id, n)
 	}
 	return showBatch(b), err
+}
+
+// repeatedBatch gives the batch that a key has made, if it is the one that n asks for.
+func (a *api) repeatedBatch(ctx context.Context, id string, n newBatch) (store.Batch, error) {
+	b, err := a.Store.Batch(ctx, id)
+	if err != nil {
+		return b, err
+	}
+	info := batches.InfoOf(b)
+	if b.InputFile != n.InputFileID || b.Priority != n.Priority || info.Endpoint != n.Endpoint || !maps.Equal(info.Metadata, n.Metadata) {
+		return b, keyTaken(id, "batch")
+	}
+	return b, nil
 }
 
 func (a *api) getBatch(_ http.ResponseWriter, r *http.Request) (any, error) {

@@ -91,8 +91,9 @@ func (e *Error) write(w http.ResponseWriter) {
 	switch e.Status {
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
 		w.Header().Set("Retry-After", "1")
-	case http.StatusConflict:
-		w.Header().Set("X-Should-Retry", "false") // OpenAI's clients take it for a lock that timed out
+	case http.StatusConflict, http.StatusInternalServerError:
+		// OpenAI's clients would take the one for a lock that timed out. The other comes after the last attempt.
+		w.Header().Set("X-Should-Retry", "false")
 	}
 	_ = writeJSON(w, e.Status, ErrorBody{e}) // strings always encode
 }

@@ -99,11 +99,17 @@ func (a *api) readForm(ctx context.Context, form *multipart.Reader, f *store.Fil
 			} else if err != nil {
 				return err
 			}
+		case strings.HasPrefix(part.FormName(), "expires_after"):
+			return noExpiry("expires_after")
 		default:
 			return refuse(http.StatusBadRequest, "unsupported_parameter", part.FormName(),
 				"an upload has one file and a purpose; remove the field %s", excerpt.Quote(part.FormName()))
 		}
 	}
+}
+
+func noExpiry(param string) error {
+	return refuse(http.StatusBadRequest, "unsupported_parameter", param, "no file of a batch expires here; remove %s, and delete the file when you are done", param)
 }
 
 func checkPurpose(purpose string) error {

@@ -25,10 +25,10 @@ import (
 
 // Limits that no flag changes.
 const (
-	MaxBodyBytes = 16 << 20 // of any request but an upload
+	MaxBodyBytes = 16 << 20 // of a request to a model, or of new tasks
+	maxCallBytes = 1 << 20  // of any other body but an upload
 	MaxTasks     = 10_000   // in one call
 	maxHeader    = 64 << 10
-	meanBody     = 256 << 10 // allowed in memory for each of MaxRequests
 	idleTimeout  = 2 * time.Minute
 )
 
@@ -58,9 +58,10 @@ type Options struct {
 
 type api struct {
 	Options
-	inProgress chan struct{}
-	bodies     *semaphore.Weighted // bytes of the requests in progress
-	roster     roster
+	inProgress      chan struct{}
+	bodies, answers memory
+	turns           *semaphore.Weighted // in bytes, of the large bodies that are being worked on
+	roster          roster
 }
 
 // handler returns what to send as JSON, or nil if it has written the response itself.
@@ -72,8 +73,10 @@ type methods map[string]handler
 // New returns a server that has yet to Serve.
 func New(o Options) *http.Server {
 	a := &api{Options: o, inProgress: make(chan struct{}, o.MaxRequests)}
-	a.bodies = semaphore.NewWeighted(max(int64(o.MaxRequests)*meanBody, MaxBodyBytes+1))
+	a.bodies, a.answers = newMemory(o.MaxRequests), newMemory(o.MaxRequests)
+	a.turns = semaphore.NewWeighted(turnBytes)
 	mux := http.NewServeMux()
+	mux.Handle("/health", a.serve(methods{"GET": a.ready}.choose)) // as in vLLM, where it means that requests can be sent
 	mux.Handle("/healthz", a.serve(methods{"GET": a.health}.choose))
 	mux.Handle("/readyz", a.serve(methods{"GET": a.ready}.choose))
 	mux.Handle("/", a.serve(a.guard(func(_ http.ResponseWriter, r *http.Request) (any, error) {
@@ -84,8 +87,7 @@ func New(o Options) *http.Server {
 		openai.CompletionsURL: {"POST": a.interact},
 		openai.EmbeddingsURL:  {"POST": a.interact},
 
-		"/v1/models":           {"GET": a.listModels},
-		"/v1/models/{name...}": {"GET": a.getModel},
+		"/v1/models": {"GET": a.listModels},
 
 		"/v1/files":              {"POST": a.upload, "GET": a.listFiles},
 		"/v1/files/{id}":         {"GET": a.getFile, "DELETE": a.deleteFile},
@@ -106,8 +108,17 @@ func New(o Options) *http.Server {
 	} {
 		mux.Handle(path, a.serve(a.guard(m.choose)))
 	}
+	// A model's name may be a folder's path, which the mux would clean and redirect.
+	model := a.serve(a.guard(methods{"GET": a.getModel}.choose))
+	all := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, modelPrefix) {
+			model(w, r)
+		} else {
+			mux.ServeHTTP(w, r)
+		}
+	})
 	return &http.Server{
-		Handler: mux, MaxHeaderBytes: maxHeader, IdleTimeout: idleTimeout,
+		Handler: all, MaxHeaderBytes: maxHeader, IdleTimeout: idleTimeout,
 		// These cover what net/http reads and writes by itself. A handler's reads and writes renew them.
 		ReadTimeout: o.Patience, WriteTimeout: o.Patience,
 		ErrorLog: o.Log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
@@ -138,15 +149,10 @@ func (a *api) guard(h handler) handler {
 		select {
 		case a.inProgress <- struct{}{}:
 			defer func() { <-a.inProgress }()
-			if r.Body != http.NoBody && r.Pattern != "/v1/files" { // an upload only passes through
-				body := &heldBody{ReadCloser: r.Body, room: a.bodies}
-				r.Body = body
-				defer body.release()
-			}
 			return h(w, r)
 		default:
 			return nil, refuse(http.StatusTooManyRequests, "too_many_requests", "",
-				"%d requests are in progress, which is the server's --max-requests; try again later, or send a batch", a.MaxRequests)
+				"%d requests are in progress, which is all that the server's --max-requests and its limit on open files allow; try again later, or send a batch", a.MaxRequests)
 		}
 	}
 }

@@ -24,6 +24,10 @@ func checkID(kind, id string) error {
 
 const keyHeader = "Idempotency-Key"
 
+func keyTaken(id, kind string) error {
+	return refuse(http.StatusConflict, "conflict", "", "that %s belongs to %s, which is a different %s; use a new key for a new %[3]s", keyHeader, id, kind)
+}
+
 // newID names what a request creates. With an idempotency key, a repeat gets the same name.
 func newID(r *http.Request, prefix string) (id string, keyed bool) {
 	key := r.Header.Get(keyHeader)

@@ -9,22 +9,28 @@ import (
 	"net/http"
 	"slices"
 
+	"lockstep/internal/openai"
 	"lockstep/internal/pipeline"
 	"lockstep/internal/store"
 )
 
 // interact answers a request to a model, ahead of all queued work.
 func (a *api) interact(w http.ResponseWriter, r *http.Request) (any, error) {
-	body, err := readBody(r)
+	body, err := a.readBody(r, MaxBodyBytes)
 	if err != nil {
 		return nil, err
 	}
-	var request struct { // the worker checks the rest
+	var request struct { // Check reads the rest
 		Model  string `json:"model"`
 		Stream bool   `json:"stream"`
 	}
 	if err := decode(body, &request); err != nil {
 		return nil, err
+	}
+	// The custom_id seeds a request that has no seed.
+	payload := slices.Concat(fmt.Appendf(nil, `{"custom_id":%q,"url":%q,"body":`, rand.Text(), r.Pattern), body, []byte("}"))
+	if f := openai.Check(payload); f != nil {
+		return nil, refuse(http.StatusBadRequest, f.Code, f.Param, "%s", f.Message)
 	}
 	model, err := a.route(r.Context(), request.Model)
 	if err != nil {
@@ -45,8 +51,6 @@ func (a *api) interact(w http.ResponseWriter, r *http.Request) (any, error) {
 			return err
 		}
 	}
-	// The custom_id seeds a request that has no seed.
-	payload := fmt.Appendf(nil, `{"custom_id":%q,"url":%q,"body":%s}`, rand.Text(), r.Pattern, body)
 	task, err := a.Fleet.Call(ctx, store.Submission{Pipeline: pipeline.Single(pipeline.Model(model)), Params: payload}, partial)
 	if err != nil {
 		err = cmp.Or(context.Cause(ctx), err)

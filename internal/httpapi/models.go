@@ -4,13 +4,17 @@ import (
 	"context"
 	"math"
 	"net/http"
+	"path"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"lockstep/internal/batches"
 	"lockstep/internal/coordinator"
 )
+
+const modelPrefix = "/v1/models/"
 
 // recent is the age of a list of workers that is as good as new, since they beat about that often.
 const recent = time.Second
@@ -84,6 +88,12 @@ func (a *api) getModel(_ http.ResponseWriter, r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	model, err := a.chooseModel(workers, r.PathValue("name"))
+	name, served := strings.TrimPrefix(r.URL.Path, modelPrefix), a.catalog(workers).Names
+	if !slices.Contains(served, name) { // a client may have cleaned the path, as of ./folder
+		if at := slices.IndexFunc(served, func(s string) bool { return path.Clean("/"+s) == path.Clean("/"+name) }); at >= 0 {
+			name = served[at]
+		}
+	}
+	model, err := a.chooseModel(workers, name)
 	return showModel(model), err
 }

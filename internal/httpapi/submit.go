@@ -2,13 +2,18 @@ package httpapi
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
 	"net/http"
 	"slices"
 	"strings"
 
+	strict "github.com/go-json-experiment/json"
+	"github.com/tidwall/gjson"
+
 	"lockstep/internal/coordinator"
 	"lockstep/internal/excerpt"
+	"lockstep/internal/openai"
 	"lockstep/internal/pipeline"
 	"lockstep/internal/store"
 )
@@ -39,8 +44,8 @@ type Receipt struct {
 }
 
 func (a *api) submit(_ http.ResponseWriter, r *http.Request) (any, error) {
-	var s Submission
-	if err := readJSON(r, &s); err != nil {
+	s, err := a.readSubmission(r)
+	if err != nil {
 		return nil, err
 	}
 	if key := r.Header.Get(keyHeader); key != "" {
@@ -62,6 +67,19 @@ func (a *api) submit(_ http.ResponseWriter, r *http.Request) (any, error) {
 		receipt.IDs, err = a.Store.Submit(r.Context(), tasks...)
 	}
 	return receipt, err
+}
+
+// readSubmission counts the tasks before it decodes them, since millions of empty ones fit in a body.
+func (a *api) readSubmission(r *http.Request) (s Submission, err error) {
+	body, err := a.readBody(r, MaxBodyBytes)
+	if err != nil {
+		return s, err
+	}
+	if len(body) > MaxTasks && gjson.GetBytes(body, "tasks.#").Int() > MaxTasks {
+		return s, tooManyTasks("tasks")
+	}
+	err = decode(body, &s, strict.RejectUnknownMembers(true))
+	return s, err
 }
 
 func (a *api) pipeline(s Submission) (*pipeline.Pipeline, error) {
@@ -89,8 +107,6 @@ func (s Submission) list(p *pipeline.Pipeline) ([]store.Submission, error) {
 		return nil, invalid("tasks", "with a list of tasks, params, inputs and key go in each task")
 	case len(s.Tasks) == 0:
 		return nil, invalid("tasks", "the list of tasks is empty")
-	case len(s.Tasks) > MaxTasks:
-		return nil, tooManyTasks("tasks")
 	}
 	tasks := make([]store.Submission, len(s.Tasks))
 	for i, t := range s.Tasks {
@@ -105,9 +121,36 @@ func (s Submission) list(p *pipeline.Pipeline) ([]store.Submission, error) {
 		if t.Params == nil {
 			t.Params = json.RawMessage("{}")
 		}
+		if err := checkRequests(p, t.Params); err != nil {
+			if len(s.Tasks) > 1 {
+				err.Message = fmt.Sprintf("task %d of %d: %s", i+1, len(s.Tasks), err.Message)
+			}
+			return nil, err
+		}
 		tasks[i] = store.Submission{Pipeline: p, Params: t.Params, Inputs: t.Inputs, Priority: s.Priority, Key: t.Key}
 	}
 	return tasks, checkPriority(s.Priority)
+}
+
+// checkRequests keeps large params out of the store if they make a request that no model would take. With small
+// ones, or in a stage that waits for others, the worker makes the same checks, and the task fails alone.
+func checkRequests(p *pipeline.Pipeline, params []byte) *Error {
+	if len(params) <= ownBytes {
+		return nil
+	}
+	for i, stage := range p.Stages {
+		if stage.URL == "" || len(stage.Needs) > 0 {
+			continue
+		}
+		payload, missing := p.Payload(i, params, nil)
+		if missing != nil {
+			return nil // the store refuses it
+		}
+		if f := openai.Check(payload); f != nil {
+			return refuse(http.StatusBadRequest, f.Code, "params", "stage %s: %s", stage.Name, f.Message)
+		}
+	}
+	return nil
 }
 
 func tooManyTasks(param string) error {

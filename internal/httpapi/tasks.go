@@ -132,7 +132,7 @@ func (a *api) getTask(_ http.ResponseWriter, r *http.Request) (any, error) {
 
 func (a *api) waitForTasks(_ http.ResponseWriter, r *http.Request) (any, error) {
 	var wait Wait
-	switch err := readJSON(r, &wait); {
+	switch err := a.readJSON(r, &wait); {
 	case err != nil:
 		return nil, err
 	case len(wait.IDs) == 0:
@@ -154,13 +154,30 @@ func (a *api) await(r *http.Request, wait Wait) (*List[Task], error) {
 		defer cancel()
 		tasks, err := a.Store.Wait(ctx, wait.IDs...)
 		if err == nil || ctx.Err() == nil {
+			if err == nil {
+				err = a.answers.hold(r, dataSize(tasks))
+			}
 			return listOf(tasks, math.MaxInt, showTask), err
 		} else if cause := context.Cause(ctx); !errors.Is(cause, context.DeadlineExceeded) {
 			return nil, cause
 		}
 	}
 	tasks, err := a.Store.Get(r.Context(), wait.IDs...)
+	if err == nil {
+		err = a.answers.hold(r, dataSize(tasks))
+	}
 	return a.showTasks(r.Context(), tasks, math.MaxInt), err
+}
+
+// dataSize is about how long an answer with these tasks is, which a slow reader keeps in memory.
+func dataSize(tasks []store.Task) (size int64) {
+	for _, t := range tasks {
+		size += int64(len(t.Params))
+		for _, s := range t.Stages {
+			size += int64(len(s.Output))
+		}
+	}
+	return size
 }
 
 func (a *api) listTasks(_ http.ResponseWriter, r *http.Request) (any, error) {
@@ -171,6 +188,9 @@ func (a *api) listTasks(_ http.ResponseWriter, r *http.Request) (any, error) {
 	after, err := number(r, "after", 0, math.MaxInt)
 	if err != nil {
 		return nil, err
+	}
+	if order := r.URL.Query().Get("order"); order != "" && order != "desc" {
+		return nil, invalid("order", "tasks are listed newest first, so order must be desc")
 	}
 	tasks, err := a.Store.Tasks(r.Context(), store.Filter{Status: store.Status(r.URL.Query().Get("status")), Before: int64(after), Limit: limit + 1})
 	return a.showTasks(r.Context(), tasks, limit), err

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"io"
 	"net/http"
 	"reflect"
 	"slices"
@@ -13,50 +12,13 @@ import (
 	"time"
 
 	strict "github.com/go-json-experiment/json"
-	"golang.org/x/sync/semaphore"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"lockstep/internal/excerpt"
 )
 
-// heldBody counts what is read of it against the memory that all bodies share.
-type heldBody struct {
-	io.ReadCloser
-	room *semaphore.Weighted
-	held int64
-}
-
-func (b *heldBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	if !b.room.TryAcquire(int64(n)) {
-		return 0, refuse(http.StatusTooManyRequests, "too_many_requests", "", "the requests in progress fill the server's memory for bodies; try again later, or send a batch")
-	}
-	b.held += int64(n)
-	return n, err
-}
-
-func (b *heldBody) release() { b.room.Release(b.held) }
-
-// readBody returns a request's body as UTF-8.
-func readBody(r *http.Request) (body []byte, err error) {
-	if r.ContentLength <= MaxBodyBytes {
-		if body, err = io.ReadAll(io.LimitReader(r.Body, MaxBodyBytes+1)); err != nil {
-			return nil, unreadable(err)
-		}
-	}
-	if r.ContentLength > MaxBodyBytes || len(body) > MaxBodyBytes {
-		return nil, refuse(http.StatusRequestEntityTooLarge, "request_too_large", "", "the body is larger than the limit of %d MiB", MaxBodyBytes>>20)
-	}
-	if body, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), body); err != nil {
-		return nil, unreadable(err)
-	}
-	return body, nil
-}
-
-// readJSON reads a body that has only the members of into.
-func readJSON(r *http.Request, into any) error {
-	body, err := readBody(r)
+// readJSON reads a small body that has only the members of into.
+func (a *api) readJSON(r *http.Request, into any) error {
+	body, err := a.readBody(r, maxCallBytes)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"testing"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // Whatever is taken is one whole object, so that it cannot reach outside its place in a payload.
@@ -14,13 +16,16 @@ func FuzzReadJSON(f *testing.F) {
 	for _, seed := range []string{`{"handler":"h","tasks":[{"params":{"a":1},"inputs":{"b":"c"}}]}`, `{"tasks":[1]}`, `{"priority":1e99}`, `{},"url":{}`, "\xff\xfe{\x00}\x00"} {
 		f.Add([]byte(seed))
 	}
+	a := &api{bodies: newMemory(1), turns: semaphore.NewWeighted(turnBytes)}
 	f.Fuzz(func(t *testing.T, body []byte) {
-		request := func() *http.Request { return httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(body)) }
-		err := readJSON(request(), new(Submission))
+		request := func() *http.Request {
+			return httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", bytes.NewReader(body))
+		}
+		_, err := a.readSubmission(request())
 		if e, ok := errors.AsType[*Error](err); err != nil && (!ok || e.Status != http.StatusBadRequest) {
 			t.Fatal(err)
 		}
-		text, _ := readBody(request())
+		text, _ := a.readBody(request(), MaxBodyBytes)
 		var object map[string]json.RawMessage
 		if decode(text, &struct{}{}) == nil && (json.Unmarshal(text, &object) != nil || object == nil) {
 			t.Fatalf("%q was taken", text)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"lockstep/internal/excerpt"
 	"lockstep/runner"
 )
 
@@ -40,7 +41,7 @@ func (p *Pipeline) Check(params []byte, inputs map[string]string) error {
 	if len(inputs) > len(p.Inputs) {
 		for _, name := range slices.Sorted(maps.Keys(inputs)) {
 			if !slices.Contains(p.Inputs, name) {
-				return fmt.Errorf("the task takes no input file named %q%s", name, choices(p.Inputs))
+				return fmt.Errorf("the task takes no input file named %s%s", excerpt.Quote(name), choices(p.Inputs))
 			}
 		}
 	}

@@ -89,18 +89,56 @@ lockstep_requests_total{status="succeeded"} 1
 func TestBadInputFailsItsBatch(t *testing.T) {
 	s := newSite(t, func(o *Options) { o.MaxFileBytes = 10_000 })
 	for input, want := range map[string]string{
-		"":                   `[["invalid_file",null,null]]`,
-		"a,b\n1,2":           `[["invalid_file",null,null],["invalid_json",1,null],["invalid_json",2,null]]`,
-		lines(2) + lines(1):  `[["duplicate_custom_id",3,"custom_id"]]`,
-		lines(1) + "\n{oops": `[["invalid_json",3,null]]`,
-		`{"messages":[]}` + "\n" + `{"prompt":"a","model":"gpt-4"}`: `[["mismatched_url",1,"url"],["model_not_found",2,"model"]]`,
-		zipped(lines(1000)):    `[["file_too_large",null,null]]`,
-		zipped(lines(50))[:99]: `[["invalid_file",null,null]]`,
+		"":                               `[["invalid_file",null,null]]`,
+		"a,b\n1,2":                       `[["invalid_file",null,null],["invalid_json",1,null],["invalid_json",2,null]]`,
+		lines(2) + lines(1):              `[["duplicate_custom_id",3,"custom_id"]]`,
+		lines(1) + "\n{oops":             `[["invalid_json",3,null]]`,
+		`{"messages":[]}`:                `[["mismatched_url",1,"url"]]`,
+		`{"prompt":"a","model":"gpt-4"}`: `[["model_not_found",1,"model"]]`, // there are two models to choose from
+		zipped(lines(1000)):              `[["file_too_large",null,null]]`,
+		zipped(lines(50))[:99]:           `[["invalid_file",null,null]]`,
 	} {
 		b := s.awaitBatch(s.createBatch(input))
 		expect(t, b.get("[status,errors.object,output_file_id]")+b.get("errors.data.#.[code,line,param]"), `["failed","list",null]`+want)
 	}
 	expect(t, s.ok("GET /v1/status", "").get("queues"), "[]")
+}
+
+func TestModelsThatABatchNames(t *testing.T) {
+	s := newSite(t, func(o *Options) { o.Models = []string{"m"} })
+	w := s.join(worker.Profile{Model: "m"})
+	run := func(answered int, names ...string) reply {
+		var input strings.Builder
+		for _, name := range names {
+			fmt.Fprintf(&input, `{"prompt":"a","model":%q}`+"\n", name)
+		}
+		id := s.createBatch(input.String())
+		for _, subtask := range s.fetch(w, answered) {
+			s.answer(w, subtask, nil)
+		}
+		return s.awaitBatch(id)
+	}
+	expect(t, s.column(run(3, "gpt-4", "", "gpt-4").get("output_file_id"), "custom_id"), `["1","2","3"]`)
+
+	mixed := run(2, "gpt-4", "m", "", "gpt-5")
+	expect(t, s.column(mixed.get("output_file_id"), "custom_id"), `["2","3"]`)
+	expect(t, s.column(mixed.get("error_file_id"), "[custom_id,response.body.error.code]"), `[["1","model_not_found"],["4","model_not_found"]]`)
+
+	expect(t, run(0, "gpt-4", "gpt-5").get("[status,errors.data.#.code]"), `["failed",["model_not_found","model_not_found"]]`)
+}
+
+func TestBatchInAzuresWords(t *testing.T) {
+	s := newSite(t, nil)
+	w := s.join(worker.Profile{Model: "m"})
+	file := s.upload(`{"custom_id":"a","method":"POST","url":"/chat/completions","body":` + hello + "}")
+	for _, more := range []string{
+		`"endpoint":"/chat/completions"`,
+		`"endpoint":"/v1/chat/completions","completion_window":"7d","metadata":null,"output_expires_after":null`,
+	} {
+		id := s.ok("POST /v1/batches", fmt.Sprintf(`{"input_file_id":%q,%s}`, file, more)).get("id")
+		s.answer(w, s.fetch(w, 1)[0], nil)
+		expect(t, s.awaitBatch(id).get("[status,endpoint,request_counts.completed]"), `["completed","/v1/chat/completions",1]`)
+	}
 }
 
 func zipped(text string) string {
@@ -135,4 +173,6 @@ func TestBatchWithAKeyIsCreatedOnce(t *testing.T) {
 	expect(t, first.get("[status,metadata]"), `["validating",{"a":"b"}]`)
 	expect(t, s.ok("POST /v1/batches", body, "Idempotency-Key", "k").get("id"), first.get("id"))
 	s.refused(s.call("POST /v1/batches", strings.Replace(body, complete, chat, 1), "Idempotency-Key", "k"), 409, "conflict")
+	s.refused(s.call("POST /v1/batches", strings.Replace(body, `"b"`, `"c"`, 1), "Idempotency-Key", "k"), 409, "conflict")
+	s.refused(s.call("POST /v1/batches", strings.Replace(body, "file-", "file-0", 1), "Idempotency-Key", "k"), 409, "conflict")
 }

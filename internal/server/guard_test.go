@@ -16,6 +16,7 @@ import (
 	"lockstep/internal/client"
 	"lockstep/internal/fixture"
 	"lockstep/internal/httpapi"
+	"lockstep/internal/pipeline"
 	"lockstep/internal/worker"
 )
 
@@ -32,6 +33,7 @@ func TestEveryCallButHealthNeedsAKey(t *testing.T) {
 		}
 	}
 	s.ok("GET /healthz", "", "Authorization", "")
+	s.ok("GET /health", "", "Authorization", "")
 	s.ok("GET /readyz", "", "Authorization", "")
 	expect(t, s.ok("GET /v1/models", "", "Authorization", "Bearer "+token).get("data.#.id"), `["m","org/other"]`)
 	expect(t, s.ok("GET /v1/models/org/other", "").get("id"), "org/other")
@@ -68,8 +70,12 @@ func TestRefusals(t *testing.T) {
 		{"POST " + chat, `{"model":"m","model":"org/other"}`, 400, "invalid_json", ""},
 		{"POST " + chat, "{\"user\":\"\xff\"}", 400, "invalid_json", ""},
 		{"POST " + chat, `{"stream":"yes"}`, 400, "invalid_request", "stream"},
-		{"POST " + chat, `{"model":"gpt-4"}`, 404, "model_not_found", "model"},
-		{"POST " + chat, "\ufeff{}", 503, "no_worker", "model"},
+		{"POST " + chat, opening + `"model":"gpt-4"}`, 404, "model_not_found", "model"},
+		{"POST " + chat, "\ufeff" + hello, 503, "no_worker", "model"},
+		{"POST " + chat, opening + `"temperature":-1}`, 400, "invalid_request", "temperature"},
+		{"POST " + complete, `{"prompt":["a"` + strings.Repeat(`,"a"`, 100_000) + "]}", 400, "invalid_request", "prompt"},
+		{"GET /v1/tasks?order=asc", "", 400, "invalid_request", "order"},
+		{"POST /v1/tasks/wait", `{"ids":[1` + strings.Repeat(",1", 1<<19) + "]}", 413, "request_too_large", ""},
 		{"GET /v1/models/gpt-4", "", 404, "model_not_found", "model"},
 		{"POST /v1/files", "{}", 400, "invalid_request", ""},
 		{"GET /v1/files/%00", "", 404, "not_found", ""},
@@ -133,6 +139,7 @@ func TestLimits(t *testing.T) {
 	}
 	s.refused(s.post("purpose", "batch", "file", strings.Repeat("x", 1001)), 413, "file_too_large")
 	s.refused(s.post("file", "x", "purpose", "fine-tune"), 400, "invalid_request")
+	s.refused(s.post("expires_after[seconds]", "3600", "purpose", "batch", "file", "x"), 400, "unsupported_parameter")
 	s.refused(s.post("file", "x"), 400, "invalid_request")
 	s.refused(s.post("purpose", "batch"), 400, "invalid_request")
 	s.refused(s.post("file", "x", "purpose", "batch", "file", "y"), 400, "unsupported_parameter")
@@ -155,7 +162,7 @@ func TestLimits(t *testing.T) {
 func TestRequestsInProgressAreBounded(t *testing.T) {
 	s := newSite(t, func(o *Options) { o.MaxRequests = 1 })
 	w := s.join(worker.Profile{Model: "m"})
-	first := sendAside(s.request("POST "+chat, strings.NewReader("{}")))
+	first := sendAside(s.request("POST "+chat, strings.NewReader(hello)))
 	held := s.fetch(w, 1)[0]
 	s.refused(s.call("GET /v1/models", ""), 429, "too_many_requests")
 	s.ok("GET /healthz", "")
@@ -166,14 +173,57 @@ func TestRequestsInProgressAreBounded(t *testing.T) {
 func TestBodiesInProgressAreBounded(t *testing.T) {
 	s := newSite(t, func(o *Options) { o.MaxRequests = 8 })
 	w := s.join(worker.Profile{Model: "m"})
-	first := sendAside(s.request("POST "+chat, strings.NewReader("{}"+strings.Repeat(" ", httpapi.MaxBodyBytes-1000))))
+	first := sendAside(s.request("POST "+chat, strings.NewReader(hello+strings.Repeat(" ", httpapi.MaxBodyBytes-1000))))
 	held := s.fetch(w, 1)[0]
-	second := `{"handler":"h"}` + strings.Repeat(" ", 2000)
-	s.refused(s.call("POST /v1/tasks", second), 429, "too_many_requests")
-	s.upload(second)
+	large := `{"handler":"h"}` + strings.Repeat(" ", 1<<20)
+	s.refused(s.call("POST /v1/tasks", large), 429, "too_many_requests")
+	s.ok("POST /v1/tasks", `{"handler":"h"}`+strings.Repeat(" ", 60_000)) // a small one needs no share
+	s.upload(large)
 	s.answer(w, held, nil)
 	expect(t, (<-first).status, 200)
-	s.eventually("there is room again", func() bool { return s.call("POST /v1/tasks", second).status == 200 })
+	s.eventually("there is room again", func() bool { return s.call("POST /v1/tasks", large).status == 200 })
+
+	// Slow clients hold only what they have sent.
+	for range 3 {
+		s.open(postHead+"{", chat, apiKey, httpapi.MaxBodyBytes)
+	}
+	s.eventually("all the room is back", func() bool {
+		return s.call("POST /v1/tasks", "["+strings.Repeat(" ", httpapi.MaxBodyBytes-1)).status == 400
+	})
+}
+
+func TestAnswersToSlowReadersAreBounded(t *testing.T) {
+	s := newSite(t, func(o *Options) { o.MaxRequests = 8 })
+	s.ok("POST /v1/tasks", `{"handler":"h","tasks":[{"params":{"text":"`+strings.Repeat("x", 1<<20)+`"}},{}]}`)
+	slow, err := http.DefaultClient.Do(s.request("POST /v1/tasks/wait", strings.NewReader(`{"ids":[1`+strings.Repeat(",1", 47)+"]}")))
+	fixture.Must(t, err)
+	expect(t, slow.StatusCode, 200) // and it is more than sockets hold
+	s.refused(s.call("GET /v1/tasks/1", ""), 429, "too_many_requests")
+	s.ok("GET /v1/tasks/2", "")
+	slow.Body.Close()
+	s.eventually("there is room again", func() bool { return s.call("GET /v1/tasks/1", "").status == 200 })
+}
+
+func TestRequestsThatNoModelTakesAreNotStored(t *testing.T) {
+	s := newSite(t, func(o *Options) {
+		o.Pipelines = map[string]*pipeline.Pipeline{"p": {Name: "p", Stages: []pipeline.Stage{
+			{Name: "write", Runner: pipeline.Model("m"), URL: complete, Body: []byte(`{"prompt":{"$from":"params.text"}}`)},
+		}}}
+	})
+	s.join(worker.Profile{Model: "m"}) // which answers nothing
+	many := `["a"` + strings.Repeat(`,"a"`, 100_000) + "]"
+	s.refused(s.call("POST "+complete, `{"prompt":`+many+"}"), 400, "invalid_request")
+	s.refused(s.call("POST /v1/embeddings", `{"input":`+many+"}"), 400, "invalid_request")
+	s.refused(s.call("POST /v1/tasks", `{"pipeline":"p","tasks":[{"params":{"text":"a"}},{"params":{"text":`+many+"}}]}"), 400, "invalid_request")
+	expect(t, s.ok("POST /v1/tasks", `{"pipeline":"p","params":{"text":"a"}}`).get("ids"), "[1]")
+}
+
+func TestModelsNamedByAPath(t *testing.T) {
+	s := newSite(t, func(o *Options) { o.Models = []string{"/models/a", "./b", "c/"} })
+	for path, want := range map[string]string{"/models/a": "/models/a", "%2Fmodels%2Fa": "/models/a", "./b": "./b", "b": "./b", "c/": "c/"} {
+		expect(t, s.ok("GET /v1/models/"+path, "").get("id"), want)
+	}
+	s.refused(s.call("GET /v1/models/a", ""), 404, "model_not_found")
 }
 
 // With so little patience, even a prompt client may be dropped on a busy machine. So what must succeed is tried until it does.

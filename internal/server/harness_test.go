@@ -29,6 +29,9 @@ const (
 	apiKey   = "a-key-for-users"
 	chat     = "/v1/chat/completions"
 	complete = "/v1/completions"
+	// hello is the least that a chat needs, and opening is the same before more members.
+	hello   = `{"messages":[{"role":"user","content":"Hi"}]}`
+	opening = `{"messages":[{"role":"user","content":"Hi"}],`
 )
 
 // site is a server in the test's process, whose workers do only what the test tells them.

@@ -20,12 +20,12 @@ func TestInteractiveRequestGoesFirst(t *testing.T) {
 	s := newSite(t, nil)
 	w := s.join(worker.Profile{Model: "m"})
 	s.createBatch(lines(3))
-	replied := sendAside(s.request("POST "+chat, strings.NewReader(`{"n": 1}`)))
+	replied := sendAside(s.request("POST "+chat, strings.NewReader(opening+`"n": 1}`)))
 	s.eventually("all is queued", func() bool { return s.ok("GET /v1/status", "").get("queues.#") == "2" })
 	s.answer(w, s.fetch(w, 1)[0], nil)
-	expect(t, (<-replied).get("[url,body]"), `["/v1/chat/completions",{"n": 1}]`)
+	expect(t, (<-replied).get("[url,body]"), `["/v1/chat/completions",`+opening+`"n": 1}]`)
 
-	replied = sendAside(s.request("POST "+chat, strings.NewReader(`{"stream":true}`)))
+	replied = sendAside(s.request("POST "+chat, strings.NewReader(opening+`"stream":true}`)))
 	urgent, err := w.FetchUrgent(s.ctx, 1)
 	fixture.Must(t, err)
 	s.answer(w, urgent[0], &runner.Failure{Code: "too_long", Message: "no", Invalid: true})
@@ -33,10 +33,22 @@ func TestInteractiveRequestGoesFirst(t *testing.T) {
 	s.eventually("neither is kept", func() bool { return s.ok("GET /v1/tasks", "").get("data.#") == "0" })
 }
 
+func TestFinalFailureIsNotToBeRetried(t *testing.T) {
+	s := newSite(t, nil)
+	w := s.join(worker.Profile{Model: "m"})
+	replied := sendAside(s.request("POST "+chat, strings.NewReader(hello)))
+	for range 3 {
+		s.answer(w, s.fetch(w, 1)[0], &runner.Failure{Code: "broken", Message: "no"})
+	}
+	r := <-replied
+	s.refused(r, 500, "broken")
+	expect(t, r.header.Get("X-Should-Retry"), "false")
+}
+
 // stream starts a stream, and reads its first chunk.
 func (s *site) stream(ctx context.Context, w *worker.Client) (runner.Subtask, *bufio.Reader) {
 	opened := make(chan *http.Response, 1)
-	request := s.request("POST "+chat, strings.NewReader(`{"stream":true}`)).WithContext(ctx)
+	request := s.request("POST "+chat, strings.NewReader(opening+`"stream":true}`)).WithContext(ctx)
 	go func() {
 		response, _ := http.DefaultClient.Do(request) // nil fails the test
 		opened <- response
@@ -94,7 +106,7 @@ func TestLeavingAbortsARequest(t *testing.T) {
 	expect(t, <-w.Cancels(), streamed.ID)
 
 	ctx, leave = context.WithCancel(s.ctx)
-	sendAside(s.request("POST "+chat, strings.NewReader("{}")).WithContext(ctx))
+	sendAside(s.request("POST "+chat, strings.NewReader(hello)).WithContext(ctx))
 	plain := s.fetch(w, 1)[0]
 	leave()
 	expect(t, <-w.Cancels(), plain.ID)
@@ -104,19 +116,19 @@ func TestLeavingAbortsARequest(t *testing.T) {
 func TestRequestWithoutAWorkerEnds(t *testing.T) {
 	s := newSite(t, func(o *Options) { o.WorkerWait = 10 * time.Millisecond })
 	w := s.join(worker.Profile{Model: "brought"})
-	replied := sendAside(s.request("POST "+chat, strings.NewReader(`{"model":"brought"}`)))
+	replied := sendAside(s.request("POST "+chat, strings.NewReader(opening+`"model":"brought"}`)))
 	s.fetch(w, 1)
 	w.Close()
 	s.refused(<-replied, 503, "no_worker")
 
 	s.join(worker.Profile{Assignable: true}) // and it never loads what it is told to
-	s.refused(s.call("POST "+chat, "{}"), 503, "model_loading")
+	s.refused(s.call("POST "+chat, hello), 503, "model_loading")
 }
 
 func TestShutdownLetsRequestsFinish(t *testing.T) {
 	s := newSite(t, func(o *Options) { o.Grace = patience })
 	w := s.join(worker.Profile{Model: "m"})
-	replied := sendAside(s.request("POST "+chat, strings.NewReader("{}")))
+	replied := sendAside(s.request("POST "+chat, strings.NewReader(hello)))
 	held := s.fetch(w, 1)[0]
 	go s.stop()
 	s.eventually("the server takes no more", func() bool {
