@@ -23,6 +23,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -63,6 +64,9 @@ const (
 	tokenPrefix = "held-"
 	holderName  = "holder"
 )
+
+// isToken tells a holder's folder from one of a user's that starts alike, such as "held-out".
+var isToken = regexp.MustCompile(`^` + tokenPrefix + `[A-Z2-7]{26,}$`).MatchString
 
 // Lease is a held lease. Its methods are safe for concurrent use.
 type Lease struct {
@@ -143,7 +147,7 @@ func (l *Lease) sweepClaims() {
 	folder, name := filepath.Dir(l.path), filepath.Base(l.path)
 	entries, _ := os.ReadDir(folder)
 	for _, e := range entries {
-		if strings.HasPrefix(e.Name(), name+"."+tokenPrefix) {
+		if token, ok := strings.CutPrefix(e.Name(), name+"."); ok && isToken(token) {
 			_ = os.RemoveAll(l.Fence(e.Name()))
 		}
 	}

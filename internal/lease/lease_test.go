@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -51,7 +52,7 @@ func leasePath(t *testing.T) string { return filepath.Join(t.TempDir(), "out.lea
 // plant leaves a lease as a dead holder would.
 func plant(t *testing.T, path string, content []byte) {
 	t.Helper()
-	folder := filepath.Join(path, tokenPrefix+"OLD")
+	folder := filepath.Join(path, tokenPrefix+rand.Text())
 	must(t, os.MkdirAll(filepath.Join(folder, "leftover"), 0o777))
 	must(t, os.WriteFile(filepath.Join(folder, holderName), content, 0o666))
 }
@@ -248,7 +249,7 @@ func TestOnlyProofOfDeathSkipsTheWait(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				path := leasePath(t)
 				plant(t, path, tc.content)
-				plant(t, path+"."+tokenPrefix+"CLAIM", nil)
+				plant(t, path+"."+tokenPrefix+rand.Text(), nil)
 				var logged bytes.Buffer
 				began := time.Now()
 				l, err := Acquire(t.Context(), path, hclog.New(&hclog.LoggerOptions{Output: &logged}))
@@ -326,4 +327,17 @@ func FuzzParseStat(f *testing.F) {
 			t.Fatalf("got %q, %q, %v", state, start, ok)
 		}
 	})
+}
+
+func TestFoldersThatOnlyLookLikeALeaseStay(t *testing.T) {
+	path := leasePath(t)
+	inside, beside := filepath.Join(path, "held-out"), path+".held-out"
+	must(t, errors.Join(os.MkdirAll(inside, 0o777), os.Mkdir(beside, 0o777)))
+	if _, err := Acquire(t.Context(), path, hclog.NewNullLogger()); !errors.Is(err, ErrNotLease) {
+		t.Fatalf("got %v, want a refusal", err)
+	}
+	must(t, os.Remove(inside))
+	l, err := Acquire(t.Context(), path, hclog.NewNullLogger())
+	must(t, err)
+	must(t, errors.Join(l.Release(), os.Remove(beside)))
 }

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
@@ -34,7 +33,7 @@ func (l *Lease) awaitVacancy(ctx context.Context, log hclog.Logger) error {
 		return fmt.Errorf("read the lease: %w", err)
 	}
 	for _, e := range entries {
-		if !e.IsDir() || !strings.HasPrefix(e.Name(), tokenPrefix) {
+		if !e.IsDir() || !isToken(e.Name()) {
 			return fmt.Errorf("%s holds %q and %w", l.path, e.Name(), ErrNotLease)
 		}
 	}
