@@ -81,6 +81,9 @@ func (a *lookAhead) add(w waiting, prompt []byte) {
 	a.bytes += len(w.Payload)
 }
 
+// oldest returns the first request that is in no leader's family. Some must be held.
+func (a *lookAhead) oldest() waiting { return a.line[0].members[0].waiting }
+
 // take returns the request to run next. Some must be held.
 func (a *lookAhead) take() waiting {
 	if a.leader != nil {

@@ -6,8 +6,9 @@
 // copies them in input order to a temporary file, renames that to OUT, and removes
 // OUT.partial. An attempt that has anything to change first moves OUT into
 // OUT.partial, so OUT exists only while it is complete. Each step is one rename
-// made under the lease OUT.lease, and a stored result is never modified, so the
-// process may die at any moment. docs/{input,output}.md have the formats. An input or
+// made under the lease OUT.lease, and a stored result is never modified, nor removed before
+// its copy is durable (see carry.go), so the process may die at any moment.
+// docs/{input,output}.md have the formats. An input or
 // output that is a pipe goes through a Spool, which outlives a restart but not the run.
 //
 // A bad line costs that line only, and so does a request that keeps crashing the
@@ -39,9 +40,15 @@ type Options struct {
 	Spool Spool
 	// AnyObject makes a request of each line that is a JSON object, and hands it out as it is.
 	AnyObject bool
+	// FileFields are the fields of such an object that name files. To edit one of those is to edit the line.
+	FileFields []string
+	// Models are the names of the job's model. In an input that names several models, a line that names another fails.
+	Models []string
+	// Vet sees each valid line of the shard before any result is touched. Its error refuses the job. It may be nil.
+	Vet func(id string, line []byte) error
 	// Dated says that answers depend on the day. Each request is then told the day of the job's first stored answer.
 	Dated bool
-	// RedoChanged runs edited requests again and drops the results of removed ones.
+	// RedoChanged runs edited requests again and sets their answers aside with those of removed ones.
 	RedoChanged bool
 	// Overwrite discards all earlier results. A restart within one run must not set it.
 	Overwrite bool
@@ -61,7 +68,7 @@ type Options struct {
 	afterStep func(step string)
 }
 
-// Counts sorts the requests of a job by where they stand. The other fields sum to Total.
+// Counts sorts the requests of a job by where they stand. Those from Kept to Pending sum to Total.
 type Counts struct {
 	Total       int
 	Kept        int // succeeded in an earlier attempt
@@ -70,6 +77,7 @@ type Counts struct {
 	Interrupted int // reported as interrupted or rank_failed
 	Running     int // fetched and not yet reported
 	Pending     int // still to be fetched
+	Outcomes
 }
 
 // File is one attempt at a job. Fetch, Report, Requeue and Counts may run concurrently
@@ -79,6 +87,7 @@ type File struct {
 	identity
 	dir   store
 	input *input
+	files inputFiles
 
 	// Fetch's place in the input.
 	lines    *requestLines
@@ -98,7 +107,12 @@ type File struct {
 
 	streamedFailures int // of earlier attempts, which stand
 
-	perm     fs.FileMode // for new files: no more open than the results before them
+	// What Open leaves for carryOver.
+	stale       map[uint32]string // paths, by position in results
+	dropped     int               // answers in those files to requests that were edited or removed
+	fromFormat1 map[uint64]uint64 // the present request_hash by that of format 1, where they differ
+
+	perm     fs.FileMode // for new files: no more open than the input, or the results before them
 	complete bool        // OUT is the finished output
 	closed   bool
 }
@@ -121,8 +135,8 @@ func Open(ctx context.Context, o Options, job []Setting) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{opts: o, identity: newIdentity(slices.Concat(job, o.Shard.settings()), o.Dated), running: map[string]int{}, perm: 0o666}
-	f.dir = store{out: out, afterStep: o.afterStep}
+	f := &File{opts: o, identity: newIdentity(slices.Concat(job, o.Shard.settings()), o.Dated), running: map[string]int{}, perm: fileMode(o, out)}
+	f.dir = store{out: out, log: o.Log, afterStep: o.afterStep}
 	if !o.Streamed() {
 		if f.dir.lease, err = acquire(ctx, o, out); err != nil {
 			return nil, err
@@ -150,9 +164,10 @@ func (f *File) prepare(ctx context.Context) (err error) {
 	if f.input, err = openInput(f.opts); err != nil {
 		return err
 	}
-	if err := f.input.scan(ctx, f.input.file, &f.index, f.opts.Shard, nil); err != nil {
+	if err := f.input.scan(ctx, f.input.file, &f.index, f.opts.Shard, f.vet); err != nil {
 		return err
 	}
+	f.files = newInputFiles(f.opts.FileFields, &f.index)
 	if f.opts.Streamed() {
 		err = f.resumeStream(ctx)
 	} else {
@@ -161,8 +176,22 @@ func (f *File) prepare(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	f.records.job, f.counts = f.job, f.index.count()
+	f.records = recordWriter{job: f.job, files: &f.files}
+	outcomes := f.counts.Outcomes
+	f.counts = f.index.count()
+	f.counts.Outcomes = outcomes
 	return ctx.Err()
+}
+
+// vet shows Options.Vet the line that a scan has just indexed.
+func (f *File) vet(_ *parser, l line, req request) error {
+	if f.opts.Vet == nil || f.index.at(f.index.len-1).state == rejected {
+		return nil
+	}
+	if err := f.opts.Vet(string(req.id), l.text); err != nil {
+		return refuse("line %d: %w", l.number, err)
+	}
+	return nil
 }
 
 // Begin starts the attempt, and comes before Fetch and Finish. It is the first
@@ -195,6 +224,9 @@ func (f *File) Begin(ctx context.Context) error {
 		return err
 	}
 	if err := f.storeRejections(ctx); err != nil {
+		return err
+	}
+	if err := f.carryOver(ctx); err != nil {
 		return err
 	}
 	return f.beginLedger() // which forgets the condemned, now that they are stored

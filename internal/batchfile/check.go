@@ -3,9 +3,11 @@ package batchfile
 import (
 	"cmp"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -89,11 +91,34 @@ func checkOutput(path string) (string, error) {
 	if err := unix.Access(filepath.Dir(out), unix.W_OK|unix.X_OK); err != nil {
 		return "", refuse("cannot write in %s, the folder of the output: %w", filepath.Dir(out), err)
 	}
+	if extension := strings.ToLower(filepath.Ext(path)); slices.Contains(otherFormats, extension) && !holdsResults(out) {
+		return "", refuse("the output is plain JSONL, so %s must not end in %s; name it .jsonl and convert it, or pipe -o - to a compressor", path, extension)
+	}
 	// The longest name derived from the output's, a claim on the lease, must fit in 255 bytes.
 	if longest := 200; len(filepath.Base(out)) > longest {
 		return "", refuse("the output's name is longer than %d bytes; choose a shorter one", longest)
 	}
 	return out, nil
+}
+
+// otherFormats are endings by which other programs would misread an output.
+var otherFormats = strings.Fields(`.gz .gzip .bgz .tgz .zst .zstd .bz2 .xz .lzma .lz4 .br .snappy .zip .7z .tar
+	.parquet .pq .arrow .feather .ipc .orc .avro .csv .tsv .xls .xlsx .ods .npy .npz .pkl .pickle .pt .safetensors .h5 .hdf5
+	.db .sqlite .sqlite3 .duckdb .xml .yaml .yml`)
+
+// holdsResults reports whether a job has begun under an output's name, which it may then keep.
+func holdsResults(out string) bool {
+	if _, err := os.Stat(out + partialSuffix); err == nil {
+		return true
+	}
+	file, err := os.Open(out)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }()
+	start := make([]byte, len(recordStart))
+	_, err = io.ReadFull(file, start)
+	return err == nil && string(start) == recordStart
 }
 
 // resolve follows every link in path, whose last element need not exist.

@@ -2,6 +2,7 @@ package batchfile
 
 import (
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -85,4 +86,15 @@ func TestReadOnlyFolderIsRefused(t *testing.T) {
 		t.Cleanup(func() { must(t, syscall.Unmount(folder, syscall.MNT_DETACH)) })
 	}
 	wantError(t, Check(o), ErrRefused, "cannot write in")
+}
+
+func TestOutputNamedForAnotherFormatIsRefused(t *testing.T) {
+	o := newJob(t, requests("a")...)
+	dir := filepath.Dir(o.Output)
+	for _, name := range []string{"out.parquet", "out.jsonl.gz", "OUT.CSV", "out.zst"} {
+		wantRefusal(t, Options{Input: o.Input, Output: filepath.Join(dir, name)}, jobA, "plain JSONL")
+	}
+	// An earlier release wrote such names, and their results still open.
+	write(t, dir+"/old.gz", unbroken(t, o, jobA))
+	equal(t, "ran", run(t, Options{Input: o.Input, Output: dir + "/old.gz"}, jobA, all), nil)
 }

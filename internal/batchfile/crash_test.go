@@ -3,6 +3,7 @@ package batchfile
 import (
 	"bufio"
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -21,7 +22,7 @@ func storedIDs(t *testing.T, d disk, want string) (ids []string) {
 		for name, content := range d {
 			if l.Error == nil && strings.HasSuffix(name, ".jsonl") && !strings.Contains(name, leaseSuffix) &&
 				slices.ContainsFunc(strings.Split(content, "\n"), func(stored string) bool {
-					return strings.Contains(stored, l.ID) && strings.Contains(stored, `"error":null`) && strings.HasSuffix(stored, `"}}`)
+					return strings.Contains(stored, l.ID) && strings.Contains(stored, `"error":null`) && json.Valid([]byte(stored))
 				}) {
 				ids = append(ids, *l.CustomID)
 			}

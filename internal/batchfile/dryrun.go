@@ -32,6 +32,7 @@ type Findings struct {
 // checked is a line on its way through a dry run.
 type checked struct {
 	Line
+	otherModel        []byte // that it names, which fails it if the input turns out to name several
 	prompt, maxOutput int
 }
 
@@ -46,22 +47,38 @@ func DryRun(ctx context.Context, o Options, c Checker) (found Findings, err erro
 		return found, err
 	}
 	defer func() { _ = in.file.Close() }()
+	// Whether the input names several models is known only at its end, so both cases are counted.
+	var ifSeveral Findings
 	var batch []checked
 	size := 0
-	err = in.read(ctx, in.file, o.Shard, func(l Line) error {
-		if batch, size = append(batch, checked{Line: l}), size+len(l.Payload); len(batch) == checkedLines || size >= checkedBytes {
-			found.add(batch, c)
-			batch, size = batch[:0], 0
+	flush := func() {
+		checkAll(batch, c)
+		for _, l := range batch {
+			found.add(l)
+			if l.otherModel != nil {
+				l.Failure = in.models.fault(l.otherModel)
+			}
+			ifSeveral.add(l)
+		}
+		batch, size = batch[:0], 0
+	}
+	err = in.read(ctx, in.file, o.Shard, func(l Line, otherModel []byte) error {
+		if batch, size = append(batch, checked{Line: l, otherModel: otherModel}), size+len(l.Payload); len(batch) == checkedLines || size >= checkedBytes {
+			flush()
 		}
 		return nil
 	})
-	if err == nil {
-		found.add(batch, c)
+	if err != nil {
+		return found, err
 	}
-	return found, err
+	flush()
+	if in.models.several {
+		return ifSeveral, nil
+	}
+	return found, nil
 }
 
-func (f *Findings) add(batch []checked, c Checker) {
+func checkAll(batch []checked, c Checker) {
 	var taken atomic.Int64
 	var workers sync.WaitGroup
 	for range runtime.GOMAXPROCS(0) {
@@ -75,14 +92,15 @@ func (f *Findings) add(batch []checked, c Checker) {
 		})
 	}
 	workers.Wait()
-	for _, l := range batch {
-		if l.Failure == nil {
-			f.Good++
-			f.PromptTokens += int64(l.prompt)
-			f.MaxOutputTokens += int64(l.maxOutput)
-			f.LongestPrompt = max(f.LongestPrompt, int64(l.prompt))
-		} else if f.Bad++; f.Bad <= mostListed {
-			f.Listed = append(f.Listed, l.Line)
-		}
+}
+
+func (f *Findings) add(l checked) {
+	if l.Failure == nil {
+		f.Good++
+		f.PromptTokens += int64(l.prompt)
+		f.MaxOutputTokens += int64(l.maxOutput)
+		f.LongestPrompt = max(f.LongestPrompt, int64(l.prompt))
+	} else if f.Bad++; f.Bad <= mostListed {
+		f.Listed = append(f.Listed, l.Line)
 	}
 }

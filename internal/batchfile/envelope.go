@@ -28,6 +28,7 @@ func bareURL(key []byte) string {
 // outline is what the members of a line's outer object say about it.
 type outline struct {
 	id, url, body jsontext.Kind // 0 if absent
+	fullURL       string        // if url is Azure's
 	badMethod     *runner.Failure
 	unknown       bool   // it has a key outside the batch format; parser.key is the first
 	bareURL       string // that one of its keys implies
@@ -38,22 +39,26 @@ type outline struct {
 // error only if the line is not strict JSON.
 func (p *parser) envelope(l line) (req request, err error) {
 	p.reset(l.text)
+	p.place, p.scope, p.met, p.model = outsideFormat, inLine, 0, p.model[:0]
+	if p.anyObject {
+		p.scope = elsewhere
+	}
 	isObject := p.dec.PeekKind() == '{'
 	var o outline
 	if req.hash, err = p.value(func(name []byte, kind jsontext.Kind, str []byte) { p.note(&o, name, kind, str) }); err != nil {
 		return req, err
 	}
-	named := o.id == '"' && len(p.id) > 0
+	req.labels, req.model = p.met, p.model
+	named := o.id == '0' || o.id == '"' && len(p.id) > 0
 	switch bare := o.bareURL != "" && o.url == 0 && o.body == 0; {
 	case !isObject:
 		req.fault = openai.Refuse(openai.CodeInvalid, "", "the line is not a JSON object")
 	case !bare && !p.anyObject:
 		req.fault = o.batchFault(named, p.key)
+		req.fullURL, req.numericID = o.fullURL, o.id == '0'
 	case o.id == 0 || o.id == 'n':
 		p.id, named = strconv.AppendInt(p.id[:0], l.number, 10), true
 		req.hash = mix(req.hash, xxh3.Hash(p.id)) // equal lines are still different requests
-	case o.id == '0':
-		named = true
 	case !named:
 		req.fault = openai.Refuse(openai.CodeInvalid, "custom_id", "custom_id must be a number, or a string that is not empty")
 	}
@@ -75,7 +80,9 @@ func (p *parser) note(o *outline, name []byte, kind jsontext.Kind, str []byte) {
 			p.id = append(p.id[:0], str...)
 		}
 	case "url":
-		o.url = kind
+		if o.url = kind; kind == '"' {
+			o.fullURL = fromAzure(str)
+		}
 	case "body":
 		o.body = kind
 	case "method":
@@ -105,7 +112,7 @@ func (o *outline) batchFault(named bool, unknownKey []byte) *runner.Failure {
 	case o.id == 0:
 		return openai.Refuse(openai.CodeInvalid, "custom_id", "custom_id is missing")
 	case !named:
-		return openai.Refuse(openai.CodeInvalid, "custom_id", "custom_id must be a string that is not empty")
+		return openai.Refuse(openai.CodeInvalid, "custom_id", "custom_id must be a number, or a string that is not empty")
 	case o.badMethod != nil:
 		return o.badMethod
 	case o.url != '"':
@@ -118,20 +125,37 @@ func (o *outline) batchFault(named bool, unknownKey []byte) *runner.Failure {
 
 // subtask copies a line that parse has accepted. A bare body gets an envelope, and loses its custom_id.
 func (p *parser) subtask(l line, req request) runner.Subtask {
-	if req.bareURL == "" {
-		return runner.Subtask{ID: string(req.id), Payload: bytes.Clone(l.text)}
+	var payload []byte
+	switch {
+	case req.bareURL != "":
+		payload = make([]byte, 0, len(l.text)+len(req.bareURL)+len(`{"url":"","body":}`))
+		payload = append(append(append(payload, `{"url":"`...), req.bareURL...), `","body":`...)
+		payload = append(p.respell(payload, l, req), '}')
+	case req.fullURL != "" || req.numericID:
+		payload = p.respell(make([]byte, 0, len(l.text)+len(`/v1""`)), l, req)
+	default:
+		payload = bytes.Clone(l.text)
 	}
-	payload := make([]byte, 0, len(l.text)+len(req.bareURL)+len(`{"url":"","body":}`))
-	payload = append(append(append(payload, `{"url":"`...), req.bareURL...), `","body":`...)
+	return runner.Subtask{ID: string(req.id), Payload: payload}
+}
+
+// respell appends a line's object, with its custom_id and url as a runner expects them.
+func (p *parser) respell(payload []byte, l line, req request) []byte {
 	separator := byte('{')
 	p.reset(l.text)
 	_ = p.members(func(name []byte) error { // the line is valid
 		value, err := p.raw()
-		if string(name) != "custom_id" {
-			payload, _ = jsontext.AppendQuote(append(payload, separator), name)
-			payload, separator = append(append(payload, ':'), value...), ','
+		switch {
+		case string(name) == "custom_id" && req.bareURL != "":
+			return err
+		case string(name) == "custom_id":
+			value, _ = jsontext.AppendQuote(nil, req.id)
+		case string(name) == "url" && req.fullURL != "":
+			value, _ = jsontext.AppendQuote(nil, req.fullURL)
 		}
+		payload, _ = jsontext.AppendQuote(append(payload, separator), name)
+		payload, separator = append(append(payload, ':'), value...), ','
 		return err
 	})
-	return runner.Subtask{ID: string(req.id), Payload: append(payload, "}}"...)}
+	return append(payload, '}')
 }

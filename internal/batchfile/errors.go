@@ -12,6 +12,8 @@ var (
 	ErrRefused = errors.New("refused")
 	// ErrInputChanged means that the input was edited after Open had read it.
 	ErrInputChanged = errors.New("the input changed while the job was running")
+	// ErrTooLarge is ReadAtMost's error for a stream beyond its limit.
+	ErrTooLarge = errors.New("the input is too large")
 	// ErrIncomplete is Finish's error while a request still lacks a final result.
 	ErrIncomplete = errors.New("the job is not complete")
 )

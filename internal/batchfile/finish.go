@@ -30,8 +30,8 @@ func (f *File) Finish(ctx context.Context) error {
 		if err := f.input.verify(ctx); err != nil || f.opts.Streamed() {
 			return err
 		}
-		if err := f.writeDraft(ctx); err != nil {
-			_ = os.Remove(f.dir.fencedDraft())
+		err := f.dir.writeDraft("assemble "+f.dir.out+" from "+f.dir.partial(), f.perm, func(draft *os.File) error { return f.assemble(ctx, draft) })
+		if err != nil {
 			if ctx.Err() != nil {
 				return ctx.Err()
 			}
@@ -47,38 +47,17 @@ func (f *File) Finish(ctx context.Context) error {
 	return f.dir.discardPartial()
 }
 
-func (f *File) writeDraft(ctx context.Context) error {
-	return f.dir.step("assemble "+f.dir.out+" from "+f.dir.partial(), func() error {
-		draft, err := os.OpenFile(f.dir.fencedDraft(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, f.perm)
-		if err != nil {
-			return err
-		}
-		if err := f.assemble(ctx, draft); err != nil {
-			_ = draft.Close()
-			return err
-		}
-		return draft.Close()
-	})
-}
-
 // assemble copies each request's result to draft, in input order.
 func (f *File) assemble(ctx context.Context, draft *os.File) error {
-	out := recordWriter{job: f.job}
-	var reader recordReader
-	var text []byte
+	out := recordWriter{job: f.job, files: &f.files}
+	copier := resultCopier{needsSeal: true}
 	unsynced := 0
 	for i := range f.index.len {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		e := f.index.at(i)
-		text = slices.Grow(text[:0], int(e.length))[:e.length]
-		_, err := f.results[e.file].ReadAt(text, e.offset)
-		if err != nil && !errors.Is(err, io.EOF) {
+		if err := copier.add(&out, f, f.index.at(i)); err != nil {
 			return err
-		}
-		if err != nil || !out.restamp(text, e, &reader) {
-			return fmt.Errorf("the stored result of input line %d was altered while the job ran", e.line)
 		}
 		if len(out.buf) < bufferSize && i < f.index.len-1 {
 			continue
@@ -98,18 +77,42 @@ func (f *File) assemble(ctx context.Context, draft *os.File) error {
 	return draft.Sync()
 }
 
-// restamp adds a stored line, giving it e's present line number. It reports false
-// if the line is not a result for e.
-func (w *recordWriter) restamp(text []byte, e *entry, reader *recordReader) bool {
+// resultCopier reads stored results back.
+type resultCopier struct {
+	needsSeal bool // a result without a checksum has been damaged
+	reader    recordReader
+	text      []byte
+}
+
+// add gives w the stored result of e, without its checksum and with the stamp that e has now. If the result is no
+// longer what was stored it fails. The next attempt then skips that result, and runs the request again.
+func (c *resultCopier) add(w *recordWriter, f *File, e *entry) error {
+	c.text = slices.Grow(c.text[:0], int(e.length))[:e.length]
+	_, err := f.results[e.file].ReadAt(c.text, e.offset)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	if err != nil || !c.restamp(w, f, e) {
+		return fmt.Errorf("the stored result of input line %d was altered while the job ran, so that line must run again", e.line)
+	}
+	return nil
+}
+
+func (c *resultCopier) restamp(w *recordWriter, f *File, e *entry) bool {
+	sound := sealHolds(c.text)
+	if !sound && (c.needsSeal || isSealed(c.text)) {
+		return false
+	}
+	text := bytes.TrimSpace(unseal(c.text))
 	start := len(w.buf)
 	w.end(e)
-	unmoved := bytes.HasPrefix(text, []byte(recordStart)) && bytes.HasSuffix(text, w.buf[start:len(w.buf)-len("\n")])
+	unmoved := sound && bytes.HasSuffix(text, w.buf[start:len(w.buf)-len("\n")])
 	w.buf = w.buf[:start]
 	if unmoved {
 		w.buf = append(w.buf, text...)
 	} else {
-		rec, err := reader.parse(text)
-		if err != nil || rec.request != e.request {
+		rec, err := c.reader.parse(text)
+		if err != nil || !f.answers(rec, e) {
 			return false
 		}
 		w.buf = append(w.buf, text[:rec.stampStart]...)

@@ -15,8 +15,8 @@ var errTooDeep = errors.New("nested too deeply")
 
 // hasher computes the request_hash, which depends on what a JSON value means and
 // not on its spacing, key order, escapes or spelling of numbers. Only the order of a
-// schema's properties counts, since the answer has them in that order. Stored outputs
-// depend on every detail of it, so a change needs a new formatVersion.
+// schema's properties counts, since the answer has them in that order. A model's labels
+// do not count. Stored outputs depend on every detail of it, so a change needs a new formatVersion.
 //
 // It hashes the tree bottom-up, summing an object's members, which takes one pass
 // and spares sorting the line into a canonical text.
@@ -25,7 +25,14 @@ type hasher struct {
 	scratch []byte
 	str     []byte // content of the last string or number read
 	place   place  // of the next value
+	scope   scope  // likewise
+
+	counted labels // that are hashed after all, as format 1 did
+	met     labels // in this line
+	model   []byte // that this line names
 }
+
+var emptyObjectHash = mix('{', 0)
 
 // place is where a value lies in a request.
 type place uint8
@@ -81,24 +88,42 @@ func (h *hasher) value(visit memberFunc) (uint64, error) {
 
 func (h *hasher) object(visit memberFunc) (uint64, error) {
 	var sum uint64
-	here := h.place
+	here, within := h.place, h.scope
 	err := h.members(func(name []byte) error {
 		kind := h.dec.PeekKind()
-		h.place = here.of(name)
+		h.place, h.scope = here.of(name), within.of(name)
 		value, err := h.value(nil)
-		if h.place = here; err != nil {
+		if h.place, h.scope = here, within; err != nil {
 			return err
+		}
+		if visit != nil {
+			visit(name, kind, h.str)
+		}
+		if within != elsewhere && h.skips(name, kind, value) {
+			return nil
+		}
+		if within == inLine && kind == '"' && string(name) == "url" {
+			if url := fromAzure(h.str); url != "" {
+				value = mix('"', xxh3.HashString(url))
+			}
 		}
 		if here == atProperties {
 			value = mix(sum, value)
 		}
 		sum += mix(xxh3.Hash(name), value)
-		if visit != nil {
-			visit(name, kind, h.str)
-		}
 		return nil
 	})
 	return mix('{', sum), err
+}
+
+// skips notes the member that was just read if that is a label, and reports whether to leave it out.
+func (h *hasher) skips(name []byte, kind jsontext.Kind, value uint64) bool {
+	label := h.scope.label(name, value)
+	if label == labelModel && kind == '"' {
+		h.model = append(h.model[:0], h.str...)
+	}
+	h.met |= label
+	return label&^h.counted != 0
 }
 
 func (h *hasher) array() (uint64, error) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -201,7 +202,17 @@ func unbroken(t testing.TB, o Options, job []Setting) string {
 
 func wantOnlyOutput(t testing.TB, o Options, want string) {
 	t.Helper()
-	equal(t, "the output's folder", image(t, o), disk{"out.jsonl": want})
+	files := image(t, o)
+	if o.RedoChanged {
+		files = withoutDropped(files)
+	}
+	equal(t, "the output's folder", files, disk{"out.jsonl": want})
+}
+
+func withoutDropped(files disk) disk {
+	files = maps.Clone(files)
+	maps.DeleteFunc(files, func(name, _ string) bool { return strings.Contains(name, droppedSuffix) })
+	return files
 }
 
 // wantRefusal also checks that the refusal changed nothing.

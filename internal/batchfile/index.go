@@ -36,6 +36,8 @@ type entry struct {
 	file    uint32 // position in File.results
 	line    uint32
 	state   state
+	// otherModel marks a request for a model that is not the job's; see modelNames.
+	otherModel bool
 }
 
 const chunkEntries = 1 << 12

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
-	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
@@ -18,18 +17,26 @@ import (
 	"golang.org/x/text/transform"
 )
 
+// A scan gives up on a file with more blank and bad lines than freeJunkLines, and than mostJunkRatio for each request.
+const (
+	freeJunkLines = 1_000_000
+	mostJunkRatio = 10
+)
+
 // input is the file of requests. It is read from its start once to index it and
 // again to hand requests out, so a compressed file needs no unpacked copy.
 type input struct {
 	name      string // for messages
 	path      string
 	anyObject bool
+	maxBytes  int64 // once unpacked; 0 is no limit
+	models    modelNames
 	file      *os.File
 	digest    uint64 // of the bytes that were indexed
 }
 
 func openInput(o Options) (*input, error) {
-	in := &input{name: o.inputName(), path: cmp.Or(o.Spool.Input, o.Input), anyObject: o.AnyObject}
+	in := &input{name: o.inputName(), path: cmp.Or(o.Spool.Input, o.Input), anyObject: o.AnyObject, models: modelNames{served: o.Models}}
 	var err error
 	if in.file, err = openPath(in.path, os.O_RDONLY); err != nil {
 		return nil, refuse("cannot read the input: %w", err)
@@ -56,28 +63,39 @@ type requestLines struct {
 func (in *input) lines(ctx context.Context, raw io.Reader) (*requestLines, error) {
 	r := bufio.NewReaderSize(contextReader{ctx, raw}, bufferSize)
 	if magic, _ := r.Peek(2); string(magic) == "\x1f\x8b" {
-		unzipped, err := gzip.NewReader(r)
+		unzipped, err := newUnpacker(r)
 		if err != nil {
 			return nil, err
 		}
 		r = bufio.NewReaderSize(contextReader{ctx, unzipped}, bufferSize)
 	}
 	bom, _ := r.Peek(2)
+	var unpacked io.Reader = r
+	if in.maxBytes > 0 {
+		unpacked = &cappedReader{countedReader{r: r}, in.maxBytes}
+	}
 	utf16 := string(bom) == "\xff\xfe" || string(bom) == "\xfe\xff"
 	// UTF-8 passes through untouched, so that the parser sees any invalid bytes.
-	text := transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+	text, err := withLineFeeds(transform.NewReader(unpacked, unicode.BOMOverride(transform.Nop)))
+	if err != nil {
+		return nil, err
+	}
 	return &requestLines{lines: newLineReader(text, maxLineBytes), parser: parser{fromUTF16: utf16, anyObject: in.anyObject}}, nil
 }
 
 func (r *requestLines) next() (line, error) {
 	for {
-		l, err := r.lines.next()
-		// Joining files with cat leaves their BOMs at the starts of lines.
-		l.text = bytes.TrimSpace(bytes.TrimPrefix(l.text, []byte("\ufeff")))
-		if err != nil || len(l.text) > 0 || l.tooLong {
+		if l, err := r.nextOrBlank(); err != nil || !l.blank() {
 			return l, err
 		}
 	}
+}
+
+func (r *requestLines) nextOrBlank() (line, error) {
+	l, err := r.lines.next()
+	// Joining files with cat leaves their BOMs at the starts of lines.
+	l.text = bytes.TrimSpace(bytes.TrimPrefix(l.text, []byte("\ufeff")))
+	return l, err
 }
 
 // scan adds an entry to x for each non-blank line of the shard, or refuses the whole file.
@@ -90,7 +108,7 @@ func (in *input) scan(ctx context.Context, r io.Reader, x *index, shard Shard, v
 	}
 	var form form
 	for {
-		l, err := lines.next()
+		l, err := lines.nextOrBlank()
 		if errors.Is(err, io.EOF) {
 			break
 		}
@@ -100,12 +118,23 @@ func (in *input) scan(ctx context.Context, r io.Reader, x *index, shard Shard, v
 		if l.number >= math.MaxInt32 {
 			return refuse("%s has more than %d lines; split it", in.name, math.MaxInt32-1)
 		}
+		if junk := int(l.number) - 1 - form.requests; junk > max(freeJunkLines, mostJunkRatio*form.requests) {
+			problem := fmt.Sprintf("has more than %d blank or bad lines, and only %d requests among them", junk-1, form.requests)
+			if form.requests == 0 && form.firstLine > 0 {
+				problem = form.problem()
+			}
+			return refuse("%s %s; %s", in.name, problem, in.expectedForm())
+		}
+		if l.blank() {
+			continue
+		}
 		req := lines.parser.parse(l)
 		form.observe(l, req)
+		otherModel := req.fault == nil && in.models.observe(req.model)
 		if !shard.holds(req) {
 			continue
 		}
-		e := entry{request: req.hash, line: uint32(l.number)}
+		e := entry{request: req.hash, line: uint32(l.number), otherModel: otherModel}
 		if req.fault != nil || !x.addUnique(req.id, e) {
 			e.state = rejected
 			x.add(e)
@@ -120,6 +149,7 @@ func (in *input) scan(ctx context.Context, r io.Reader, x *index, shard Shard, v
 		return raw.err
 	}
 	in.digest = digest.Sum64()
+	in.models.settle(x)
 	if problem := form.problem(); problem != "" {
 		return refuse("%s %s; %s", in.name, problem, in.expectedForm())
 	}
@@ -127,6 +157,13 @@ func (in *input) scan(ctx context.Context, r io.Reader, x *index, shard Shard, v
 }
 
 func (in *input) damaged(err error) error {
+	if errors.Is(err, ErrTooLarge) {
+		return err
+	}
+	if errors.Is(err, errGzipBomb) {
+		return refuse("%s is a gzip file that unpacks to more than %d MiB, and to more than %d times its size; if that is meant, unpack it first",
+			in.name, freeGzipBytes>>20, mostGzipRatio)
+	}
 	return refuse("%s is a truncated or damaged gzip file (%w); copy or compress it again", in.name, err)
 }
 
@@ -150,6 +187,9 @@ func (in *input) reread(lines *requestLines, e *entry) (line, request, error) {
 		return line{}, request{}, err
 	}
 	req := lines.parser.parse(l)
+	if e.otherModel {
+		req.hash = forOtherModel(req.hash)
+	}
 	if req.hash != e.request {
 		return line{}, request{}, in.changed()
 	}

@@ -32,16 +32,21 @@ func TestInputAsPeopleSaveIt(t *testing.T) {
 	o := newJob(t, a, b)
 	want := unbroken(t, o, jobA)
 	for name, content := range map[string]string{
-		"BOM":              "\ufeff" + plain,
-		"joined with BOMs": "\ufeff" + a + "\n\ufeff" + b,
-		"CRLF":             windows,
-		"no final newline": a + "\n" + b,
-		"blank lines":      " " + a + "\t\n" + b + "\n\n \r\n",
-		"UTF-16LE":         utf16(unicode.LittleEndian, windows),
-		"UTF-16BE":         utf16(unicode.BigEndian, plain),
-		"gzip":             gzipped(plain),
-		"gzip members":     gzipped(a+"\n") + gzipped(b),
-		"gzip of UTF-16":   gzipped(utf16(unicode.LittleEndian, windows)),
+		"BOM":                  "\ufeff" + plain,
+		"joined with BOMs":     "\ufeff" + a + "\n\ufeff" + b,
+		"CRLF":                 windows,
+		"CR":                   a + "\r" + b + "\r",
+		"CR, then CRLF":        a + " \r" + b + "\r\n",
+		"CR as spacing":        strings.Replace(plain, ",", ",\r", 1),
+		"CR after a long line": strings.Replace(a, ",", ","+strings.Repeat(" ", 2*bufferSize), 1) + "\r" + b,
+		"CR in UTF-16":         utf16(unicode.LittleEndian, a+"\r"+b),
+		"no final newline":     a + "\n" + b,
+		"blank lines":          " " + a + "\t\n" + b + "\n\n \r\n",
+		"UTF-16LE":             utf16(unicode.LittleEndian, windows),
+		"UTF-16BE":             utf16(unicode.BigEndian, plain),
+		"gzip":                 gzipped(plain),
+		"gzip members":         gzipped(a+"\n") + gzipped(b),
+		"gzip of UTF-16":       gzipped(utf16(unicode.LittleEndian, windows)),
 	} {
 		t.Run(name, func(t *testing.T) {
 			write(t, o.Input, content)
@@ -63,7 +68,6 @@ func TestOtherFilesGetOneMessage(t *testing.T) {
 		"pretty":                  {"{\n  \"custom_id\": \"a\"\n}\n", "spread over several lines"},
 		"CSV":                     {"custom_id,prompt\na,hello\n", `CSV, beginning with "custom_id,prompt"`},
 		"UTF-16 unmarked":         {utf16(unicode.LittleEndian, a)[2:], "byte order mark"},
-		"CR endings":              {a + "\r" + b + "\r", "a line of its own"},
 		"pretty around a request": {"{\n\"a\":\n" + a + "\n}\n", "spread over several lines"},
 		"other objects":           {"\n{\"text\":\"hi\"}\n", "line 2: the line has neither url and body, nor one of prompt"},
 	} {
@@ -102,7 +106,7 @@ func TestBadLineCostsThatLineOnly(t *testing.T) {
 		{nested(maxDepth + 1), "x !invalid_json", "limit of 128"},
 		{requestLine("x", strings.Repeat("p", maxLineBytes)), "x !line_too_long", "16 MiB"},
 		{`{"url":"/","body":{}}`, "null !invalid_request", "custom_id is missing"},
-		{`{"custom_id":7,"url":"/","body":{}}`, "null !invalid_request", "must be a string"},
+		{`{"custom_id":[7],"url":"/","body":{}}`, "null !invalid_request", "must be a number, or a string"},
 		{`{"custom_id":"","url":"/","body":{}}`, "null !invalid_request", "not empty"},
 		{`{"method":"GET","custom_id":"x","url":"/","body":{}}`, "x !invalid_request", `not "GET"`},
 		{`{"method":1,"custom_id":"x","url":"/","body":{}}`, "x !invalid_request", "POST"},
@@ -113,6 +117,9 @@ func TestBadLineCostsThatLineOnly(t *testing.T) {
 		{requestLine("x", "again"), "x !duplicate_custom_id", `"x": line 21 already`},
 		{requestLine("x", "again"), "x !duplicate_custom_id", `"x": line 21 already`},
 		{`{"custom_id":"\n\u0022","method":null,"url":"/","body":{}}`, "\n\" @0", ""},
+		{`{"custom_id":7.0,"url":"/","body":{}}`, "7 @0", ""},
+		{requestLine("7", "again"), "7 !duplicate_custom_id", "already"},
+		{requestLine("y", "") + "\r" + requestLine("z", ""), "y !invalid_json", "a CR alone"},
 	}
 	var lines []string
 	for _, tc := range cases {

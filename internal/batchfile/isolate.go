@@ -68,8 +68,15 @@ func (f *File) judge(ctx context.Context) error {
 	}
 	f.ledger.requests = current
 	var err error
-	f.suspects, err = f.load(ctx, suspects...)
-	return err
+	if f.suspects, err = f.load(ctx, suspects...); err != nil {
+		return err
+	}
+	for _, w := range f.suspects {
+		if err := f.files.read(ctx, f.index.at(w.position), w.Payload); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // load reads the requests at some ascending positions of the index.

@@ -1,6 +1,7 @@
 package batchfile
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -24,6 +25,7 @@ const dateSetting = "date"
 // identity is what all the answers of a job have in common.
 type identity struct {
 	job      string // the job_hash
+	format1  string // the job_hash that format 1 gave the same job
 	settings []Setting
 	date     string // empty unless the job is dated
 	fixed    bool   // a stored result has that date
@@ -31,24 +33,40 @@ type identity struct {
 
 func newIdentity(settings []Setting, dated bool) identity {
 	if dated {
-		return datedIdentity(settings, time.Now())
+		return identityOn(time.Now().Format(time.DateOnly), settings)
 	}
-	return identity{job: jobHash(settings)}
+	return identityOn("", settings)
 }
 
-func datedIdentity(settings []Setting, day time.Time) identity {
-	date := day.Format(time.DateOnly)
-	return identity{job: jobHash(append(slices.Clip(settings), Setting{Name: dateSetting, Value: date})), settings: settings, date: date}
+func identityOn(date string, settings []Setting) identity {
+	now := slices.Clone(settings)
+	if date != "" {
+		now = append(now, Setting{Name: dateSetting, Value: date})
+	}
+	before := slices.Clone(now)
+	for i, s := range before {
+		before[i].Value = cmp.Or(s.Format1, s.Value)
+	}
+	return identity{job: jobHash(now), format1: jobHash(before), settings: settings, date: date}
 }
 
-// adopts reports whether a stored job_hash is this job's. A dated job takes the date of the first that it sees.
-func (id *identity) adopts(stored []byte) bool {
+// hashIn returns the job_hash as an output format has it.
+func (id *identity) hashIn(version int64) string {
+	if version == 1 {
+		return id.format1
+	}
+	return id.job
+}
+
+// adopts reports whether a stored result is this job's. A dated job takes the date of the first that it sees.
+func (id *identity) adopts(rec record) bool {
 	if id.date != "" && !id.fixed {
-		if day, err := time.Parse(time.DateOnly, splitJob(string(stored))[dateSetting]); err == nil {
-			*id = datedIdentity(id.settings, day)
+		date := splitJob(string(rec.job))[dateSetting]
+		if _, err := time.Parse(time.DateOnly, date); err == nil {
+			*id = identityOn(date, id.settings)
 		}
 	}
-	same := string(stored) == id.job
+	same := string(rec.job) == id.hashIn(rec.version)
 	id.fixed = id.fixed || same
 	return same
 }

@@ -68,10 +68,13 @@ func (j *journal) keepSynced() {
 		j.dirty = false
 		j.mu.Unlock()
 		if dirty {
-			_ = j.note(j.sync(), false)
+			_ = j.syncNow()
 		}
 	}
 }
+
+// syncNow makes all that was appended durable.
+func (j *journal) syncNow() error { return j.note(j.sync(), false) }
 
 // stop syncs what is left and returns the first error. It may be called again.
 func (j *journal) stop() error {

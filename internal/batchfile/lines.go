@@ -19,6 +19,8 @@ type line struct {
 	ended   bool // by a line ending rather than by the end of the file
 }
 
+func (l line) blank() bool { return len(l.text) == 0 && !l.tooLong }
+
 // lineReader splits a stream at LF or CRLF, holding at most limit bytes of a line.
 type lineReader struct {
 	r      *bufio.Reader

@@ -1,6 +1,7 @@
 package batchfile
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -22,21 +23,31 @@ type Line struct {
 // it is. ErrRefused, for a damaged stream or one that is not JSONL, comes only after all lines
 // have been visited, so keep nothing for good before Read returns.
 func Read(ctx context.Context, name string, r io.Reader, anyObject bool, visit func(Line) error) error {
-	return (&input{name: name, anyObject: anyObject}).read(ctx, r, Shard{}, visit)
+	return ReadAtMost(ctx, name, r, anyObject, 0, visit)
 }
 
-func (in *input) read(ctx context.Context, r io.Reader, shard Shard, visit func(Line) error) error {
+// ReadAtMost is Read, but fails with ErrTooLarge as soon as the stream has unpacked to more than maxBytes. 0 is no limit.
+func ReadAtMost(ctx context.Context, name string, r io.Reader, anyObject bool, maxBytes int64, visit func(Line) error) error {
+	in := &input{name: name, anyObject: anyObject, maxBytes: maxBytes}
+	return in.read(ctx, r, Shard{}, func(l Line, _ []byte) error { return visit(l) })
+}
+
+// read also gives visit the model that a good line names, if that is another than the job's.
+func (in *input) read(ctx context.Context, r io.Reader, shard Shard, visit func(l Line, otherModel []byte) error) error {
 	var x index
 	return in.scan(ctx, r, &x, shard, func(p *parser, l line, req request) error {
-		next := Line{Number: l.number, ID: string(req.id), Failure: req.fault}
+		next, e := Line{Number: l.number, ID: string(req.id), Failure: req.fault}, x.at(x.len-1)
 		switch {
 		case req.fault != nil:
-		case x.at(x.len-1).state == rejected:
+		case e.state == rejected:
 			next.Failure = x.duplicate(req.id)
 		default:
 			next.Payload = p.subtask(l, req).Payload
 		}
-		return visit(next)
+		if next.Failure == nil && e.otherModel {
+			return visit(next, bytes.Clone(req.model))
+		}
+		return visit(next, nil)
 	})
 }
 

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	formatVersion = 1
+	formatVersion = 2
 	recordStart   = `{"id":"batch_req_`
 	maxBodyBytes  = 256 << 20
 	// maxRecordBytes leaves room for the longest custom_id and message beside a body.
@@ -24,8 +24,9 @@ const (
 
 // recordWriter formats output lines into buf, each with its line ending.
 type recordWriter struct {
-	job string
-	buf []byte
+	job   string
+	files *inputFiles
+	buf   []byte
 }
 
 // success adds a line for body, or returns why body cannot be stored.
@@ -113,6 +114,10 @@ func (w *recordWriter) stamp(e *entry) {
 	w.buf = strconv.AppendUint(w.buf, uint64(e.line), 10)
 	w.put(`,"request_hash":"`)
 	w.putHex(e.request)
+	if files := w.files.of(e); files != 0 {
+		w.put(`","files_hash":"`)
+		w.putHex(files)
+	}
 	w.put(`","job_hash":`)
 	w.putString(w.job)
 	w.put("}")

@@ -2,6 +2,7 @@ package batchfile
 
 import (
 	"errors"
+	"io"
 	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -10,7 +11,7 @@ import (
 )
 
 var (
-	errDamaged = errors.New("not whole JSON")
+	errDamaged = errors.New("not whole JSON, or not what its checksum says")
 	errForeign = errors.New("not a line of Lockstep's output")
 )
 
@@ -22,7 +23,9 @@ type record struct {
 	condemned            bool // the error is codeRequestCrashed
 	unfinished           bool // the error is the job's, and the request is still to run
 	line                 int64
-	request              uint64
+	request, files       uint64
+	response             []byte // its JSON
+	sealed               bool   // it has a checksum
 	job                  []byte
 	stampStart, stampEnd int // where the value of "lockstep" lies in the line
 }
@@ -37,7 +40,10 @@ var allowDuplicates = []jsontext.Options{jsontext.AllowDuplicateNames(true)}
 
 // parse fails with errDamaged or errForeign.
 func (r *recordReader) parse(text []byte) (record, error) {
-	var rec record
+	rec := record{sealed: isSealed(text)}
+	if rec.sealed && !sealHolds(text) {
+		return record{}, errDamaged
+	}
 	var hasResponse, hasNoError, hasHash bool
 	var failure []byte
 	r.reset(text, allowDuplicates...)
@@ -52,7 +58,7 @@ func (r *recordReader) parse(text []byte) (record, error) {
 				rec.id = unquote(&r.id, raw)
 			}
 		case "response":
-			hasResponse = raw[0] == '{'
+			hasResponse, rec.response = raw[0] == '{', raw
 		case "error":
 			hasNoError, failure = raw[0] == 'n', raw
 		case "lockstep":
@@ -84,15 +90,36 @@ func (r *recordReader) parse(text []byte) (record, error) {
 		case string(name) == "request_hash" && raw[0] == '"':
 			rec.request, err = strconv.ParseUint(string(unquote(nil, raw)), 16, 64)
 			hasHash = err == nil
+		case string(name) == "files_hash" && raw[0] == '"':
+			rec.files, _ = strconv.ParseUint(string(unquote(nil, raw)), 16, 64)
 		case string(name) == "job_hash" && raw[0] == '"':
 			rec.job = unquote(&r.job, raw)
 		}
 		return nil
 	})
-	if err != nil || rec.version < 1 || rec.version == formatVersion && (!hasHash || rec.job == nil) {
+	if err != nil || rec.version < 1 || rec.version <= formatVersion && (!hasHash || rec.job == nil) {
 		return record{}, errForeign
 	}
 	return rec, nil
+}
+
+// eachRecord calls visit with each line of a file that is a whole result.
+func eachRecord(r io.Reader, visit func(record, line) error) error {
+	var reader recordReader
+	for lines := newLineReader(r, maxRecordBytes); ; {
+		l, err := lines.next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		if rec, err := reader.parse(l.text); err == nil {
+			if err := visit(rec, l); err != nil {
+				return err
+			}
+		}
+	}
 }
 
 // errorCode returns the code in the value of a line's "error", if it has one.

@@ -19,12 +19,17 @@ func (f *File) storeRejections(ctx context.Context) error {
 		if e.state != rejected && e.state != condemned {
 			continue
 		}
-		_, req, err := f.input.reread(lines, e)
+		l, req, err := f.input.reread(lines, e)
 		if err != nil {
 			return err
 		}
 		if e.state == condemned {
 			req.fault = crashedAlone
+			if err := f.files.read(ctx, e, l.text); err != nil {
+				return err
+			}
+		} else if e.otherModel {
+			req.fault = f.input.models.fault(req.model)
 		} else if req.fault == nil {
 			if req.fault = f.index.duplicate(req.id); req.fault == nil {
 				return f.input.changed()

@@ -50,7 +50,7 @@ func (r *relay) copy(open func() (*os.File, error)) error {
 	}
 	var buf []byte
 	err = finalResults(r, func(_ record, l line) error {
-		buf = append(append(buf[:0], l.text...), '\n')
+		buf = append(append(buf[:0], unseal(l.text)...), '\n')
 		_, err := out.Write(buf)
 		return err
 	})

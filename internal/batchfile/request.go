@@ -37,6 +37,12 @@ type request struct {
 	fault *runner.Failure // why the line cannot run
 	// bareURL is set if the line is only the body of a request to this url.
 	bareURL string
+	// A batch line that has Azure's url, or a number as its custom_id, is respelled for the runner.
+	fullURL   string
+	numericID bool
+
+	labels labels // that it has
+	model  []byte // empty if it names none
 }
 
 // parser checks input lines. It allocates nothing for a good one, which keeps the
@@ -95,6 +101,8 @@ func syntaxFault(text []byte, err error) *runner.Failure {
 		cause = "the line is not valid UTF-8; save the file as UTF-8"
 	case errors.Is(err, errTooDeep):
 		cause = fmt.Sprintf("the line is nested deeper than the limit of %d levels", maxDepth)
+	case errors.Is(err, errTrailing) && returnBetweenObjects.Match(text):
+		cause = "invalid JSON: a CR alone ends a request here, unlike the first of the file; end every line alike"
 	case errors.Is(err, errTrailing):
 		cause = "invalid JSON: more follows the first value; put each request on a line of its own, with no comma after it"
 	case errors.Is(err, io.ErrUnexpectedEOF):

@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"lockstep/internal/excerpt"
@@ -21,25 +19,32 @@ const wayOnUnrelated = "choose another output, or pass --overwrite to replace it
 // request it belonged to.
 type survey struct {
 	*File
-	reader  recordReader
-	removed int    // successes whose custom_id is not in the input
-	example string // the first of them
+	paths      []string // OUT and then the attempts, oldest first
+	recognised bool     // recognise has run
+	reader     recordReader
+	found      int    // successes whose custom_id is in the input
+	removed    int    // successes whose custom_id is not in the input
+	example    string // the first of them
 }
 
 // resume points entries at the successes of earlier attempts, sets f.complete if
 // OUT needs no change, and refuses if going on would mix or drop answers.
 func (f *File) resume(ctx context.Context) error {
-	if info, err := os.Stat(f.dir.out); err == nil {
-		f.perm = info.Mode().Perm()
+	paths, err := f.dir.attempts()
+	if err != nil {
+		return err
+	}
+	if info, err := os.Lstat(f.dir.out); err == nil {
+		// Of two successes for one request the first is kept, so an answer once published stays.
+		paths = append([]string{f.dir.out}, paths...)
+		f.perm &= info.Mode().Perm()
+		f.dir.surveyed = info
 	}
 	if err := f.overwriteOnce(); err != nil || f.opts.Overwrite {
 		return err
 	}
-	paths, err := f.earlierFiles()
-	if err != nil {
-		return err
-	}
-	s := survey{File: f}
+	f.stale = map[uint32]string{}
+	s := survey{File: f, paths: paths}
 	for _, path := range paths {
 		if err := s.read(ctx, path); err != nil {
 			return err
@@ -48,52 +53,26 @@ func (f *File) resume(ctx context.Context) error {
 	if err := s.judgeChanges(ctx); err != nil {
 		return err
 	}
+	f.complete = f.complete && f.dropped == 0
+	f.warnOfOtherModels()
 	if err := f.readLedger(f.dir.partial() + "/" + ledgerName); err != nil {
 		return err
 	}
 	return f.judge(ctx)
 }
 
-// earlierFiles lists OUT and then the attempts, oldest first. Of two successes for
-// one request the first is kept, so an answer once published stays.
-func (f *File) earlierFiles() (paths []string, err error) {
-	if _, err := os.Lstat(f.dir.out); !errors.Is(err, fs.ErrNotExist) {
-		paths = append(paths, f.dir.out)
-	}
-	partial := f.dir.partial()
-	info, err := os.Lstat(partial)
-	if err != nil {
-		return paths, ignoreMissing(err)
-	}
-	if !info.IsDir() {
-		return nil, refuse("%s exists and is not a folder of Lockstep's results; %s", partial, wayOnUnrelated)
-	}
-	entries, err := os.ReadDir(partial)
-	if err != nil {
-		return nil, fmt.Errorf("read earlier results: %w", err)
-	}
-	for _, e := range entries {
-		switch name := e.Name(); {
-		case name == draftName || name == ledgerName || name == ledgerDraftName || name == overwrittenName:
-		case strings.HasPrefix(name, ".nfs") || name == ".DS_Store":
-		case e.Type().IsRegular() && strings.HasSuffix(name, resultsSuffix):
-			paths = append(paths, filepath.Join(partial, name))
-		default:
-			return nil, refuse("%s holds %s, which Lockstep did not write and would remove when the job ends; move that away, or pass --overwrite to remove it", partial, excerpt.Quote(name))
-		}
-	}
-	return paths, nil
-}
-
-// read takes in one file, and leaves it open in s.results if a success in it is kept.
+// read takes in one file, and leaves it open in s.results if it is stale or a success in it is kept.
 func (s *survey) read(ctx context.Context, path string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return fmt.Errorf("read earlier results: %w", err)
 	}
-	used := false
+	used, stale := false, false
 	defer func() {
-		if used {
+		if stale {
+			s.stale[uint32(len(s.results))] = path
+		}
+		if used || stale {
 			s.results = append(s.results, file)
 		} else {
 			_ = file.Close()
@@ -103,10 +82,9 @@ func (s *survey) read(ctx context.Context, path string) error {
 		s.perm &= info.Mode().Perm()
 	}
 
-	// A crash can leave anything in an attempt's file. Any other file might be the
+	// A crash can leave anything in an attempt's file. OUT might be the
 	// user's own, so damage passes there only if it looks like ours.
 	isOut := path == s.dir.out
-	isAttempt := !isOut && attemptNumber(filepath.Base(path)) > 0
 	records, damaged, inPlace := 0, 0, 0
 	for lines := newLineReader(contextReader{ctx, file}, maxRecordBytes); ; {
 		l, err := lines.next()
@@ -120,8 +98,9 @@ func (s *survey) read(ctx context.Context, path string) error {
 			continue
 		}
 		rec, err := s.reader.parse(l.text)
+		startsAsOurs := bytes.HasPrefix(l.text, []byte(recordStart))
 		switch {
-		case errors.Is(err, errDamaged) && (isAttempt || records > 0 && (!l.ended || bytes.HasPrefix(l.text, []byte(recordStart)))):
+		case errors.Is(err, errDamaged) && (!isOut || records > 0 && (!l.ended || startsAsOurs)):
 			damaged++
 			continue
 		case err != nil && records == 0:
@@ -129,16 +108,25 @@ func (s *survey) read(ctx context.Context, path string) error {
 		case err != nil:
 			return refuse("line %d of %s is not one of Lockstep's results: %s; delete that line, %s", l.number, path, excerpt.Quote(l.text), wayOnUnrelated)
 		case rec.version > formatVersion:
-			return refuse("%s is in output format version %d, and this Lockstep knows only version %d; use a newer Lockstep, %s", path, rec.version, formatVersion, wayOnUnrelated)
-		case rec.success && !s.adopts(rec.job):
-			return refuse("%s holds answers of another job: %s; restore that to resume, choose another output, or pass --overwrite to discard them", path, jobDifference(string(rec.job), s.job))
-		case rec.success:
-			used = s.keep(rec, l) || used
-		case rec.condemned && s.adopts(rec.job):
-			if e := s.index.find(rec.id); e != nil && e.state != kept && e.request == rec.request {
+			return refuse("%s is in output format version %d, and this Lockstep knows none after %d; use a newer Lockstep, %s", path, rec.version, formatVersion, wayOnUnrelated)
+		case rec.success && !s.adopts(rec):
+			return refuse("%s holds answers of another job: %s; restore that to resume, choose another output, or pass --overwrite to discard them",
+				path, jobDifference(string(rec.job), s.hashIn(rec.version)))
+		}
+		if !s.recognised && (rec.version == 1 || s.files.declared()) {
+			if err := s.recognise(ctx); err != nil {
+				return err
+			}
+		}
+		if rec.success {
+			kept := s.keep(rec, l)
+			used, stale = used || kept, stale || !kept
+		} else if rec.condemned && s.adopts(rec) {
+			if e := s.index.find(rec.id); e != nil && e.state != kept && !e.otherModel && s.answers(rec, e) {
 				e.state = condemned
 			}
 		}
+		stale = stale || !rec.sealed
 		if isOut && s.isFinal(records, rec) {
 			inPlace++
 		}
@@ -156,31 +144,38 @@ func (s *survey) read(ctx context.Context, path string) error {
 // keep reports whether a success becomes the result of its request.
 func (s *survey) keep(rec record, l line) bool {
 	e := s.index.find(rec.id)
-	switch {
-	case e == nil:
+	if e == nil {
+		s.dropped++
 		if s.removed++; s.removed == 1 {
 			s.example = excerpt.Quote(rec.id)
 		}
-	case e.state == kept:
-	case e.request != rec.request:
-		if e.state != condemned {
+		return false
+	}
+	s.found++
+	switch {
+	case !s.answers(rec, e):
+		s.dropped++
+		if e.state != kept && e.state != condemned {
 			e.state = outdated
 		}
-	default:
-		e.state, e.file, e.offset, e.length = kept, uint32(len(s.results)), l.offset, uint32(len(l.text))
-		return true
+		return false
+	case e.state == kept:
+		return false
 	}
-	return false
+	e.state, e.file, e.offset, e.length = kept, uint32(len(s.results)), l.offset, uint32(len(l.text))
+	s.files.inherit(e, rec.files)
+	s.counts.addStored(rec, s.opts.AnyObject)
+	return true
 }
 
 // isFinal reports whether rec is what belongs at position i of the finished output.
 func (s *survey) isFinal(i int, rec record) bool {
-	if i >= s.index.len {
+	if i >= s.index.len || rec.version != formatVersion {
 		return false
 	}
 	e := s.index.at(i)
 	settled := rec.success && e.state == kept || !rec.success && e.state == rejected || rec.condemned && e.state == condemned
-	return settled && rec.request == e.request && rec.line == int64(e.line)
+	return settled && rec.request == e.request && rec.files == s.files.of(e) && rec.line == int64(e.line)
 }
 
 // judgeChanges deals with successes whose requests have been edited or removed.
@@ -188,7 +183,9 @@ func (s *survey) judgeChanges(ctx context.Context) error {
 	edited, first := 0, 0
 	for i := range s.index.len {
 		if e := s.index.at(i); e.state == outdated {
-			e.state = pending
+			if e.state = pending; e.otherModel {
+				e.state = rejected
+			}
 			if edited++; edited == 1 {
 				first = i
 			}
@@ -197,8 +194,12 @@ func (s *survey) judgeChanges(ctx context.Context) error {
 	if edited == 0 && s.removed == 0 {
 		return nil
 	}
+	if s.found == 0 {
+		return refuse("%s has none of the %d requests that have answers in %s, such as %s, so it looks like another job's input; "+
+			"check -i, choose another output, or pass --overwrite to discard those answers", s.opts.inputName(), s.removed, s.opts.Output, s.example)
+	}
 	if s.opts.RedoChanged {
-		s.opts.Log.Info("dropping the answers to changed requests", "edited", edited, "removed", s.removed)
+		s.opts.Log.Info("some requests have changed", "edited", edited, "removed", s.removed)
 		return nil
 	}
 	var changes []string
@@ -207,11 +208,17 @@ func (s *survey) judgeChanges(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		changes = append(changes, fmt.Sprintf("request %s on line %d was edited%s", excerpt.Quote(loaded[0].ID), s.index.at(first).line, andMore(edited)))
+		e, how := s.index.at(first), "was edited"
+		if e.otherModel {
+			how = "is for another model, now that the input names several"
+		} else if s.files.declared() {
+			how = "was edited, or a file that it names was"
+		}
+		changes = append(changes, fmt.Sprintf("request %s on line %d %s%s", excerpt.Quote(loaded[0].ID), e.line, how, andMore(edited)))
 	}
 	if s.removed > 0 {
 		changes = append(changes, fmt.Sprintf("request %s was removed or is no longer valid%s", s.example, andMore(s.removed)))
 	}
 	return refuse("%s has changed since answers to it were stored for %s: %s; pass --redo-changed to run edited requests again, "+
-		"drop the answers to removed ones and keep the rest, or --overwrite to start over", s.opts.Input, s.opts.Output, strings.Join(changes, "; "))
+		"set the old answers aside and keep the rest, or --overwrite to start over", s.opts.Input, s.opts.Output, strings.Join(changes, "; "))
 }

@@ -3,11 +3,16 @@ package batchfile
 import (
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
+
+	"lockstep/runner"
 )
 
 func TestResumeRunsFailedFixedAndAddedLines(t *testing.T) {
@@ -116,10 +121,7 @@ func TestUnrelatedFilesAreRefused(t *testing.T) {
 		"binary":        {"out.jsonl", "\x00\x01\x02", "not an output of Lockstep"},
 		"OpenAI's":      {"out.jsonl", `{"id":"batch_req_1","custom_id":"a","response":{},"error":null}` + "\n", "not an output of Lockstep"},
 		"a note added":  {"out.jsonl", ours + "checked by me\n", "line 2 of"},
-		"later version": {"out.jsonl", `{"lockstep":{"version":2,"request_hash":[]}}`, "format version 2"},
-		"partial file":  {"out.jsonl.partial", ours, "not a folder"},
-		"in partial":    {"out.jsonl.partial/notes.txt", "mine", `"notes.txt"`},
-		"other JSONL":   {"out.jsonl.partial/data.jsonl", "mine\n", "not an output of Lockstep"},
+		"later version": {"out.jsonl", `{"lockstep":{"version":3,"request_hash":[]}}`, "format version 3"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			disk{tc.file: tc.content}.restore(t, o)
@@ -225,5 +227,183 @@ func TestRandomHistories(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+func TestWhatOthersPutInPartialIsNeverRemoved(t *testing.T) {
+	o := newJob(t, requests("a", "b")...)
+	want := unbroken(t, o, jobA)
+	for _, name := range []string{"out.jsonl.partial", "out.jsonl.partial/notes.txt", "out.jsonl.partial/data.jsonl", "out.jsonl.partial/000001.jsonl/a"} {
+		disk{name: want}.restore(t, o)
+		for _, overwrite := range []bool{false, true} {
+			wantRefusal(t, Options{Input: o.Input, Output: o.Output, Overwrite: overwrite}, jobA, "move", "away")
+		}
+	}
+
+	disk{}.restore(t, o)
+	run(t, o, jobA, 2)
+	f := open(t, o)
+	write(t, o.Output+".partial/notes.txt", "mine")
+	must(t, f.Finish(t.Context()))
+	must(t, f.Close())
+	equal(t, "files", image(t, o), disk{"out.jsonl": want, "out.jsonl.partial/": "", "out.jsonl.partial/notes.txt": "mine"})
+}
+
+func TestOutputThatAppearsDuringARunIsNotReplaced(t *testing.T) {
+	o := newJob(t, requests("a", "b")...)
+	run(t, o, jobA, 2)
+	for _, early := range []bool{true, false} {
+		f, err := Open(t.Context(), o, jobA)
+		must(t, err)
+		if early {
+			write(t, o.Output, "mine")
+			err = f.Begin(t.Context())
+		} else {
+			must(t, f.Begin(t.Context()))
+			write(t, o.Output, "mine")
+			err = f.Finish(t.Context())
+		}
+		wantError(t, err, ErrRefused, "something else wrote")
+		must(t, f.Close())
+		equal(t, "the file", read(t, o.Output), "mine")
+		must(t, os.Remove(o.Output))
+	}
+	equal(t, "ran", run(t, o, jobA, all), nil)
+}
+
+func TestAnotherInputIsRefusedEvenWithRedoChanged(t *testing.T) {
+	for _, done := range []int{2, all} {
+		o := newJob(t, requests("a", "b", "c")...)
+		run(t, o, jobA, done)
+		write(t, o.Input, jsonl(requests("x", "y")))
+		o.RedoChanged = true
+		wantRefusal(t, o, jobA, "has none of the", "check -i")
+	}
+}
+
+func TestDroppedAnswersAreSetAside(t *testing.T) {
+	original := requests("a=1", "b=2", "c=3")
+	for _, done := range []int{3, all} {
+		o := newJob(t, original...)
+		want := unbroken(t, o, jobA)
+		run(t, o, jobA, done)
+		write(t, o.Output+".dropped-1", "mine")
+		write(t, o.Input, jsonl(requests("a=1", "b=X")))
+		o.RedoChanged = true
+		run(t, o, jobA, 0)
+		o.RedoChanged = false // it has had its effect
+		equal(t, "ran", run(t, o, jobA, all), []string{"b"})
+
+		dropped := read(t, o.Output+".dropped-2")
+		equal(t, "set aside", slices.Sorted(slices.Values(digest(t, dropped))), []string{"2 b 2@0", "3 c 3@0"})
+		equal(t, "files", image(t, o), disk{"out.jsonl": unbroken(t, o, jobA), "out.jsonl.dropped-1": "mine", "out.jsonl.dropped-2": dropped})
+
+		// As the manual says, they come back by being appended to OUT.
+		write(t, o.Output, read(t, o.Output)+dropped)
+		write(t, o.Input, jsonl(original))
+		equal(t, "ran", run(t, o, jobA, all), nil)
+		equal(t, "output", read(t, o.Output), want)
+		equal(t, "set aside in turn", digest(t, read(t, o.Output+".dropped-3")), []string{"2 b X@0"})
+	}
+}
+
+// Each 16 bytes of a result are overwritten in turn: with zeros, and with letters that may leave it valid JSON.
+func TestDamagedResultRunsAgain(t *testing.T) {
+	long := strings.Repeat("p", 40)
+	for name, earlier := range map[string]int{"of an attempt": 1, "of an earlier OUT": all} {
+		t.Run(name, func(t *testing.T) {
+			o := newJob(t, requests("a="+long)...)
+			run(t, o, jobA, earlier)
+			stored := image(t, o)
+			write(t, o.Input, "\n"+jsonl(requests("a="+long)))
+			want := unbroken(t, o, jobA)
+			for at, filler := 0, "\x00x"; at < len(want); at += 13 {
+				stored.restore(t, o)
+				f := open(t, o)
+				path := o.Output + ".partial/" + attemptName(map[int]int{1: 1, all: 2}[earlier])
+				text := []byte(read(t, path))
+				copy(text[at:], strings.Repeat(string(filler[at%2]), 16))
+				write(t, path, string(text))
+				if err := f.Finish(t.Context()); err == nil || !strings.Contains(err.Error(), "line 2 was altered") {
+					t.Fatalf("at byte %d: got %v", at, err)
+				}
+				must(t, f.Close())
+				equal(t, "ran", run(t, o, jobA, all), []string{"a"})
+				wantOnlyOutput(t, o, want)
+			}
+		})
+	}
+}
+
+func TestNothingIsMoreOpenThanTheInput(t *testing.T) {
+	defer syscall.Umask(syscall.Umask(0o022))
+	for input, want := range map[fs.FileMode][2]fs.FileMode{0o600: {0o600, 0o700}, 0o400: {0o600, 0o700}, 0o640: {0o640, 0o750}, 0o666: {0o644, 0o755}} {
+		o := newJob(t, requests("a", "b")...)
+		must(t, os.Chmod(o.Input, input))
+		o.afterStep = func(string) {
+			for name := range image(t, o) {
+				info, err := os.Stat(filepath.Join(filepath.Dir(o.Output), name))
+				must(t, err)
+				mode := want[0]
+				if info.IsDir() {
+					mode = want[1]
+				}
+				if got := info.Mode().Perm(); got != mode && !strings.Contains(name, leaseSuffix) {
+					t.Fatalf("with an input of mode %o, %s has %o", input, name, got)
+				}
+			}
+		}
+		run(t, o, jobA, all)
+		must(t, os.Remove(o.Input))
+		write(t, o.Input, jsonl(requests("a")))
+		o.RedoChanged = true
+		run(t, o, jobA, all)
+	}
+}
+
+func TestEditedInputFileIsAnEditedLine(t *testing.T) {
+	for _, done := range []int{3, all} {
+		dir := t.TempDir()
+		line := func(id string) string {
+			return fmt.Sprintf(`{"custom_id":%q,"my.image":%q}`, id, filepath.Join(dir, id))
+		}
+		for _, name := range []string{"file", "folder/deep/frame", "same"} {
+			write(t, filepath.Join(dir, name), "old")
+		}
+		o := newJob(t, line("file"), line("folder"), line("same"))
+		o.AnyObject, o.FileFields = true, []string{"my.image"}
+		run(t, o, jobA, done)
+
+		write(t, dir+"/file", "new")
+		write(t, dir+"/folder/deep/frame", "new")
+		write(t, dir+"/same", "old")
+		wantRefusal(t, o, jobA, `"file" on line 1 was edited, or a file that it names was (and 1 more)`)
+		o.RedoChanged = true
+		equal(t, "ran", run(t, o, jobA, all), []string{"file", "folder"})
+
+		o.RedoChanged = false
+		must(t, os.Remove(dir+"/same"))
+		write(t, o.Input, "\n"+read(t, o.Input))
+		equal(t, "ran without the file", run(t, o, jobA, all), nil)
+		write(t, dir+"/same", "other")
+		wantRefusal(t, o, jobA, `"same" on line 4 was edited`)
+	}
+}
+
+func TestOutcomesCoverKeptResults(t *testing.T) {
+	const stop, length = `{"text":"\"finish_reason\":\"length\"","finish_reason":"stop"}`, `{"finish_reason": "length"}`
+	bodies := []string{`{"choices":[` + stop + `]}`, `{"choices":[` + stop + `,` + length + `]}`, `null`, `{"data":[null]}`}
+	for anyObject, want := range map[bool]Outcomes{false: {Stopped: 1, Cut: 1}, true: {Null: 1}} {
+		o := newJob(t, numbered(len(bodies))...)
+		o.AnyObject = anyObject
+		f := open(t, o)
+		subtasks, err := f.Fetch(t.Context(), len(bodies))
+		must(t, err)
+		for i, s := range subtasks {
+			must(t, f.Report([]runner.Result{{ID: s.ID, Output: []byte(bodies[i])}}))
+		}
+		equal(t, "outcomes", f.Counts().Outcomes, want)
+		must(t, f.Close())
+		equal(t, "outcomes on a resume", open(t, o).Counts().Outcomes, want)
 	}
 }

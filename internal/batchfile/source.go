@@ -64,6 +64,12 @@ func (f *File) readOn(ctx context.Context, wanted int, hurry bool) (next []waiti
 			f.fetchErr = f.readEntry()
 			continue
 		}
+		if f.files.declared() {
+			// A handler's lines form no families, so the oldest is next. If ctx ends, it stays so.
+			if w := f.ahead.oldest(); f.files.read(ctx, f.index.at(w.position), w.Payload) != nil {
+				break
+			}
+		}
 		if next = append(next, f.ahead.take()); hurry && f.ahead.leader != nil {
 			break
 		}
@@ -144,6 +150,7 @@ func (f *File) report(results []runner.Result) error {
 		switch e := f.index.at(i); f.stage(r, e) {
 		case succeeded:
 			counts.Succeeded++
+			counts.add(r.Output, f.opts.AnyObject)
 			answered = true
 			f.ledger.note(eventSettled, e)
 		case failed:
@@ -190,8 +197,9 @@ func (f *File) stage(r runner.Result, e *entry) state {
 	return e.state
 }
 
-// locate points e at the last line of the records buffer, which begins at start.
+// locate seals the last line of the records buffer, which begins at start, and points e at it.
 func (f *File) locate(e *entry, start int) {
+	f.records.seal(start)
 	e.file = uint32(len(f.results) - 1)
 	e.offset = f.journal.size + int64(start)
 	e.length = uint32(len(f.records.buf) - start - len("\n"))

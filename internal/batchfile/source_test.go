@@ -44,7 +44,7 @@ func TestLineShapes(t *testing.T) {
 
 	got := strings.Split(regexp.MustCompile(`[0-9a-f]{16}`).ReplaceAllString(read(t, o.Output), "H"), "\n")
 	stamp := func(line int) string {
-		return fmt.Sprintf(`,"lockstep":{"version":1,"line":%d,"request_hash":"H","job_hash":"seed=0,weights=aaaaaaaaaaaa"}}`, line)
+		return fmt.Sprintf(`,"lockstep":{"version":2,"line":%d,"request_hash":"H","job_hash":"seed=0,weights=aaaaaaaaaaaa"}}`, line)
 	}
 	equal(t, "success", got[0], `{"id":"batch_req_H","custom_id":"ok","response":{"status_code":200,"request_id":"req_H","body":{"t":{"<":1,"<":2.50}}},"error":null`+stamp(1))
 	equal(t, "rejection", got[1], `{"id":"batch_req_H","custom_id":"long","response":{"status_code":400,"request_id":"req_H","body":{"error":{"message":"input line 2: too long","type":"invalid_request_error","param":"prompt","code":"context_length_exceeded"}}},"error":{"code":"context_length_exceeded","message":"input line 2: too long"}`+stamp(2))

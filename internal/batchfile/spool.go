@@ -2,7 +2,6 @@ package batchfile
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -31,21 +30,12 @@ func spoolPlace() string { return "a temporary file in " + os.TempDir() + " (TMP
 // finalResults calls visit with each line of a Spool's Results that is a request's one result.
 // The relay and a restart both decide by it, so they agree on what has been streamed.
 func finalResults(r io.Reader, visit func(record, line) error) error {
-	var reader recordReader
-	for lines := newLineReader(r, maxRecordBytes); ; {
-		l, err := lines.next()
-		if errors.Is(err, io.EOF) {
+	return eachRecord(r, func(rec record, l line) error {
+		if rec.unfinished {
 			return nil
 		}
-		if err != nil {
-			return err
-		}
-		if rec, err := reader.parse(l.text); err == nil && !rec.unfinished {
-			if err := visit(rec, l); err != nil {
-				return err
-			}
-		}
-	}
+		return visit(rec, l)
+	})
 }
 
 // resumeStream settles the requests that earlier attempts answered. Unlike in a file,
@@ -60,10 +50,11 @@ func (f *File) resumeStream(ctx context.Context) error {
 		switch e := f.index.onLine(rec.line); {
 		case e == nil || e.request != rec.request:
 			return f.input.changed()
-		case !f.adopts(rec.job):
+		case !f.adopts(rec):
 			return refuse("the job changed across a restart: %s; run it again", jobDifference(string(rec.job), f.job))
 		case rec.success:
 			e.state = kept
+			f.counts.addStored(rec, f.opts.AnyObject)
 		default:
 			e.state = failed
 			f.streamedFailures++

@@ -1,0 +1,49 @@
+package batchfile
+
+import (
+	"bytes"
+	"io"
+	"strings"
+	"testing"
+)
+
+// endless repeats a text for ever, so only a guard can end a test that reads it.
+type endless struct {
+	text []byte
+	at   int
+}
+
+func (e *endless) Read(p []byte) (int, error) {
+	n := copy(p, e.text[e.at:])
+	e.at = (e.at + n) % len(e.text)
+	return n, nil
+}
+
+func TestEndlessInputIsRefused(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it reads millions of lines")
+	}
+	good := requestLine("a", "1") + "\n"
+	member := func(text string) string { return gzipped(strings.Repeat(text, 1<<20)) }
+	for name, tc := range map[string]struct{ start, repeated, says string }{
+		"gzip of newlines":   {"", member("\n"), "more than 1000000 blank or bad lines"},
+		"gzip of one line":   {gzipped(good), member("x"), "more than 200 times its size"},
+		"gzip of long lines": {gzipped(good), member(" ") + gzipped("\n"), "more than 200 times its size"},
+		"bad lines":          {good, strings.Repeat("1\n", 1000), "and only 1 requests"},
+		"CSV":                {"", strings.Repeat("1,2\n", 1000), "looks like CSV"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := io.MultiReader(strings.NewReader(tc.start), &endless{text: []byte(tc.repeated)})
+			wantError(t, Read(t.Context(), "the input", r, false, func(Line) error { return nil }), ErrRefused, tc.says)
+		})
+	}
+}
+
+func TestReadAtMostCountsUnpackedBytes(t *testing.T) {
+	text := requestLine("a", "1") + strings.Repeat("\n", 5000)
+	read := func(most int) error {
+		return ReadAtMost(t.Context(), "", bytes.NewBufferString(gzipped(text)), false, int64(most), func(Line) error { return nil })
+	}
+	must(t, read(len(text)))
+	wantError(t, read(len(text)-1), ErrTooLarge)
+}
