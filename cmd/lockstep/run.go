@@ -35,7 +35,7 @@ Exit codes: 0 all succeeded; 3 finished, but some requests failed;
 	f.StringVarP(&batch.Files.Input, "input-file", "i", "", "JSONL `file` of requests, or - for standard input")
 	f.StringVarP(&batch.Files.Output, "output-file", "o", "", "JSONL `file` of results, or - to stream them to standard output")
 	dry := f.Bool("dry-run", false, "only check the input and count its tokens; needs no weights and no -o")
-	f.BoolVar(&batch.Files.RedoChanged, "redo-changed", false, "run edited requests again, and drop the results of removed ones")
+	f.BoolVar(&batch.Files.RedoChanged, "redo-changed", false, "run edited requests again, and move the answers to them and to removed ones into OUT.dropped-N")
 	f.BoolVar(&batch.Files.Overwrite, "overwrite", false, "discard all earlier results; leave it out to resume")
 	f.Var(&batch.Files.Shard, "shard", "answer only part I of N of the input, from 0; give each part its own output")
 	f.Var(&batch.MaxFailures, "max-failures", "failed requests that still give exit code 0")
@@ -59,6 +59,10 @@ Exit codes: 0 all succeeded; 3 finished, but some requests failed;
 				return err
 			}
 		}
+		batch.Files.FileFields = ranks.handler.Options.Files.Inputs
+		if ranks.model != "" {
+			batch.Files.Models = []string{cmp.Or(ranks.name, ranks.model), ranks.model}
+		}
 		if *dry {
 			for _, name := range []string{"metrics-addr", "metrics-file", "summary", "trace"} {
 				if f.Changed(name) {
@@ -71,7 +75,7 @@ Exit codes: 0 all succeeded; 3 finished, but some requests failed;
 		world.MeetingFile = batch.Files.Output + ".rendezvous"
 		batch.Files.Log, batch.Files.Outer = out.log, outerJobs()
 		return withStreams(out, world, &batch.Files, func() error {
-			if err := ranks.handler.placeOutputs(batch.Files); err != nil {
+			if err := ranks.handler.prepare(&batch); err != nil {
 				return err
 			}
 			return ranks.run(out, world, batch.Run,

@@ -4,33 +4,15 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
-	"sync/atomic"
 	"time"
 
 	"lockstep/internal/progress"
-	"lockstep/runner"
 )
-
-// noted keeps the first failure of a request that ran, for the verdict to quote.
-type noted struct {
-	files
-	first atomic.Pointer[runner.Failure]
-}
-
-func (n *noted) Report(results []runner.Result) error {
-	for _, r := range results {
-		if r.Failure != nil && ranToItsEnd(r) {
-			n.first.CompareAndSwap(nil, r.Failure)
-		}
-	}
-	return n.files.Report(results)
-}
 
 // snapshotFile leaves out the tokens.
 func (o *batchOwner) snapshotFile() progress.Snapshot {
 	c := o.file.Counts()
-	return progress.Snapshot{Total: c.Total, Kept: c.Kept, Done: c.Succeeded, Failed: c.Failed}
+	return progress.Snapshot{Total: c.Total, Kept: c.Kept, Done: c.Succeeded, Failed: c.Failed, Stopped: c.Stopped, Cut: c.Cut, Null: c.Null}
 }
 
 // snapshot covers all replicas.
@@ -89,16 +71,23 @@ func (o *batchOwner) verdict(err error) int {
 	}
 
 	counts := o.file.Counts()
-	if counts.Failed == 0 {
+	caveat := progress.Caveat(o.snapshotFile())
+	switch {
+	case counts.Failed == 0 && caveat == "":
 		o.Log.Info("complete", "output", o.Files.Output)
+		return ExitOK
+	case counts.Failed == 0:
+		o.Log.Warn("complete, but "+caveat, "output", o.Files.Output)
 		return ExitOK
 	}
 	facts := []any{"output", o.Files.Output, "failed", counts.Failed}
 	if f := o.noted.first.Load(); f != nil {
-		cause, _, _ := strings.Cut(f.Message, "\n") // without a traceback
-		facts = append(facts, "first", fmt.Sprintf("%s: %.300s", f.Code, cause))
+		facts = append(facts, "first", headline(f))
 	}
-	o.Log.Warn("complete, but some requests failed; their lines give the cause under \"error\", and the same command tries again all but request_crashed", facts...)
+	if caveat != "" {
+		caveat = "; and " + caveat
+	}
+	o.Log.Warn("complete, but some requests failed; their lines give the cause under \"error\", and the same command tries again all but request_crashed"+caveat, facts...)
 	if o.MaxFailures.Covers(counts.Failed, counts.Total) {
 		return ExitOK
 	}

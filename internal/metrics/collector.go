@@ -121,6 +121,9 @@ func (l *Lead) collect(s Sink) {
 	s.Put("cached_tokens_total", "Prompt tokens that were found in the prefix cache.", float64(l.CachedTokens))
 	s.Put("output_tokens_total", "Tokens generated.", float64(l.OutputTokens))
 	s.Put("preemptions_total", "Sequences that lost their place, and had to wait again.", float64(l.Preemptions))
+	for reason, n := range l.FinishReasons {
+		s.With("reason", reason).Put("finish_reasons_total", "A model's answers, by why they ended; length if any choice was cut short.", float64(n))
+	}
 	if l.KVUsage != nil {
 		s.Put("kv_cache_usage_ratio", "Share of the KV cache that running sequences hold.", *l.KVUsage)
 	}

@@ -27,7 +27,7 @@ const (
 	MaxRanks = 256
 	maxGPUs  = 64
 	// format changes with the layout below.
-	format = 2
+	format = 3
 )
 
 // book is the start of a ledger, which a trace.Ring for each page may follow. A process
@@ -61,6 +61,7 @@ type page struct {
 	returned                            atomic.Int64
 	requests                            [len(statuses)]atomic.Int64
 	total, remaining, kept              atomic.Int64 // of the file that it owns; kept is as the first attempt found it
+	finishes, keptFinishes              [len(finishReasons)]atomic.Int64
 	latencies                           [len(latencies)]histogram
 
 	_ [128]byte // keeps the next rank's writes off these cache lines

@@ -3,12 +3,14 @@ package metrics
 import (
 	"math"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"lockstep/collective"
 	"lockstep/device"
+	"lockstep/internal/openai"
 	"lockstep/internal/progress"
 	"lockstep/internal/schedule"
 	"lockstep/internal/spin"
@@ -69,6 +71,12 @@ func (r *Recorder) Track(file func() progress.Snapshot) (stop func()) {
 		s := file()
 		if !p.owns.Load() {
 			p.kept.Store(int64(s.Kept))
+		}
+		for reason, n := range [len(finishReasons)]int{s.Stopped, s.Cut} {
+			if !p.owns.Load() {
+				p.keptFinishes[reason].Store(int64(n))
+			}
+			raise(&p.finishes[reason], int64(n)-p.keptFinishes[reason].Load())
 		}
 		// A restart keeps the successes, and meets the failures again.
 		raise(&p.requests[succeeded], int64(s.Kept+s.Done)-p.kept.Load())
@@ -215,12 +223,23 @@ func (o *observer) Ended(m rank.Milestones, failure *runner.Failure) {
 	}
 }
 
+// countFinish is for a model's answer that no file counts.
+func (o *observer) countFinish(output []byte) {
+	if o.byFile || o.stats == nil {
+		return
+	}
+	if reason := slices.Index(finishReasons[:], openai.FinishReason(output)); reason >= 0 {
+		o.page.finishes[reason].Add(1)
+	}
+}
+
 func (o *observer) Reported(results []runner.Result) {
 	for _, r := range results {
 		status := failed
 		switch {
 		case r.Failure == nil:
 			status = succeeded
+			o.countFinish(r.Output)
 		case r.Failure.Code == runner.CodeCancelled:
 			status = cancelled
 		case r.Failure.Code == runner.CodeInterrupted, r.Failure.Code == runner.CodeRankFailed:

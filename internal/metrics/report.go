@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"lockstep/internal/openai"
 	"lockstep/internal/spin"
 	"lockstep/rank"
 )
@@ -19,8 +20,9 @@ const (
 )
 
 var (
-	statuses  = [...]string{"succeeded", "failed", "cancelled"}
-	latencies = [...]struct{ name, help string }{
+	statuses      = [...]string{"succeeded", "failed", "cancelled"}
+	finishReasons = [...]string{openai.FinishStop, openai.FinishLength}
+	latencies     = [...]struct{ name, help string }{
 		{"queue", "from its fetch until it began to run"},
 		{"first_token", "from its fetch to its first output"},
 		{"prefill", "from its start to its first output"},
@@ -50,11 +52,12 @@ type Job struct {
 
 // Work counts what leads have done.
 type Work struct {
-	Requests     map[string]int64 `json:"requests,omitempty"` // by status
-	PromptTokens int64            `json:"prompt_tokens"`
-	CachedTokens int64            `json:"cached_tokens"`
-	OutputTokens int64            `json:"output_tokens"`
-	Preemptions  int64            `json:"preemptions"`
+	Requests      map[string]int64 `json:"requests,omitempty"`       // by status
+	FinishReasons map[string]int64 `json:"finish_reasons,omitempty"` // of a model's successes; "length" if any choice has it
+	PromptTokens  int64            `json:"prompt_tokens"`
+	CachedTokens  int64            `json:"cached_tokens"`
+	OutputTokens  int64            `json:"output_tokens"`
+	Preemptions   int64            `json:"preemptions"`
 }
 
 // Rank is one rank through all its restarts.
@@ -160,16 +163,22 @@ func (r Report) LoopSeconds() (longest float64) {
 }
 
 func (w *Work) add(more Work) {
-	for status, n := range more.Requests {
-		if w.Requests == nil {
-			w.Requests = map[string]int64{}
-		}
-		w.Requests[status] += n
-	}
+	w.Requests = addCounts(w.Requests, more.Requests)
+	w.FinishReasons = addCounts(w.FinishReasons, more.FinishReasons)
 	w.PromptTokens += more.PromptTokens
 	w.CachedTokens += more.CachedTokens
 	w.OutputTokens += more.OutputTokens
 	w.Preemptions += more.Preemptions
+}
+
+func addCounts(sum, more map[string]int64) map[string]int64 {
+	for name, n := range more {
+		if sum == nil {
+			sum = map[string]int64{}
+		}
+		sum[name] += n
+	}
+	return sum
 }
 
 func (p *page) loop() *Loop {
@@ -202,6 +211,12 @@ func (p *page) lead() *Lead {
 		l.Requests = map[string]int64{}
 		for status, name := range statuses {
 			l.Requests[name] = p.requests[status].Load()
+		}
+	}
+	if p.counts.Load() && p.hasCache.Load() {
+		l.FinishReasons = map[string]int64{}
+		for reason, name := range finishReasons {
+			l.FinishReasons[name] = p.finishes[reason].Load()
 		}
 	}
 	if p.hasCache.Load() {

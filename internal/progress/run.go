@@ -16,6 +16,8 @@ type Snapshot struct {
 	Kept   int // succeeded in earlier attempts
 	Done   int // succeeded in this attempt
 	Failed int // for good; an interrupted request is simply not counted
+	// Of Kept and Done, those that a model ended itself, those that a limit cut short, and a handler's null outputs.
+	Stopped, Cut, Null int
 	// Tokens of this attempt.
 	PromptTokens, OutputTokens int64
 }
@@ -55,6 +57,9 @@ func (d *Display) Track(log hclog.Logger, snapshot func() Snapshot) (stop func()
 // requests took no time, and would make the estimate too short.
 func runStatus(first, now Snapshot, elapsed time.Duration) string {
 	status := fmt.Sprintf("%s/%s done, %s failed", count(now.Kept+now.Done), count(now.Total), count(now.Failed))
+	if now.Cut > 0 {
+		status += fmt.Sprintf(", %s cut short", count(now.Cut))
+	}
 	if now.tokens() > 0 { // a handler counts none
 		status += fmt.Sprintf(", %s tok/s", count(perSecond(now.tokens()-first.tokens(), elapsed)))
 	}
@@ -76,6 +81,9 @@ func Summary(s Snapshot, elapsed time.Duration) string {
 	if s.Unfinished() > 0 {
 		fmt.Fprintf(&b, ", %s unfinished", count(s.Unfinished()))
 	}
+	if s.Stopped+s.Cut > 0 {
+		fmt.Fprintf(&b, "; finish reasons: %s stop, %s length", count(s.Stopped), count(s.Cut))
+	}
 	if s.tokens() > 0 {
 		precision := 100 * time.Millisecond
 		if elapsed < time.Second {
@@ -85,6 +93,17 @@ func Summary(s Snapshot, elapsed time.Duration) string {
 			count(s.OutputTokens), elapsed.Round(precision), count(perSecond(s.tokens(), elapsed)))
 	}
 	return b.String()
+}
+
+// Caveat says how many of the successes may not be what was wanted, or nothing.
+func Caveat(s Snapshot) string {
+	switch {
+	case s.Cut > 0:
+		return fmt.Sprintf(`%s of %s answers were cut short by max_tokens or the context, and have the finish_reason "length"`, count(s.Cut), count(s.Kept+s.Done))
+	case s.Null > 0:
+		return fmt.Sprintf("%s of %s outputs are null", count(s.Null), count(s.Kept+s.Done))
+	}
+	return ""
 }
 
 func count[N int | int64](n N) string { return humanize.Comma(int64(n)) }
