@@ -257,6 +257,21 @@ func TestAntGridsOlderFormLogsInAndKeepsTheOrder(t *testing.T) {
 	g.expectHidden(gridPassword)
 }
 
+func TestAntGridGivesNoOldAnswerToANewRequestWithItsTid(t *testing.T) {
+	g := newGrid(t, frame{"model": "sd"})
+	g.worker(stageHandler, "--allow-model=sd")
+	l := g.line(0, "Ready", "sd")
+	l.ask(1, frame{"prompt": "gated"})
+	g.awaitRanks("gated-started")
+	fixture.Must(t, l.conn.CloseNow())
+	l = g.line(1, "Ready", "sd")
+	l.ask(1, frame{"prompt": "fresh"})
+	l.send(frame{"type": 7})
+	l.next()
+	g.openGate("gated")
+	l.expect(gridAnswer(1, frame{"payload": "drew fresh"}))
+}
+
 func TestAntGridSaysWhyItCannotStart(t *testing.T) {
 	g := newGrid(t, frame{"model": "sd"})
 	for _, c := range []struct{ phrase, env, flags string }{

@@ -36,7 +36,7 @@ class Runner:
             self.check_stop()
             time.sleep(0.05)
         if os.environ["RANK"] == "0":
-            image = pathlib.Path(info.image_path).read_text()
+            image = "+".join(pathlib.Path(path).read_text() for path in info.image_path.split(","))
             pathlib.Path(info.save_result_path).write_text(f"{self.config['model_path']} {info.prompt} {info.seed} {image}")
     def end_run(self):
         mark("ended")
@@ -63,6 +63,13 @@ func TestRealLightX2VHandlerOfTheManualRunsOnAStandIn(t *testing.T) {
 	d.awaitRanks("ended")
 	d.expect(next, "SUCCEED")
 	d.expectFile("cat-output_video.mp4", "/wan cat 42 pixels")
+
+	d.expect(d.submit("list", video, func(task *deployTask) {
+		d.putFile("list-input_image/input_image_1.png", "one")
+		d.putFile("list-input_image/input_image_2.png", "two")
+		task.params["extra_inputs"] = map[string][]string{"input_image": {"input_image/input_image_1", "input_image/input_image_2"}}
+	}), "SUCCEED")
+	d.expectFile("list-output_video.mp4", "/wan list 42 one+two")
 }
 
 func TestRealLightX2VStagesPassTensorsInObjects(t *testing.T) {

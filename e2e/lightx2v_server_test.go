@@ -181,21 +181,25 @@ func (d *deploy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 	})
 	var reply any
+	message := "no good, with " + r.Header.Get("Authorization")
 	switch {
 	case status == deployDown:
 		panic(http.ErrAbortHandler)
 	case status != 0 || err != nil || r.Method != http.MethodPost || call.Identity == "":
 	case path == "fetch" && strings.Join(call.Keys, "-") == deployQueue:
 		reply = d.fetch(r, call)
+	case path == "fetch":
+		message = fmt.Sprintf("['%s'] are not in model_pipeline.json!", strings.Join(call.Keys, "', '"))
 	case call.Worker == "dit" && call.Queue == deployQueue:
 		d.locked(func() { reply = d.hear(path, call) })
+		message = "" // that of a bare assert
 	}
 	if reply == nil {
 		if status == 0 {
 			status = http.StatusInternalServerError
 		}
 		w.WriteHeader(status)
-		reply = map[string]string{"message": "no good, with " + r.Header.Get("Authorization")}
+		reply = map[string]string{"message": message}
 	}
 	_ = json.NewEncoder(w).Encode(reply) // the worker may have gone
 }

@@ -3,8 +3,10 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -122,6 +124,43 @@ func TestLightX2VResumeIsNotFailedByTheAttemptBefore(t *testing.T) {
 	d.expectFile("endless-result-parts-0.pt", "again")
 }
 
+func TestLightX2VAttemptThatLostItsLeaseStoresNothing(t *testing.T) {
+	// Between two pings the task is cancelled and resumed. Another worker has finished it, or is about to report.
+	for _, status := range []string{"SUCCEED", "RUNNING"} {
+		d := newDeploy(t)
+		p := d.start([]string{"WORKER_SECRET_KEY=" + deployKey}, slices.DeleteFunc(d.args(stageHandler, "--nproc-per-node=2", "--ping_interval=3600"),
+			func(arg string) bool { return arg == "--ping_interval=0.05" })...)
+		task := d.submit("gated")
+		d.awaitRanks("gated-started")
+		d.await("the first ping", func() bool { return task.pings > 0 })
+		d.locked(func() { task.status, task.worker = status, "another" })
+		d.putFile("gated-result", "the other's")
+		d.putFile("gated-result-parts-0.pt", "the other's leaf")
+		d.openGate("gated")
+		d.expect(d.submit("next"), "SUCCEED")
+		d.expectFile("gated-result", "the other's")
+		d.expectFile("gated-result-parts-0.pt", "the other's leaf")
+		if log := p.log(); !strings.Contains(log, "subtask withdrawn") || strings.Contains(log, "succeeded: task=gated") {
+			t.Errorf("the log is:\n%s", log)
+		}
+	}
+}
+
+func TestLightX2VStopsASubtaskThatAnotherWorkerHas(t *testing.T) {
+	d := newDeploy(t)
+	d.worker(stageHandler)
+	task := d.submit("endless")
+	d.awaitRanks("endless-started")
+	d.locked(func() { task.worker = "another" })
+	d.awaitRanks("endless-stopped")
+	d.expect(d.submit("next"), "SUCCEED")
+}
+
+func TestLightX2VRefusesAQueueThatTheServerLacks(t *testing.T) {
+	d := newDeploy(t)
+	d.worker(stageHandler, "--model_name=wan9").expect(2, "the server has no such queue", "wan9")
+}
+
 func TestLightX2VPingsAllThatItHoldsAndFailsThemOnTERM(t *testing.T) {
 	d := newDeploy(t)
 	held, spare := []*deployTask{d.submit("gated"), d.submit("second"), d.submit("third")}, d.submit("fourth")
@@ -175,6 +214,11 @@ func TestLightX2VReportSurvivesAnOutage(t *testing.T) {
 		d.broken = map[string]int{"fetch": deployDown, "ping/subtask": deployDown, "report": deployDown}
 	})
 	d.openGate("gated")
+	d.await("lost pings", func() bool { return len(d.refusals["ping/subtask"]) >= 4 })
+	if exists(d.data + "/gated-result") {
+		t.Error("the output was stored though the lease might have been lost")
+	}
+	d.locked(func() { d.broken = map[string]int{"report": deployDown} })
 	d.await("two lost reports", func() bool { return len(d.refusals["report"]) >= 2 })
 	var pings int
 	d.locked(func() { d.broken, pings = map[string]int{"report": http.StatusInternalServerError}, task.pings })
@@ -222,6 +266,20 @@ func TestLightX2VLongPollOutlastsTheCollectiveTimeout(t *testing.T) {
 			t.Errorf("the poll took %v\n%s", poll, p.log())
 		}
 	})
+}
+
+func TestLightX2VTakesKeysOutOfItsCommandLine(t *testing.T) {
+	d := newDeploy(t)
+	bucket := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) }))
+	defer bucket.Close()
+	d.data = fmt.Sprintf(`{"bucket_name":"videos","aws_access_key_id":"id","aws_secret_access_key":"hush","endpoint_url":%q,"base_path":"p"}`, bucket.URL)
+	p := d.worker(stageHandler)
+	p.rank(0)
+	for pid := range p.family() {
+		if argv, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); strings.Contains(string(argv), "hush") { // it may have ended
+			t.Errorf("a key is in %q", argv)
+		}
+	}
 }
 
 func TestLightX2VSaysWhyItCannotStart(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 	"unicode"
+	"unsafe"
 
 	"github.com/spf13/pflag"
 
@@ -119,14 +120,23 @@ func (l *lightx2vFlags) readData(policy retry.Policy) (data lightx2v.Data, err e
 			return data, err
 		}
 	} else if strings.HasPrefix(strings.TrimSpace(text), "{") {
-		policy.Log.Warn("other users of this host can see the S3 keys in --data_url; prefer --data_url @FILE")
+		policy.Log.Warn("other users of this host could see the S3 keys in --data_url while the worker started; prefer --data_url @FILE")
 		// The ranks get this command line, but the keys through their environment.
-		for i, arg := range os.Args {
-			os.Args[i] = strings.TrimSuffix(arg, text)
-		}
+		text = strings.Clone(text)
+		hideArgument(text)
 		if err := os.Setenv(dataVariable, text); err != nil {
 			return data, err
 		}
 	}
 	return lightx2v.ParseData(text)
+}
+
+// hideArgument takes a flag's value out of os.Args, and out of the command line that ps shows. It spoils every string that was cut from it.
+func hideArgument(value string) {
+	for i, arg := range os.Args {
+		if rest, found := strings.CutSuffix(arg, value); found {
+			os.Args[i] = rest
+			clear(unsafe.Slice(unsafe.StringData(arg), len(arg))[len(rest):]) // the arguments lie in the memory that the kernel reads
+		}
+	}
 }

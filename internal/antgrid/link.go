@@ -33,12 +33,13 @@ const (
 	// soundAfter is how long a connection must last for the pauses between tries to start short again.
 	soundAfter     = 10 * time.Second
 	mostFrameBytes = 16 << 20
+	mostLabelBytes = 4 << 10 // of a message's tid, servername and model together, which are echoed and logged
 )
 
 // message is any that the scheduler sends. What is only echoed is kept as it came.
 type message struct {
 	Type       int
-	State      any
+	State      json.RawMessage
 	Model      json.RawMessage
 	ModelInfo  json.RawMessage `json:"model_info"` // marks the older form
 	Tid        json.RawMessage
@@ -134,6 +135,10 @@ func (l *link) attend() error {
 			l.Retry.Log.Warn("the scheduler sent what is no message", "cause", err)
 			continue
 		}
+		if len(m.Tid)+len(m.Servername)+len(m.Model) > mostLabelBytes {
+			l.Retry.Log.Warn("the scheduler sent a message whose tid, servername and model are too long", "most_bytes", mostLabelBytes)
+			continue
+		}
 		if err = l.hear(ctx, c, &m); err == nil && m.Type == typeVerification && unverified.Stop() {
 			verified = true
 			l.mu.Update(func() { l.conn = c })
@@ -186,7 +191,7 @@ func (l *link) hear(ctx context.Context, c *connection, m *message) error {
 }
 
 func (l *link) verify(c *connection, m *message) error {
-	if m.State == "failed" {
+	if string(m.State) == `"failed"` {
 		return refusal(errors.New("the scheduler refuses this worker's token; check " + TokenVar + ", or --username"))
 	}
 	if err := l.allowed(m.model()); err != nil {

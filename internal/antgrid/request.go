@@ -17,6 +17,7 @@ type request struct {
 	history         []json.RawMessage
 	streams         bool
 	unbounded       bool // max_length does not apply
+	superseded      bool // its tid has come again on a later connection
 
 	text    []byte // so far
 	ended   bool
@@ -27,6 +28,9 @@ type request struct {
 
 // ordered is true in the older form, where only its place says which request an answer is for.
 func (r *request) ordered() bool { return r.tid == nil }
+
+// size is about the memory that it takes.
+func (r *request) size() int { return 3*len(r.params) + 32*len(r.history) }
 
 func invalid(message string) *runner.Failure {
 	return openai.Refuse(openai.CodeInvalid, "", "%s", message)

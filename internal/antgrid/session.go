@@ -1,10 +1,12 @@
 package antgrid
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -17,6 +19,8 @@ import (
 
 const (
 	mostWaiting   = 1024
+	mostHeldBytes = 512 << 20 // of the requests that wait, or whose answers do
+	mostUnsent    = 4 * mostWaiting
 	closePatience = 5 * time.Second
 )
 
@@ -34,16 +38,37 @@ func (l *link) accept(c *connection, m *message) (err error) {
 		if c.name == "" || l.Allowed[c.name] != l.model {
 			r.failure = &runner.Failure{Message: "the worker has not loaded that model yet"}
 		}
+		l.supersede(r)
+		held := r.size()
+		for _, other := range slices.Concat(l.waiting, l.unsent) {
+			held += other.size()
+		}
 		switch {
-		case len(l.waiting) < mostWaiting:
+		case len(l.unsent) >= mostUnsent:
+			err = fmt.Errorf("the scheduler has left %d answers unread", mostUnsent)
+		case len(l.waiting) < mostWaiting && held <= mostHeldBytes:
 			l.waiting = append(l.waiting, r)
 		case r.ordered():
-			err = fmt.Errorf("the scheduler has sent over %d requests that wait", mostWaiting)
+			err = fmt.Errorf("the scheduler has sent over %d requests or %d MiB that wait", mostWaiting, mostHeldBytes>>20)
 		default:
+			r.params, r.history = nil, nil
+			if r.input != nil {
+				r.input = quote("") // the answer's form depends only on there being one
+			}
 			l.finish(r, nil, &runner.Failure{Message: "the worker has too many requests"})
 		}
 	})
 	return err
+}
+
+// supersede silences the requests of earlier connections that have r's tid. A scheduler that
+// has restarted may number its requests anew, and would take their answers for r's. It needs the lock.
+func (l *link) supersede(r *request) {
+	for _, old := range slices.AppendSeq(slices.Concat(l.waiting, l.unsent), maps.Values(l.running)) {
+		if !r.ordered() && old.conn != r.conn && bytes.Equal(old.tid, r.tid) && bytes.Equal(old.servername, r.servername) {
+			old.superseded = true
+		}
+	}
 }
 
 // finish needs the lock, as does post.
@@ -74,7 +99,7 @@ func (l *link) sendAnswers(ctx context.Context, c *connection) error {
 		}); err != nil {
 			return err
 		}
-		if !r.ordered() || r.conn == c { // else it would pass for another's answer
+		if !state.superseded && (!r.ordered() || r.conn == c) { // else it would pass for another's answer
 			for _, response := range state.responses() {
 				if err := c.send(ctx, response); err != nil {
 					return err
@@ -85,6 +110,7 @@ func (l *link) sendAnswers(ctx context.Context, c *connection) error {
 			if len(l.unsent) == 0 || l.unsent[0] != r { // the next connection was quicker
 				return
 			}
+			l.unsent[0] = nil // so that it can be freed
 			if l.unsent, r.posted = l.unsent[1:], false; r.ended != state.ended || len(r.text) != len(state.text) {
 				l.post(r)
 			}
@@ -116,7 +142,7 @@ func (s *session) canStart() bool {
 func (s *session) start(limit int) (subtasks []runner.Subtask) {
 	for len(subtasks) < limit && s.canStart() {
 		r := s.waiting[0]
-		if s.waiting[0], s.waiting = nil, s.waiting[1:]; r.ordered() && r.conn != s.conn {
+		if s.waiting[0], s.waiting = nil, s.waiting[1:]; r.superseded || r.ordered() && r.conn != s.conn {
 			continue
 		}
 		subtask := runner.Subtask{Payload: r.params}

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"lockstep/internal/retry"
 	"lockstep/runner"
 )
 
@@ -20,9 +21,20 @@ const (
 	callTimeout    = 10 * time.Second // beyond any wait that was asked for
 	lastReplyWait  = 2 * time.Second
 	mostReplyBytes = 64 << 20
+	mostSubtasks   = 8192 // in a reply, which is more than a fetch can ask for
 )
 
-var errKey = errors.New("the server refuses " + SecretVar)
+var (
+	errKey   = errors.New("the server refuses " + SecretVar)
+	errQueue = errors.New("the server has no such queue; check --task, --model_cls or --model_name, --stage and --worker")
+)
+
+// exception is the server's own answer of 500, which it gives for bad calls as well as for its faults.
+type exception struct{ message string }
+
+func (e *exception) Error() string {
+	return "the server answers 500: " + cmp.Or(e.message, "no message")
+}
 
 // ticket names a subtask to the server.
 type ticket struct {
@@ -37,6 +49,27 @@ type subtask struct {
 	Inputs  map[string]string `json:"inputs"`
 	Outputs map[string]string `json:"outputs"`
 	Params  json.RawMessage   `json:"params"`
+}
+
+// subtaskList is a list that is read no further than mostSubtasks.
+type subtaskList []subtask
+
+func (list *subtaskList) UnmarshalJSON(text []byte) error {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	if token, _ := decoder.Token(); token != json.Delim('[') {
+		return errors.New("subtasks is not a list")
+	}
+	for decoder.More() {
+		if len(*list) == mostSubtasks {
+			return fmt.Errorf("it has over %d subtasks", mostSubtasks)
+		}
+		var s subtask
+		if err := decoder.Decode(&s); err != nil {
+			return err
+		}
+		*list = append(*list, s)
+	}
+	return nil
 }
 
 // api makes single calls to the server.
@@ -72,9 +105,13 @@ func (a *api) fetch(ctx context.Context, most int) ([]subtask, error) {
 	})()
 	trace := &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { connected <- info.Conn }}
 
-	var reply struct{ Subtasks *[]subtask }
+	var reply struct{ Subtasks *subtaskList }
 	request := map[string]any{"worker_keys": a.Keys, "max_batch": most, "timeout": a.PollSeconds}
 	if err := a.post(httptrace.WithClientTrace(call, trace), "fetch", request, &reply); err != nil {
+		// The server says "['t2v', ...] are not in model_pipeline.json!".
+		if e, ok := errors.AsType[*exception](err); ok && strings.Contains(e.message, " are not in ") {
+			return nil, retry.Final(fmt.Errorf("%w: %s", errQueue, e.message))
+		}
 		return nil, err
 	} else if reply.Subtasks == nil {
 		return nil, errors.New("the reply has no subtasks field; check that --server is a LightX2V deploy server")
@@ -120,19 +157,27 @@ func (a *api) post(ctx context.Context, path string, request map[string]any, rep
 		return err
 	}
 	defer response.Body.Close()
-	decoder := json.NewDecoder(io.LimitReader(response.Body, mostReplyBytes))
+	limited := &io.LimitedReader{R: response.Body, N: mostReplyBytes}
+	decoder := json.NewDecoder(limited)
 	switch response.StatusCode {
 	case http.StatusOK:
-		if err := decoder.Decode(reply); err != nil {
+		if err := decoder.Decode(reply); err != nil && limited.N == 0 {
+			return fmt.Errorf("the server's reply is over %d MiB", mostReplyBytes>>20)
+		} else if err != nil {
 			return fmt.Errorf("read the server's reply: %w", err)
 		}
 		return nil
 	case http.StatusUnauthorized, http.StatusForbidden:
 		return fmt.Errorf("%w (%s)", errKey, response.Status)
 	}
-	var fault struct{ Message string }
-	_ = decoder.Decode(&fault) // a proxy's page has none
-	message := brief(strings.ReplaceAll(fault.Message, a.Secret, "***"))
+	var fault struct{ Message *string }
+	if decoder.Decode(&fault) != nil || fault.Message == nil { // as in a proxy's page
+		return fmt.Errorf("the server answers %s", response.Status)
+	}
+	message := brief(strings.ReplaceAll(*fault.Message, a.Secret, "***"))
+	if response.StatusCode == http.StatusInternalServerError {
+		return &exception{message}
+	}
 	return fmt.Errorf("the server answers %s: %s", response.Status, cmp.Or(message, "no message"))
 }
 

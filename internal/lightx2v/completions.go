@@ -69,7 +69,7 @@ func (c *completions) save(l *lease, response []byte) *runner.Failure {
 	}
 	text := strings.NewReader(body.Choices[0].Text)
 	for name, key := range l.Outputs {
-		if err := c.data.put(c.moving, key, text, text.Size()); err != nil {
+		if err := c.data.put(c.moving, key, text, text.Size(), c.queue.fence(l.id)); err != nil {
 			return &runner.Failure{Code: runner.CodeOutputFailed, Message: fmt.Sprintf("output %q could not be stored: %v", name, err)}
 		}
 	}

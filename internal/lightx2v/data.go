@@ -16,6 +16,7 @@ import (
 	"github.com/minio/minio-go/v7"
 
 	"lockstep/internal/blob"
+	"lockstep/internal/excerpt"
 	"lockstep/internal/feed"
 	"lockstep/internal/retry"
 )
@@ -106,14 +107,14 @@ func passing(err error) bool {
 }
 
 func (s *store) download(ctx context.Context, key, path string) error {
-	return s.patiently(ctx, "read "+key, func() error {
+	return s.patiently(ctx, "read "+excerpt.Quote(key), func() error {
 		from, _, err := s.blobs.Get(ctx, key)
 		if err != nil {
 			return err
 		}
 		defer from.Close()
 		defer context.AfterFunc(ctx, func() { from.Close() })()
-		to, err := os.Create(path)
+		to, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 		if err != nil {
 			return err
 		}
@@ -122,7 +123,7 @@ func (s *store) download(ctx context.Context, key, path string) error {
 	})
 }
 
-func (s *store) upload(ctx context.Context, key, path string) error {
+func (s *store) upload(ctx context.Context, key, path string, fence func(context.Context) error) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
@@ -132,11 +133,15 @@ func (s *store) upload(ctx context.Context, key, path string) error {
 	if err != nil {
 		return err
 	}
-	return s.put(ctx, key, file, info.Size())
+	return s.put(ctx, key, file, info.Size(), fence)
 }
 
-func (s *store) put(ctx context.Context, key string, r io.ReaderAt, size int64) error {
-	return s.patiently(ctx, "store "+key, func() error {
+// put makes each try only if fence allows it.
+func (s *store) put(ctx context.Context, key string, r io.ReaderAt, size int64, fence func(context.Context) error) error {
+	return s.patiently(ctx, "store "+excerpt.Quote(key), func() error {
+		if err := fence(ctx); err != nil {
+			return retry.Final(err)
+		}
 		_, err := s.blobs.Put(ctx, key, io.NewSectionReader(r, 0, size), size)
 		return err
 	})

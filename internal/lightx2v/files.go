@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -38,10 +39,17 @@ func (s *subtask) resolveFiles() (folders []string) {
 			continue
 		}
 		folders = append(folders, folder)
+		// The server names a list of images as it would one, with an extension, which it gives to each member too.
+		key := s.Task + "-" + folder
+		extension, _ := strings.CutPrefix(s.Inputs[folder], key)
+		if extension != path.Ext(s.Inputs[folder]) {
+			extension = ""
+		}
+		s.Inputs[folder] = key
 		for _, name := range names {
 			// A task's owner writes the params, and must not name another task's file.
 			if file, ok := strings.CutPrefix(name, folder+"/"); ok && s.Inputs[name] == "" && filepath.IsLocal(file) {
-				s.Inputs[name] = s.Task + "-" + name
+				s.Inputs[name] = s.Task + "-" + name + extension
 			}
 		}
 	}
@@ -66,10 +74,13 @@ func (f files) Get(ctx context.Context, file staging.File, to string) error {
 
 // Put stores the leaves first, so that no reader finds an object without them.
 func (f files) Put(ctx context.Context, file staging.File, from string) error {
-	if err := moveLeaves(ctx, file.Key, from, f.upload); err != nil {
+	upload := func(ctx context.Context, key, path string) error {
+		return f.upload(ctx, key, path, f.queue.fence(file.ID))
+	}
+	if err := moveLeaves(ctx, file.Key, from, upload); err != nil {
 		return err
 	}
-	return f.upload(ctx, file.Key, from)
+	return upload(ctx, file.Key, from)
 }
 
 // WithoutLeaves is for a server that moves only declared files. It refuses an OBJECT that would lose its leaves there.
@@ -90,7 +101,7 @@ func (w WithoutLeaves) Put(ctx context.Context, file staging.File, from string) 
 }
 
 func moveLeaves(ctx context.Context, key, local string, move func(ctx context.Context, key, path string) error) error {
-	text, err := readIfJSON(local)
+	text, err := readIfObject(local, path.Base(key))
 	if err != nil {
 		return err
 	}
@@ -105,19 +116,51 @@ func moveLeaves(ctx context.Context, key, local string, move func(ctx context.Co
 	return nil
 }
 
-// readIfJSON returns nothing of a file that cannot be an object with leaves. A subtask does not say what types its files have.
-func readIfJSON(path string) ([]byte, error) {
+// mostObjectBytes bounds the JSON of an object with leaves, which is read whole.
+const mostObjectBytes = 64 << 20
+
+// plainStart is as much of a name as JSON spells in only one way.
+var plainStart = regexp.MustCompile(`^[\w.-]*`)
+
+// readIfObject returns nothing of a file that cannot be an object of that name with leaves. A subtask does not say what types its files have.
+func readIfObject(path, name string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	r := bufio.NewReader(file)
+	r := bufio.NewReaderSize(file, 64<<10)
 	head, _ := r.Peek(r.Size()) // a short file has less
 	if head = bytes.TrimSpace(head); len(head) == 0 || !strings.Contains(`{["`, string(head[:1])) {
 		return nil, nil
 	}
-	return io.ReadAll(r)
+	found, size, err := search(r, `"`+plainStart.FindString(name), `.pt"`, `.png"`)
+	switch {
+	case err != nil || !found[0] || !found[1] && !found[2]:
+		return nil, err
+	case size > mostObjectBytes:
+		return nil, fmt.Errorf("it names files beside it, and its JSON is over %d MiB", mostObjectBytes>>20)
+	}
+	return io.ReadAll(io.NewSectionReader(file, 0, size))
+}
+
+// search reads r to its end in little memory, and reports which of the short phrases it holds, and its size.
+func search(r *bufio.Reader, phrases ...string) (found []bool, size int64, err error) {
+	found = make([]bool, len(phrases))
+	for {
+		window, err := r.Peek(r.Size())
+		for i, phrase := range phrases {
+			found[i] = found[i] || bytes.Contains(window, []byte(phrase))
+		}
+		if errors.Is(err, io.EOF) {
+			return found, size + int64(len(window)), nil
+		} else if err != nil {
+			return nil, 0, err
+		}
+		const overlap = 256                      // longer than a file's name
+		n, _ := r.Discard(len(window) - overlap) // they are in its buffer
+		size += int64(n)
+	}
 }
 
 // leaves lists the files that an object of that name refers to: each string that is the name which its place implies.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
@@ -58,6 +59,51 @@ func TestALeafStaysBesideItsObject(t *testing.T) {
 	err := moveLeaves(t.Context(), "o", object, func(_ context.Context, key, _ string) error { return fmt.Errorf("moved %s", key) })
 	if err == nil || !strings.Contains(err.Error(), "not beside it") {
 		t.Fatal(err)
+	}
+}
+
+func TestAListOfImagesIsAFolderThatHoldsThem(t *testing.T) {
+	s := subtask{
+		ticket: ticket{Task: "t"},
+		Inputs: map[string]string{"input_image": "t-input_image.png", "input_image/input_image_1": "t-input_image/input_image_1.png"},
+		Params: []byte(`{"extra_inputs": {"input_image": ["input_image/input_image_1", "input_image/input_image_2"]}}`),
+	}
+	s.resolveFiles()
+	want := map[string]string{
+		"input_image":               "t-input_image",
+		"input_image/input_image_1": "t-input_image/input_image_1.png",
+		"input_image/input_image_2": "t-input_image/input_image_2.png",
+	}
+	if !maps.Equal(s.Inputs, want) {
+		t.Errorf("the inputs are %v, want %v", s.Inputs, want)
+	}
+}
+
+func TestOnlyAnObjectWithLeavesIsReadWhole(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "o")
+	read := func(text string, size int64) ([]byte, error) {
+		fixture.Must(t, os.WriteFile(path, []byte(text), 0o600))
+		fixture.Must(t, os.Truncate(path, max(size, int64(len(text)))))
+		return readIfObject(path, "o")
+	}
+	for spaces := 64<<10 - 12; spaces < 64<<10; spaces++ { // the name lies across the end of a buffer
+		text := "[" + strings.Repeat(" ", spaces) + `"o-0.pt"]`
+		if got, err := read(text, 0); err != nil || string(got) != text {
+			t.Fatalf("after %d spaces, read %d bytes: %v", spaces, len(got), err)
+		}
+	}
+	if got, err := read(`["another.pt"]`, mostObjectBytes+1); got != nil || err != nil {
+		t.Errorf("read %d bytes of a large file with no leaves: %v", len(got), err)
+	}
+	if _, err := read(`["o-0.pt"]`, mostObjectBytes+1); err == nil || !strings.Contains(err.Error(), "over 64 MiB") {
+		t.Errorf("a large object gave %v", err)
+	}
+}
+
+func TestAReplyWithTooManySubtasksIsRefused(t *testing.T) {
+	var list subtaskList
+	if err := json.Unmarshal([]byte("["+strings.Repeat("{},", mostSubtasks)+"{}]"), &list); err == nil || len(list) > mostSubtasks {
+		t.Errorf("read %d subtasks: %v", len(list), err)
 	}
 }
 

@@ -8,11 +8,9 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"lockstep/internal/feed"
-	"lockstep/internal/retry"
 	"lockstep/internal/wake"
 	"lockstep/runner"
 )
@@ -35,19 +33,6 @@ type queue struct {
 	mu      sync.Mutex
 	held    map[string]*lease
 	fetched int
-}
-
-// lease is a subtask from its fetch until the server has its report.
-type lease struct {
-	subtask
-	id        string
-	folders   []string        // the inputs that are directories
-	ours      context.Context // ends when the server is to hear no more of it
-	disown    context.CancelFunc
-	withdrawn atomic.Bool
-
-	once sync.Once
-	err  error // of its report, after once
 }
 
 func newQueue(f *Feed, identity string) *queue {
@@ -94,7 +79,9 @@ func (q *queue) Fetch(_ context.Context, limit int) ([]runner.Subtask, error) {
 	return nil, q.polling.Err()
 }
 
-func fatal(err error) error { return &feed.Error{Refused: errors.Is(err, errKey), Err: err} }
+func fatal(err error) error {
+	return &feed.Error{Refused: errors.Is(err, errKey) || errors.Is(err, errQueue), Err: err}
+}
 
 func (q *queue) admit(sent []subtask, most int) (subtasks []runner.Subtask, _ error) {
 	var surplus []runner.Result
@@ -110,7 +97,7 @@ func (q *queue) admit(sent []subtask, most int) (subtasks []runner.Subtask, _ er
 }
 
 func (q *queue) hold(s subtask) *lease {
-	l := &lease{subtask: s}
+	l := &lease{subtask: s, lost: make(chan struct{})}
 	l.folders = l.resolveFiles()
 	l.ours, l.disown = context.WithCancel(q.open)
 	q.mu.Lock()
@@ -118,40 +105,16 @@ func (q *queue) hold(s subtask) *lease {
 	for _, old := range q.held {
 		// It was cancelled and resumed. The server has no attempt numbers, and would take the old report for the new.
 		if old.ticket == l.ticket {
+			old.withdraw()
 			old.disown()
 		}
 	}
 	q.fetched++
 	l.id = fmt.Sprint(s.Task, "#", q.fetched)
 	q.held[l.id] = l
-	q.Retry.Log.Debug("fetched", "task", l.Task, "worker", l.Worker)
+	q.Retry.Log.Debug("fetched", l.facts()...)
 	go q.keepAlive(l)
 	return l
-}
-
-// keepAlive pings for as long as the lease lasts, whatever the ranks are doing.
-func (q *queue) keepAlive(l *lease) {
-	for tick := time.Tick(q.PingInterval); l.ours.Err() == nil && !l.withdrawn.Load(); {
-		_ = retry.Policy{Log: q.Retry.Log}.Do(l.ours, "ping task "+l.Task, func() error {
-			withdrawn, err := q.ping(l.ours, l.ticket)
-			l.withdrawn.Store(withdrawn)
-			return err
-		}) // it fails only when the lease has ended
-		if !l.withdrawn.Load() {
-			select {
-			case <-tick:
-			case <-l.ours.Done():
-			}
-		}
-	}
-	// The ranks forget a cancel that comes long before its subtask, so it is repeated.
-	for ; q.find(l.id) != nil; time.Sleep(pollSpacing) {
-		select {
-		case q.cancels <- l.id:
-		case <-q.open.Done():
-			return
-		}
-	}
 }
 
 // Report returns once the server has every result, or has been away too long.
@@ -173,18 +136,8 @@ func (q *queue) Report(results []runner.Result) error {
 	return nil
 }
 
-func (q *queue) end(l *lease, failure *runner.Failure) (err error) {
-	if failure != nil {
-		q.Retry.Log.Warn("subtask failed", "task", l.Task, "worker", l.Worker, "cause", brief(failure.Message))
-	} else {
-		q.Retry.Log.Info("subtask succeeded", "task", l.Task, "worker", l.Worker)
-	}
-	err = q.Retry.Do(l.ours, "report task "+l.Task, func() error {
-		if err := q.report(l.ours, l.ticket, failure); !l.withdrawn.Load() {
-			return err
-		}
-		return nil // the server may have deleted the task, and would then fail this call for ever
-	})
+func (q *queue) end(l *lease, failure *runner.Failure) error {
+	err := q.deliver(l, failure)
 	if l.ours.Err() != nil && q.open.Err() == nil {
 		err = nil
 	}

@@ -18,6 +18,9 @@ const (
 	outputs = "out"
 )
 
+// mostFiles bounds the inputs and outputs of one subtask, which a task's owner may be able to list.
+const mostFiles = 10_000
+
 // folder holds the files of one attempt at a subtask.
 type folder struct {
 	subtask runner.Subtask // with keys
@@ -58,6 +61,9 @@ func (f *folder) visit(half string, do func(file File, path string) *runner.Fail
 
 // fill makes the folder and fetches the inputs.
 func (f *folder) fill(files Files, scratch string) *runner.Failure {
+	if len(f.subtask.Inputs)+len(f.subtask.Outputs) > mostFiles {
+		return &runner.Failure{Code: runner.CodeInputFailed, Message: fmt.Sprintf("a subtask may have at most %d files", mostFiles), Invalid: true}
+	}
 	scratch, err := filepath.Abs(scratch)
 	if err == nil {
 		err = os.MkdirAll(scratch, 0o700)
@@ -89,6 +95,9 @@ func makeRoom(file File, path string) *runner.Failure {
 // store stores all the outputs, or none if one is missing.
 func (f *folder) store(files Files) *runner.Failure {
 	missing := f.visit(outputs, func(file File, path string) *runner.Failure {
+		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // a pipe or a device might never end
+			return fail(runner.CodeOutputFailed, file, "output %q could not be stored: %v", errors.New("it is not a plain file"))
+		}
 		return runner.MissingOutput(file.Name, path)
 	})
 	if missing != nil {

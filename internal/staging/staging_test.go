@@ -132,6 +132,14 @@ func TestAFileFailsOnlyItsOwnSubtask(t *testing.T) {
 	run(t, s)
 }
 
+func TestAnOutputThatMightNeverEndIsNotRead(t *testing.T) {
+	s, _ := setUp(t, "a: output_failed video", runner.Subtask{ID: "a", Outputs: files{"video": "a.mp4"}})
+	subtasks, err := s.Fetch(t.Context(), 1)
+	must(t, err)
+	must(t, os.Symlink(os.DevNull, subtasks[0].Outputs["video"]))
+	must(t, s.Report([]runner.Result{{ID: "a"}}))
+}
+
 func TestACancelEndsATransfer(t *testing.T) {
 	s, d := setUp(t, "in: cancelled ; out: cancelled ",
 		runner.Subtask{ID: "in", Inputs: files{"image": "slow"}},
