@@ -2,10 +2,16 @@ package grammar
 
 import (
 	"cmp"
+	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"slices"
 )
+
+// maxAlternatives is the most forms of array or object that one value can have. Each
+// is a reading that every byte of the value must be tried against.
+const maxAlternatives = 1000
 
 // A rule is the set of values that satisfy several schemas at once, as a choice of shapes.
 type rule struct {
@@ -15,59 +21,121 @@ type rule struct {
 	// whether there is one. It serves to show that the branches of a oneOf are disjoint.
 	loose bool
 
+	built       bool
 	satisfiable bool
-	neededBy    []*shape
+	neededBy    []need
+}
+
+// A program is a compiled schema.
+type program struct {
+	root  *rule
+	steps int // that it took
+	// scarceNames is set if a name that has been begun may have only endings that its object has used.
+	scarceNames bool
 }
 
 // A compiler builds the rules of one schema.
 type compiler struct {
 	reader
-	rules  map[string]*rule
-	queue  []*rule // every rule, in the order first needed
-	shapes int32
-	keys   map[string]*shape // by property name
+	program
+
+	rules        map[string]*rule
+	queue        []*rule // those yet to be pruned, in the order first needed
+	shapes       int32
+	uniqueArrays []uniqueArray
+
+	anyString   *schema
+	keys        map[string]*shape // by property name
+	mismatching map[*dfa]*dfa     // by pattern
 }
 
-// compile returns the rule of a whole schema, and the work that it took.
-func compile(text string) (*rule, int, error) {
+func compile(ctx context.Context, text string) (program, error) {
 	document, err := parseDocument(text)
 	if err != nil {
-		return nil, 0, err
+		return program{}, err
 	}
-	work := budget(maxWork)
+	work := newBudget(ctx)
 	c := &compiler{
-		reader: reader{root: document, work: &work, patterns: map[string]*dfa{}},
-		rules:  map[string]*rule{}, keys: map[string]*shape{},
+		reader: reader{document: document, work: work, patterns: map[string]*dfa{}},
+		rules:  map[string]*rule{}, keys: map[string]*shape{}, mismatching: map[*dfa]*dfa{},
 	}
-	top, err := c.read(document)
+	err = c.compile()
+	c.steps = maxWork - work.left
+	// Once the work has run out, other errors may be mere effects of that.
+	return c.program, cmp.Or(work.err(), err)
+}
+
+func (c *compiler) compile() (err error) {
+	if c.draft, err = draftOf(c.document); err != nil {
+		return err
+	}
+	top, err := c.read(c.document)
 	if err != nil {
-		return nil, 0, err
+		return err
 	}
 	if err := c.checkReferences(); err != nil {
-		return nil, 0, err
+		return err
 	}
-	root, overlaps := c.rule(false, top), c.overlaps()
-	for i := 0; i < len(c.queue) && err == nil && work.spend(1); i++ {
-		r := c.queue[i]
-		err = c.expand(r, nil, r.schemas)
+	if err := c.separateBranches(); err != nil {
+		return err
 	}
-	if !work.spend(0) {
-		return nil, 0, errTooComplex
+	c.anyString = c.newSchema()
+	c.anyString.types = typeString
+	c.root = c.rule(false, top)
+	remains := c.remains()
+	if err := c.buildQueue(); err != nil {
+		return err
 	}
-	if err != nil {
-		return nil, 0, err
-	}
-	prune(c.queue)
-	for _, o := range overlaps {
-		if o.both.satisfiable {
-			return nil, 0, o.keyword.refuse("cannot be enforced, as one value may match branches %d and %d; "+
-				"use anyOf, or give each branch a required property with a const of its own", o.first, o.second)
+	for i, r := range remains {
+		if r != nil && !r.satisfiable {
+			return c.exclusions[i].keyword.refuse("cannot be enforced, as %s", c.exclusions[i].problem)
 		}
 	}
-	if !root.satisfiable {
-		return nil, 0, errors.New("no value satisfies the schema; look for bounds that cross, an enum of the wrong type, or required recursion")
+	if !c.root.satisfiable {
+		return errors.New("no value satisfies the schema; look for bounds that cross, an enum of the wrong type, " +
+			"required recursion, or a oneOf whose branches match the same values")
 	}
-	return root, maxWork - int(work), nil
+	return nil
+}
+
+// buildQueue builds the rules that have been asked for, and those that they need, and prunes them.
+func (c *compiler) buildQueue() error {
+	for i := 0; i < len(c.queue); i++ {
+		if err := c.build(c.queue[i]); err != nil {
+			return err
+		}
+	}
+	for _, a := range c.uniqueArrays {
+		if err := c.listValues(a); err != nil {
+			return err
+		}
+	}
+	if err := c.work.err(); err != nil {
+		return err
+	}
+	prune(c.queue)
+	c.queue = nil
+	return nil
+}
+
+func (c *compiler) build(r *rule) error {
+	if r.built {
+		return nil
+	}
+	r.built = true
+	if err := c.expand(r, nil, r.schemas, nil); err != nil {
+		return err
+	}
+	containers := 0
+	for _, s := range r.shapes {
+		if s.chars == nil {
+			containers++
+		}
+	}
+	if containers > maxAlternatives && !r.loose {
+		return fmt.Errorf("the schema is too complex: one value has %d alternative arrays and objects, and the limit is %d", containers, maxAlternatives)
+	}
+	return c.work.err()
 }
 
 // checkReferences refuses a schema that is defined as itself.
@@ -79,7 +147,7 @@ func (c *compiler) checkReferences() error {
 			return !done
 		}
 		finished[s] = false
-		finished[s] = !slices.ContainsFunc(s.all, loops) && !slices.ContainsFunc(s.any, loops)
+		finished[s] = !slices.ContainsFunc(slices.Concat(s.all, s.any, s.not), loops)
 		return !finished[s]
 	}
 	for _, ref := range c.refs {
@@ -90,29 +158,75 @@ func (c *compiler) checkReferences() error {
 	return nil
 }
 
-// An overlap is the values that match two branches of a oneOf.
-type overlap struct {
-	keyword       *element
-	first, second int
-	both          *rule
-}
-
-func (c *compiler) overlaps() (all []overlap) {
-	for _, o := range c.oneOfs {
-		context := c.newSchema() // what the owner demands apart from the oneOf
-		id := context.id
-		*context = *o.owner
-		context.id, context.all = id, slices.DeleteFunc(slices.Clone(o.owner.all), func(s *schema) bool { return s == o.choice })
+// separateBranches finds the branches of each oneOf that share a value, and makes each fail the other.
+func (c *compiler) separateBranches() error {
+	type overlap struct {
+		first, second int
+		both          *rule
+	}
+	overlaps := make([][]overlap, len(c.oneOfs))
+	contexts := make([]*schema, len(c.oneOfs))
+	for n, o := range c.oneOfs {
+		contexts[n] = c.without(o.owner, o.choice)
 		for j, second := range o.choice.any {
 			for i, first := range o.choice.any[:j] {
 				if !c.work.spend(1) {
-					return nil
+					return errTooComplex
 				}
-				all = append(all, overlap{o.keyword, i, j, c.rule(true, context, first, second)})
+				overlaps[n] = append(overlaps[n], overlap{i, j, c.rule(true, contexts[n], first, second)})
 			}
 		}
 	}
-	return all
+	if err := c.buildQueue(); err != nil {
+		return err
+	}
+	for n, o := range c.oneOfs {
+		branches := o.choice.any
+		except := make([][]*schema, len(branches))
+		for _, pair := range overlaps[n] {
+			if pair.both.satisfiable {
+				except[pair.first] = append(except[pair.first], branches[pair.second])
+				except[pair.second] = append(except[pair.second], branches[pair.first])
+				o.choice.except = except
+			}
+		}
+		for i, others := range o.choice.except {
+			if others != nil {
+				problem := fmt.Sprintf("branch %d cannot be told from the others; use anyOf, or give each branch a required property with a const of its own", i)
+				c.exclusions = append(c.exclusions, exclusion{o.keyword, []*schema{contexts[n], branches[i]}, others, problem})
+			}
+		}
+	}
+	return nil
+}
+
+// without returns what a schema demands apart from one of its choices.
+func (c *compiler) without(owner, choice *schema) *schema {
+	rest := c.newSchema()
+	id := rest.id
+	*rest = *owner
+	rest.id, rest.unchecked, rest.opposite = id, false, nil
+	rest.all = slices.DeleteFunc(slices.Clone(owner.all), func(s *schema) bool { return s == choice })
+	for _, s := range rest.all {
+		if s.unchecked { // a discriminator's property is in every output
+			rest.required = slices.Concat(rest.required, s.required)
+		}
+	}
+	return rest
+}
+
+// remains returns the values that are left by each exclusion that may take away
+// more than it should, and nil for the others.
+func (c *compiler) remains() []*rule {
+	rules := make([]*rule, len(c.exclusions))
+	for i, e := range c.exclusions {
+		if !c.failuresKnown(e.failed, map[*schema]bool{}) {
+			failing := c.newDerived(allTypes)
+			failing.not = e.failed
+			rules[i] = c.rule(false, append(e.satisfied, failing)...)
+		}
+	}
+	return rules
 }
 
 // rule returns the rule for the values that satisfy all the schemas that are not
@@ -137,61 +251,43 @@ func (c *compiler) rule(loose bool, schemas ...*schema) *rule {
 	return r
 }
 
-// expand gives r the shapes that satisfy the term and all of pending, taking
-// each branch of each choice in turn.
-func (c *compiler) expand(r *rule, t term, pending []*schema) error {
+// expand gives r the shapes that satisfy the term and all of pending, and fail
+// all of excluded. It takes each branch of each choice in turn.
+func (c *compiler) expand(r *rule, t term, pending, excluded []*schema) error {
 	for len(pending) > 0 {
 		s := pending[0]
-		if pending = pending[1:]; !c.work.spend(1 + (len(t)+len(pending)+len(s.all))/8) {
+		if pending = pending[1:]; !c.work.spend(1 + (len(t)+len(pending)+len(s.all)+len(excluded)+len(s.not))/8) {
 			return errTooComplex
 		}
-		if slices.Contains(t, s) {
+		if slices.Contains(t, s) || r.loose && s.unchecked {
 			continue
 		}
-		t, pending = append(t, s), slices.Concat(s.all, pending)
+		t, pending, excluded = append(t, s), slices.Concat(s.all, pending), slices.Concat(excluded, s.not)
 		if s.any == nil {
 			continue
 		}
-		for _, branch := range s.any {
-			if err := c.expand(r, t, append([]*schema{branch}, pending...)); err != nil {
+		for i, branch := range s.any {
+			others := excluded
+			if s.except != nil {
+				others = slices.Concat(excluded, s.except[i])
+			}
+			if err := c.expand(r, t, append([]*schema{branch}, pending...), others); err != nil {
 				return err
 			}
 		}
 		return nil
 	}
-	return c.addShapes(r, t)
-}
-
-// prune finds the rules that a finite value satisfies and removes every way into
-// the others, so that whatever a matcher starts, it can finish.
-func prune(rules []*rule) {
-	var found []*rule
-	satisfy := func(s *shape) {
-		if s.unmet == 0 && !s.owner.satisfiable {
-			s.owner.satisfiable, found = true, append(found, s.owner)
+	m := t.merge(c.work, r.loose)
+	if m.types == 0 {
+		return nil
+	}
+	if len(excluded) == 0 || r.loose {
+		return c.addShapes(r, t, &m)
+	}
+	for _, way := range c.waysToFail(t, &m, excluded[0]) {
+		if err := c.expand(r, t, []*schema{way}, excluded[1:]); err != nil {
+			return err
 		}
 	}
-	for _, r := range rules {
-		for _, s := range r.shapes {
-			for _, need := range s.needs() {
-				need.neededBy = append(need.neededBy, s)
-				s.unmet++
-			}
-			s.owner = r
-			satisfy(s)
-		}
-	}
-	for i := 0; i < len(found); i++ {
-		for _, s := range found[i].neededBy {
-			s.unmet--
-			satisfy(s)
-		}
-	}
-	for _, r := range rules {
-		r.shapes = slices.DeleteFunc(r.shapes, func(s *shape) bool { return s.unmet > 0 })
-		for _, s := range r.shapes {
-			s.dropUnsatisfiable()
-		}
-		r.schemas, r.neededBy = nil, nil
-	}
+	return nil
 }

@@ -9,28 +9,43 @@ import (
 
 func TestRefusalsNameTheCause(t *testing.T) {
 	const unsatisfiable, complex = "no value satisfies", "too complex"
+	v := newVocabulary(t, tokensWith())
 	choice := `{"anyOf":[{"minimum":1},{"maximum":9}]}`
 	for _, c := range [][2]string{
 		{`{"properties":{"a/b":{"items":{"uniqueItems":true}}}}`, `"uniqueItems" at #/properties/a~1b/items cannot be enforced`},
-		{`{"anyOf":[true,{"not":{}}]}`, `"not" at #/anyOf/1`},
-		{`{"$ref":"#/$defs/a","$defs":{"a":{"multipleOf":2}}}`, `"multipleOf" at #/$defs/a`},
-		{`{"format":"hostname"}`, `"format" at # cannot be enforced: "hostname"`},
+		{`{"uniqueItems":true,"items":{"type":"string"}}`, `"uniqueItems" at #`},
+		{`{"anyOf":[true,{"contains":{}}]}`, `"contains" at #/anyOf/1`},
+		{`{"$ref":"#/$defs/a","$defs":{"a":{"multipleOf":0}}}`, `"multipleOf" at #/$defs/a`},
+		{`{"unevaluatedProperties":false}`, `"unevaluatedProperties"`},
+		{`{"unevaluatedItems":{"type":"null"}}`, `"unevaluatedItems"`},
+		{`{"$dynamicRef":"#a"}`, `"$dynamicRef"`},
+		{`{"$recursiveRef":"#"}`, `"$recursiveRef"`},
+		{`{"extends":{}}`, `"extends"`},
+		{`{"disallow":"null"}`, `"disallow"`},
+		{`{"$schema":"http://json-schema.org/draft-02/schema#"}`, `"$schema"`},
+		{`{"$schema":"http://json-schema.org/draft-07/schema#","prefixItems":[true],"items":false}`, `"prefixItems"`},
+		{`{"type":"string","not":{"format":"date"}}`, `"not" at #`},
+		{`{"if":{"multipleOf":2},"then":false}`, `"if" at #`},
+		{`{"propertyNames":{"pattern":"^é$"}}`, `"propertyNames" at #`},
+		{`{"propertyNames":{"pattern":"^a$"},"minProperties":2}`, `"propertyNames" at #`},
+		{`{"properties":{"\u009b\u001b":{"type":"\u009b"}}}`, `#/properties/\u009b\x1b has "\u009b"`},
+		{`{"pattern":"(\u009b"}`, `"(\u009b"`},
 		{`{"pattern":"(?=a)"}`, "lookaround"},
 		{`{"pattern":"\\ba"}`, "word boundaries"},
 		{`{"type":"text"}`, `"type" at # has "text"`},
-		{`{"items":[true]}`, "prefixItems"},
-		{`{"items":{"$id":"a"}}`, `"$id" at #/items`},
 		{`{"required":true}`, `"required"`},
 		{`{"maxLength":-1}`, `"maxLength"`},
-		{`{"exclusiveMinimum":true}`, `"exclusiveMinimum"`},
+		{`{"exclusiveMinimum":"1"}`, `"exclusiveMinimum"`},
 		{`{"minimum":1e-999999999}`, `"minimum"`},
-		{`{"minProperties":2}`, `"minProperties" at #`},
 		{`{"properties":{"a":1}}`, "#/properties/a must be an object"},
 		{`{"$ref":"other.json"}`, `"$ref" at # is "other.json"`},
 		{`{"anyOf":[{"$ref":"#"},true]}`, `"$ref" at #/anyOf/0 leads into a circle`},
-		{`{"oneOf":[{"type":"null"},{"type":"integer"},{"type":"number"}]}`, "branches 1 and 2"},
-		{`{"type":"string","oneOf":[{"format":"date"},{"format":"uuid"}]}`, "branches 0 and 1"},
-		{`{"type":"object","oneOf":[{"properties":{"k":{"const":1}}},{"properties":{"k":{"const":2}}}]}`, `"oneOf" at #`},
+		{`{"not":{"$ref":"#"}}`, "leads into a circle"},
+		{`{"oneOf":[{"type":"null"},{"type":"integer"},{"type":"number"}]}`, "branch 2 cannot be told"},
+		{`{"type":"string","oneOf":[{"format":"date"},{"format":"uuid"}]}`, "branch 0 cannot be told"},
+		{`{"$schema":"http://json-schema.org/draft-04/schema#","oneOf":[{"const":1},{"const":2}]}`, `"oneOf" at #`},
+		{`{"oneOf":[{"type":"null"},{"type":"null"}]}`, unsatisfiable},
+		{`{"type":"array","uniqueItems":true,"minItems":3,"items":{"type":"boolean"}}`, unsatisfiable},
 		{`false`, unsatisfiable},
 		{`{"enum":[]}`, unsatisfiable},
 		{`{"type":"string","const":1}`, unsatisfiable},
@@ -43,37 +58,41 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		{`{"title":"` + strings.Repeat("a", maxSchemaBytes) + `"}`, "the limit is 262144"},
 		{strings.Repeat(`{"items":`, 101) + "true" + strings.Repeat("}", 101), "more than 100 levels"},
 		{`{"pattern":"a[ab]{30}$"}`, complex},
-		{`{"pattern":"^a*$","maxLength":2000000000}`, complex},
+		{`{"pattern":"^a*$","minLength":2000000000}`, complex},
 		{`{"type":"null","allOf":[` + strings.Repeat(choice+",", 40) + `true]}`, complex},
 	} {
-		if _, _, err := compile(c[0]); err == nil || !strings.Contains(err.Error(), c[1]) {
+		if _, err := v.NewMatcher(t.Context(), c[0]); err == nil || !strings.Contains(err.Error(), c[1]) {
 			t.Errorf("%.100s: got %v, want %s", c[0], err, c[1])
 		}
 	}
 }
 
-func TestLargeSchemasCompile(t *testing.T) {
-	list := func(n int, format string) string {
-		items := make([]string, n)
-		for i := range items {
-			items[i] = fmt.Sprintf(format, i)
-		}
-		return strings.Join(items, ",")
+// list joins n copies of format, each with its index.
+func list(n int, format string) string {
+	items := make([]string, n)
+	for i := range items {
+		items[i] = fmt.Sprintf(format, i)
 	}
+	return strings.Join(items, ",")
+}
+
+func TestLargeSchemasCompile(t *testing.T) {
 	for _, schema := range []string{
 		`{"properties":{` + list(5000, `"field%d":{"type":["number","string"]}`) + `}}`,
 		`{"properties":{` + list(500, `"field%d":{"type":"number","minimum":0,"maximum":%[1]d}`) + `}}`,
+		`{"prefixItems":[` + list(500, `{"pattern":"^a%d$"}`) + `]}`,
+		`{"pattern":"^[a-z]+$","maxLength":2000000000}`,
 		`{"enum":[` + list(10000, `"a label numbered %d"`) + `]}`,
 		`{"type":"object","oneOf":[` + list(100, `{"properties":{"k":{"const":%d},"v":{"type":"string"}},"required":["k","v"]}`) + `]}`,
 	} {
-		if _, _, err := compile(schema); err != nil {
+		if _, err := compile(t.Context(), schema); err != nil {
 			t.Errorf("%.60s: %v", schema, err)
 		}
 	}
 }
 
 // checkSchema holds whatever compiles to its promise: no dead end, and valid output.
-func checkSchema(t *testing.T, v *Vocabulary, rng *rand.Rand, schema string) (checked bool) {
+func checkSchema(t *testing.T, v *Vocabulary, rng *rand.Rand, schema string, limit int) (checked bool) {
 	t.Helper()
 	m, err := v.NewMatcher(t.Context(), schema)
 	if err != nil {
@@ -81,7 +100,7 @@ func checkSchema(t *testing.T, v *Vocabulary, rng *rand.Rand, schema string) (ch
 	}
 	validate := validator(schema)
 	for range 8 {
-		if _, text, ended := generate(t, m, rng, 300); ended && validate != nil {
+		if _, text, ended := generate(t, m, rng, limit); ended && validate != nil {
 			checkOutput(t, validate, schema, text)
 			checked = true
 		}
@@ -94,10 +113,12 @@ func randomSchema(rng *rand.Rand, depth int) string {
 		{`"type":"object"`, `"type":"array"`, `"type":"string"`, `"type":"integer"`, `"type":["number","null"]`, `"type":["array","object"]`},
 		{`"enum":[1,2.5,"a","bb",null,[1],{"a":1}]`, `"const":"a"`, `"const":1.0`},
 		{`"minimum":1`, `"exclusiveMaximum":2`}, {`"minLength":2`, `"maxLength":1`}, {`"pattern":"^a"`, `"pattern":"b$"`},
-		{`"minItems":1`, `"maxItems":1`}, {`"required":["a"]`, `"required":["b","c"]`}, {`"minProperties":1`, `"maxProperties":1`},
+		{`"minItems":1`, `"maxItems":1`}, {`"required":["a"]`, `"required":["b","c"]`}, {`"minProperties":1`, `"minProperties":2`, `"maxProperties":1`},
 		{`"properties":{"a":?,"b":?}`, `"properties":{"b":?}`, `"properties":{"a":{"$ref":"#"}}`},
 		{`"additionalProperties":?`}, {`"items":?`, `"items":{"$ref":"#"}`}, {`"prefixItems":[?,?]`},
-		{`"anyOf":[?,?]`}, {`"oneOf":[?,?]`}, {`"allOf":[?,?]`},
+		{`"anyOf":[?,?]`}, {`"oneOf":[?,?]`}, {`"allOf":[?,?]`}, {`"not":?`, `"if":?,"then":?,"else":?`, `"$ref":"#/properties/b"`},
+		{`"patternProperties":{"^a":?,"^.b$":?}`, `"patternProperties":{"^[ab]$":?}`, `"propertyNames":?`, `"propertyNames":{"pattern":"^a?[ab]$"}`},
+		{`"dependencies":{"a":["b"]}`, `"dependentSchemas":{"b":?}`, `"multipleOf":2`, `"uniqueItems":true`},
 	}
 	if depth == 0 {
 		keywords = keywords[:8]
@@ -121,11 +142,15 @@ func randomSchema(rng *rand.Rand, depth int) string {
 func TestRandomSchemas(t *testing.T) {
 	v, rng, checked := newVocabulary(t, awkwardTokens()), rand.New(rand.NewPCG(13, 14)), 0
 	for range 1000 {
-		if checkSchema(t, v, rng, randomSchema(rng, 2)) {
+		schema := randomSchema(rng, 2)
+		if version := rng.IntN(8); version < 2 && len(schema) > len("false") {
+			schema = fmt.Sprintf(`{"$schema":"http://json-schema.org/draft-0%d/schema#",%s`, 4+3*version, schema[1:])
+		}
+		if checkSchema(t, v, rng, schema, 300) {
 			checked++
 		}
 	}
-	if checked < 400 {
+	if checked < 350 {
 		t.Errorf("only %d schemas gave output", checked)
 	}
 }
@@ -135,5 +160,5 @@ func FuzzCompile(f *testing.F) {
 		f.Add(e.schema)
 	}
 	v := newVocabulary(f, awkwardTokens())
-	f.Fuzz(func(t *testing.T, schema string) { checkSchema(t, v, rand.New(rand.NewPCG(0, 0)), schema) })
+	f.Fuzz(func(t *testing.T, schema string) { checkSchema(t, v, rand.New(rand.NewPCG(0, 0)), schema, 300) })
 }

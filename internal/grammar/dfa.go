@@ -1,25 +1,10 @@
 package grammar
 
 import (
-	"errors"
 	"slices"
 	"sort"
 	"unicode"
 )
-
-// A budget is the work that compiling one schema may still do, in steps of about
-// a microsecond or less. It bounds memory too, and is the same on every machine.
-type budget int
-
-const maxWork = 2_000_000
-
-var errTooComplex = errors.New("the schema is too complex; use fewer alternatives, simpler patterns or shorter lengths with patterns")
-
-// spend reports whether there was enough.
-func (b *budget) spend(steps int) bool {
-	*b -= budget(steps)
-	return *b >= 0
-}
 
 // A dfa is an automaton over characters that starts in state 0. Every state can
 // reach one that accepts, so one that accepts nothing has no states.
@@ -81,28 +66,12 @@ func explore[S comparable](work *budget, start S, visit func(S) (edges []edge[S]
 
 // trim cuts the edges into states from which nothing is accepted.
 func trim(states []dfaState) []dfaState {
-	sources, live := make([][]int32, len(states)), make([]bool, len(states))
-	var queue []int32
-	for i, s := range states {
-		if live[i] = s.accepts; s.accepts {
-			queue = append(queue, int32(i))
-		}
-		for _, e := range s.edges {
-			sources[e.to] = append(sources[e.to], int32(i))
-		}
-	}
-	for i := 0; i < len(queue); i++ {
-		for _, source := range sources[queue[i]] {
-			if !live[source] {
-				live[source], queue = true, append(queue, source)
-			}
-		}
-	}
-	if !live[0] {
+	distance := distances(states)
+	if distance[0] == unlimited {
 		return nil
 	}
 	for i := range states {
-		states[i].edges = slices.DeleteFunc(states[i].edges, func(e edge[int32]) bool { return !live[e.to] })
+		states[i].edges = slices.DeleteFunc(states[i].edges, func(e edge[int32]) bool { return distance[e.to] == unlimited })
 	}
 	return states
 }
@@ -171,7 +140,9 @@ func oneOfWords(work *budget, words ...string) *dfa {
 	}
 	states := []dfaState{{}}
 	for _, word := range slices.Sorted(slices.Values(words)) {
-		work.spend(1 + len(word))
+		if !work.spend(1 + len(word)) {
+			return &dfa{}
+		}
 		var at int32
 		for _, r := range word {
 			if edges := states[at].edges; len(edges) == 0 || edges[len(edges)-1].lo != r {
@@ -187,16 +158,89 @@ func oneOfWords(work *budget, words ...string) *dfa {
 
 // noneOfWords accepts every text but the words.
 func noneOfWords(work *budget, words ...string) *dfa {
-	states := oneOfWords(work, words...).states
-	other := int32(len(states))
-	states = append(states, dfaState{})
-	for i, s := range states {
+	return complement(work, oneOfWords(work, words...))
+}
+
+// complement accepts the texts that d does not.
+func complement(work *budget, d *dfa) *dfa {
+	other := int32(len(d.states))
+	var states []dfaState
+	for _, s := range slices.Concat(d.states, []dfaState{{}}) {
+		if !work.spend(2 + len(s.edges)) {
+			return &dfa{}
+		}
 		var edges []edge[int32]
 		var next rune
 		for _, e := range s.edges {
 			edges, next = append(appendRange(edges, next, e.lo-1, other), e), e.hi+1
 		}
-		states[i] = dfaState{appendRange(edges, next, unicode.MaxRune, other), !s.accepts}
+		states = append(states, dfaState{appendRange(edges, next, unicode.MaxRune, other), !s.accepts})
 	}
-	return &dfa{states}
+	return &dfa{trim(states)}
+}
+
+// anyOfRanges accepts any text of the characters in some ranges, each given as its first and its last.
+func anyOfRanges(ends ...rune) *dfa {
+	state := dfaState{accepts: true}
+	for pair := range slices.Chunk(ends, 2) {
+		state.edges = appendRange(state.edges, pair[0], pair[1], 0)
+	}
+	return &dfa{[]dfaState{state}}
+}
+
+// endless reports whether every text that is accepted is the start of another.
+func (d *dfa) endless() bool {
+	return !slices.ContainsFunc(d.states, func(s dfaState) bool { return s.accepts && len(s.edges) == 0 })
+}
+
+// words returns the texts that d accepts, if there are no more than limit.
+func (d *dfa) words(work *budget, limit int) (words []string, all bool) {
+	var text []rune
+	var visit func(state int32) bool
+	visit = func(state int32) bool {
+		if d.states[state].accepts {
+			words = append(words, string(text))
+			work.spend(len(text) / 16)
+		}
+		if len(words) > limit || len(text) > len(d.states) || !work.spend(1) { // a longer text has gone round a loop
+			return false
+		}
+		for _, e := range d.states[state].edges {
+			for r := e.lo; r <= e.hi; r++ {
+				text = append(text, r)
+				if !visit(e.to) {
+					return false
+				}
+				text = text[:len(text)-1]
+			}
+		}
+		return true
+	}
+	all = visit(0)
+	return words, all
+}
+
+// distances returns, for each state, the fewest characters that lead to one that accepts.
+func distances(states []dfaState) []int32 {
+	sources, distance := make([][]int32, len(states)), make([]int32, len(states))
+	var queue []int32
+	for i, s := range states {
+		if s.accepts {
+			queue = append(queue, int32(i))
+		} else {
+			distance[i] = unlimited
+		}
+		for _, e := range s.edges {
+			sources[e.to] = append(sources[e.to], int32(i))
+		}
+	}
+	for i := 0; i < len(queue); i++ {
+		for _, source := range sources[queue[i]] {
+			if distance[source] == unlimited {
+				distance[source] = distance[queue[i]] + 1
+				queue = append(queue, source)
+			}
+		}
+	}
+	return distance
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/tidwall/gjson"
+
+	"lockstep/internal/excerpt"
 )
 
 // Limits on a schema, which docs/schemas.md states.
@@ -27,10 +29,14 @@ type element struct {
 	schema   *schema // what it means as a schema, once read
 }
 
-func parseDocument(text string) (*element, error) {
+func checkSize(text string) error {
 	if len(text) > maxSchemaBytes {
-		return nil, fmt.Errorf("the schema has %d bytes; the limit is %d", len(text), maxSchemaBytes)
+		return fmt.Errorf("the schema has %d bytes; the limit is %d", len(text), maxSchemaBytes)
 	}
+	return nil
+}
+
+func parseDocument(text string) (*element, error) {
 	if value := jsontext.Value(text); !value.IsValid() {
 		return nil, errors.New("the schema is not one JSON value in UTF-8 without repeated keys")
 	}
@@ -59,21 +65,30 @@ func (e *element) readChildren(depth int) error {
 	return nil
 }
 
-// path returns the element's JSON pointer, as a $ref would spell it.
+// path returns the element's JSON pointer, as a $ref would spell it, made fit for a message.
 func (e *element) path() string {
 	if e.parent == nil {
 		return "#"
 	}
-	return e.parent.path() + "/" + strings.NewReplacer("~", "~0", "/", "~1").Replace(e.name)
+	name := excerpt.Quote(strings.NewReplacer("~", "~0", "/", "~1").Replace(e.name))
+	return e.parent.path() + "/" + name[1:strings.LastIndexByte(name, '"')]
 }
 
-// find follows a reference from the root. It returns nil if nothing is there.
-func (e *element) find(reference string) *element {
-	pointer, err := url.PathUnescape(reference)
-	names := strings.Split(pointer, "/")
-	if err != nil || names[0] != "#" {
+// shown returns the element as a message quotes it.
+func (e *element) shown() string {
+	if e.Type == gjson.String {
+		return excerpt.Quote(e.Str)
+	}
+	return excerpt.Quote(e.Raw)
+}
+
+// find follows the JSON pointer in a reference's fragment. It returns nil if nothing is there.
+func (e *element) find(fragment string) *element {
+	pointer, err := url.PathUnescape(fragment)
+	if err != nil {
 		return nil
 	}
+	names := strings.Split(pointer, "/")
 	for _, name := range names[1:] {
 		if e = e.named[strings.ReplaceAll(strings.ReplaceAll(name, "~1", "/"), "~0", "~")]; e == nil {
 			break
@@ -84,5 +99,5 @@ func (e *element) find(reference string) *element {
 
 // refuse returns an error about the keyword whose value is e.
 func (e *element) refuse(format string, args ...any) error {
-	return fmt.Errorf("schema keyword %q at %s %s", e.name, e.parent.path(), fmt.Sprintf(format, args...))
+	return fmt.Errorf("schema keyword %s at %s %s", excerpt.Quote(e.name), e.parent.path(), fmt.Sprintf(format, args...))
 }

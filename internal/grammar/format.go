@@ -1,6 +1,7 @@
 package grammar
 
 import (
+	"context"
 	"fmt"
 	"sync"
 )
@@ -20,8 +21,39 @@ const (
 	octet    = `(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)`
 	domain   = `([a-z0-9](-?[a-z0-9]){0,24}\.){1,3}[a-z]{2,12}`
 	urlPart  = `([\w.~!$&'()*+,;=:@/?-]|%` + hex + hex + `)*`
+	ipv4     = octet + `(\.` + octet + `){3}`
+	group    = hex + `{1,4}`
+	label    = `[a-z0-9](-?[a-z0-9]){0,24}`
+	webURL   = `https?://` + domain + `(/` + urlPart + `(#` + urlPart + `)?)?`
+	segment  = `([\w.~-]|%` + hex + hex + `)+`
+	pointer  = `(/([^/~]|~[01])*)*`
+	natural  = `(0|[1-9]\d{0,8})`
+	duration = `P(\d{1,6}W|\d{1,6}D(` + hours + `)?|` + hours + `)`
+
+	// Regular expressions that every dialect reads, with one level of groups.
+	regexEscape = `\\[dDsSwW.+*?()|^$/\\\[\]{}]`
+	regexAtom   = `([\w ,:;=@#%/<>'!.-]|` + regexEscape + `|\[\^?(a-z|A-Z|a-f|A-F|0-9|1-9|[\w .,:@%+/]|` + regexEscape + `)+-?\])`
+	regexRepeat = `([*+?]|\{[1-9]\d?,?\}|\{[01],[1-9]\d?\})?`
+	regexPlain  = `(` + regexAtom + regexRepeat + `|\|)*`
+	regex       = `\^?(` + regexPlain + `\(` + regexPlain + `\)` + regexRepeat + `)*` + regexPlain + `\$?`
 )
 
+// ipv6 has eight groups, or up to seven around a pair of colons.
+func ipv6() string {
+	groups := func(most int) string {
+		if most == 0 {
+			return ""
+		}
+		return fmt.Sprintf(`(%s(:%s){0,%d})?`, group, group, most-1)
+	}
+	expr := group + `(:` + group + `){7}`
+	for before := range 8 {
+		expr += "|" + groups(before) + "::" + groups(7-before)
+	}
+	return "(" + expr + ")"
+}
+
+// formatExpression returns "" for a format that JSON Schema does not define.
 func formatExpression(name string) string {
 	switch name {
 	case "date":
@@ -31,17 +63,35 @@ func formatExpression(name string) string {
 	case "date-time":
 		return date + "T" + dayTime
 	case "duration":
-		return `P(\d{1,6}W|\d{1,6}D(` + hours + `)?|` + hours + `)`
+		return duration
+	case "period":
+		return date + "T" + dayTime + "/" + duration
 	case "uuid":
 		return hex + `{8}(-` + hex + `{4}){3}-` + hex + `{12}`
 	case "uuid4":
 		return hex + `{8}-` + hex + `{4}-4` + hex + `{3}-[89abAB]` + hex + `{3}-` + hex + `{12}`
-	case "ipv4":
-		return octet + `(\.` + octet + `){3}`
-	case "email":
+	case "ipv4", "ip-address":
+		return ipv4
+	case "ipv6":
+		return ipv6()
+	case "hostname", "idn-hostname", "host-name":
+		return label + `(\.` + label + `){0,3}`
+	case "email", "idn-email":
 		return `\w([.+-]?\w){0,30}@` + domain
-	case "uri":
-		return `https?://` + domain + `(/` + urlPart + `(#` + urlPart + `)?)?`
+	case "uri", "iri":
+		return webURL
+	case "uri-reference", "iri-reference":
+		return `(` + webURL + `|/?(` + segment + `/)*(` + segment + `)?(\?` + urlPart + `)?(#` + urlPart + `)?)`
+	case "uri-template":
+		return `(https?://` + domain + `)?(/(` + segment + `|\{\w+\})+)*/?`
+	case "json-pointer":
+		return pointer
+	case "relative-json-pointer":
+		return natural + `(#|` + pointer + `)`
+	case "regex":
+		return regex
+	case "semver":
+		return natural + `\.` + natural + `\.` + natural + `(-[a-z]+(\.` + natural + `)?)?`
 	}
 	return ""
 }
@@ -49,16 +99,17 @@ func formatExpression(name string) string {
 // formats holds the automaton of each format that has been used, by name.
 var formats sync.Map
 
+// compileFormat returns nil for a format that is only an annotation.
 func compileFormat(name string) (*dfa, error) {
 	if known, ok := formats.Load(name); ok {
 		return known.(*dfa), nil
 	}
 	expr := formatExpression(name)
 	if expr == "" {
-		return nil, fmt.Errorf("%q is none of date, time, date-time, duration, uuid, uuid4, ipv4, email and uri; use a pattern", name)
+		return nil, nil
 	}
-	work := budget(maxWork) // not the schema's, whose fate must not depend on what came before it
-	d, err := compilePattern("^"+expr+"$", &work)
+	// The work is not the schema's, whose fate must not depend on what came before it.
+	d, err := compilePattern("^"+expr+"$", newBudget(context.Background()))
 	if err == nil {
 		formats.Store(name, d)
 	}

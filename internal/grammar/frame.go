@@ -1,5 +1,10 @@
 package grammar
 
+import (
+	"unicode"
+	"unicode/utf8"
+)
+
 // A frame is one reading of the output so far: a position in a value of some
 // shape, and where to go on when that value ends.
 type frame struct {
@@ -15,6 +20,7 @@ type position struct {
 	at    int32  // the state of shape.chars, or the index of an entry
 	count int32  // characters or entries so far
 	code  uint32 // the bits of a character so far
+	used  string // in an array whose items must differ: a bit for each of shape.values that it has
 }
 
 type phase uint8
@@ -49,6 +55,40 @@ func widenGap(gap uint8, b byte) (uint8, bool) {
 	return gap + 1, gap < full && (b == ' ' || b == '\t')
 }
 
+var (
+	structural = lettersIn(" \t\n\"[]{},:-0123456789tfn") // all that can be read between values
+	delimiters = lettersIn(`"\`)
+	nonASCII   = letters{2: 1<<64 - 1, 3: 1<<64 - 1}
+	allLetters = nonASCII.or(asciiRange(0, unicode.MaxASCII))
+)
+
+// mayRead returns every byte that can come next, and perhaps others.
+func (p *position) mayRead() (l letters) {
+	switch p.phase {
+	case finished:
+		return l
+	case inString:
+		l = delimiters
+	case inBare:
+	case inUTF8, inKnownUTF8, inEscape:
+		return allLetters
+	default:
+		return structural
+	}
+	const fewEdges = 4
+	edges := p.shape.chars.states[p.at].edges
+	if len(edges) > fewEdges {
+		return allLetters
+	}
+	for _, e := range edges {
+		l = l.or(asciiRange(e.lo, e.hi))
+		if e.hi >= utf8.RuneSelf {
+			l = l.or(nonASCII)
+		}
+	}
+	return l
+}
+
 // step appends the frames that f becomes on reading b. Each can be completed.
 func (c *cache) step(out []frame, f frame, b byte) []frame {
 	switch f.phase {
@@ -57,6 +97,9 @@ func (c *cache) step(out []frame, f frame, b byte) []frame {
 	case inBare:
 		return stepBare(out, f, b)
 	case inString, inUTF8, inKnownUTF8, inEscape:
+		if b == '\\' || b >= utf8.RuneSelf || f.phase != inString {
+			c.ticks += len(f.shape.chars.states[f.at].edges) // it may look at each
+		}
 		return stepString(out, f, b)
 	case beforeColon:
 		if f.phase = beforeValue; b == ':' {
@@ -93,11 +136,15 @@ func (c *cache) step(out []frame, f frame, b byte) []frame {
 	return out
 }
 
-// startKey begins each key that may come next: optional ones can be passed over.
+// startKey begins each key that may come next. Optional ones can be passed over,
+// as long as the object can still reach its least size and stay within its greatest.
 func (c *cache) startKey(out []frame, f frame) []frame {
-	for f.phase, f.gap = beforeColon, 0; int(f.at) <= len(f.shape.entries); f.at++ {
-		e := f.shape.entry(f.at)
-		if e.value != nil {
+	s := f.shape
+	hasUnlisted := int(s.listed) < len(s.entries)
+	for f.phase, f.gap = beforeColon, 0; int(f.at) < len(s.entries); f.at++ {
+		e := &s.entries[f.at]
+		c.ticks++
+		if f.count+e.requiredLater < s.size.max && (hasUnlisted || f.count+s.listed-f.at >= s.size.min) {
 			out = append(out, frame{position{shape: e.key, phase: inString}, c.intern([]frame{f})})
 		}
 		if e.required {
@@ -109,31 +156,59 @@ func (c *cache) startKey(out []frame, f frame) []frame {
 
 // startValue begins each shape of f's entry that can start with b.
 func (c *cache) startValue(out []frame, f frame, b byte) []frame {
-	s, listed := f.shape, int32(len(f.shape.entries))
+	s := f.shape
 	after := f
-	after.position = position{shape: s, phase: afterEntry, at: min(f.at+1, listed), count: s.size.after(f.count)}
+	after.position = position{shape: s, phase: afterEntry, at: min(f.at+1, s.listed), count: s.size.after(f.count)}
 	if s.kind == wholeOutput {
 		after.phase = finished
 	}
-	for _, value := range s.entry(f.at).value.shapes {
-		start := position{shape: value}
-		switch {
-		case value.kind == stringShape && b == '"':
-			start.phase = inString
-		case value.kind == arrayShape && b == '[', value.kind == objectShape && b == '{':
-			start.phase = afterOpen
-		case value.kind == bareShape:
-			if _, ok := value.chars.step(0, rune(b)); ok {
-				start.phase = inBare
-				out = stepBare(out, frame{start, c.intern([]frame{after})}, b)
-			}
-			continue
-		default:
+	values := s.entry(f.at).value.shapes
+	if s.values != nil {
+		values = s.values
+	}
+	c.ticks += len(values)
+	var parent *state
+	for i, value := range values {
+		first, ok := value.firstPhase(b)
+		if !ok || hasBit(f.used, i) {
 			continue
 		}
-		out = append(out, frame{start, c.intern([]frame{after})})
+		if s.values != nil {
+			after.used, parent = withBit(f.used, i), nil
+		}
+		if parent == nil {
+			parent = c.intern([]frame{after})
+		}
+		if start := (frame{position{shape: value, phase: first}, parent}); first == inBare {
+			out = stepBare(out, start, b)
+		} else {
+			out = append(out, start)
+		}
 	}
 	return out
+}
+
+// firstPhase reports whether a value of the shape can start with b, and in which phase.
+func (s *shape) firstPhase(b byte) (phase, bool) {
+	switch s.kind {
+	case stringShape:
+		return inString, b == '"'
+	case arrayShape:
+		return afterOpen, b == '['
+	case objectShape:
+		return afterOpen, b == '{'
+	}
+	_, ok := s.chars.step(0, rune(b))
+	return inBare, ok
+}
+
+func hasBit(set string, i int) bool { return i/8 < len(set) && set[i/8]>>(i%8)&1 != 0 }
+
+func withBit(set string, i int) string {
+	bytes := make([]byte, max(len(set), i/8+1))
+	copy(bytes, set)
+	bytes[i/8] |= 1 << (i % 8)
+	return string(bytes)
 }
 
 // stepBare keeps both readings of a number that could end here or go on.

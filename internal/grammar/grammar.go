@@ -7,8 +7,9 @@
 // built on demand, and a state's mask is a walk over a trie of the tokens.
 //
 // What cannot be enforced is refused, by keyword and path. Once a schema is
-// accepted nothing fails: there is always a token to go on with, and every
-// finished output is valid. docs/schemas.md lists the keywords and limits.
+// accepted there is always a token to go on with, and every finished output is
+// valid. All work is counted, with no clock: compiling has a budget, and a request
+// whose masks outrun its Allowance fails. docs/schemas.md lists the keywords and limits.
 package grammar
 
 import (
@@ -23,63 +24,99 @@ const AnyObject = `{"type":"object"}`
 // A Matcher follows one output. A copy goes on independently. Its answers depend
 // only on the vocabulary, the schema and the tokens so far, so all ranks agree.
 type Matcher struct {
-	vocabulary *Vocabulary
-	state      *state
+	vocabulary  *Vocabulary
+	state       *state
+	scarceNames bool // as in its program
 }
 
 // NewMatcher starts an output. A schema that was used lately is not compiled again.
+// Compiling holds no lock, and stops soon after ctx ends.
 func (v *Vocabulary) NewMatcher(ctx context.Context, schema string) (Matcher, error) {
 	if err := ctx.Err(); err != nil {
 		return Matcher{}, err
 	}
 	v.mu.Lock()
-	start := v.cache.starts[schema]
+	c, known := v.cache.schemas[schema]
 	v.mu.Unlock()
-	if start != nil {
-		return Matcher{v, start}, nil
+	if !known {
+		c = v.compile(ctx, schema)
+	}
+	return Matcher{v, c.start, c.scarceNames}, c.err
+}
+
+// compile caches a refusal too, since every line of a batch may bring the same schema.
+func (v *Vocabulary) compile(ctx context.Context, schema string) compiled {
+	if err := checkSize(schema); err != nil {
+		return compiled{err: err}
 	}
 	schema = strings.Clone(schema) // it may be a small part of a request
-	root, work, err := compile(schema)
-	if err != nil {
-		return Matcher{}, err
+	p, err := compile(ctx, schema)
+	if ctx.Err() != nil {
+		return compiled{err: ctx.Err()}
 	}
+	id := fingerprint([]byte(schema))
+
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.cache.makeRoom()
-	start = v.cache.start(root)
-	v.cache.starts[schema] = start
-	// The estimate is generous, and is capped so that no schema empties the cache by itself.
-	const bytesPerStep = 64
-	v.cache.bytes += len(schema) + min(work*bytesPerStep, maxCacheBytes/2)
-	return Matcher{v, start}, nil
+	c := compiled{scarceNames: p.scarceNames, err: err}
+	v.cache.bytes += bytesPerSchema + len(schema)
+	if err == nil {
+		c.start = v.cache.start(p.root, id)
+		// The estimate is generous, and is capped so that no schema empties the cache by itself.
+		v.cache.bytes += min(p.steps*bytesPerStep, maxCacheBytes/2)
+	}
+	v.cache.schemas[schema] = c
+	return c
 }
+
+// What a schema is taken to hold in the cache.
+const bytesPerSchema, bytesPerStep = 512, 32
 
 // Mask returns the tokens that may come next: bit id%64 of word id/64. End tokens
 // are among them once the value is complete, and there is always some token until
 // then. The mask is shared and never changes; the caller must not write to it.
+// It is nil if it would take too long to work out, and then the output cannot go on.
 func (m *Matcher) Mask() []uint64 {
 	m.vocabulary.mu.Lock()
 	defer m.vocabulary.mu.Unlock()
-	return m.vocabulary.mask(m.state)
+	return m.vocabulary.mask(m.state).words
 }
 
 // Advance adds a token to the output. If the mask forbids it, Advance returns
 // false and changes nothing.
-func (m *Matcher) Advance(id int32) bool {
+func (m *Matcher) Advance(id int32) bool { return m.advance(id, nil) }
+
+func (m *Matcher) advance(id int32, a *Allowance) bool {
 	v := m.vocabulary
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if mask := v.mask(m.state); id < 0 || int(id/64) >= len(mask) || mask[id/64]>>(id%64)&1 == 0 {
+	if !allows(v.mask(m.state).words, id) {
 		return false
 	}
 	if slices.Contains(v.ends, id) {
-		m.state = v.cache.intern([]frame{m.state.frames[0]}) // the finished reading sorts first
+		m.state = v.cache.stateOf([]frame{m.state.frames[0]}) // the finished reading sorts first
 		return true
 	}
-	for _, b := range v.tokens.TokenBytes(id) {
-		m.state = v.cache.follow(m.state, b)
-	}
+	m.state = v.read(m.state, v.tokens.TokenBytes(id), a)
 	return true
+}
+
+// read returns the state after some text, and pays for the moves. The caller holds v.mu.
+func (v *Vocabulary) read(s *state, text []byte, a *Allowance) *state {
+	const notWorthNoting = 200
+	for _, b := range text {
+		next, ticks := v.cache.follow(s, b)
+		if ticks > notWorthNoting {
+			a.pay(charge{s.id.Lo + 1 + uint64(b), ticks})
+		} else {
+			a.spend(ticks)
+		}
+		if s = next; a.spent() {
+			return v.cache.tooWide
+		}
+	}
+	return s
 }
 
 // Done reports whether the value is complete and only an end token can follow.

@@ -17,7 +17,7 @@ import (
 
 func checkOutput(t testing.TB, validate func(string) error, schema, text string) {
 	t.Helper()
-	if !jsontext.Value(text).IsValid(jsontext.AllowDuplicateNames(true)) { // which checks UTF-8 and surrogates
+	if !jsontext.Value(text).IsValid() { // which checks UTF-8, surrogates and repeated names
 		t.Fatalf("%s\ngave malformed %q", schema, text)
 	}
 	if err := validate(text); err != nil {
@@ -104,7 +104,7 @@ func allowedByBytes(v *Vocabulary, tokens listedTokens, from *state) (ids []int3
 	for id, token := range tokens {
 		s := from
 		for _, b := range token {
-			s = v.cache.follow(s, b)
+			s, _ = v.cache.follow(s, b)
 		}
 		if id == endToken && from.complete || id != endToken && id != specialToken && len(token) > 0 && len(s.frames) > 0 {
 			ids = append(ids, int32(id))
@@ -206,6 +206,8 @@ func TestBadTextsAreRefused(t *testing.T) {
 		},
 		`{"properties":{"a":{"type":"null"}},"additionalProperties":true}`: {`{"a":1}`, `{"\u0061":1}`, `{"b":1,"a":1}`},
 		`{"properties":{"a":true}}`:                                        {`{"b":1}`, `{"a":1,"a":1}`, `1`},
+		`{"uniqueItems":true,"items":{"enum":["a",1,1.0]}}`:                {`["a","a"]`, `[1,"a",1]`, `[1,1.0]`, `[1.0,1]`},
+		`{"type":"string","nullable":true}`:                                {`null`},
 		`{"type":"number","exclusiveMaximum":1}`:                           {`1`, `0.99999999999999999`},
 		`{"type":"string","pattern":"^\\S.$"}`:                             {"\"\u00a0a\"", `"a\r"`},
 		`{"type":"string","pattern":"^\\u00e9$"}`:                          {`"u00e9"`},
@@ -218,7 +220,7 @@ func TestBadTextsAreRefused(t *testing.T) {
 	}
 }
 
-func TestNumberBoundsAreExact(t *testing.T) {
+func TestNumberBoundsAndMultiplesAreExact(t *testing.T) {
 	v, rng := newVocabulary(t, tokensWith()), rand.New(rand.NewPCG(9, 10))
 	number := func() string {
 		n := []float64{0, 1, 9, 10, 11, 99, 100, 101, 105, 150, 999, 1000, 1234}[rng.IntN(13)]
@@ -234,6 +236,9 @@ func TestNumberBoundsAreExact(t *testing.T) {
 				schema += fmt.Sprintf(",%q:%s", keyword, number())
 			}
 		}
+		if rng.IntN(2) == 0 {
+			schema += `,"multipleOf":` + []string{"1", "3", "50", "20", "1e3", "0.01", "0.25", "1.5", "0.037"}[rng.IntN(9)]
+		}
 		schema += "}"
 		m, err := v.NewMatcher(t.Context(), schema)
 		validate := validator(schema)
@@ -244,6 +249,25 @@ func TestNumberBoundsAreExact(t *testing.T) {
 		}
 		for i := 0; i < 5 && err == nil; i++ {
 			_, text, _ := generate(t, m, rng, 100)
+			checkOutput(t, validate, schema, text)
+		}
+	}
+}
+
+func TestFormatsAreValid(t *testing.T) {
+	v, rng := newVocabulary(t, awkwardTokens()), rand.New(rand.NewPCG(19, 20))
+	for format, usual := range map[string]string{
+		"ipv6": "2001:db8::1", "hostname": "www.example.org", "uri-reference": "../a/b?c=d#e", "iri": "https://example.org/a", "iri-reference": "#a",
+		"uri-template": "/users/{id}", "json-pointer": "/a~1b/0", "relative-json-pointer": "1/a", "regex": `^(a|b)+[0-9]{3}\\.$`,
+		"semver": "1.2.3-rc.1", "period": "2020-01-01T00:00:00Z/P1D",
+	} {
+		schema := `{"type":"string","format":"` + format + `"}`
+		m, validate := newMatcher(t, v, schema), validator(schema)
+		if !accepts(m, `"`+usual+`"`) {
+			t.Errorf("%s refuses %s", format, usual)
+		}
+		for range 100 {
+			_, text, _ := generate(t, m, rng, 20000)
 			checkOutput(t, validate, schema, text)
 		}
 	}
@@ -289,8 +313,8 @@ func TestAlternativePatternsDoNotMultiply(t *testing.T) {
 	}
 	v := newVocabulary(t, tokensWith(words...))
 	m := newMatcher(t, v, `{"anyOf":[`+strings.Join(branches, ",")+`]}`)
-	if wrong := accepts(m, `"xexty"`) || !accepts(m, `"xext"`); wrong || v.cache.serial > 3000 {
-		t.Errorf("wrong: %v; made %d states", wrong, v.cache.serial)
+	if wrong := accepts(m, `"xexty"`) || !accepts(m, `"xext"`); wrong || len(v.cache.states) > 3000 {
+		t.Errorf("wrong: %v; made %d states", wrong, len(v.cache.states))
 	}
 }
 
@@ -321,7 +345,13 @@ func TestConcurrentMatchers(t *testing.T) {
 
 func TestKnownStepsDoNotAllocate(t *testing.T) {
 	v := newVocabulary(t, tokensWith())
-	if n := testing.AllocsPerRun(5, func() { accepts(newMatcher(t, v, AnyObject), `{"a": [1, "é"]}`) }); n != 0 {
+	read := func() {
+		m := newMatcher(t, v, AnyObject)
+		for _, b := range []byte(`{"a": [1, "é"]}`) {
+			m.Advance(int32(b))
+		}
+	}
+	if n := testing.AllocsPerRun(5, read); n != 0 {
 		t.Errorf("%v allocations", n)
 	}
 }

@@ -73,9 +73,9 @@ func allowed(mask []uint64) (ids []int32) {
 
 // generate picks allowed tokens at random, leaning to those that close something.
 // It returns false if the output is cut at limit tokens.
-func generate(t testing.TB, m Matcher, rng *rand.Rand, limit int) (ids []int32, text string, ended bool) {
+func generate(t testing.TB, start Matcher, rng *rand.Rand, limit int) (ids []int32, text string, ended bool) {
 	t.Helper()
-	v := m.vocabulary
+	v, m := start.vocabulary, Output{Matcher: start}
 	for range limit {
 		choices := allowed(m.Mask())
 		if len(choices) == 0 {
@@ -97,9 +97,10 @@ func generate(t testing.TB, m Matcher, rng *rand.Rand, limit int) (ids []int32, 
 }
 
 // accepts feeds text a byte at a time.
-func accepts(m Matcher, text string) bool {
+func accepts(start Matcher, text string) bool {
+	m := Output{Matcher: start}
 	for i := range len(text) {
-		if !m.Advance(int32(text[i])) {
+		if !allows(m.Mask(), int32(text[i])) || !m.Advance(int32(text[i])) {
 			return false
 		}
 	}
@@ -165,6 +166,31 @@ func examples(t testing.TB) []example {
 			"$defs":{"n":{"type":"array","minItems":1,"items":{"$ref":"#/$defs/n"}}}}`, []string{`{"next":{"next":{}}}`}},
 		{`{"items":{"anyOf":[{"type":"string","pattern":"^[a-z]*e$"},{"type":"string","pattern":"\\d","maxLength":3},{"const":"the end"}]},"type":"array"}`,
 			[]string{`["the","a1","the end"]`}},
+		{`{"type":"string","nullable":true,"format":"int32","javaType":{"type":1},"id":"a","then":false,"unevaluatedItems":true}`, []string{`"é"`}},
+		{`{"type":"integer","multipleOf":60,"minimum":-100}`, []string{`-60`, `0`, `3600`}},
+		{`{"type":"number","multipleOf":0.25,"exclusiveMinimum":0}`, []string{`0.25`, `1.5`, `7`}},
+		{`{"type":"array","uniqueItems":true,"minItems":2,"items":{"enum":["a","ab",1,1.0,12,null]}}`, []string{`["ab","a",12,1,null]`}},
+		{`{"type":"array","uniqueItems":true,"items":{"type":"integer","minimum":1,"maximum":12}}`, []string{`[]`, `[12,1,2]`}},
+		{`{"type":"object","propertyNames":{"type":"string"},"additionalProperties":{"type":"null"},"minProperties":2}`, []string{`{"é":null,"":null}`}},
+		{`{"type":"object","propertyNames":{"enum":["a","é"]},"additionalProperties":{"type":"null"}}`, []string{`{"a":null,"é":null}`, `{"é":null}`}},
+		{`{"type":"object","propertyNames":{"pattern":"^[a-zé]+$"},"additionalProperties":{"type":"null"}}`, []string{`{"é":null,"éa":null}`}},
+		{`{"type":"object","propertyNames":{"pattern":"^(a|name|the|n[ab])$"},"additionalProperties":{"enum":[1,9,"a",""]}}`,
+			[]string{`{"na":1,"the":9,"name":"a","nb":"","a":1}`}},
+		{`{"properties":{"xa":{"type":"integer"}},"patternProperties":{"^x":{"type":"number","maximum":0},"y$":{"enum":[0,null]}},
+			"additionalProperties":{"type":"boolean"}}`, []string{`{"xa":-1,"b":true,"xy":0,"x":-0.5,"y":null}`}},
+		{`{"properties":{"a":{"const":1},"b":{"const":1},"c":{"const":1},"d":false},"required":["c"],"minProperties":2,"maxProperties":2}`,
+			[]string{`{"a":1,"c":1}`, `{"b":1,"c":1}`}},
+		{`{"properties":{"r":{"const":1},"w":{"const":1},"h":{"const":1}},"oneOf":[{"required":["r"]},{"required":["w","h"]}]}`,
+			[]string{`{"r":1}`, `{"r":1,"w":1}`, `{"w":1,"h":1}`}},
+		{`{"type":["integer","string"],"not":{"enum":[0,"a"]},"minimum":-1,"maximum":1,"maxLength":1}`, []string{`-1`, `1`, `"b"`}},
+		{`{"properties":{"k":{"enum":[1,2]},"v":{"type":["null","boolean"]}},"required":["k","v"],
+			"if":{"properties":{"k":{"const":1}}},"then":{"properties":{"v":{"type":"null"}}},"else":{"properties":{"v":{"const":true}}}}`,
+			[]string{`{"k":1,"v":null}`, `{"k":2,"v":true}`}},
+		{`{"$schema":"http://json-schema.org/draft-04/schema#","id":"http://example.com/s","dependencies":{"a":["b"]},"properties":{
+			"a":{"type":"integer","minimum":0,"exclusiveMinimum":true,"maximum":1},"b":{"$ref":"http://example.com/s#/definitions/t"}},
+			"definitions":{"t":{"type":"array","items":[{"$ref":"#n"}],"additionalItems":false},"n":{"id":"#n","type":"null"}}}`,
+			[]string{`{}`, `{"a":1,"b":[null]}`}},
+		{`{"$defs":{"a":{"const":1}},"type":"array","items":{"$id":"urn:inner","$defs":{"a":{"const":2}},"$ref":"#/$defs/a"}}`, []string{`[2]`}},
 		{ambiguous, []string{`[[null,1],true]`}},
 	}
 	data, err := os.ReadFile("testdata/pydantic.json") // from scripts/reference/grammar_pydantic.py

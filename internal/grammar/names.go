@@ -4,17 +4,9 @@ import (
 	"bytes"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
-
-// An Output is a Matcher that also keeps an object from repeating a name, however it is spelled, since a reader
-// would drop a value. The automaton cannot, as it forgets what it has read. An Output must not be copied once used.
-type Output struct {
-	Matcher
-	names names
-}
 
 // quoted sorts the tokens that hold a quote by how they could end a name.
 type quoted struct {
@@ -23,6 +15,9 @@ type quoted struct {
 	escaping []int32            // with a backslash in that
 	opening  []int32            // that hold a whole name if they start where one may
 	further  []int32            // that may hold one after a brace or a comma
+
+	// These may start a name after a comma: from outside a string, and from within one.
+	commas, quotedCommas []int32
 }
 
 func newQuoted(tokens []token) quoted {
@@ -30,6 +25,12 @@ func newQuoted(tokens []token) quoted {
 	opening, further := regexp.MustCompile(`^\s*".*"`), regexp.MustCompile(`[{,]\s*".*"`)
 	for _, t := range tokens {
 		head, _, found := bytes.Cut(t.text, []byte(`"`))
+		if slices.Contains(t.text, ',') {
+			q.commas = append(q.commas, t.id)
+		}
+		if found && slices.Contains(t.text[len(head):], ',') {
+			q.quotedCommas = append(q.quotedCommas, t.id)
+		}
 		if !found {
 			continue
 		}
@@ -48,62 +49,14 @@ func newQuoted(tokens []token) quoted {
 	return q
 }
 
-// Mask is Matcher.Mask without the tokens that would end a name as one that its object has. Only
-// unlisted names can repeat, and those can go on with any character, so some token is always left.
-func (o *Output) Mask() []uint64 {
-	mask, shared := o.Matcher.Mask(), true
-	try := func(ids []int32) {
-		for _, id := range ids {
-			bit := uint64(1) << (id % 64)
-			if after := o.names; mask[id/64]&bit == 0 || after.read(o.vocabulary.tokens.TokenBytes(id)) {
-				continue
-			}
-			if shared {
-				mask, shared = slices.Clone(mask), false
-			}
-			mask[id/64] &^= bit
-		}
-	}
-	q, n := &o.vocabulary.quoted, &o.names
-	try(q.further)
-	switch {
-	case n.wanted && n.open.last != nil:
-		try(q.opening)
-	case !n.inName || n.open.last == nil:
-	case slices.Contains(n.spelled, '\\'):
-		try(q.all)
-	default:
-		begun, alike := string(n.spelled), false
-		for earlier := n.open.last; earlier != nil; earlier = earlier.before {
-			if rest, ok := strings.CutPrefix(earlier.text, begun); ok {
-				try(q.byHead[rest])
-				alike = true
-			}
-		}
-		if alike {
-			try(q.escaping)
-		}
-	}
-	return mask
-}
-
-// Advance is Matcher.Advance, for a token that Mask allowed.
-func (o *Output) Advance(id int32) bool {
-	if !o.Matcher.Advance(id) {
-		return false
-	}
-	if !o.Done() {
-		o.names.read(o.vocabulary.tokens.TokenBytes(id))
-	}
-	return true
-}
-
 // names follows valid JSON for the names in its open objects. Reading into a copy leaves the original as it was.
 type names struct {
 	open    container // the innermost
 	spelled []byte    // of the name in hand
 
 	wanted, inName, inString, escaped bool
+
+	compared int // bytes and names looked at so far, as a measure of work
 }
 
 type container struct {
@@ -142,13 +95,26 @@ func (n *names) read(text []byte) (unique bool) {
 	return true
 }
 
+// endings returns what is left of each name of the open object that starts as the one in hand does.
+func (n *names) endings() (rests []string) {
+	for earlier := n.open.last; earlier != nil; earlier = earlier.before {
+		n.compared++
+		if len(earlier.text) >= len(n.spelled) && earlier.text[:len(n.spelled)] == string(n.spelled) {
+			rests = append(rests, earlier.text[len(n.spelled):])
+		}
+	}
+	return rests
+}
+
 func (n *names) endName() (unique bool) {
 	text := n.spelled
 	if slices.Contains(text, '\\') {
 		text, _ = jsontext.AppendUnquote(nil, `"`+string(text)+`"`) // the automaton has checked it
 	}
 	n.inName, n.spelled = false, nil
+	n.compared += len(text)
 	for earlier := n.open.last; earlier != nil; earlier = earlier.before {
+		n.compared++
 		if earlier.text == string(text) {
 			return false
 		}

@@ -2,6 +2,7 @@ package grammar
 
 import (
 	"cmp"
+	"context"
 	"math"
 	"math/big"
 	"strings"
@@ -30,18 +31,28 @@ type numberSyntax struct {
 	positive, negative magnitudes
 	places             int // of the fraction; 0 for integers
 	exponent           bool
+	factor             factor
 }
 
 // Nearly every schema has numbers without bounds, so these are built once.
 var (
-	anyInteger = sync.OnceValue(func() *dfa { return numbersWithin(new(budget(maxWork)), nil, true) })
-	anyNumber  = sync.OnceValue(func() *dfa { return numbersWithin(new(budget(maxWork)), nil, false) })
+	anyInteger = sync.OnceValue(func() *dfa { return numbersWithin(newBudget(context.Background()), nil, nil, true) })
+	anyNumber  = sync.OnceValue(func() *dfa { return numbersWithin(newBudget(context.Background()), nil, nil, false) })
 )
 
-// numbersWithin accepts the JSON numbers that the bounds admit.
-func numbersWithin(work *budget, bounds []bound, integer bool) *dfa {
-	n := numberSyntax{exponent: !integer && len(bounds) == 0}
-	if !integer {
+// numbersWithin accepts the JSON numbers that the bounds admit, and that are multiples of each factor.
+func numbersWithin(work *budget, bounds []bound, factors []*big.Rat, integer bool) *dfa {
+	for _, b := range bounds {
+		if !work.spend(16 * numberWeight(b.value)) {
+			return &dfa{}
+		}
+	}
+	n := numberSyntax{exponent: !integer && len(bounds)+len(factors) == 0, factor: factor{modulus: 1}}
+	switch {
+	case len(factors) > 0:
+		n.factor, n.places = commonFactor(work, factors, integer)
+		integer = n.places == 0
+	case !integer:
 		n.places = maxFractionDigits
 		for _, b := range bounds {
 			places, _ := b.value.FloatPrec()
@@ -134,6 +145,7 @@ type numberState struct {
 	negative   bool
 	digits     int // read in this part
 	vsLo, vsHi int // how what was read compares with as much of each end
+	remainder  remainder
 }
 
 func (n *numberSyntax) visit(s numberState) (edges []edge[numberState], accepts bool) {
@@ -156,7 +168,7 @@ func (n *numberSyntax) side(s numberState) *magnitudes {
 func (n *numberSyntax) pointed(s numberState) numberState {
 	m := n.side(s)
 	return numberState{
-		part: inFraction, negative: s.negative,
+		part: inFraction, negative: s.negative, remainder: s.remainder,
 		vsLo: cmp.Or(cmp.Compare(s.digits, len(m.lo.whole)), s.vsLo),
 		vsHi: cmp.Or(cmp.Compare(s.digits, len(m.hi.whole)), s.vsHi),
 	}
@@ -169,7 +181,7 @@ func (n *numberSyntax) accepts(s numberState) bool {
 	if s.part != inFraction {
 		s = n.pointed(s)
 	}
-	return s.vsHi <= 0 && (s.vsLo > 0 || s.vsLo == 0 && s.digits >= len(n.side(s).lo.fraction))
+	return n.factor.divides(s.remainder, n.places-s.digits) && s.vsHi <= 0 && (s.vsLo > 0 || s.vsLo == 0 && s.digits >= len(n.side(s).lo.fraction))
 }
 
 func (n *numberSyntax) step(s numberState, c byte) (numberState, bool) {
@@ -196,6 +208,7 @@ func (n *numberSyntax) step(s numberState, c byte) (numberState, bool) {
 	}
 	s.vsLo = cmp.Or(s.vsLo, cmp.Compare(c, digitAt(lo, s.digits)))
 	s.vsHi = cmp.Or(s.vsHi, cmp.Compare(c, digitAt(hi, s.digits)))
+	s.remainder = n.factor.next(s.remainder, c-'0')
 	s.digits++
 	return s, s.digits <= limit
 }

@@ -4,10 +4,15 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"regexp"
 	"regexp/syntax"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
+
+	"lockstep/internal/excerpt"
 )
 
 const maxPatternBytes = 2048
@@ -20,9 +25,19 @@ func compilePattern(expr string, work *budget) (*dfa, error) {
 	if len(expr) > maxPatternBytes {
 		return nil, fmt.Errorf("it is longer than %d bytes", maxPatternBytes)
 	}
-	tree, err := syntax.Parse(respellEscapes(expr), syntax.Perl)
+	expr = respellEscapes(expr)
+	if !work.spend(patternWork + parseWork(expr)) {
+		return nil, errTooComplex
+	}
+	tree, err := syntax.Parse(expr, syntax.Perl)
+	if bad, ok := errors.AsType[*syntax.Error](err); ok {
+		return nil, fmt.Errorf("%s: %s; lookaround and backreferences are not supported", bad.Code, excerpt.Quote(bad.Expr))
+	}
 	if err != nil {
-		return nil, fmt.Errorf("%w; lookaround and backreferences are not supported", err)
+		return nil, err
+	}
+	if !work.spend(2 * expandedSize(tree)) {
+		return nil, errTooComplex
 	}
 	program, err := syntax.Compile(tree.Simplify())
 	if err != nil {
@@ -33,13 +48,50 @@ func compilePattern(expr string, work *budget) (*dfa, error) {
 			return nil, errors.New("word boundaries and multi-line anchors are not supported")
 		}
 	}
-	work.spend(patternWork + len(program.Inst))
 	s := search{program, work, strings.Contains(strings.ToLower(expr), `\s`)}
 	d := explore(work, s.close(nil, syntax.EmptyBeginText), s.visit)
 	if !work.spend(0) {
 		return nil, errTooComplex
 	}
 	return d, nil
+}
+
+// ignoresCase finds a flag that may turn on case folding.
+var ignoresCase = regexp.MustCompile(`\(\?[a-zA-Z-]*i`)
+
+// parseWork is at least the work of syntax.Parse, which cannot be stopped. That copies and sorts a table
+// for each Unicode class, and where case is ignored, it folds the characters of a range one at a time.
+func parseWork(expr string) int {
+	const workPerClass, foldsPerStep, lastFolded = 2000, 4, 0x1ffff
+	work := 4*len(expr) + workPerClass*strings.Count(strings.ToLower(expr), `\p`)
+	if !ignoresCase.MatchString(expr) {
+		return work
+	}
+	for _, afterDash := range strings.Split(expr, "-")[1:] {
+		last, _ := utf8.DecodeRuneInString(afterDash)
+		if digits, ok := strings.CutPrefix(afterDash, `\x{`); ok {
+			digits, _, _ = strings.Cut(digits, "}")
+			code, _ := strconv.ParseInt(digits, 16, 32) // a bad one ends the parse
+			last = rune(code)
+		}
+		work += int(min(max(last, 0o777), lastFolded)) / foldsPerStep // no other escape exceeds \777
+	}
+	return work
+}
+
+// expandedSize is about the number of instructions that a parsed pattern compiles to.
+func expandedSize(tree *syntax.Regexp) int {
+	size := 1
+	if tree.Op == syntax.OpLiteral {
+		size = len(tree.Rune)
+	}
+	for _, sub := range tree.Sub {
+		size += expandedSize(sub)
+	}
+	if tree.Op == syntax.OpRepeat {
+		size *= max(tree.Min, tree.Max, 1)
+	}
+	return size
 }
 
 // respellEscapes turns ECMAScript's \uXXXX into Go's \x{XXXX}.
@@ -123,7 +175,7 @@ func (s search) visit(t threadSet) (edges []edge[threadSet], accepts bool) {
 	pcs := t.counters()
 	cuts, targets := s.cuts(pcs), map[string]threadSet{}
 	for i, lo := range cuts[:len(cuts)-1] {
-		if !s.work.spend(1 + len(pcs)/8) {
+		if !s.work.spend(1 + len(pcs)/4) {
 			break
 		}
 		var next []uint32
@@ -172,7 +224,7 @@ func (s search) cuts(pcs []uint32) []rune {
 	}
 	for _, pc := range pcs {
 		ranges := s.Inst[pc].Rune
-		if !s.work.spend(len(ranges) / 4) {
+		if !s.work.spend(1 + len(ranges)/4) {
 			break
 		}
 		if len(ranges) == 1 { // one character, perhaps in any case

@@ -18,6 +18,25 @@ type letters [4]uint64
 
 func (l *letters) add(b byte) { l[b/64] |= 1 << (b % 64) }
 
+func (l *letters) has(b byte) bool { return l[b/64]>>(b%64)&1 != 0 }
+
+func lettersIn(text string) (l letters) {
+	for _, b := range []byte(text) {
+		l.add(b)
+	}
+	return l
+}
+
+// asciiRange returns those of the characters from lo to hi that are ASCII.
+func asciiRange(lo, hi rune) (l letters) {
+	for word := range rune(2) {
+		if first, last := max(lo-64*word, 0), min(hi-64*word, 63); first <= last {
+			l[word] = ^uint64(0) >> (63 - last + first) << first
+		}
+	}
+	return l
+}
+
 func (l letters) and(m letters) letters {
 	return letters{l[0] & m[0], l[1] & m[1], l[2] & m[2], l[3] & m[3]}
 }
@@ -37,16 +56,19 @@ func (r *run) widen(other *run) {
 	r.letters, r.length = r.letters.or(other.letters), max(r.length, other.length)
 }
 
-// runOf returns texts that s is sure to read, which need not be all that it does.
-func runOf(s *state) (longest run) {
+// mostRunTicks is the work after which runOf settles for what it has.
+const mostRunTicks = 100_000
+
+// runOf returns texts that s is sure to read, which need not be all that it does, and the cost of finding them.
+func runOf(s *state) (longest run, ticks int) {
 	for _, f := range s.frames {
-		if f.phase == inString {
-			if r := f.run(); r.length > longest.length {
+		if ticks++; f.phase == inString && ticks < mostRunTicks {
+			if r := f.run(&ticks); r.length > longest.length {
 				longest = r
 			}
 		}
 	}
-	return longest
+	return longest, ticks
 }
 
 // mostReached bounds the states that run follows at once.
@@ -54,7 +76,7 @@ const mostReached = 16
 
 // run starts with the characters that a string reads as it does some lower-case letter, and drops those that
 // could fail later. It stops short of losing half of lower case: a pattern without that fits few tokens, and is quick to walk.
-func (p position) run() (r run) {
+func (p position) run(ticks *int) (r run) {
 	states := p.shape.chars.states
 	var targets []int32
 	for _, e := range states[p.at].edges {
@@ -63,16 +85,16 @@ func (p position) run() (r run) {
 		}
 	}
 	for _, e := range states[p.at].edges {
-		if slices.Contains(targets, e.to) {
-			r.letters = r.letters.or(lettersOf(e))
+		if *ticks++; slices.Contains(targets, e.to) {
+			r.letters = r.letters.or(lettersOf(e, ticks))
 		}
 	}
-	for reached := []int32{p.at}; r.length < maxPlain; r.length++ {
+	for reached := []int32{p.at}; r.length < maxPlain && *ticks < mostRunTicks; r.length++ {
 		kept, next := r.letters, []int32(nil)
 		for _, at := range reached {
 			var readable letters
 			for _, e := range states[at].edges {
-				if l := lettersOf(e).and(kept); l != (letters{}) && p.leadsOn(e.to) {
+				if l := lettersOf(e, ticks).and(kept); l != (letters{}) && p.leadsOn(e.to) {
 					readable, next = readable.or(l), append(next, e.to)
 				}
 			}
@@ -92,11 +114,14 @@ func (p position) run() (r run) {
 }
 
 // lettersOf returns the letters of which an edge has every character.
-func lettersOf(e edge[int32]) (l letters) {
-	for r := e.lo; r <= min(e.hi, unicode.MaxASCII); r++ {
-		l.add(byte(r))
+func lettersOf(e edge[int32], ticks *int) letters {
+	l := asciiRange(e.lo, e.hi)
+	*ticks += 3
+	if e.hi < utf8.RuneSelf {
+		return l
 	}
-	for b := byte(0xc2); b <= 0xf4 && e.hi >= utf8.RuneSelf; b++ {
+	*ticks += 15
+	for b := byte(0xc2); b <= 0xf4; b++ {
 		if lo, hi := startingWith(b); e.lo <= lo && hi <= e.hi {
 			l.add(b)
 		}

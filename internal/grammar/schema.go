@@ -10,27 +10,46 @@ import (
 // A schema is what one schema object demands of a value. Each keyword binds only
 // the type that it is about.
 type schema struct {
-	id  int
-	all []*schema // the value must satisfy each of these too
-	any []*schema // and one of these, unless it is nil
+	id   int
+	text string    // as written, if it was
+	all  []*schema // the value must satisfy each of these too
+	any  []*schema // and one of these, unless it is nil
+	not  []*schema // and none of these
+	// except lists, for each branch of a oneOf in any, the others that it could match. It is nil if there are none.
+	except [][]*schema
 
-	types    typeSet
-	literals *literalSet // nil allows any value
+	unchecked bool    // a validator may pass over its keywords
+	derived   bool    // it stands for part of another keyword, so says nothing of what the author meant
+	opposite  *schema // made on demand
 
-	length   span
-	patterns []*dfa // from pattern and format
-	bounds   []bound
+	types     typeSet
+	literals  *literalSet // nil allows any value
+	forbidden *literalSet
+
+	length    span
+	patterns  []*dfa // from pattern and format
+	bounds    []bound
+	multiples []*big.Rat
 
 	names        []string // of properties, in the order written
 	properties   map[string]*schema
-	required     []string
+	patterned    []patternProperty
 	additional   *schema
+	required     []string
+	absent       []string
 	members      span
-	countKeyword *element // minProperties or maxProperties
+	nameSchema   *schema
+	namesKeyword *element // propertyNames or patternProperties
 
-	prefix   []*schema
-	items    *schema
-	elements span
+	prefix        []*schema // a nil one allows anything
+	items         *schema
+	elements      span
+	uniqueKeyword *element
+}
+
+type patternProperty struct {
+	pattern *dfa
+	value   *schema
 }
 
 // A typeSet has a bit for each kind of value. A number is an integer or a fraction.
@@ -44,13 +63,14 @@ const (
 	typeString
 	typeArray
 	typeObject
-	allTypes = typeObject<<1 - 1
+	allTypes   = typeObject<<1 - 1
+	typeNumber = typeInteger | typeFraction
 )
 
 // typeNamed returns 0 for a name that JSON Schema does not have.
 func typeNamed(name string) typeSet {
 	return map[string]typeSet{
-		"null": typeNull, "boolean": typeBoolean, "integer": typeInteger, "number": typeInteger | typeFraction,
+		"null": typeNull, "boolean": typeBoolean, "integer": typeInteger, "number": typeNumber,
 		"string": typeString, "array": typeArray, "object": typeObject,
 	}[name]
 }
@@ -65,6 +85,17 @@ func anyCount() span { return span{0, unlimited} }
 func (s span) intersect(other span) span { return span{max(s.min, other.min), min(s.max, other.max)} }
 
 func (s span) contains(n int32) bool { return s.min <= n && n <= s.max }
+
+// outside returns the counts below s and those above it, where there are some.
+func (s span) outside() (others []span) {
+	if s.min > 0 {
+		others = append(others, span{0, s.min - 1})
+	}
+	if s.max < unlimited {
+		others = append(others, span{s.max + 1, unlimited})
+	}
+	return others
+}
 
 // after returns the count that follows n. Without a maximum it stops at the
 // minimum, since greater counts would only multiply equal states.
@@ -103,6 +134,17 @@ func (l literal) identity() string {
 	}
 	return l.text
 }
+
+// weight is the steps that it takes to compare l with something.
+func (l literal) weight() int {
+	if l.number != nil {
+		return numberWeight(l.number)
+	}
+	return 1 + len(l.text)/16
+}
+
+// numberWeight is the steps of one operation on x.
+func numberWeight(x *big.Rat) int { return 3 + (x.Num().BitLen()+x.Denom().BitLen())/16 }
 
 type literalSet struct {
 	list []literal

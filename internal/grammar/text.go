@@ -41,7 +41,7 @@ func stepString(out []frame, f frame, b byte) []frame {
 // leadsOn reports whether the string can end after one more character takes it to a state.
 func (p *position) leadsOn(to int32) bool {
 	s := p.shape
-	return p.count < s.size.max && (s.live == nil || s.live[int(s.size.after(p.count))*len(s.chars.states)+int(to)])
+	return p.count < s.size.max && s.canEnd(s.size.after(p.count), to)
 }
 
 // allows reports whether some character from lo to hi may come next.

@@ -32,6 +32,22 @@ type branch struct {
 	first, end int // in ids
 }
 
+// prefixesOf returns the tokens that text starts with, and the number of nodes that it looked at.
+func (t *trie) prefixesOf(text string) (ids []int32, visited int) {
+	for i := 0; i < len(t.nodes); visited++ {
+		node := &t.nodes[i]
+		if int(node.depth) >= len(text) || node.label != text[node.depth] {
+			i = int(node.end)
+			continue
+		}
+		if node.id >= 0 {
+			ids = append(ids, node.id)
+		}
+		i++
+	}
+	return ids, visited
+}
+
 // fewestInBranch is the number of nodes that are quicker to test together than to visit.
 const fewestInBranch = 8
 

@@ -32,6 +32,7 @@ type Vocabulary struct {
 	mu      sync.Mutex
 	cache   cache
 	path    []*state // scratch: the state at each depth of a trie
+	touched []*state // scratch: those that the walk in progress has marked
 	scratch []uint64
 }
 
@@ -79,13 +80,17 @@ func NewVocabulary(tokens Tokens, size int, ends []int32) (*Vocabulary, error) {
 			v.plainUpTo[n][i] |= shorter
 		}
 	}
-	v.plain, v.other, v.quoted = newTrie(plain, true), newTrie(other, false), newQuoted(other)
+	v.plain, v.other, v.quoted = newTrie(plain, true), newTrie(other, false), newQuoted(usable)
 	return v, nil
 }
 
 func plainLength(text []byte) (int, bool) {
 	n := utf8.RuneCount(text)
 	return n, n <= maxPlain && utf8.Valid(text) && !slices.ContainsFunc(text, func(b byte) bool { return b < ' ' || b == '"' || b == '\\' })
+}
+
+func allows(mask []uint64, id int32) bool {
+	return id >= 0 && int(id/64) < len(mask) && mask[id/64]>>(id%64)&1 != 0
 }
 
 func allow(mask []uint64, id int32) { mask[uint32(id)/64] |= 1 << (uint32(id) % 64) }

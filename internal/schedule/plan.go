@@ -66,6 +66,9 @@ func (s *Scheduler) count(q *sequence, position int) {
 	}
 }
 
+// noTokens is the mask that allows nothing.
+var noTokens = []uint64{0}
+
 // addPick adds the draw of q's next token, unless the plan has no room for its edits or its mask.
 func (s *Scheduler) addPick(p *Plan, q *sequence, row int) bool {
 	d := device.Draw{Row: row, Position: q.length(), Sampling: q.Sampling}
@@ -74,7 +77,9 @@ func (s *Scheduler) addPick(p *Plan, q *sequence, row int) bool {
 		d.Edits = q.edits.list
 	}
 	if q.guide != nil {
-		d.Mask = q.guide.Mask()
+		if d.Mask = q.guide.Mask(); d.Mask == nil {
+			d.Mask, q.gaveUp = noTokens, true // it ends when this pick is committed
+		}
 	}
 	if len(p.edits)+len(d.Edits) > device.MaxEdits || p.maskWords+len(d.Mask) > device.MaxMaskWords {
 		return false

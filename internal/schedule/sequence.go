@@ -41,6 +41,7 @@ type Prompt struct {
 // Guide constrains a sequence. Its answers must depend on nothing but the tokens so far.
 type Guide interface {
 	// Mask is the device.Draw.Mask of the next pick. It is not changed later.
+	// It is nil if the Guide has taken too much work to go on, which all ranks must agree on.
 	Mask() []uint64
 	// Advance takes a pick that the mask allowed, and reports whether the output is complete.
 	Advance(token int32) (complete bool)
@@ -58,6 +59,7 @@ const (
 	NoRoom          // it outgrew the whole cache
 	NotFinite       // its logits were not numbers
 	NoneAllowed     // every token was banned
+	TooCostly       // its Guide gave up
 )
 
 // Event is a sequence's next pick or score, its end, or both.
@@ -90,6 +92,7 @@ type sequence struct {
 	tokens []int32 // the prompt and the committed picks
 	edits  edits
 	guide  Guide
+	gaveUp bool // its guide did
 
 	drawn int   // draws planned so far, of which the last may be uncommitted
 	draw  int32 // the last one's index in its plan
@@ -166,6 +169,8 @@ func (q *sequence) prefix(i, pageSize int) prefix {
 // accept takes the token of a draw, and says whether that ends the sequence.
 func (q *sequence) accept(token int32, scored bool) End {
 	switch {
+	case q.gaveUp && !scored:
+		return TooCostly
 	case token == device.NotFinite:
 		return NotFinite
 	case token == device.NoneAllowed:

@@ -14,11 +14,16 @@ import (
 func (f *front) constrain(ctx context.Context, w *work, r *openai.Request) *runner.Failure {
 	param := r.FormatParam
 	if w.schema = r.Schema; param != "" && r.Options == nil {
-		if _, err := f.matcher(ctx, r.Schema); err != nil {
+		if _, err := f.matcher(ctx, r.Schema); ctx.Err() != nil {
+			return runner.Cancelled
+		} else if err != nil {
 			return openai.Refuse(openai.CodeUnsupported, param, "%s: %v", param, err)
 		}
 	}
 	for _, option := range r.Options {
+		if ctx.Err() != nil {
+			return runner.Cancelled
+		}
 		ids, err := f.tokenizer.Encode(option, false)
 		decoder := f.tokenizer.NewDecoder(true, false)
 		var text []byte
@@ -56,7 +61,14 @@ func (r *Runner) guides(w *work) (start func() schedule.Guide, err error) {
 		}
 	}
 	matcher, err := r.front.matcher(context.Background(), w.schema)
-	return func() schedule.Guide { return &schemaGuide{grammar.Output{Matcher: matcher}} }, err
+	allowance := new(grammar.Allowance)
+	return func() schedule.Guide { return &schemaGuide{grammar.Output{Matcher: matcher, Allowance: allowance}} }, err
+}
+
+// tooCostly is the failure of a request whose schemaGuide gave up.
+func tooCostly(r *openai.Request) *runner.Failure {
+	return openai.Refuse(openai.CodeUnsupported, r.FormatParam,
+		"%s: following the schema takes too much work; use fewer alternatives that begin alike, fewer patterns or a smaller n", r.FormatParam)
 }
 
 // schemaGuide holds a sequence to a JSON schema.
