@@ -69,7 +69,14 @@ func (d *Driver) read(ctx context.Context, b store.Batch, visit func(batchfile.L
 		return err
 	}
 	defer input.Close()
-	if err = batchfile.Read(ctx, "the input file", input, false, visit); errors.Is(err, batchfile.ErrRefused) {
+	var maxBytes int64 // once a batch has been accepted, a lower limit does not fail it
+	if b.Status == store.BatchValidating {
+		maxBytes = d.MaxBytes
+	}
+	switch err = batchfile.ReadAtMost(ctx, "the input file", input, false, maxBytes, visit); {
+	case errors.Is(err, batchfile.ErrTooLarge):
+		return &problem{Code: "file_too_large", Message: fmt.Sprintf("the file unpacks to more than %s; split it", humanize.IBytes(uint64(maxBytes)))}
+	case errors.Is(err, batchfile.ErrRefused):
 		return &problem{Code: "invalid_file", Message: err.Error()}
 	}
 	return err
@@ -77,14 +84,12 @@ func (d *Driver) read(ctx context.Context, b store.Batch, visit func(batchfile.L
 
 // validate finds what keeps a batch from running. A line whose model is not served fails alone, unless all would.
 func (d *Driver) validate(ctx context.Context, b store.Batch, names *modelNames) (total int, problems []*problem, err error) {
-	info, size := InfoOf(b), int64(0)
+	info := InfoOf(b)
 	var unserved []*problem
 	anyServed := false
 	err = d.read(ctx, b, func(l batchfile.Line) error {
-		if total, size = total+1, size+int64(len(l.Payload)); total > d.MaxLines {
+		if total++; total > d.MaxLines {
 			return &problem{Code: "too_many_requests", Message: fmt.Sprintf("the file has more than the limit of %d requests; split it", d.MaxLines)}
-		} else if size > d.MaxBytes {
-			return &problem{Code: "file_too_large", Message: fmt.Sprintf("the requests come to more than %s; split the file", humanize.IBytes(uint64(d.MaxBytes)))}
 		}
 		if f := info.check(l); f != nil {
 			problems = withProblem(problems, l, f)

@@ -19,10 +19,9 @@ const (
 	// As much again for each of MaxRequests is shared among those that are larger.
 	ownBytes = 64 << 10
 
-	// Parsing and storing a body takes several times its size, so the large ones take turns.
-	largeBody   = 1 << 20
-	turnBytes   = 2 * MaxBodyBytes // of those that have a turn
-	longestTurn = time.Second      // after which a request is taken to be waiting for its worker
+	// Parsing and storing a body takes several times its size, and holds up the store. So the large ones take turns.
+	largeBody = 256 << 10
+	turnBytes = MaxBodyBytes * 3 / 2 // of those that have a turn
 )
 
 // memory is the room for bodies, or for answers, beyond each request's ownBytes.
@@ -123,13 +122,14 @@ func tooLarge(limit int64) error {
 	return refuse(http.StatusRequestEntityTooLarge, "request_too_large", "", "the body is larger than the limit of %s", humanize.IBytes(uint64(limit)))
 }
 
-// awaitTurn returns when a large body may be worked on. The turn ends with the request, or after longestTurn.
+// awaitTurn returns when a large body may be worked on. The turn ends with the request, or after
+// about a second for each MiB, by when the request only waits for its answer.
 func (a *api) awaitTurn(r *http.Request, size int64) error {
 	if err := a.turns.Acquire(r.Context(), size); err != nil {
 		return err
 	}
 	end := sync.OnceFunc(func() { a.turns.Release(size) })
-	time.AfterFunc(longestTurn, end)
+	time.AfterFunc(time.Duration(max(size>>20, 1))*time.Second, end)
 	context.AfterFunc(r.Context(), end)
 	return nil
 }

@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"lockstep/internal/openai"
 	"lockstep/internal/pipeline"
 	"lockstep/internal/store"
@@ -24,13 +26,20 @@ func (a *api) interact(w http.ResponseWriter, r *http.Request) (any, error) {
 		Model  string `json:"model"`
 		Stream bool   `json:"stream"`
 	}
-	if err := decode(body, &request); err != nil {
+	// Looking for a repeated key among a million costs far more than Check needs to refuse them, so a large body is checked first.
+	large := len(body) > largeBody
+	if err := decode(body, &request, jsontext.AllowDuplicateNames(large)); err != nil {
 		return nil, err
 	}
 	// The custom_id seeds a request that has no seed.
 	payload := slices.Concat(fmt.Appendf(nil, `{"custom_id":%q,"url":%q,"body":`, rand.Text(), r.Pattern), body, []byte("}"))
 	if f := openai.Check(payload); f != nil {
 		return nil, refuse(http.StatusBadRequest, f.Code, f.Param, "%s", f.Message)
+	}
+	if large {
+		if err := decode(body, &struct{}{}); err != nil {
+			return nil, err
+		}
 	}
 	model, err := a.route(r.Context(), request.Model)
 	if err != nil {

@@ -96,7 +96,8 @@ func TestBadInputFailsItsBatch(t *testing.T) {
 		`{"messages":[]}`:                `[["mismatched_url",1,"url"]]`,
 		`{"prompt":"a","model":"gpt-4"}`: `[["model_not_found",1,"model"]]`, // there are two models to choose from
 		zipped(lines(1000)):              `[["file_too_large",null,null]]`,
-		zipped(lines(50))[:99]:           `[["invalid_file",null,null]]`,
+		zipped(lines(1) + strings.Repeat("\n", 40_000)): `[["file_too_large",null,null]]`,
+		zipped(lines(50))[:99]:                          `[["invalid_file",null,null]]`,
 	} {
 		b := s.awaitBatch(s.createBatch(input))
 		expect(t, b.get("[status,errors.object,output_file_id]")+b.get("errors.data.#.[code,line,param]"), `["failed","list",null]`+want)
@@ -130,14 +131,15 @@ func TestModelsThatABatchNames(t *testing.T) {
 func TestBatchInAzuresWords(t *testing.T) {
 	s := newSite(t, nil)
 	w := s.join(worker.Profile{Model: "m"})
-	file := s.upload(`{"custom_id":"a","method":"POST","url":"/chat/completions","body":` + hello + "}")
+	file := s.upload(`{"custom_id":7,"method":"POST","url":"/chat/completions","body":` + hello + "}")
 	for _, more := range []string{
 		`"endpoint":"/chat/completions"`,
 		`"endpoint":"/v1/chat/completions","completion_window":"7d","metadata":null,"output_expires_after":null`,
 	} {
 		id := s.ok("POST /v1/batches", fmt.Sprintf(`{"input_file_id":%q,%s}`, file, more)).get("id")
 		s.answer(w, s.fetch(w, 1)[0], nil)
-		expect(t, s.awaitBatch(id).get("[status,endpoint,request_counts.completed]"), `["completed","/v1/chat/completions",1]`)
+		b := s.awaitBatch(id)
+		expect(t, b.get("endpoint")+s.column(b.get("output_file_id"), "custom_id"), chat+`["7"]`)
 	}
 }
 

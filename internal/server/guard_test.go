@@ -67,7 +67,7 @@ func TestRefusals(t *testing.T) {
 		{"POST " + chat, "", 400, "invalid_json", ""},
 		{"POST " + chat, "null", 400, "invalid_json", ""},
 		{"POST " + chat, `{"model":"m"},"url":"/v1/embeddings","x":{}`, 400, "invalid_json", ""},
-		{"POST " + chat, `{"model":"m","model":"org/other"}`, 400, "invalid_json", ""},
+		{"POST " + chat, opening + `"model":"m","model":"org/other"}`, 400, "invalid_json", ""},
 		{"POST " + chat, "{\"user\":\"\xff\"}", 400, "invalid_json", ""},
 		{"POST " + chat, `{"stream":"yes"}`, 400, "invalid_request", "stream"},
 		{"POST " + chat, opening + `"model":"gpt-4"}`, 404, "model_not_found", "model"},
