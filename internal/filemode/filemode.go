@@ -32,7 +32,7 @@ func File(dir string, sources ...string) fs.FileMode {
 }
 
 // Folder is the mode for a folder of files with that mode: whoever may read them may enter it.
-func Folder(file fs.FileMode) fs.FileMode { return file | (file&0o444)>>2 }
+func Folder(file fs.FileMode) fs.FileMode { return file | 0o700 | (file&0o044)>>2 }
 
 func groupOfNewFiles(dir string) uint32 {
 	var info syscall.Stat_t

@@ -51,7 +51,7 @@ type external struct {
 
 func (e *external) Describe(context.Context) (Description, error) {
 	d := Description{Capabilities: append([]string{"handler"}, e.engine.Capabilities...)}
-	d.Settings = []batchfile.Setting{{Name: "handler-version", Value: cmp.Or(e.engine.Version, commandDigest(e.engine.Options.Command))}}
+	d.Settings = []batchfile.Setting{{Name: "handler-version", Value: e.engine.version()}}
 	for name, files := range map[string][]string{"handler-input": e.engine.Options.Files.Inputs, "handler-output": e.engine.Options.Files.Outputs} {
 		if len(files) > 0 {
 			d.Settings = append(d.Settings, batchfile.Setting{Name: name, Value: strings.Join(slices.Sorted(slices.Values(files)), " ")})
@@ -60,19 +60,37 @@ func (e *external) Describe(context.Context) (Description, error) {
 	return d, nil
 }
 
+func (h Handler) version() string { return cmp.Or(h.Version, commandDigest(h.Options.Command)) }
+
+// Modules returns the record, at path, of the code that the version does not cover. It is nil if the user keeps versions of their own.
+func (h Handler) Modules(path string) *handler.Modules {
+	if h.version() != commandDigest(h.Options.Command) {
+		return nil
+	}
+	return &handler.Modules{Path: path, Source: h.Options.Files.Source, Scripts: scripts(h.Options.Command), Version: h.version(), Vouched: h.Version != ""}
+}
+
 // commandDigest covers a command and the scripts that it names. Other files may be its logs, which change.
 func commandDigest(command string) string {
 	h := xxh3.New()
 	fmt.Fprintf(h, "%q", command)
+	for _, script := range scripts(command) {
+		text, _ := os.ReadFile(script) // it may not be a file
+		fmt.Fprintf(h, "%q", text)
+	}
+	return fmt.Sprintf("%016x", h.Sum64())
+}
+
+// scripts lists the words of a command that look like scripts. Stored versions depend on their order and their repeats.
+func scripts(command string) (paths []string) {
 	// A path with spaces is one of the parts between quotes.
 	parts := strings.FieldsFunc(command, func(r rune) bool { return r == '"' || r == '\'' })
 	for _, word := range slices.Concat(parts, strings.Fields(strings.Join(parts, " "))) {
 		if word = os.ExpandEnv(word); slices.Contains([]string{".py", ".sh"}, filepath.Ext(word)) {
-			text, _ := os.ReadFile(word) // it may not be a file
-			fmt.Fprintf(h, "%q", text)
+			paths = append(paths, word)
 		}
 	}
-	return fmt.Sprintf("%016x", h.Sum64())
+	return paths
 }
 
 // ReplicaSize is the world, as under torchrun.
@@ -111,7 +129,10 @@ func (e *external) Step(emit runner.Emit) (uint64, error) {
 }
 
 func lastingIfBroken(err error) error {
-	if _, broken := errors.AsType[handler.BrokenError](err); broken {
+	switch broken, ok := errors.AsType[handler.BrokenError](err); {
+	case ok && broken.Refused:
+		return Refuse(err)
+	case ok:
 		return Lasting(err)
 	}
 	return err

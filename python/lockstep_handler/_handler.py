@@ -8,9 +8,14 @@ import traceback
 from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+from ._modules import OwnModules
 from ._pipe import MOST_LINE_BYTES, Pipe, encode, leave_signals_to_the_rank
+from ._steps import find_mistake
+
+_MOST_ERROR_CHARACTERS = 16 << 10  # the rank keeps no more
+_MOST_PROGRESS_BYTES = 64 << 10  # likewise
 
 
 class InvalidItem(Exception):
@@ -53,10 +58,15 @@ def _is_fatal(error: BaseException) -> bool:
     return isinstance(error, SystemExit) or isinstance(error, RuntimeError) and "CUDA error" in str(error)
 
 
+def _clip(text: str) -> str:
+    half = _MOST_ERROR_CHARACTERS // 2
+    return text if len(text) <= _MOST_ERROR_CHARACTERS else f"{text[:half]} [...] {text[-half:]}"
+
+
 def _failure(error: BaseException) -> dict[str, Any]:
     if isinstance(error, InvalidItem):
-        return {"error": str(error), "invalid": True}
-    return {"error": f"{type(error).__name__}: {error}\n{traceback.format_exc().rstrip()}"}
+        return {"error": _clip(str(error)), "invalid": True}
+    return {"error": _clip(f"{type(error).__name__}: {error}\n{traceback.format_exc().rstrip()}")}
 
 
 def _item_failure(error: Exception) -> dict[str, Any]:
@@ -107,6 +117,8 @@ class Handler:
                 encode(value)
             except (TypeError, ValueError):  # such as a loss of NaN, which must not cost the batch
                 fields[name] = str(value)
+        if len(encode(fields)) > _MOST_PROGRESS_BYTES:
+            fields = {"error": f"the progress is over {_MOST_PROGRESS_BYTES >> 10} KiB"}
         self.__pipe.send(encode({"type": "progress", "progress": fields}))
 
     def check_cancelled(self) -> None:
@@ -124,11 +136,15 @@ class Handler:
         self.__pipe = pipe = Pipe()
         leave_signals_to_the_rank()
         try:
+            modules = OwnModules(self) if os.environ.pop("LOCKSTEP_REPORT_MODULES", None) else None
             self.setup()
+            if modules:
+                modules.scan()
+            mistake = find_mistake(self, Handler)
         except (Exception, SystemExit):
-            pipe.send(encode({"type": "error", "error": traceback.format_exc().rstrip()}))
-            pipe.receive()  # an exit would fail the other ranks' collectives, and hide the cause among echoes
-            raise SystemExit(1) from None
+            self.__fail_to_start(_clip(traceback.format_exc().rstrip()), invalid=False)
+        if mistake:
+            self.__fail_to_start(mistake, invalid=True)
         pipe.send('{"type":"ready"}')
         self.__serving = True
         while (request := pipe.receive()) is not None:
@@ -138,7 +154,14 @@ class Handler:
                 answer = '{"type":"done"}'
             except (Exception, SystemExit) as error:  # an exit would wait for threads and children, maybe for ever
                 answer = encode({"type": "error", "fatal": _is_fatal(error), **_failure(error)})
+            if modules and (files := modules.take()):
+                pipe.send(encode({"type": "modules", "files": files}))
             pipe.send(answer)
+
+    def __fail_to_start(self, cause: str, invalid: bool) -> NoReturn:
+        self.__pipe.send(encode({"type": "error", "error": cause, "invalid": invalid}))
+        self.__pipe.receive()  # an exit would fail the other ranks' collectives, and hide the cause among echoes
+        raise SystemExit(1) from None
 
     def __check(self, outcomes: list[dict[str, Any]]) -> list[bool]:
         """Which items have failed on any rank, or are cancelled."""

@@ -124,7 +124,7 @@ func (c *child) receive(items int, until time.Time) message {
 			line := c.unread[:c.scanned+i]
 			c.unread, c.scanned = c.unread[len(line)+1:], 0
 			m, err := parse(line, items)
-			if err == nil && m.kind != progress && len(c.unsent) > 0 {
+			if err == nil && m.kind != progress && m.kind != modules && len(c.unsent) > 0 {
 				err = errors.New("it has not read the request")
 			}
 			if err != nil {

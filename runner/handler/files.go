@@ -3,9 +3,7 @@ package handler
 import (
 	"cmp"
 	"crypto/sha256"
-	"errors"
 	"fmt"
-	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -16,47 +14,50 @@ import (
 	"lockstep/runner"
 )
 
-// mostNameBytes leaves room in a file name for a digest and a prefix.
-const mostNameBytes = 200
+const (
+	// mostNameBytes leaves room in a file name for a digest and a prefix.
+	mostNameBytes = 200
+	draftPrefix   = ".partial-"
+)
 
 // Files gives every subtask files that lie where all ranks reach them.
 type Files struct {
 	Inputs  []string // fields of a payload, each of which holds the path of the input of that name
 	Outputs []string // names of the files that a subtask must write
 	Dir     string   // absolute; it gets a folder for each subtask that succeeds, named by its ID
-}
 
-// folder is where a subtask writes its outputs.
-type folder struct {
-	draft, final string
-	outputs      []string
+	// Job tells this job's files in Dir from another's, which it never removes.
+	Job string
+	// Source is the file that the payloads come from, if any. No output is more open than it, or than its subtask's inputs.
+	Source string
 }
 
 // assign fills in a subtask's files. The folder is nil if it has no outputs.
 func (f Files) assign(t *subtask) (*folder, *runner.Failure) {
+	var sources []string
+	if f.Source != "" {
+		sources = append(sources, f.Source)
+	}
 	if len(f.Inputs) > 0 {
-		var fields map[string]jsontext.Value
-		_ = decode(t.Params, &fields) // if it is not an object, it lacks them all
-		t.Inputs = map[string]string{}
-		for _, name := range f.Inputs {
-			var path string
-			if decode(fields[name], &path) != nil || path == "" {
-				return nil, invalid(name, fmt.Sprintf("the field %q must hold the path of a file", name))
-			}
-			_, statErr := os.Stat(path)
-			path, err := filepath.Abs(path)
-			if err := cmp.Or(statErr, err); err != nil {
-				return nil, &runner.Failure{Code: runner.CodeInputFailed, Message: fmt.Sprintf("input %q: %v", name, err), Param: name}
-			}
-			t.Inputs[name] = path
+		t.Inputs = f.inputPaths(t.Params)
+	}
+	for _, name := range f.Inputs {
+		if t.Inputs[name] == "" {
+			return nil, invalid(name, fmt.Sprintf("the field %q must hold the path of a file", name))
 		}
+		_, statErr := os.Stat(t.Inputs[name])
+		path, err := filepath.Abs(t.Inputs[name])
+		if err := cmp.Or(statErr, err); err != nil {
+			return nil, &runner.Failure{Code: runner.CodeInputFailed, Message: fmt.Sprintf("input %q: %v", name, err), Param: name}
+		}
+		t.Inputs[name] = path
+		sources = append(sources, path)
 	}
 	if len(f.Outputs) == 0 {
 		return nil, nil
 	}
-	name := folderName(t.ID)
-	d := &folder{draft: filepath.Join(f.Dir, ".partial-"+name), final: filepath.Join(f.Dir, name), outputs: f.Outputs}
-	if err := cmp.Or(os.RemoveAll(d.draft), os.MkdirAll(d.draft, 0o777)); err != nil {
+	d := f.folder(t.ID)
+	if err := d.begin(sources); err != nil {
 		return nil, notStored(err)
 	}
 	t.Outputs = map[string]string{}
@@ -64,6 +65,24 @@ func (f Files) assign(t *subtask) (*folder, *runner.Failure) {
 		t.Outputs[output] = filepath.Join(d.draft, output)
 	}
 	return d, nil
+}
+
+// inputPaths returns what a payload names, as it is written. A field that holds no text has an empty path.
+func (f Files) inputPaths(payload []byte) map[string]string {
+	var fields map[string]jsontext.Value
+	_ = decode(payload, &fields) // if it is not an object, it lacks them all
+	paths := map[string]string{}
+	for _, name := range f.Inputs {
+		var path string
+		_ = decode(fields[name], &path) // an error leaves it empty
+		paths[name] = path
+	}
+	return paths
+}
+
+func (f Files) folder(id string) *folder {
+	name := folderName(id)
+	return &folder{Files: f, draft: filepath.Join(f.Dir, draftPrefix+name), final: filepath.Join(f.Dir, name)}
 }
 
 // folderName is one path element that starts with no dot, and differs for different ids.
@@ -77,42 +96,6 @@ func folderName(id string) string {
 		name = fmt.Sprintf("%s-%x", name[:mostNameBytes], digest[:16])
 	}
 	return name
-}
-
-// keep makes the outputs durable, and gives the folder its final name.
-func (d *folder) keep() *runner.Failure {
-	if d == nil {
-		return nil
-	}
-	for _, name := range d.outputs {
-		if failure := runner.MissingOutput(name, filepath.Join(d.draft, name)); failure != nil {
-			return failure
-		}
-	}
-	err := filepath.WalkDir(d.draft, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && (entry.IsDir() || entry.Type().IsRegular()) {
-			err = syncPath(path)
-		}
-		return err
-	})
-	if err == nil {
-		err = cmp.Or(os.RemoveAll(d.final), os.Rename(d.draft, d.final), syncPath(filepath.Dir(d.final)))
-	}
-	return notStored(err)
-}
-
-func (d *folder) discard() {
-	if d != nil {
-		_ = os.RemoveAll(d.draft) // the subtask's next attempt clears it too
-	}
-}
-
-func syncPath(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
 }
 
 func notStored(err error) *runner.Failure {

@@ -52,14 +52,18 @@ type Options struct {
 	Grace        time.Duration // for a batch that was cancelled to stop
 	MaxCrashes   int           // subtasks in a row that may crash or time out
 
-	Files  Files     // for a source that gives its subtasks none
-	Output io.Writer // for all that the copy prints; standard error by default
-	Log    hclog.Logger
+	Files   Files     // for a source that gives its subtasks none
+	Modules *Modules  // if the copies are to name the user's own code
+	Output  io.Writer // for all that the copy prints; standard error by default
+	Log     hclog.Logger
 }
 
-// BrokenError says that the handler cannot start, or can run nothing. The lead returns
-// it, and must then abort the group, for which the other ranks wait.
-type BrokenError struct{ error }
+// BrokenError says that the handler cannot start, or can run nothing. One rank, usually
+// the lead, returns it and must then abort the group, for which the other ranks wait.
+type BrokenError struct {
+	error
+	Refused bool // the handler has said that it is wrongly written
+}
 
 // Runner is one rank's part in running a handler.
 type Runner struct {
@@ -125,6 +129,9 @@ func (r *Runner) start() error {
 	if err != nil {
 		return err
 	}
+	if r.o.Modules != nil {
+		env = append(env, "LOCKSTEP_REPORT_MODULES=1")
+	}
 	if r.child, err = startChild(r.o.Command, env, r.o.Output, release); err != nil {
 		return err
 	}
@@ -147,12 +154,13 @@ func (r *Runner) start() error {
 	if r.kill(); err != nil {
 		return err
 	}
-	return r.giveUp(fmt.Errorf("the handler failed to start on rank %d: %s", r.culprit, r.said[r.culprit].Error))
+	said := r.said[r.culprit]
+	return r.giveUp(BrokenError{fmt.Errorf("the handler failed to start on rank %d: %s", r.culprit, clip(said.Error)), said.Invalid})
 }
 
-func (r *Runner) giveUp(cause error) error {
+func (r *Runner) giveUp(cause BrokenError) error {
 	if r.leads() {
-		return BrokenError{cause}
+		return cause
 	}
 	<-r.g.Done()
 	return r.g.Err()
@@ -230,8 +238,8 @@ func (r *Runner) Step(emit runner.Emit) (digest uint64, err error) {
 
 func (r *Runner) restart() error {
 	if len(r.guilty) >= r.o.MaxCrashes {
-		return r.giveUp(fmt.Errorf("%d subtasks in a row brought the handler down (raise --handler-max-crashes if they are at fault); the last time, %s",
-			len(r.guilty), r.cause))
+		return r.giveUp(BrokenError{error: fmt.Errorf("%d subtasks in a row brought the handler down (raise --handler-max-crashes if they are at fault); the last time, %s",
+			len(r.guilty), r.cause)})
 	}
 	began := time.Now()
 	err := r.start()

@@ -71,7 +71,10 @@ func (m *meeting) convene() {
 func (r *Runner) round(tickEnds time.Time) (ending, error) {
 	var word uint64
 	if own := &r.said[r.g.Rank()]; own.kind == silence {
-		*own = r.listen(len(r.batch))
+		var err error
+		if *own, err = r.listen(len(r.batch)); err != nil {
+			return open, err
+		}
 		if word = uint64(own.kind); own.isNews(r.g.Rank()) {
 			word |= hasLine
 		}
@@ -105,17 +108,21 @@ func (r *Runner) round(tickEnds time.Time) (ending, error) {
 func (m *meeting) leadsWord() uint64 { return m.words[len(m.words)-1] }
 
 // listen returns what this rank's copy says within a round.
-func (r *Runner) listen(items int) message {
+func (r *Runner) listen(items int) (message, error) {
 	for until := time.Now().Add(roundTime); ; {
 		m := r.child.receive(items, until)
-		if m.kind != progress {
-			return m
-		}
-		if r.g.Rank() == 0 {
+		switch {
+		case m.kind != progress && m.kind != modules:
+			return m, nil
+		case m.kind == progress && r.g.Rank() == 0:
 			r.progress = slices.Concat([]byte(`{"progress":`), m.Progress, []byte("}"))
+		case m.kind == modules && r.o.Modules != nil:
+			if err := r.o.Modules.add(m.Files); err != nil {
+				return message{}, BrokenError{error: err}
+			}
 		}
 		if time.Now().After(until) {
-			return message{}
+			return message{}, nil
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"github.com/hashicorp/go-hclog"
 
 	"lockstep/runner"
 )
@@ -14,7 +15,7 @@ const failureMark = '!'
 
 // Open implements runner.Runner. A payload is any JSON object.
 func (r *Runner) Open(s runner.Subtask) ([]byte, runner.Collector, *runner.Failure) {
-	t, c := subtask{s.ID, s.Payload, s.Inputs, s.Outputs}, &collector{}
+	t, c := subtask{s.ID, s.Payload, s.Inputs, s.Outputs}, &collector{log: r.o.Log}
 	if t.Params.Kind() != '{' {
 		return nil, nil, invalid("", "a handler takes a JSON object")
 	}
@@ -43,6 +44,7 @@ func encodeFailure(f *runner.Failure) []byte {
 type collector struct {
 	result []byte
 	folder *folder // nil unless Files gave it outputs
+	log    hclog.Logger
 }
 
 func (c *collector) Add(data []byte) bool {
@@ -51,13 +53,21 @@ func (c *collector) Add(data []byte) bool {
 }
 
 func (c *collector) Result() ([]byte, *runner.Failure) {
-	defer c.folder.discard()
 	if c.result[0] == failureMark {
+		c.folder.discard()
 		failure := new(runner.Failure)
 		_ = decode(c.result[1:], failure) // encodeFailure wrote it
 		return nil, failure
 	}
-	if failure := c.folder.keep(); failure != nil {
+	if c.folder == nil {
+		return c.result, nil
+	}
+	failure := c.folder.keep()
+	if c.folder.aside != "" {
+		c.log.Warn("moved aside files that were in the way of an output, since this job has no record of writing them", "to", c.folder.aside)
+	}
+	if failure != nil {
+		c.folder.discard()
 		return nil, failure
 	}
 	return c.result, nil

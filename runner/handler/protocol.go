@@ -10,6 +10,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
+// mostProgressBytes bounds what the ranks pass on for every item of a batch, at each round.
+const mostProgressBytes = 64 << 10
+
 // kind is what a copy has said.
 type kind uint8
 
@@ -20,10 +23,11 @@ const (
 	done
 	failed // its start, or a whole batch
 	progress
+	modules
 	gone // said for a copy that has exited, has broken the protocol, or has had a fatal error
 )
 
-var kindNames = [...]string{ready: "ready", check: "check", done: "done", failed: "error", progress: "progress"}
+var kindNames = [...]string{ready: "ready", check: "check", done: "done", failed: "error", progress: "progress", modules: "modules"}
 
 // subtask is an item of a batch, as a copy gets it.
 type subtask struct {
@@ -35,12 +39,13 @@ type subtask struct {
 
 // message is a line from a copy.
 type message struct {
-	Type     string         `json:"type"`
-	Items    []outcome      `json:"items,omitempty"`    // of check and done: one for each in the batch, or none
-	Error    string         `json:"error,omitempty"`    // of error
-	Invalid  bool           `json:"invalid,omitzero"`   // of error
-	Fatal    bool           `json:"fatal,omitzero"`     // of error: the copy can run nothing more
-	Progress jsontext.Value `json:"progress,omitempty"` // of progress
+	Type     string            `json:"type"`
+	Items    []outcome         `json:"items,omitempty"`    // of check and done: one for each in the batch, or none
+	Error    string            `json:"error,omitempty"`    // of error
+	Invalid  bool              `json:"invalid,omitzero"`   // of error
+	Fatal    bool              `json:"fatal,omitzero"`     // of error: the copy can run nothing more
+	Progress jsontext.Value    `json:"progress,omitempty"` // of progress
+	Files    map[string]string `json:"files,omitempty"`    // of modules: the SHA-256 of each path
 
 	kind kind
 	line []byte
@@ -73,6 +78,8 @@ func parse(line []byte, items int) (m message, err error) {
 		return m, fmt.Errorf("the batch has %d items", items)
 	case m.kind == progress && m.Progress.Kind() != '{':
 		return m, errors.New("progress must be an object")
+	case len(m.Progress) > mostProgressBytes:
+		m.Progress = fmt.Appendf(nil, `{"error":"the progress is over %d KiB"}`, mostProgressBytes>>10)
 	case m.Fatal && m.kind != failed:
 		return m, errors.New("only an error can be fatal")
 	case m.Fatal:

@@ -1,0 +1,82 @@
+"""Mistakes in a handler's class that would have its steps skipped, and its input stored as its output."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import sys
+from types import CodeType
+from typing import Any
+
+_WORK = ("preprocess", "process", "postprocess")
+_STEPS = ("setup", *_WORK)
+# What other frameworks call a step. These are without underscores.
+_ALIASES = {
+    "setup": {"load", "loadmodel", "initialize"},
+    "preprocess": {"preprocessitem"},
+    "process": {"processbatch", "processitem", "processitems", "predict", "infer", "inference", "handle", "run"},
+    "postprocess": {"postprocessitem"},
+}
+
+
+def _names_in(code: CodeType) -> set[str]:
+    """The names and strings that a function mentions."""
+    names = set(code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            names |= _names_in(constant)
+        elif isinstance(constant, str):
+            names.add(constant)
+    return names
+
+
+def _functions(namespace: dict[str, Any]) -> dict[str, CodeType]:
+    """The code of each function in a class or a module, beneath any decorators."""
+    found = {}
+    for name, value in list(namespace.items()):
+        if type(value) in (staticmethod, classmethod):
+            value = value.__func__
+        elif type(value) is property:
+            value = value.fget
+        if type(value) is type(_functions):
+            found[name] = getattr(inspect.unwrap(value), "__code__", value.__code__)
+    return found
+
+
+def _meant(name: str, dispatches: bool) -> str | None:
+    """The step that a name resembles. In a class that looks methods up by name, only a misspelling counts."""
+    plain = name.replace("_", "").lower()
+    for step, aliases in _ALIASES.items():
+        if plain in aliases and not dispatches:
+            return step
+    return next(iter(difflib.get_close_matches(plain, _STEPS, n=1, cutoff=0.84)), None)
+
+
+def find_mistake(handler: object, base: type) -> str | None:
+    """Says why a handler cannot be what its writer meant. It comes after setup, which may assign a step."""
+    cls = type(handler)
+    skipped = [step for step in _STEPS if getattr(getattr(handler, step), "__func__", None) is getattr(base, step)]
+    for step in _STEPS:
+        if inspect.iscoroutinefunction(getattr(handler, step)):
+            return f"{cls.__name__}.{step} is async, and nothing would await it; make it a plain method"
+
+    loose = _functions(getattr(sys.modules.get(cls.__module__), "__dict__", {}))
+    methods: list[tuple[str, CodeType]] = []
+    for owner in cls.__mro__:
+        if issubclass(owner, base) and owner is not base:
+            methods += _functions(dict(vars(owner))).items()
+    used = set().union(*(_names_in(code) for _, code in [*methods, *loose.items()]))
+    for name, code in methods:
+        if name in _STEPS or name in used or "serve" in code.co_names:
+            continue
+        if (meant := _meant(name, "getattr" in used)) in skipped:
+            return (
+                f"{cls.__name__}.{name} is never called; if it is the step {meant}, give it that name, or else another"
+            )
+    for step in skipped:
+        if step in loose and step not in used and loose[step].co_varnames[:1] == ("self",):
+            return f"{step} lies outside the class {cls.__name__}, and is never called; indent it"
+
+    if all(step in skipped for step in _WORK):
+        return f"{cls.__name__} overrides none of preprocess, process and postprocess, so it would only copy its input"
+    return None
