@@ -164,7 +164,7 @@ func TestFolderIsPrivateAndTidy(t *testing.T) {
 		t.Errorf("a link led outside: %v, %v, %v, %v", putErr, getErr, deleteErr, left)
 	}
 
-	old, young, past := filepath.Join(dir, drafts, "old"), filepath.Join(dir, drafts, "young"), time.Now().Add(-2*draftLife)
+	old, young, past := filepath.Join(dir, drafts, strings.Repeat("A", 26)), filepath.Join(dir, drafts, "young"), time.Now().Add(-2*draftLife)
 	fixture.Must(t, errors.Join(os.WriteFile(old, nil, 0o600), os.WriteFile(young, nil, 0o600), os.Chtimes(old, past, past)))
 	_, err = Open(t.Context(), dir)
 	fixture.Must(t, err)

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -18,6 +19,8 @@ const (
 	drafts = ".drafts" // holds the files being written
 	// draftLife is how long an untouched draft is kept. A younger one may be another process's.
 	draftLife = 24 * time.Hour
+	// A draft's name is from rand.Text.
+	draftNameLength, draftAlphabet = 26, "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567"
 )
 
 type folder struct {
@@ -38,13 +41,33 @@ func OpenFolder(dir string, mode fs.FileMode) (Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the data folder: %w", err)
 	}
-	left, _ := fs.ReadDir(root.FS(), drafts)
+	f := &folder{root, mode}
+	f.Tidy()
+	return f, nil
+}
+
+func (f *folder) Tidy() {
+	left, _ := fs.ReadDir(f.root.FS(), drafts)
 	for _, entry := range left {
-		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > draftLife {
-			_ = root.Remove(path.Join(drafts, entry.Name())) // the next start tries again
+		if info, err := entry.Info(); err == nil && isDraft(info) && time.Since(info.ModTime()) > draftLife {
+			_ = f.root.Remove(path.Join(drafts, entry.Name())) // the next call tries again
 		}
 	}
-	return &folder{root, mode}, nil
+}
+
+// isDraft tells a file that Put named from one that the folder's owner keeps there.
+func isDraft(info fs.FileInfo) bool {
+	return info.Mode().IsRegular() && len(info.Name()) == draftNameLength && strings.Trim(info.Name(), draftAlphabet) == ""
+}
+
+// checkInPlace fails if the folder has been moved or replaced, since no later process would find what is put there.
+func (f *folder) checkInPlace() error {
+	opened, err := f.root.Stat(".")
+	now, err2 := os.Stat(f.root.Name())
+	if err != nil || err2 != nil || !os.SameFile(opened, now) {
+		return errors.New("the folder has been removed or replaced since it was opened")
+	}
+	return nil
 }
 
 func (f *folder) String() string { return f.root.Name() }
@@ -53,7 +76,7 @@ func (f *folder) Put(ctx context.Context, name string, r io.Reader, size int64) 
 	if err := checkName(name); err != nil {
 		return 0, err
 	}
-	draft := path.Join(drafts, rand.Text())
+	draft := path.Join(drafts, rand.Text()[:draftNameLength])
 	n, err := f.write(draft, &measured{ctx: ctx, r: r, size: size})
 	if err == nil {
 		err = f.publish(draft, name)
@@ -66,6 +89,12 @@ func (f *folder) Put(ctx context.Context, name string, r io.Reader, size int64) 
 }
 
 func (f *folder) write(name string, r io.Reader) (int64, error) {
+	if err := f.checkInPlace(); err != nil {
+		return 0, err
+	}
+	if err := f.root.MkdirAll(drafts, f.mode); err != nil { // a cleaner of scratch disks may have taken it
+		return 0, err
+	}
 	file, err := f.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, f.mode&0o666)
 	if err != nil {
 		return 0, err

@@ -84,6 +84,7 @@ func (b *bucket) check(ctx context.Context, s S3) (err error) {
 }
 
 func (b *bucket) String() string         { return "s3://" + path.Join(b.name, b.prefix) }
+func (*bucket) Tidy()                    {}
 func (b *bucket) key(name string) string { return path.Join(b.prefix, name) }
 
 func (b *bucket) Put(ctx context.Context, name string, r io.Reader, size int64) (int64, error) {

@@ -235,12 +235,14 @@ func fileRecords(r *rig) {
 
 type brokenData struct{ blob.Store }
 
+func (brokenData) Tidy()                                {}
 func (brokenData) Delete(context.Context, string) error { return fs.ErrPermission }
 
 func prune(r *rig) {
-	data, has := r.data("files/cat", "files/b-in", "tasks/1/0-1/sketch", "tasks/2/0-1/sketch")
 	r.submitDiamond()
 	r.must(errOf(r.Submit(r.ctx, Submission{Pipeline: r.parse(diamond), Params: []byte(`{}`), Inputs: map[string]string{"image": "cat"}})))
+	first, second := r.dataOf(1)+"/0-1/sketch", r.dataOf(2)+"/0-1/sketch"
+	data, has := r.data("files/cat", "files/b-in", first, second)
 	r.must(r.Cancel(r.ctx, 1))
 	r.submit(noop, chunk+5, 1)
 	w := r.join("w")
@@ -256,12 +258,12 @@ func prune(r *rig) {
 	r.refused(err, fs.ErrPermission, "")
 	r.equal(deleted, 1+chunk+5+chunk+1)
 	r.must(errOf(r.Prune(r.ctx, cutoff, data)))
-	r.equal([]bool{has("tasks/1/0-1/sketch"), has("tasks/2/0-1/sketch"), has("files/cat")}, []bool{false, true, true})
+	r.equal([]bool{has(first), has(second), has("files/cat")}, []bool{false, true, true})
 	r.refused(errOf(r.Task(r.ctx, 1)), ErrNotFound, "pruned")
 	r.refused(errOf(r.Batch(r.ctx, "b")), ErrNotFound, "no batch")
 
 	r.must(errOf(r.Prune(r.ctx, cutoff.Add(time.Second), data)))
-	r.equal([]bool{has("tasks/2/0-1/sketch"), has("files/cat"), has("files/b-in")}, []bool{false, false, true})
+	r.equal([]bool{has(second), has("files/cat"), has("files/b-in")}, []bool{false, false, true})
 	for _, table := range []string{"tasks", "subtasks", "task_files", "garbage"} {
 		var rows int
 		r.must(r.engine.query(r.ctx, "SELECT COUNT(*) FROM "+table, nil, into(&rows)))

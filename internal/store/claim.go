@@ -89,8 +89,7 @@ func (c *claim) matches(offers []Offer) (matches []match, err error) {
 }
 
 func (l *lane) suits(o Offer) bool {
-	return o.Runner == l.stage().Runner && (l.fingerprint == "" || l.fingerprint == o.Fingerprint) &&
-		(!o.Urgent || l.interactive())
+	return o.Runner == l.stage().Runner && o.Fits(l.fingerprint) && (!o.Urgent || l.interactive())
 }
 
 func (c *claim) fill(offers []Offer) error {
@@ -161,7 +160,7 @@ func (c *claim) roomIn(l *lane) int {
 const (
 	selectOldest = `SELECT l.id, COALESCE((SELECT s.id FROM subtasks s WHERE s.lane BETWEEN l.id AND l.id AND s.state = 1
 		ORDER BY s.lane, s.id LIMIT 1), 0) FROM lanes l WHERE l.id IN $1`
-	selectFront = `SELECT s.id, s.attempt, s.queued, t.created, t.listener, t.inputs, t.params FROM subtasks s LEFT JOIN tasks t ON t.id = s.id / 64
+	selectFront = `SELECT s.id, s.attempt, s.queued, t.created, t.listener, t.salt, t.inputs, t.params FROM subtasks s LEFT JOIN tasks t ON t.id = s.id / 64
 		WHERE s.lane BETWEEN $1 AND $1 AND %s ORDER BY s.lane, s.id LIMIT $2`
 )
 
@@ -170,7 +169,7 @@ var errEnough = errors.New("enough rows")
 func (c *claim) front(l *lane, where string, n int) (front []candidate, err error) {
 	err = c.query(c.ctx, fmt.Sprintf(selectFront, where), []any{l.id, n}, func(r row) error {
 		var s candidate
-		if err := r.Scan((*int64)(&s.id), &s.attempt, (*int64)(&s.queued), (*int64)(&s.created), &s.listener, &s.inputs, &s.params); err != nil {
+		if err := r.Scan((*int64)(&s.id), &s.attempt, (*int64)(&s.queued), (*int64)(&s.created), &s.listener, &s.salt, &s.inputs, &s.params); err != nil {
 			return err
 		}
 		front = append(front, s)
@@ -210,7 +209,12 @@ func (c *claim) lease(m match, from state, front []candidate) error {
 			return err
 		}
 		var failure *runner.Failure
-		if l.Payload, failure = m.pipeline.Payload(m.index, s.params, results); failure == nil {
+		l.Payload, failure = m.pipeline.Payload(m.index, s.params, results)
+		if len(l.Payload) > maxPayloadBytes {
+			failure = &runner.Failure{Code: CodePayloadTooLarge, Invalid: true,
+				Message: fmt.Sprintf("stage %s reads over %d GiB from the stages before it; pass large values as files", stage.Name, maxPayloadBytes>>30)}
+		}
+		if failure == nil {
 			l.Payload = stage.Dated(l.Payload, s.created.time())
 			c.leases, c.room = append(c.leases, l), c.room-1
 			c.bytes += max(0, len(l.Payload)-len(s.params))

@@ -22,6 +22,12 @@ type engine interface {
 	querier
 	// begin waits until no other transaction is open. One goroutine calls it.
 	begin(ctx context.Context) (transaction, error)
+	// checkRoom fails if the disk is known to be full.
+	checkRoom() error
+	// makeRoom gives up some disk space that was set aside for deletions, and reports whether there was any.
+	makeRoom() bool
+	// tidy returns some unused space to the disk. With scrub, it also wipes old copies of deleted rows.
+	tidy(ctx context.Context, scrub bool) error
 	close() error
 	String() string
 }

@@ -59,7 +59,7 @@ func failedWriteHarmsNoOther(r *rig) {
 			ctx, task := r.ctx, Submission{Pipeline: noop, Params: []byte(`{}`)}
 			switch i {
 			case 4:
-				failed[i] = r.write(ctx, func(t *tx) error { t.exec(`INSERT INTO counters VALUES (NULL, NULL)`); return nil }) != nil
+				failed[i] = r.write(ctx, func(t *tx) error { t.exec(`INSERT INTO counters VALUES (2, NULL, NULL)`); return nil }) != nil
 			case 6:
 				failed[i] = errOf(r.Submit(withdrawn, task)) != nil
 				close(release)
@@ -211,8 +211,8 @@ func TestSQLiteFolder(t *testing.T) {
 	_ = r.openFails(r.options, "another server is using the state folder "+dir)
 	files, err := os.ReadDir(dir)
 	r.must(err)
-	r.equal(len(files), 4) // the database, its log and index, and the lock
-	for _, name := range []string{"", files[0].Name(), files[1].Name(), files[2].Name(), files[3].Name()} {
+	r.equal(len(files), 5) // the database, its log and index, the reserve and the lock
+	for _, name := range []string{"", files[0].Name(), files[1].Name(), files[2].Name(), files[3].Name(), files[4].Name()} {
 		info, err := os.Stat(filepath.Join(dir, name))
 		r.must(err)
 		r.equal(info.Mode().Perm()&0o077, os.FileMode(0))

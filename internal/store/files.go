@@ -32,8 +32,14 @@ func (s *Store) AddFile(ctx context.Context, f File) (File, error) {
 
 func (t *tx) checkNewFile(f *File) error {
 	same, err := files(t.ctx, t, `id = $1`, f.ID)
-	if err == nil && (f.ID == "" || same != nil) {
+	if err != nil {
+		return err
+	} else if f.ID == "" || same != nil {
 		return refuse(ErrConflict, "a new file cannot have the id %q", f.ID)
+	}
+	same, err = files(t.ctx, t, withKey, f.Key)
+	if err == nil && same != nil {
+		return refuse(ErrConflict, "the key belongs to the file %s", same[0].ID)
 	}
 	return err
 }
@@ -41,7 +47,7 @@ func (t *tx) checkNewFile(f *File) error {
 func (t *tx) addFile(f *File) error {
 	serial, err := t.serial()
 	f.Created = t.now.time()
-	t.exec(`INSERT INTO files VALUES ($1, $2, $3, $4, $5, $6)`, serial, f.ID, []byte(f.Name), f.Purpose, f.Size, t.now)
+	t.exec(`INSERT INTO files VALUES ($1, $2, $3, $4, $5, $6, $7)`, serial, f.ID, []byte(f.Name), f.Purpose, f.Size, t.now, f.Key)
 	t.exec(`DELETE FROM expected_files WHERE id = $1`, f.ID)
 	return err
 }
@@ -50,10 +56,10 @@ func files(ctx context.Context, q querier, where string, args ...any) ([]File, e
 	return collect(ctx, q, func(r row, f *File) error {
 		var name []byte
 		var created moment
-		err := r.Scan(&f.ID, &name, &f.Purpose, &f.Size, &created)
+		err := r.Scan(&f.ID, &name, &f.Purpose, &f.Size, &created, &f.Key)
 		f.Name, f.Created = string(name), created.time()
 		return err
-	}, `SELECT id, name, purpose, size, created FROM files WHERE `+where, args...)
+	}, `SELECT id, name, purpose, size, created, upload_key FROM files WHERE `+where, args...)
 }
 
 func file(ctx context.Context, q querier, id string) (File, error) {
@@ -69,6 +75,19 @@ func file(ctx context.Context, q querier, id string) (File, error) {
 // File returns the record of a file.
 func (s *Store) File(ctx context.Context, id string) (File, error) { return file(ctx, s.engine, id) }
 
+const withKey = `upload_key = $1 AND upload_key <> ''`
+
+// KeyedFile returns the record of the file that has a Key.
+func (s *Store) KeyedFile(ctx context.Context, key string) (File, error) {
+	found, err := files(ctx, s.engine, withKey, key)
+	if err != nil {
+		return File{}, err
+	} else if found == nil {
+		return File{}, refuse(ErrNotFound, "no file has that key")
+	}
+	return found[0], nil
+}
+
 // Files lists the files that have a purpose, or all if it is empty.
 func (s *Store) Files(ctx context.Context, purpose string, p Page) ([]File, error) {
 	where, args, err := s.page(ctx, "files", p)
@@ -82,7 +101,9 @@ func (s *Store) Files(ctx context.Context, purpose string, p Page) ([]File, erro
 func (s *Store) page(ctx context.Context, table string, p Page) (where string, args []any, err error) {
 	var after int64
 	if p.After != "" {
-		if err = s.engine.query(ctx, `SELECT serial FROM `+table+` WHERE id = $1`, []any{p.After}, into(&after)); err == nil && after == 0 {
+		err = s.engine.query(ctx, `SELECT COALESCE((SELECT serial FROM `+table+` WHERE id = $1), (SELECT serial FROM tombstones WHERE id = $1), 0)`,
+			[]any{p.After}, into(&after))
+		if err == nil && after == 0 {
 			err = refuse(ErrNotFound, "cannot list the %s after %q, which is not one of them", table, p.After)
 		}
 	}
@@ -94,8 +115,9 @@ func (s *Store) page(ctx context.Context, table string, p Page) (where string, a
 }
 
 // DeleteFile deletes a file and its bytes, unless an unfinished task or batch needs them.
+// The lines of the batches that read or wrote the file go too. It works on a full disk.
 func (s *Store) DeleteFile(ctx context.Context, id string, data blob.Store) error {
-	err := s.write(ctx, func(t *tx) error {
+	err := s.writeToFree(ctx, func(t *tx) error {
 		if _, err := file(t.ctx, t, id); err != nil {
 			return err
 		}
@@ -108,18 +130,30 @@ func (s *Store) DeleteFile(ctx context.Context, id string, data blob.Store) erro
 			return refuse(ErrConflict, "the file %s is an input of %s; wait for that to end, or cancel it", id, user)
 		}
 		t.deleteFile(id)
+		t.exec(`UPDATE batches SET erasure = 1 WHERE erasure = 0 AND ended > 0 AND (input_file = $1 OR output_file = $1 OR error_file = $1)`, id)
 		return nil
 	})
 	if err != nil {
 		return err
 	}
+	ctx = context.WithoutCancel(ctx) // a caller that leaves still wants it gone
 	if err := s.deleteData(ctx, data, File{ID: id}.Blob()); err != nil {
 		s.options.Log.Warn("a deleted file's data stays until the next prune", "error", err)
+	}
+	if _, err := s.eraseLines(ctx); err != nil {
+		s.options.Log.Warn("the lines of a deleted file's batches stay until the next prune", "error", err)
 	}
 	return nil
 }
 
 func (t *tx) deleteFile(id string) {
-	t.exec(`DELETE FROM files WHERE id = $1`, id)
+	t.unlist("files", id)
 	t.discard(File{ID: id}.Blob())
+}
+
+// unlist deletes a file's or a batch's row. Its tombstone lets a list that has reached it go on.
+func (t *tx) unlist(table, id string) {
+	t.exec(`DELETE FROM tombstones WHERE id = $1`, id)
+	t.exec(`INSERT INTO tombstones SELECT id, serial, CAST($2 AS BIGINT) FROM `+table+` WHERE id = $1`, id, t.now)
+	t.exec(`DELETE FROM `+table+` WHERE id = $1`, id)
 }

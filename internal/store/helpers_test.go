@@ -78,7 +78,7 @@ func (r *rig) must(err error) {
 
 func (r *rig) equal(got, want any) {
 	r.t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.IgnoreUnexported(runner.Subtask{})); diff != "" {
 		r.t.Fatalf("(-want +got)\n%s", diff)
 	}
 }
@@ -142,6 +142,14 @@ func (r *rig) task(id int64) Task {
 	task, err := r.Task(r.ctx, id)
 	r.must(err)
 	return task
+}
+
+// dataOf is the name under which a task's files lie.
+func (r *rig) dataOf(task int64) string {
+	r.t.Helper()
+	var salt string
+	r.must(r.engine.query(r.ctx, `SELECT salt FROM tasks WHERE id = $1`, []any{task}, into(&salt)))
+	return taskData(task, salt)
 }
 
 // is checks the status of a task and of its stages, as in "failed: succeeded failed skipped".

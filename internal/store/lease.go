@@ -15,7 +15,7 @@ type candidate struct {
 	id              subtaskID
 	attempt         int
 	queued, created moment
-	listener        string
+	listener, salt  string
 	inputs, params  []byte
 }
 
@@ -23,7 +23,7 @@ type candidate struct {
 func (s *candidate) describe(ctx context.Context, q querier, p *pipeline.Pipeline, priority int) (l Lease, results [][]byte, err error) {
 	stage := &p.Stages[s.id.stage()]
 	l = Lease{Runner: stage.Runner, Pipeline: p.Name, Stage: stage.Name, Listener: s.listener, Queued: s.queued.time(), Subtask: runner.Subtask{
-		ID: s.id.String(), Attempt: s.attempt, Priority: priority, Stream: s.listener != "", Outputs: outputs(s.id, s.attempt, stage)}}
+		ID: s.id.String(), Attempt: s.attempt, Priority: priority, Stream: s.listener != "", Outputs: outputs(s.id, s.salt, s.attempt, stage)}}
 	if len(stage.Needs)+len(stage.Inputs) == 0 {
 		return l, nil, nil
 	}
@@ -40,7 +40,7 @@ func (s *candidate) describe(ctx context.Context, q querier, p *pipeline.Pipelin
 		if err := q.query(ctx, `SELECT attempt, output FROM subtasks WHERE id = $1`, []any{int64(id)}, into(&attempt, &results[need])); err != nil {
 			return l, nil, err
 		}
-		maps.Copy(files, outputs(id, attempt, &p.Stages[need]))
+		maps.Copy(files, outputs(id, s.salt, attempt, &p.Stages[need]))
 	}
 	maps.DeleteFunc(files, func(name, _ string) bool { return !slices.Contains(stage.Inputs, name) })
 	if len(files) > 0 {
@@ -65,8 +65,8 @@ func (s *Store) Leases(ctx context.Context, worker string) ([]Lease, error) {
 		priority int
 	}
 	rows, err := collect(ctx, s.engine, func(r row, v *leaseRow) error {
-		return r.Scan((*int64)(&v.id), &v.attempt, (*int64)(&v.queued), &v.listener, &v.inputs, &v.digest, &v.priority)
-	}, `SELECT s.id, s.attempt, s.queued, t.listener, t.inputs, t.pipeline, t.priority FROM subtasks s
+		return r.Scan((*int64)(&v.id), &v.attempt, (*int64)(&v.queued), &v.listener, &v.salt, &v.inputs, &v.digest, &v.priority)
+	}, `SELECT s.id, s.attempt, s.queued, t.listener, t.salt, t.inputs, t.pipeline, t.priority FROM subtasks s
 		LEFT JOIN tasks t ON t.id = s.id / 64 WHERE s.worker = $1 AND s.state = 3`, worker)
 	if err != nil {
 		return nil, err

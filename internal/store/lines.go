@@ -47,14 +47,19 @@ func (s *Store) Ingest(ctx context.Context, id string, from int, lines []Line) (
 }
 
 // Results gives the ingested lines of a batch in input order, reading a page at a time. An error ends it.
+// That is ErrConflict if the lines have been erased, even in part.
 func (s *Store) Results(ctx context.Context, id string) iter.Seq2[LineResult, error] {
 	return func(yield func(LineResult, error) bool) {
 		b, err := batch(ctx, s.engine, id)
 		// The first page is short, and each is sized by the last, since PostgreSQL sends all that is asked for.
 		for after, limit := int64(0), 16; err == nil; {
 			var page []LineResult
-			if page, err = s.results(ctx, b, after, limit); err == nil && page == nil {
-				return
+			page, err = s.results(ctx, b, after, limit)
+			if err == nil && page == nil {
+				// Else a slow server would write a short output over the whole one of the server that finished the batch.
+				if err = s.checkNotErased(ctx, b); err == nil {
+					return
+				}
 			}
 			for _, line := range page {
 				if !yield(line, nil) {

@@ -13,7 +13,8 @@ import (
 const (
 	pollInterval = 20 * time.Millisecond // between looks at the other servers' commits
 	eventLife    = 2 * time.Minute
-	maxOutbox    = 1 << 18 // partial results kept while the database is away
+	// These bound the partial results that are kept while the database is away. One commit must hold them all.
+	maxOutbox, maxOutboxBytes = 1 << 18, 256 << 20
 	// recheckInterval is how often Wait looks for itself, in case it has missed news.
 	recheckInterval = 5 * time.Second
 )
@@ -113,8 +114,9 @@ func (s *Store) Tell(p Partial) {
 		return
 	}
 	s.writer.mu.Lock()
-	if len(s.writer.outbox) < maxOutbox {
+	if len(s.writer.outbox) < maxOutbox && s.writer.unsent+len(p.Data) <= maxOutboxBytes {
 		s.writer.outbox = append(s.writer.outbox, p)
+		s.writer.unsent += len(p.Data)
 	}
 	s.writer.mu.Unlock()
 	s.writer.due.Raise()

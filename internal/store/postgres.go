@@ -21,12 +21,16 @@ const (
 	lockPatience     = "5s"
 	lockNotAvailable = "55P03"
 	connectTimeout   = 10 * time.Second
+	// postgresReaders bounds a server's pool, which pgx would size by the host's cores.
+	postgresReaders = 8
 )
 
 // Every statement has an index. Statistics lag far behind a queue that fills in seconds, so they get no say.
+// A commit must be durable, but remote_apply is stricter still, and stays.
 const postgresSettings = `SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off;
 	SET enable_mergejoin = off; SET enable_sort = off; SET jit = off; SET plan_cache_mode = force_generic_plan;
-	SET synchronous_commit = on; SET lock_timeout = '` + lockPatience + `'`
+	SET lock_timeout = '` + lockPatience + `';
+	SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') <> 'remote_apply'`
 
 type postgres struct {
 	name    string
@@ -43,6 +47,9 @@ func openPostgres(ctx context.Context, address string, log hclog.Logger) (*postg
 		return nil, errors.New("the database address is not of the form postgres://USER@HOST:PORT/DATABASE?OPTIONS, or has an " +
 			"option or certificate file that cannot be used; give the password in PGPASSWORD or ~/.pgpass")
 	}
+	if !strings.Contains(address, "pool_max_conns=") {
+		config.MaxConns = postgresReaders
+	}
 	c := config.ConnConfig
 	if c.ConnectTimeout == 0 {
 		c.ConnectTimeout = connectTimeout
@@ -50,14 +57,46 @@ func openPostgres(ctx context.Context, address string, log hclog.Logger) (*postg
 	if c.RuntimeParams["application_name"] == "" {
 		c.RuntimeParams["application_name"] = "lockstep"
 	}
-	c.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error { return conn.Exec(ctx, postgresSettings).Close() }
 	e := &postgres{log: log, config: c,
 		name: fmt.Sprintf("postgres://%s@%s/%s", c.User, net.JoinHostPort(c.Host, strconv.Itoa(int(c.Port))), c.Database)}
+	if err := checkSessions(ctx, &c.Config); err != nil {
+		return nil, fmt.Errorf("open %s: %w", e, err)
+	}
+	c.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error { return conn.Exec(ctx, postgresSettings).Close() }
 	e.readers, err = pgxpool.NewWithConfig(ctx, config)
 	return e, err
 }
 
+// checkSessions fails behind a pooler that moves its clients from session to session. Our settings and prepared
+// statements would go astray there. Such a pooler either gives two clients one session, or one client two.
+func checkSessions(ctx context.Context, config *pgconn.Config) error {
+	var sessions []string
+	for range 2 {
+		conn, err := pgconn.ConnectConfig(ctx, config)
+		if err != nil {
+			return err
+		}
+		defer conn.Close(ctx) // not before the other has been asked
+		for range 2 {
+			results, err := conn.Exec(ctx, `SELECT concat(inet_server_addr(), ' ', pg_backend_pid())`).ReadAll()
+			if err != nil {
+				return err
+			}
+			sessions = append(sessions, string(results[0].Rows[0][0]))
+		}
+	}
+	if sessions[0] != sessions[1] || sessions[2] != sessions[3] || sessions[0] == sessions[2] {
+		return errors.New("the address leads to a pooler in transaction mode; connect directly, or through a pooler in session mode")
+	}
+	return nil
+}
+
 func (e *postgres) String() string { return e.name }
+
+// PostgreSQL looks after its own disk.
+func (*postgres) checkRoom() error                 { return nil }
+func (*postgres) makeRoom() bool                   { return false }
+func (*postgres) tidy(context.Context, bool) error { return nil }
 
 func (e *postgres) close() error {
 	e.readers.Close()

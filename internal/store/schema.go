@@ -111,6 +111,30 @@ CREATE INDEX batches_by_end ON batches (ended, serial);
 -- What each commit did, for the other servers.
 CREATE TABLE events (serial INTEGER PRIMARY KEY, server TEXT NOT NULL, created INTEGER NOT NULL, body BLOB NOT NULL);
 CREATE INDEX events_by_age ON events (created);
+`, `
+-- With a key, PostgreSQL finds the one row without reading all its dead versions. The columns
+-- have new names so that a server of version 1, which would misplace tasks' files, stops writing.
+CREATE TABLE keyed_counters (id INTEGER PRIMARY KEY, last_task INTEGER NOT NULL, last_serial INTEGER NOT NULL);
+INSERT INTO keyed_counters SELECT 1, task, serial FROM counters;
+DROP TABLE counters;
+ALTER TABLE keyed_counters RENAME TO counters;
+
+-- The salt is in the names of a task's files. A task that has already run keeps the names that it had.
+ALTER TABLE tasks ADD COLUMN salt TEXT NOT NULL DEFAULT '';
+UPDATE tasks SET salt = CAST(created AS TEXT) WHERE batch = 0
+	AND NOT EXISTS (SELECT 1 FROM subtasks s WHERE s.id BETWEEN tasks.id * 64 AND tasks.id * 64 + 63 AND s.attempt > 0);
+
+ALTER TABLE files ADD COLUMN upload_key TEXT NOT NULL DEFAULT '';
+UPDATE files SET upload_key = id;
+CREATE UNIQUE INDEX files_by_key ON files (upload_key) WHERE upload_key <> '';
+
+ALTER TABLE batches ADD COLUMN erasure INTEGER NOT NULL DEFAULT 0; -- of its lines: 1 once begun, and 2 once done
+UPDATE batches SET erasure = 1 WHERE ended > 0 AND (input_file NOT IN (SELECT id FROM files)
+	OR output_file <> '' AND output_file NOT IN (SELECT id FROM files) OR error_file <> '' AND error_file NOT IN (SELECT id FROM files));
+
+-- The place in its list of each file and batch that was deleted lately.
+CREATE TABLE tombstones (id TEXT PRIMARY KEY, serial INTEGER NOT NULL, since INTEGER NOT NULL);
+CREATE TABLE probes (filler BLOB); -- what Ping last wrote, to see whether it could
 `}
 
 // migrate applies the steps that the database lacks, all or none.

@@ -37,7 +37,7 @@ func TestServicesFrozenServerIsEvicted(t *testing.T) {
 	frozen, thaw, done := make(chan struct{}), make(chan struct{}), make(chan error)
 	go func() {
 		done <- r.peer.write(r.ctx, func(t *tx) error {
-			t.exec(`UPDATE counters SET task = 500`)
+			t.exec(`UPDATE counters SET last_task = 500`)
 			err := t.flush(t.ctx)
 			close(frozen)
 			<-thaw

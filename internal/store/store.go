@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -46,6 +47,9 @@ type Store struct {
 	silence   silence
 	pipelines sync.Map // digest to *pipeline.Pipeline
 
+	writeFailed atomic.Bool   // since Ping last proved that writes work
+	probing     chan struct{} // full while Ping tries one
+
 	running sync.WaitGroup
 	close   func() error
 }
@@ -69,14 +73,14 @@ func openEngine(ctx context.Context, o Options) (engine, error) {
 	if o.URL != "" {
 		return openPostgres(ctx, o.URL, o.Log)
 	}
-	return openSQLite(ctx, o.Dir)
+	return openSQLite(ctx, o.Dir, o.Log)
 }
 
 func open(ctx context.Context, o Options, e engine) (_ *Store, err error) {
-	s := &Store{options: o, engine: e, shared: o.URL != "", server: rand.Text()}
+	s := &Store{options: o, engine: e, shared: o.URL != "", server: rand.Text(), probing: make(chan struct{}, 1)}
 	s.writer.due = wake.New()
 	if err = migrate(ctx, s.engine, migrations); err == nil {
-		err = s.engine.query(ctx, `SELECT serial FROM counters`, nil, into(&s.hub.heard))
+		err = s.engine.query(ctx, selectCounters, nil, into(new(int64), &s.hub.heard))
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("open %s: %w", s.engine, err), s.engine.close())
@@ -84,6 +88,7 @@ func open(ctx context.Context, o Options, e engine) (_ *Store, err error) {
 
 	life, stop := context.WithCancel(context.Background())
 	s.running.Go(func() { s.commitAll(life) })
+	s.running.Go(func() { s.tidyAll(life) })
 	if s.shared {
 		s.running.Go(func() { s.hearAll(life) })
 	}
@@ -100,11 +105,6 @@ func (s *Store) Close() error { return s.close() }
 
 // String says where the state is, without secrets.
 func (s *Store) String() string { return s.engine.String() }
-
-// Ping reports whether the database answers.
-func (s *Store) Ping(ctx context.Context) error {
-	return s.engine.query(ctx, `SELECT serial FROM counters`, nil, into(new(int64)))
-}
 
 // refusal is an error of the caller's. An operation returns one only before it has changed anything.
 type refusal struct {

@@ -71,6 +71,7 @@ func (s *Store) Submit(ctx context.Context, submissions ...Submission) ([]int64,
 // keyed is what must be the same when a key is submitted again.
 type keyed struct {
 	id, digest     int64
+	priority       int
 	inputs, params []byte
 }
 
@@ -85,11 +86,11 @@ func (t *tx) keyed(tasks []newTask) (map[string]keyed, error) {
 		return nil, nil
 	}
 	known := map[string]keyed{}
-	return known, t.query(t.ctx, `SELECT label, id, pipeline, inputs, params FROM tasks WHERE key_hash IN $1 AND key_hash <> 0`,
+	return known, t.query(t.ctx, `SELECT label, id, pipeline, priority, inputs, params FROM tasks WHERE key_hash IN $1 AND key_hash <> 0`,
 		[]any{hashes}, func(r row) error {
 			var key []byte
 			var k keyed
-			err := r.Scan(&key, &k.id, &k.digest, &k.inputs, &k.params)
+			err := r.Scan(&key, &k.id, &k.digest, &k.priority, &k.inputs, &k.params)
 			known[string(key)] = k
 			return err
 		})
@@ -107,7 +108,7 @@ func (t *tx) submit(tasks []newTask) ([]int64, error) {
 	ids, fresh, subtasks := make([]int64, len(tasks)), make([]newTask, 0, len(tasks)), 0
 	for i, task := range tasks {
 		if k, ok := known[string(task.label)]; ok {
-			if k.digest != task.digest || !bytes.Equal(k.inputs, task.inputs) || !bytes.Equal(k.params, task.params) {
+			if k.digest != task.digest || k.priority != task.priority || !bytes.Equal(k.inputs, task.inputs) || !bytes.Equal(k.params, task.params) {
 				return nil, refuse(ErrConflict, "the key %q belongs to a different task; use a new key for a new task", task.label)
 			}
 			ids[i] = k.id
@@ -120,7 +121,7 @@ func (t *tx) submit(tasks []newTask) ([]int64, error) {
 		}
 		fresh, subtasks = append(fresh, task), subtasks+len(task.Stages)
 		if ids[i] = last.task + int64(len(fresh)); task.keyHash != 0 {
-			known[string(task.label)] = keyed{ids[i], task.digest, task.inputs, task.params}
+			known[string(task.label)] = keyed{ids[i], task.digest, task.priority, task.inputs, task.params}
 		}
 	}
 	if err := t.checkDepth(subtasks); err != nil {
@@ -158,9 +159,9 @@ func (t *tx) insert(tasks []newTask) error {
 	for i := range tasks {
 		task := &tasks[i]
 		last.task++
-		t.exec(`INSERT INTO tasks VALUES ($1, $2, $3, $4, $5, $6, $7, '', $8, 0, $9, $10)`,
+		t.exec(`INSERT INTO tasks VALUES ($1, $2, $3, $4, $5, $6, $7, '', $8, 0, $9, $10, $11)`,
 			last.task, task.batchSerial, task.label, task.keyHash, task.digest, task.priority, task.listener, cmp.Or(task.created, t.now),
-			task.inputs, task.params)
+			task.inputs, task.params, newSalt(task.Pipeline))
 		for _, id := range task.files {
 			t.exec(`INSERT INTO task_files VALUES ($1, $2)`, id, last.task)
 		}

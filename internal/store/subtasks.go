@@ -1,6 +1,7 @@
 package store
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -52,17 +53,36 @@ func parseID(text string) subtaskID {
 	return idOf(int64(task), int(stage))
 }
 
-// taskData is the name under which the files of a task's stages lie.
-func taskData(task int64) string { return "tasks/" + strconv.FormatInt(task, 10) }
+// newSalt returns the random part of the names of a task's files, if it makes any. Numbers alone
+// would be those of another database on the same data store, or of a copy of this one.
+func newSalt(p *pipeline.Pipeline) string {
+	if !makesFiles(p) {
+		return ""
+	}
+	return strings.ToLower(rand.Text())
+}
+
+func makesFiles(p *pipeline.Pipeline) bool {
+	return slices.ContainsFunc(p.Stages, func(s pipeline.Stage) bool { return len(s.Outputs) > 0 })
+}
+
+// taskData is the name under which the files of a task's stages lie. A task that ran under schema 1 has no salt.
+func taskData(task int64, salt string) string {
+	name := "tasks/" + strconv.FormatInt(task, 10)
+	if salt != "" {
+		name += "-" + salt
+	}
+	return name
+}
 
 // outputs names the files of one attempt.
-func outputs(id subtaskID, attempt int, stage *pipeline.Stage) map[string]string {
+func outputs(id subtaskID, salt string, attempt int, stage *pipeline.Stage) map[string]string {
 	if len(stage.Outputs) == 0 {
 		return nil
 	}
 	names := make(map[string]string, len(stage.Outputs))
 	for _, name := range stage.Outputs {
-		names[name] = fmt.Sprintf("%s/%d-%d/%s", taskData(id.task()), id.stage(), attempt, name)
+		names[name] = fmt.Sprintf("%s/%d-%d/%s", taskData(id.task(), salt), id.stage(), attempt, name)
 	}
 	return names
 }

@@ -77,6 +77,7 @@ func (s *Store) view(ctx context.Context, ids []int64, withData bool) (map[int64
 		digest                             int64
 		priority                           int
 		created, taskEnded, started, ended int64
+		salt                               string
 		key, params, failure               []byte
 	}
 	bytes, asked := 0, make(map[int64]int, len(ids))
@@ -84,13 +85,13 @@ func (s *Store) view(ctx context.Context, ids []int64, withData bool) (map[int64
 		asked[id]++
 	}
 	rows, err := collect(ctx, s.engine, func(r row, v *stageRow) error {
-		err := r.Scan((*int64)(&v.id), &v.key, &v.digest, &v.priority, &v.created, &v.taskEnded,
+		err := r.Scan((*int64)(&v.id), &v.key, &v.salt, &v.digest, &v.priority, &v.created, &v.taskEnded,
 			(*int64)(&v.state), &v.Attempt, &v.Worker, &v.started, &v.ended, &v.failure, &v.params, &v.Output)
 		if bytes += asked[v.id.task()] * (len(v.params) + len(v.Output)); bytes > MaxReadBytes && len(ids) > 1 {
 			return refuse(ErrLarge, "these %d tasks hold more than %d MiB of params and outputs; ask for fewer at a time", len(ids), MaxReadBytes>>20)
 		}
 		return err
-	}, `SELECT s.id, t.label, t.pipeline, t.priority, t.created, t.ended, s.state, s.attempt, s.worker, s.started, s.ended, s.failure, `+data+`
+	}, `SELECT s.id, t.label, t.salt, t.pipeline, t.priority, t.created, t.ended, s.state, s.attempt, s.worker, s.started, s.ended, s.failure, `+data+`
 		FROM tasks t LEFT JOIN subtasks s ON s.id BETWEEN t.id * 64 AND t.id * 64 + 63 WHERE t.id IN $1 AND t.batch + 0 = 0`, ids)
 	if err != nil {
 		return nil, err
@@ -116,7 +117,7 @@ func (s *Store) view(ctx context.Context, ids []int64, withData bool) (map[int64
 		stage := &p.Stages[v.id.stage()]
 		v.Name, v.Runner, v.Status, v.Started, v.Ended = stage.Name, stage.Runner, v.state.status(), moment(v.started).time(), moment(v.ended).time()
 		if v.state == succeeded {
-			v.Files = outputs(v.id, v.Attempt, stage)
+			v.Files = outputs(v.id, v.salt, v.Attempt, stage)
 		} else if v.state == failed && task.Failure == nil {
 			task.Failure = v.Failure
 		}

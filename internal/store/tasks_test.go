@@ -168,14 +168,15 @@ func stagesPassValuesAndFiles(r *rig) {
 	first := r.claim(w, 9)
 	r.report(w, hiccup, first...)
 	start := r.claim(w, 9)
-	r.equal(first[0].Outputs["sketch"], "tasks/1/0-1/sketch")
+	folder := r.dataOf(1)
+	r.equal(first[0].Outputs["sketch"], folder+"/0-1/sketch")
 	r.equal(start[0].Subtask, runner.Subtask{ID: "1.0", Attempt: 2, Payload: []byte(`{"n":1}`), Inputs: map[string]string{"image": "files/cat"},
-		Outputs: map[string]string{"sketch": "tasks/1/0-2/sketch", "notes": "tasks/1/0-2/notes"}})
+		Outputs: map[string]string{"sketch": folder + "/0-2/sketch", "notes": folder + "/0-2/notes"}})
 	r.report(w, nil, start...)
 
 	sides := r.claim(w, 9)
 	r.equal(names(sides), "1.1#1 1.2#1")
-	r.equal(sides[0].Inputs, map[string]string{"image": "files/cat", "sketch": "tasks/1/0-2/sketch"})
+	r.equal(sides[0].Inputs, map[string]string{"image": "files/cat", "sketch": folder + "/0-2/sketch"})
 	r.report(w, nil, sides[1])
 	held, err := r.Leases(r.ctx, "w")
 	r.must(err)

@@ -23,10 +23,15 @@ var (
 const (
 	CodeTimeout    = "timeout"     // a lease outlasted its stage's timeout
 	CodeWorkerLost = "worker_lost" // the worker fell silent or died
+
+	CodePayloadTooLarge = "payload_too_large" // a stage reads more from earlier ones than a worker can be sent
 )
 
 // MaxReadBytes bounds the params and outputs of several tasks that are read together.
 const MaxReadBytes = 64 << 20
+
+// maxPayloadBytes bounds what a stage gathers from the stages before it, so that one message can carry it.
+const maxPayloadBytes = 1 << 30
 
 // MaxPriority bounds a priority, on either side of zero. A task that has it is an interactive request:
 // it has one stage and no files, and is not kept. Statements give it as a literal, which a partial index needs.
@@ -106,12 +111,18 @@ type Held struct {
 
 // Offer is something that a worker can run.
 type Offer struct {
-	Runner      pipeline.Runner
-	Fingerprint string // of the weights; a batch goes only to workers with that of its first lease
-	Urgent      bool   // take only work of MaxPriority
+	Runner pipeline.Runner
+	// Fingerprint stands for all that decides its answers. A batch goes only to workers with that of its first lease.
+	Fingerprint string
+	// Coarse covers only the model's files. A batch that is pinned to it takes the Fingerprint of its next lease.
+	Coarse string
+	Urgent bool // take only work of MaxPriority
 	// Ahead is how much of the claim's limit is beyond the worker's capacity. Only stages that can wait there fill it.
 	Ahead int
 }
+
+// Fits reports whether the offer may run a batch that is pinned to a fingerprint, or to none.
+func (o Offer) Fits(pin string) bool { return pin == "" || pin == o.Fingerprint || pin == o.Coarse }
 
 // Lease is a subtask that a worker holds. Its Inputs and Outputs are names in the data store. Each
 // attempt has its own names for outputs, so that a stale one overwrites nothing.
@@ -200,6 +211,7 @@ type Partial struct {
 // File is an upload, or the output of a batch. Its bytes are in the data store, at Blob.
 type File struct {
 	ID, Name, Purpose string
+	Key               string // of an upload that may be repeated; no two files share one
 	Size              int64
 	Created           time.Time
 }
@@ -209,7 +221,7 @@ func (f File) Blob() string { return "files/" + f.ID }
 
 // Page selects files or batches, newest first unless Ascending.
 type Page struct {
-	After     string // the id of the last one seen
+	After     string // the id of the last one seen, which may have been deleted within the last day
 	Limit     int
 	Ascending bool
 }

@@ -31,6 +31,7 @@ type writer struct {
 	mu     sync.Mutex
 	calls  []*call
 	outbox []Partial // for listeners on other servers
+	unsent int       // bytes in the outbox
 	closed bool
 }
 
@@ -119,7 +120,7 @@ func (s *Store) commit(life context.Context, group []*call) {
 	defer cancel()
 	open, err := s.engine.begin(ctx)
 	if err != nil {
-		answer(group, s.writeError(err))
+		s.fail(group, err)
 		return
 	}
 	t := &tx{transaction: open, ctx: ctx, store: s, now: momentOf(s.options.Now()), news: event{Partials: partials}}
@@ -135,11 +136,14 @@ func (s *Store) commit(life context.Context, group []*call) {
 		err = open.end(ctx, true)
 	}
 	if err != nil {
-		answer(group, s.writeError(err))
+		s.fail(group, err)
 		return
 	}
 	s.writer.mu.Lock()
 	s.writer.outbox = s.writer.outbox[len(partials):]
+	for _, p := range partials {
+		s.writer.unsent -= len(p.Data)
+	}
 	s.writer.mu.Unlock()
 
 	for i, c := range group {
@@ -149,7 +153,10 @@ func (s *Store) commit(life context.Context, group []*call) {
 	s.hub.publish(event{Changes: t.news.Changes})
 }
 
-func (s *Store) writeError(err error) error { return fmt.Errorf("write to %s: %w", s, err) }
+func (s *Store) fail(group []*call, err error) {
+	s.writeFailed.Store(true)
+	answer(group, fmt.Errorf("write to %s: %w", s, err))
+}
 
 // tx is a transaction, with the rows that it holds in memory until its end.
 type tx struct {
@@ -165,6 +172,8 @@ type tx struct {
 
 type counters struct{ task, serial int64 }
 
+const selectCounters = `SELECT last_task, last_serial FROM counters WHERE id = 1`
+
 func (t *tx) run(group []*call) (refusals []error, err error) {
 	refusals = make([]error, len(group))
 	for i, c := range group {
@@ -179,7 +188,7 @@ func (t *tx) run(group []*call) (refusals []error, err error) {
 		}
 	}
 	if t.last != nil {
-		t.exec(`UPDATE counters SET task = $1, serial = $2`, t.last.task, t.last.serial)
+		t.exec(`UPDATE counters SET last_task = $1, last_serial = $2 WHERE id = 1`, t.last.task, t.last.serial)
 	}
 	return refusals, t.flush(t.ctx)
 }
@@ -190,7 +199,7 @@ func (t *tx) counters() (*counters, error) {
 		return t.last, nil
 	}
 	t.last = new(counters)
-	return t.last, t.query(t.ctx, `SELECT task, serial FROM counters`, nil, into(&t.last.task, &t.last.serial))
+	return t.last, t.query(t.ctx, selectCounters, nil, into(&t.last.task, &t.last.serial))
 }
 
 // serial returns a number above all that were committed before.

@@ -1,0 +1,60 @@
+package store
+
+import "context"
+
+// A batch's lines are a second copy of what its files hold, and nothing reads them once it has ended. They are
+// erased when any of those files is deleted, or when the batch is pruned. The commit that decides it sets
+// the batch's erasure to 1, so that any server can finish the work.
+
+// eraseLines deletes the lines of the batches whose erasure has begun, and returns how many there were.
+func (s *Store) eraseLines(ctx context.Context) (deleted int, err error) {
+	serials, err := collect(ctx, s.engine, column[int64], `SELECT serial FROM batches WHERE erasure = 1`)
+	if err != nil || serials == nil {
+		return 0, err
+	}
+	for _, serial := range serials {
+		for more := true; more; {
+			var n int
+			err := s.deleteSome(ctx, func(t *tx, budget int) (err error) {
+				n, err = t.eraseSome(serial, budget)
+				return err
+			})
+			if err != nil {
+				return deleted, err
+			}
+			deleted, more = deleted+n, n > 0
+		}
+	}
+	if err := s.engine.tidy(ctx, true); err != nil {
+		return deleted, err
+	}
+	return deleted, s.writeToFree(ctx, func(t *tx) error {
+		t.exec(`UPDATE batches SET erasure = 2 WHERE serial IN $1`, serials)
+		return nil
+	})
+}
+
+func (t *tx) eraseSome(batch int64, budget int) (int, error) {
+	var tasks []int64
+	err := t.query(t.ctx, `SELECT id, `+taskBytes+` FROM tasks t WHERE batch = $1 LIMIT $2`, []any{batch, chunk}, func(r row) error {
+		var id int64
+		var size int
+		err := r.Scan(&id, &size)
+		if budget > 0 {
+			tasks = append(tasks, id)
+			budget -= size + rowBytes
+		}
+		return err
+	})
+	t.deletePlain(tasks)
+	return len(tasks), err
+}
+
+func (s *Store) checkNotErased(ctx context.Context, b batchRow) error {
+	var whole int
+	err := s.engine.query(ctx, `SELECT 1 FROM batches WHERE serial = $1 AND erasure = 0`, []any{b.serial}, into(&whole))
+	if err == nil && whole == 0 {
+		return refuse(ErrConflict, "batch %s has ended, and its lines have been deleted", b.ID)
+	}
+	return err
+}
