@@ -2,11 +2,11 @@ package coordinator
 
 import (
 	"cmp"
-	"context"
 	"maps"
 	"slices"
 	"time"
 
+	"lockstep/internal/store"
 	"lockstep/internal/worker"
 )
 
@@ -118,11 +118,7 @@ func (a *assigner) choose(now time.Time, n node, queued, served map[string]int) 
 }
 
 // assign tells this server's workers what the assigner decides.
-func (c *Coordinator) assign(ctx context.Context, a *assigner, fleet []Worker) error {
-	queues, err := c.store.Queues(ctx)
-	if err != nil {
-		return err
-	}
+func (c *Coordinator) assign(a *assigner, fleet []Worker, queues []store.Queue) {
 	queued := map[string]int{}
 	for _, q := range queues {
 		if model, ok := q.Runner.Model(); ok {
@@ -140,7 +136,6 @@ func (c *Coordinator) assign(ctx context.Context, a *assigner, fleet []Worker) e
 			}
 		}
 	})
-	return nil
 }
 
 // nodes groups the replicas of the workers that stay. The server of a worker's first replica decides for it. It needs the lock.

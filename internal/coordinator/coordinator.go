@@ -75,7 +75,8 @@ type Coordinator struct {
 	stop       context.CancelFunc
 	unwatch    func()
 	background sync.WaitGroup
-	work, news wake.Signal // for the dispatcher; for the keeper
+	work, news wake.Signal     // for the dispatcher; for the keeper
+	stuck      map[string]bool // the batches that the keeper has said no worker may take
 
 	mu     sync.Mutex
 	seats  map[string]*seat // the latest session of each worker

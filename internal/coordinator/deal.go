@@ -18,14 +18,14 @@ func offers(w worker.Profile) (list []store.Offer) {
 			list = append(list, store.Offer{Runner: pipeline.Handler(name)})
 		}
 	case w.Model != "":
-		list = append(list, store.Offer{Runner: pipeline.Model(w.Model), Fingerprint: w.Fingerprint})
+		list = append(list, store.Offer{Runner: pipeline.Model(w.Model), Fingerprint: pinOf(w), Coarse: w.Fingerprint})
 	}
 	return list
 }
 
 func able(offers []store.Offer, q store.Queue) bool {
 	return slices.ContainsFunc(offers, func(o store.Offer) bool {
-		return o.Runner == q.Runner && (q.Fingerprint == "" || q.Fingerprint == o.Fingerprint)
+		return o.Runner == q.Runner && o.Fits(q.Fingerprint)
 	})
 }
 

@@ -18,6 +18,9 @@ func (c *Coordinator) keep() {
 		if err == nil {
 			err = c.survey(ctx, a)
 		}
+		if err == nil {
+			err = c.store.Ping(ctx)
+		}
 		cancel()
 		if c.open.Err() != nil || failing == (err != nil) {
 			continue
@@ -65,17 +68,22 @@ func decodeOrder(o store.Order) worker.Orders {
 	return worker.Orders{Drain: o == store.Drain, Stop: o == store.Stop}
 }
 
-// survey reads the fleet, for the dispatcher and the assigner.
+// survey reads the fleet, for the dispatcher, the assigner and the log.
 func (c *Coordinator) survey(ctx context.Context, a *assigner) error {
 	fleet, err := c.Workers(ctx)
 	if err != nil {
 		return err
 	}
 	c.locked(func() { c.fleet = fleet })
-	if len(c.options.Models) == 0 {
-		return nil
+	queues, err := c.store.Queues(ctx)
+	if err != nil {
+		return err
 	}
-	return c.assign(ctx, a, fleet)
+	c.logStuck(queues, fleet)
+	if len(c.options.Models) > 0 {
+		c.assign(a, fleet, queues)
+	}
+	return nil
 }
 
 // sweep has the store end the leases of silent workers and those that have timed out.

@@ -146,6 +146,8 @@ func (s *seat) Report(results []runner.Result) error {
 		s.busy = time.Now()
 	})
 	c.work.Raise() // its load has fallen, and a claim may share this commit
+	// An older worker does not bound its own.
+	results = convert.All(results, func(r runner.Result) runner.Result { return worker.Bounded(r, worker.MaxOutputBytes) })
 	verdicts, err := c.store.Report(c.open, s.ID, results)
 	c.locked(func() {
 		for _, v := range verdicts {

@@ -45,6 +45,9 @@ func (s *seat) status() Status {
 // Runs reports whether the worker has that model loaded, or is that handler.
 func (w Worker) Runs(r pipeline.Runner) bool { return able(w.offers, store.Queue{Runner: r}) }
 
+// Takes reports whether the worker may run the subtasks of a queue.
+func (w Worker) Takes(q store.Queue) bool { return able(w.offers, q) }
+
 // State is one word for what the worker is doing.
 func (w Worker) State() string {
 	switch {

@@ -87,7 +87,8 @@ type Offer struct {
 	// Model is the name in responses, or the handler's name. Fingerprint is equal
 	// wherever the model's files are, and is empty for a handler.
 	Model, Fingerprint string
-	Slots, Capacity    int // subtasks that it runs at once, and that keep it busy
+	Settings           map[string]string // all that decides its answers, as in a run's job_hash
+	Slots, Capacity    int               // subtasks that it runs at once, and that keep it busy
 
 	// Scratch is an empty folder for subtasks' files, which the worker removes.
 	Scratch string

@@ -50,8 +50,9 @@ type plan struct {
 	ReplicaSize  int
 	Digests      []batchfile.Setting
 	Capabilities []string
-	Name         string // of the model in responses, which a host's own path to it must not change
-	Worker       string // the name of a Worker
+	Name         string              // of the model in responses, which a host's own path to it must not change
+	Worker       string              // the name of a Worker
+	Settings     []batchfile.Setting // of a Worker: what decides its answers, beside the Digests
 }
 
 func (n note[T]) post(ctx context.Context, agent *rendezvous.Client, value T) error {

@@ -9,12 +9,14 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/zeebo/xxh3"
 
+	"lockstep/internal/batchfile"
 	"lockstep/internal/feed"
 	"lockstep/rank"
 	"lockstep/runner"
@@ -36,8 +38,9 @@ func (w *working) open(ctx context.Context, _ func()) (rank.Source, error) {
 	instance := w.instance.Load()
 	offer.Replica, offer.Replicas = w.first/w.g.Size(), w.replicas()
 	offer.Model, offer.Capabilities, offer.Slots, offer.Capacity = w.plan.Name, w.plan.Capabilities, instance.Slots, instance.Runner.Capacity()
-	if len(w.plan.Digests) > 0 {
-		offer.Fingerprint = fmt.Sprintf("%016x", xxh3.HashString(fmt.Sprint(w.plan.Digests)))
+	offer.Fingerprint, offer.Settings = fingerprint(w.plan.Digests), map[string]string{}
+	for _, s := range slices.Concat(w.plan.Digests, w.plan.Settings) {
+		offer.Settings[s.Name] = s.Value
 	}
 	// What an earlier attempt left there belongs to leases that have ended.
 	offer.Scratch = filepath.Join(w.worker.Scratch, fmt.Sprint("rank-", w.Rank))
@@ -70,6 +73,18 @@ func (w *working) open(ctx context.Context, _ func()) (rank.Source, error) {
 		_ = f.close() // leave gets the same error
 	}()
 	return f, nil
+}
+
+// fingerprint is the digest of a model's files to which 0.1.0 pinned its batches. It must never change.
+func fingerprint(digests []batchfile.Setting) string {
+	if len(digests) == 0 {
+		return ""
+	}
+	pairs := make([]string, len(digests))
+	for i, s := range digests {
+		pairs[i] = "{" + s.Name + " " + cmp.Or(s.Format1, s.Value) + "}"
+	}
+	return fmt.Sprintf("%016x", xxh3.HashString("["+strings.Join(pairs, " ")+"]"))
 }
 
 // offer describes n ranks from first, without their model.

@@ -45,6 +45,7 @@ func (o *workerOwner) work() error {
 	if err := o.agree(model); err != nil {
 		return err
 	}
+	o.plan.Settings = o.description.Settings
 	if o.w.worker.IdleExit > 0 {
 		go o.exitWhenIdle()
 	}

@@ -3,6 +3,8 @@ package worker
 import (
 	"context"
 
+	"google.golang.org/protobuf/proto"
+
 	"lockstep/internal/worker/workerpb"
 	"lockstep/runner"
 )
@@ -17,8 +19,13 @@ type outbox struct {
 
 // Report implements rank.Source. A client from Join returns at once, and delivers the results in the background.
 func (c *Client) Report(results []runner.Result) error {
+	limit := mostPoolOutputBytes
+	if c.lasting() {
+		limit = MaxOutputBytes
+	}
 	c.mu.Update(func() {
 		for _, r := range results {
+			r = Bounded(r, limit)
 			if h := c.running[r.ID]; h != nil && h.Attempt == r.Attempt {
 				if h.stream && r.Failure == nil {
 					c.addPartial(h, nil)
@@ -45,7 +52,9 @@ func (c *Client) Partial(id string, attempt int, data []byte) {
 
 // addPartial needs the lock.
 func (c *Client) addPartial(h *holding, data []byte) {
-	c.partials = append(c.partials, &workerpb.Partial{Lease: encodeLease(h.Lease), Sequence: h.partials, Data: data})
+	if len(data) <= MaxOutputBytes { // else the gap in the sequence breaks its stream
+		c.partials = append(c.partials, &workerpb.Partial{Lease: encodeLease(h.Lease), Sequence: h.partials, Data: data})
+	}
 	h.partials++
 }
 
@@ -79,12 +88,19 @@ func (c *Client) send() {
 
 // fill moves the next report's worth into request, and reports whether there is any.
 func (o *outbox) fill(request *workerpb.ReportRequest) bool {
-	n := 0
-	for bytes := 0; n < len(o.results) && bytes < mostBytesFetched; n++ {
-		bytes += len(o.results[n].GetOutput())
-	}
-	request.Results, request.Partials = o.results[:n:n], o.partials
-	o.results, o.partials = append([]*workerpb.Result(nil), o.results[n:]...), nil
-	o.sending = n+len(request.Partials) > 0
+	room := mostBytesFetched
+	request.Partials = takeFront(&o.partials, &room) // which leaves no room if any stay, so no result overtakes them
+	request.Results = takeFront(&o.results, &room)
+	o.sending = len(request.Results)+len(request.Partials) > 0
 	return o.sending
+}
+
+// takeFront takes messages from the front of a list until room is used up. The last may pass it.
+func takeFront[M proto.Message](list *[]M, room *int) []M {
+	all, n := *list, 0
+	for ; n < len(all) && *room > 0; n++ {
+		*room -= proto.Size(all[n])
+	}
+	*list = append([]M(nil), all[n:]...)
+	return all[:n:n]
 }

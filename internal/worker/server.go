@@ -60,7 +60,7 @@ func ServeDesk(l *auth.Listener, d Desk, patience time.Duration) *Server {
 	s.serveWork(l.Workers())
 	s.start(l.Probes(), grpc.NewServer(grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error {
 		return status.Error(codes.Unauthenticated, "every call but health needs proof of the token")
-	})))
+	}), grpc.MaxConcurrentStreams(16), grpc.MaxRecvMsgSize(4<<10), grpc.MaxHeaderListSize(16<<10))) // anyone may call it
 	return s
 }
 

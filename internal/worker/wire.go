@@ -72,7 +72,7 @@ func encodeProfile(w Profile) *workerpb.Profile {
 		Id: w.ID, Host: valid(w.Host), Ranks: int64(w.Ranks), Memory: w.Memory, Capabilities: w.Capabilities,
 		Devices: convert.All(w.Devices, func(d Device) *workerpb.Device { return &workerpb.Device{Name: d.Name, Memory: d.Memory} }),
 		Model:   w.Model, Fingerprint: w.Fingerprint, Handler: w.Handler, Assignable: w.Assignable, Unfit: w.Unfit,
-		StartedNs: w.Started.UnixNano(),
+		StartedNs: w.Started.UnixNano(), Settings: w.Settings,
 	}
 }
 
@@ -82,7 +82,7 @@ func decodeProfile(w *workerpb.Profile) Profile {
 		ID: w.GetId(), Host: w.GetHost(), Ranks: int(w.GetRanks()), Memory: w.GetMemory(), Capabilities: w.GetCapabilities(),
 		Devices: convert.All(w.GetDevices(), func(d *workerpb.Device) Device { return Device{d.GetName(), d.GetMemory()} }),
 		Model:   w.GetModel(), Fingerprint: w.GetFingerprint(), Handler: w.GetHandler(), Assignable: w.GetAssignable(), Unfit: w.GetUnfit(),
-		Started: time.Unix(0, w.GetStartedNs()),
+		Started: time.Unix(0, w.GetStartedNs()), Settings: w.GetSettings(),
 	}
 }
 

@@ -33,11 +33,12 @@ type Profile struct {
 	Capabilities []string `json:"capabilities"`
 
 	// It runs a Model or a Handler. One that is Assignable may have neither yet, and no slots.
-	Model       string   `json:"model,omitempty"`
-	Fingerprint string   `json:"fingerprint,omitempty"`
-	Handler     string   `json:"handler,omitempty"`
-	Assignable  bool     `json:"assignable,omitempty"`
-	Unfit       []string `json:"unfit,omitempty"` // models that it has failed to load
+	Model       string            `json:"model,omitempty"`
+	Fingerprint string            `json:"fingerprint,omitempty"` // of the model's files
+	Settings    map[string]string `json:"settings,omitempty"`    // all that decides the model's answers
+	Handler     string            `json:"handler,omitempty"`
+	Assignable  bool              `json:"assignable,omitempty"`
+	Unfit       []string          `json:"unfit,omitempty"` // models that it has failed to load
 
 	// Started is set by the Client. Of two with one ID, the later keeps it.
 	Started time.Time `json:"started"`

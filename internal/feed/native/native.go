@@ -127,7 +127,7 @@ func profile(o feed.Offer) worker.Profile {
 	if slices.Contains(o.Capabilities, "handler") {
 		p.Handler, p.Capabilities = o.Model, o.Capabilities[1:]
 	} else {
-		p.Model, p.Fingerprint = o.Model, o.Fingerprint
+		p.Model, p.Fingerprint, p.Settings = o.Model, o.Fingerprint, o.Settings
 	}
 	for _, d := range o.Devices {
 		name := d.Kind

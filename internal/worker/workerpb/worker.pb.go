@@ -166,11 +166,12 @@ type Profile struct {
 	Memory        int64                  `protobuf:"varint,8,opt,name=memory,proto3" json:"memory,omitempty"` // bytes that a model's weights may take, over all ranks
 	Capabilities  []string               `protobuf:"bytes,9,rep,name=capabilities,proto3" json:"capabilities,omitempty"`
 	Model         string                 `protobuf:"bytes,10,opt,name=model,proto3" json:"model,omitempty"`
-	Fingerprint   string                 `protobuf:"bytes,11,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	Fingerprint   string                 `protobuf:"bytes,11,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"` // of the model's files, as 0.1.0 pinned batches to it
 	Handler       string                 `protobuf:"bytes,12,opt,name=handler,proto3" json:"handler,omitempty"`
-	Assignable    bool                   `protobuf:"varint,13,opt,name=assignable,proto3" json:"assignable,omitempty"`                // it loads the model that it is told to
-	Unfit         []string               `protobuf:"bytes,14,rep,name=unfit,proto3" json:"unfit,omitempty"`                           // models that it has failed to load
-	StartedNs     int64                  `protobuf:"varint,15,opt,name=started_ns,json=startedNs,proto3" json:"started_ns,omitempty"` // of two processes with one id, the later keeps it
+	Assignable    bool                   `protobuf:"varint,13,opt,name=assignable,proto3" json:"assignable,omitempty"`                                                                      // it loads the model that it is told to
+	Unfit         []string               `protobuf:"bytes,14,rep,name=unfit,proto3" json:"unfit,omitempty"`                                                                                 // models that it has failed to load
+	StartedNs     int64                  `protobuf:"varint,15,opt,name=started_ns,json=startedNs,proto3" json:"started_ns,omitempty"`                                                       // of two processes with one id, the later keeps it
+	Settings      map[string]string      `protobuf:"bytes,16,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"` // all that decides the model's answers
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -308,6 +309,13 @@ func (x *Profile) GetStartedNs() int64 {
 		return x.StartedNs
 	}
 	return 0
+}
+
+func (x *Profile) GetSettings() map[string]string {
+	if x != nil {
+		return x.Settings
+	}
+	return nil
 }
 
 type Device struct {
@@ -1633,7 +1641,7 @@ const file_internal_worker_workerpb_worker_proto_rawDesc = "" +
 	"\aprofile\x18\x01 \x01(\v2\x1b.lockstep.worker.v1.ProfileR\aprofile\x12\x18\n" +
 	"\aresumed\x18\x02 \x01(\bR\aresumed\x12-\n" +
 	"\x04held\x18\x03 \x03(\v2\x19.lockstep.worker.v1.LeaseR\x04held\x122\n" +
-	"\x06orders\x18\x04 \x01(\v2\x1a.lockstep.worker.v1.OrdersR\x06orders\"\xa2\x03\n" +
+	"\x06orders\x18\x04 \x01(\v2\x1a.lockstep.worker.v1.OrdersR\x06orders\"\xa6\x04\n" +
 	"\aProfile\x12\x12\n" +
 	"\x04rank\x18\x01 \x01(\x03R\x04rank\x12\x14\n" +
 	"\x05slots\x18\x02 \x01(\x03R\x05slots\x12\x1a\n" +
@@ -1653,7 +1661,11 @@ const file_internal_worker_workerpb_worker_proto_rawDesc = "" +
 	"assignable\x12\x14\n" +
 	"\x05unfit\x18\x0e \x03(\tR\x05unfit\x12\x1d\n" +
 	"\n" +
-	"started_ns\x18\x0f \x01(\x03R\tstartedNs\"4\n" +
+	"started_ns\x18\x0f \x01(\x03R\tstartedNs\x12E\n" +
+	"\bsettings\x18\x10 \x03(\v2).lockstep.worker.v1.Profile.SettingsEntryR\bsettings\x1a;\n" +
+	"\rSettingsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"4\n" +
 	"\x06Device\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\x03R\x06memory\"\x8b\x02\n" +
@@ -1772,7 +1784,7 @@ func file_internal_worker_workerpb_worker_proto_rawDescGZIP() []byte {
 	return file_internal_worker_workerpb_worker_proto_rawDescData
 }
 
-var file_internal_worker_workerpb_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_internal_worker_workerpb_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_internal_worker_workerpb_worker_proto_goTypes = []any{
 	(*Pulse)(nil),           // 0: lockstep.worker.v1.Pulse
 	(*Hello)(nil),           // 1: lockstep.worker.v1.Hello
@@ -1799,8 +1811,9 @@ var file_internal_worker_workerpb_worker_proto_goTypes = []any{
 	(*UploadResponse)(nil),  // 22: lockstep.worker.v1.UploadResponse
 	(*CommandRequest)(nil),  // 23: lockstep.worker.v1.CommandRequest
 	(*CommandResponse)(nil), // 24: lockstep.worker.v1.CommandResponse
-	nil,                     // 25: lockstep.worker.v1.Subtask.InputsEntry
-	nil,                     // 26: lockstep.worker.v1.Subtask.OutputsEntry
+	nil,                     // 25: lockstep.worker.v1.Profile.SettingsEntry
+	nil,                     // 26: lockstep.worker.v1.Subtask.InputsEntry
+	nil,                     // 27: lockstep.worker.v1.Subtask.OutputsEntry
 }
 var file_internal_worker_workerpb_worker_proto_depIdxs = []int32{
 	1,  // 0: lockstep.worker.v1.Pulse.hello:type_name -> lockstep.worker.v1.Hello
@@ -1809,41 +1822,42 @@ var file_internal_worker_workerpb_worker_proto_depIdxs = []int32{
 	7,  // 3: lockstep.worker.v1.Hello.held:type_name -> lockstep.worker.v1.Lease
 	8,  // 4: lockstep.worker.v1.Hello.orders:type_name -> lockstep.worker.v1.Orders
 	3,  // 5: lockstep.worker.v1.Profile.devices:type_name -> lockstep.worker.v1.Device
-	6,  // 6: lockstep.worker.v1.Vitals.usage:type_name -> lockstep.worker.v1.Usage
-	5,  // 7: lockstep.worker.v1.Vitals.pace:type_name -> lockstep.worker.v1.Pace
-	7,  // 8: lockstep.worker.v1.Notice.cancels:type_name -> lockstep.worker.v1.Lease
-	8,  // 9: lockstep.worker.v1.Notice.orders:type_name -> lockstep.worker.v1.Orders
-	12, // 10: lockstep.worker.v1.FetchResponse.subtasks:type_name -> lockstep.worker.v1.Subtask
-	8,  // 11: lockstep.worker.v1.FetchResponse.orders:type_name -> lockstep.worker.v1.Orders
-	25, // 12: lockstep.worker.v1.Subtask.inputs:type_name -> lockstep.worker.v1.Subtask.InputsEntry
-	26, // 13: lockstep.worker.v1.Subtask.outputs:type_name -> lockstep.worker.v1.Subtask.OutputsEntry
-	16, // 14: lockstep.worker.v1.ReportRequest.results:type_name -> lockstep.worker.v1.Result
-	6,  // 15: lockstep.worker.v1.ReportRequest.usage:type_name -> lockstep.worker.v1.Usage
-	15, // 16: lockstep.worker.v1.ReportRequest.partials:type_name -> lockstep.worker.v1.Partial
-	7,  // 17: lockstep.worker.v1.Partial.lease:type_name -> lockstep.worker.v1.Lease
-	17, // 18: lockstep.worker.v1.Result.failure:type_name -> lockstep.worker.v1.Failure
-	7,  // 19: lockstep.worker.v1.LeaveRequest.held:type_name -> lockstep.worker.v1.Lease
-	7,  // 20: lockstep.worker.v1.File.lease:type_name -> lockstep.worker.v1.Lease
-	20, // 21: lockstep.worker.v1.Chunk.file:type_name -> lockstep.worker.v1.File
-	0,  // 22: lockstep.worker.v1.Work.Attend:input_type -> lockstep.worker.v1.Pulse
-	10, // 23: lockstep.worker.v1.Work.Fetch:input_type -> lockstep.worker.v1.FetchRequest
-	13, // 24: lockstep.worker.v1.Work.Report:input_type -> lockstep.worker.v1.ReportRequest
-	18, // 25: lockstep.worker.v1.Work.Leave:input_type -> lockstep.worker.v1.LeaveRequest
-	20, // 26: lockstep.worker.v1.Work.Download:input_type -> lockstep.worker.v1.File
-	21, // 27: lockstep.worker.v1.Work.Upload:input_type -> lockstep.worker.v1.Chunk
-	23, // 28: lockstep.worker.v1.Work.Command:input_type -> lockstep.worker.v1.CommandRequest
-	9,  // 29: lockstep.worker.v1.Work.Attend:output_type -> lockstep.worker.v1.Notice
-	11, // 30: lockstep.worker.v1.Work.Fetch:output_type -> lockstep.worker.v1.FetchResponse
-	14, // 31: lockstep.worker.v1.Work.Report:output_type -> lockstep.worker.v1.ReportResponse
-	19, // 32: lockstep.worker.v1.Work.Leave:output_type -> lockstep.worker.v1.LeaveResponse
-	21, // 33: lockstep.worker.v1.Work.Download:output_type -> lockstep.worker.v1.Chunk
-	22, // 34: lockstep.worker.v1.Work.Upload:output_type -> lockstep.worker.v1.UploadResponse
-	24, // 35: lockstep.worker.v1.Work.Command:output_type -> lockstep.worker.v1.CommandResponse
-	29, // [29:36] is the sub-list for method output_type
-	22, // [22:29] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	25, // 6: lockstep.worker.v1.Profile.settings:type_name -> lockstep.worker.v1.Profile.SettingsEntry
+	6,  // 7: lockstep.worker.v1.Vitals.usage:type_name -> lockstep.worker.v1.Usage
+	5,  // 8: lockstep.worker.v1.Vitals.pace:type_name -> lockstep.worker.v1.Pace
+	7,  // 9: lockstep.worker.v1.Notice.cancels:type_name -> lockstep.worker.v1.Lease
+	8,  // 10: lockstep.worker.v1.Notice.orders:type_name -> lockstep.worker.v1.Orders
+	12, // 11: lockstep.worker.v1.FetchResponse.subtasks:type_name -> lockstep.worker.v1.Subtask
+	8,  // 12: lockstep.worker.v1.FetchResponse.orders:type_name -> lockstep.worker.v1.Orders
+	26, // 13: lockstep.worker.v1.Subtask.inputs:type_name -> lockstep.worker.v1.Subtask.InputsEntry
+	27, // 14: lockstep.worker.v1.Subtask.outputs:type_name -> lockstep.worker.v1.Subtask.OutputsEntry
+	16, // 15: lockstep.worker.v1.ReportRequest.results:type_name -> lockstep.worker.v1.Result
+	6,  // 16: lockstep.worker.v1.ReportRequest.usage:type_name -> lockstep.worker.v1.Usage
+	15, // 17: lockstep.worker.v1.ReportRequest.partials:type_name -> lockstep.worker.v1.Partial
+	7,  // 18: lockstep.worker.v1.Partial.lease:type_name -> lockstep.worker.v1.Lease
+	17, // 19: lockstep.worker.v1.Result.failure:type_name -> lockstep.worker.v1.Failure
+	7,  // 20: lockstep.worker.v1.LeaveRequest.held:type_name -> lockstep.worker.v1.Lease
+	7,  // 21: lockstep.worker.v1.File.lease:type_name -> lockstep.worker.v1.Lease
+	20, // 22: lockstep.worker.v1.Chunk.file:type_name -> lockstep.worker.v1.File
+	0,  // 23: lockstep.worker.v1.Work.Attend:input_type -> lockstep.worker.v1.Pulse
+	10, // 24: lockstep.worker.v1.Work.Fetch:input_type -> lockstep.worker.v1.FetchRequest
+	13, // 25: lockstep.worker.v1.Work.Report:input_type -> lockstep.worker.v1.ReportRequest
+	18, // 26: lockstep.worker.v1.Work.Leave:input_type -> lockstep.worker.v1.LeaveRequest
+	20, // 27: lockstep.worker.v1.Work.Download:input_type -> lockstep.worker.v1.File
+	21, // 28: lockstep.worker.v1.Work.Upload:input_type -> lockstep.worker.v1.Chunk
+	23, // 29: lockstep.worker.v1.Work.Command:input_type -> lockstep.worker.v1.CommandRequest
+	9,  // 30: lockstep.worker.v1.Work.Attend:output_type -> lockstep.worker.v1.Notice
+	11, // 31: lockstep.worker.v1.Work.Fetch:output_type -> lockstep.worker.v1.FetchResponse
+	14, // 32: lockstep.worker.v1.Work.Report:output_type -> lockstep.worker.v1.ReportResponse
+	19, // 33: lockstep.worker.v1.Work.Leave:output_type -> lockstep.worker.v1.LeaveResponse
+	21, // 34: lockstep.worker.v1.Work.Download:output_type -> lockstep.worker.v1.Chunk
+	22, // 35: lockstep.worker.v1.Work.Upload:output_type -> lockstep.worker.v1.UploadResponse
+	24, // 36: lockstep.worker.v1.Work.Command:output_type -> lockstep.worker.v1.CommandResponse
+	30, // [30:37] is the sub-list for method output_type
+	23, // [23:30] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_internal_worker_workerpb_worker_proto_init() }
@@ -1857,7 +1871,7 @@ func file_internal_worker_workerpb_worker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_worker_workerpb_worker_proto_rawDesc), len(file_internal_worker_workerpb_worker_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   27,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
