@@ -138,7 +138,7 @@ func TestHandlerFlagsThatWouldDoNothingAreRefused(t *testing.T) {
 	j := handlerJob(t, `{}`)
 	j.handle("true", "--seed", "1").expect(2, "--seed is for a model")
 	j.handle("true", "--handler-output", "../x").expect(2, "--handler-output")
-	j.handle("true", "--handler-output", "x", "-o", "-").expect(2, "needs --output-dir")
+	start(t, nil, "run", "--handler", "true", "--handler-output", "x", "-i", j.in, "-o", "-").expect(2, "needs --output-dir")
 	j.model = "any"
 	j.start(1, "--batch-size", "2").expect(2, "--batch-size needs --handler")
 	start(t, nil, "worker", "--server", "http://127.0.0.1:1", "--handler", "true").expect(2, "needs --capability")

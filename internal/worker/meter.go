@@ -26,7 +26,7 @@ func (m *meter) read() (v Vitals) {
 	defer m.mu.Unlock()
 	pids := []int{os.Getpid()}
 	if m.pids != nil {
-		pids = m.pids()
+		pids = withDescendants(m.pids())
 	}
 	now, seconds := time.Now(), map[int]float64{}
 	for _, pid := range pids {
