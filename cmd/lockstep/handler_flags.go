@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -125,7 +126,24 @@ func (h *handlerFlags) checkWorker() error {
 }
 
 // prepare completes a batch for its handler, if it has one.
-func (h *handlerFlags) prepare(batch *job.Batch) error { return h.placeOutputs(batch.Files) }
+func (h *handlerFlags) prepare(batch *job.Batch) error {
+	if !h.given() {
+		return nil
+	}
+	files, streamed := &h.Options.Files, batch.Files.Streamed()
+	files.Source = cmp.Or(batch.Files.Spool.Input, batch.Files.Input)
+	if err := h.placeOutputs(batch.Files); err != nil {
+		return err
+	}
+	begun := !streamed && (exists(batch.Files.Output) || exists(batchfile.PartialPath(batch.Files.Output)))
+	batch.Files.Vet = handler.NewSurvey(*files, begun).Vet
+	return nil
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
 
 // placeOutputs settles where the output files of a batch go.
 func (h *handlerFlags) placeOutputs(batch batchfile.Options) (err error) {
@@ -136,8 +154,19 @@ func (h *handlerFlags) placeOutputs(batch batchfile.Options) (err error) {
 		return errors.New("the results go to a stream, so --handler-output needs --output-dir")
 	case len(files.Outputs) > 0:
 		files.Dir, err = filepath.Abs(cmp.Or(files.Dir, batch.Output+".files"))
+		files.Job = jobName(files.Dir, batch)
 	}
 	return err
+}
+
+// jobName is the way from a job's folder of files to its output, which stays the same when both are moved.
+func jobName(dir string, batch batchfile.Options) string {
+	if batch.Streamed() {
+		return "-"
+	}
+	output, _ := filepath.Abs(batch.Output) // if it fails, so does the job
+	name, _ := filepath.Rel(dir, output)    // both are absolute
+	return name
 }
 
 // common leaves out the command, in which a path may differ between hosts.
