@@ -55,6 +55,8 @@ def _meant(name: str, dispatches: bool) -> str | None:
 def find_mistake(handler: object, base: type) -> str | None:
     """Says why a handler cannot be what its writer meant. It comes after setup, which may assign a step."""
     cls = type(handler)
+    if cls is base and not base.__subclasses__():  # Handler().serve() alone is an echo on purpose
+        return None
     skipped = [step for step in _STEPS if getattr(getattr(handler, step), "__func__", None) is getattr(base, step)]
     for step in _STEPS:
         if inspect.iscoroutinefunction(getattr(handler, step)):
