@@ -15,21 +15,17 @@ import (
 	"syscall"
 
 	"lockstep/internal/checkpoint"
+	"lockstep/internal/modeldir"
 	"lockstep/internal/sentence"
 )
 
 const configFile = "config.json"
 
-// optionalFiles are needed if the model has them. So are those that its sentence.ModulesFile leads to.
-var optionalFiles = []string{
-	"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", sentence.ModulesFile,
-}
-
 var commitPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[0-9a-f]{40}$`) })
 
 // repo is one model's part of the cache, the folder models--OWNER--MODEL:
 //
-//	blobs/ETAG             a file's content; ETAG.incomplete while it arrives
+//	blobs/ETAG             a file's content, which arrives in a partial file beside it
 //	snapshots/COMMIT/FILE  a relative link to a blob
 //	refs/REVISION          the commit of a branch or tag
 //	.no_exist/COMMIT/FILE  marks a file that the commit does not have
@@ -98,61 +94,87 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// onHub says whether the commit has a file, if the cache has a record either way.
-func (s snapshot) onHub(file string) (present, known bool) {
+// record is what the cache says of whether a commit has a file.
+type record int
+
+const (
+	noRecord record = iota
+	present
+	absent
+	// An empty mark in .no_exist is Python's, or one that Lockstep 0.1.0 made after any 404, even a stray one.
+	probablyAbsent
+)
+
+// absentMark is the content of our marks in .no_exist. Python asks only whether one exists.
+const absentMark = "absent\n"
+
+func (s snapshot) markPath(file string) string { return s.path(".no_exist", s.commit, file) }
+
+func (s snapshot) record(file string) record {
 	var tree struct {
 		Version int                 `json:"format_version"`
 		Files   map[string]struct{} `json:"files"`
 	}
 	text, err := os.ReadFile(s.path("trees", s.commit+".json"))
 	if err == nil && json.Unmarshal(text, &tree) == nil && tree.Version == 1 {
-		_, present = tree.Files[file]
-		return present, true
+		if _, listed := tree.Files[file]; listed {
+			return present
+		}
+		return absent
 	}
 	if _, err := os.Lstat(filepath.Join(s.dir(), file)); err == nil {
-		return true, true
+		return present
 	}
-	return false, exists(s.path(".no_exist", s.commit, file))
+	switch mark, err := os.ReadFile(s.markPath(file)); {
+	case err != nil:
+		return noRecord
+	case string(mark) == absentMark:
+		return absent
+	}
+	return probablyAbsent
 }
 
 func (s snapshot) markAbsent(file string) error {
-	return s.replace(s.path(".no_exist", s.commit, file), func(temp string) error { return os.WriteFile(temp, nil, 0o666) })
+	return s.replace(s.markPath(file), func(temp string) error { return os.WriteFile(temp, []byte(absentMark), 0o666) })
 }
 
-// lacks lists the files that are needed but not there, and the optional files
-// of which the cache knows nothing.
-func (s snapshot) lacks() (missing, unknown []string) {
+// optionalFiles are needed if the model has them. The list may grow once those that are on it are in the snapshot.
+func (s snapshot) optionalFiles() []string {
+	return slices.Concat(modeldir.Files(s.dir()), []string{sentence.ModulesFile}, sentence.Files(s.dir()))
+}
+
+// gaps is what keeps a snapshot from being complete.
+type gaps struct {
+	missing []string // needed, and not there
+	unknown []string // optional files of which the cache knows nothing
+	doubt   bool     // some optional file is only probablyAbsent
+}
+
+func (s snapshot) gaps() (g gaps) {
 	if !s.has(configFile) {
-		missing = append(missing, configFile)
+		g.missing = append(g.missing, configFile)
 	}
-	for _, file := range slices.Concat(optionalFiles, s.moduleFiles()) {
-		if s.has(file) {
-			continue
-		}
-		if present, known := s.onHub(file); present {
-			missing = append(missing, file)
-		} else if !known {
-			unknown = append(unknown, file)
+	for _, file := range slices.DeleteFunc(s.optionalFiles(), s.has) {
+		switch s.record(file) {
+		case present:
+			g.missing = append(g.missing, file)
+		case noRecord:
+			g.unknown = append(g.unknown, file)
+		case probablyAbsent:
+			g.doubt = true
 		}
 	}
-	return append(missing, s.missingWeights()...), unknown
+	g.missing = append(g.missing, s.missingWeights()...)
+	return g
 }
 
-func (s snapshot) moduleFiles() []string { return sentence.Files(s.dir()) }
-
-func (s snapshot) missingWeights() []string {
-	if s.has(checkpoint.SingleFile) {
-		return nil
-	}
-	index, err := checkpoint.ReadIndex(s.dir())
-	if err != nil {
-		return []string{"the weights"}
-	}
-	return slices.DeleteFunc(index.Files(), s.has)
-}
+func (s snapshot) missingWeights() []string { return checkpoint.Missing(s.dir()) }
 
 // link makes a blob appear in the snapshot.
 func (s snapshot) link(file, blob string) error {
+	if s.has(file) {
+		return nil // a rival was first
+	}
 	path := filepath.Join(s.dir(), file)
 	target, err := filepath.Rel(filepath.Dir(path), blob)
 	if err != nil {
@@ -161,7 +183,10 @@ func (s snapshot) link(file, blob string) error {
 	err = s.replace(path, func(temp string) error { return os.Symlink(target, temp) })
 	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, syscall.EPERM) {
 		// As Python does on a file system without symbolic links.
-		return os.Rename(blob, path)
+		err = os.Rename(blob, path)
+	}
+	if s.has(file) {
+		return nil
 	}
 	return err
 }

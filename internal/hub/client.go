@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -17,16 +18,18 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"lockstep/internal/excerpt"
 	"lockstep/internal/version"
 )
 
 // client asks the hub about one model's files.
 type client struct {
-	endpoint     *url.URL
-	model, token string
-	http         *http.Client
-	patience     patience
-	log          hclog.Logger
+	endpoint *url.URL
+	model    string
+	login    login
+	http     *http.Client
+	patience patience
+	log      hclog.Logger
 }
 
 func newClient(model string, log hclog.Logger, p patience) (*client, error) {
@@ -34,12 +37,11 @@ func newClient(model string, log hclog.Logger, p patience) (*client, error) {
 	if err != nil {
 		return nil, err
 	}
-	token, err := token()
-	if err != nil {
+	c := &client{endpoint: endpoint, model: model, patience: p, log: log}
+	if err := c.login.find(); err != nil {
 		// In an HF_HOME that a group shares, the token is one member's.
 		log.Warn("going on without a token", "error", err)
 	}
-	c := &client{endpoint: endpoint, model: model, token: token, patience: p, log: log}
 	c.http = &http.Client{
 		// HTTP/1.1 gives each download its own connection, and a retry a new one.
 		Transport: &http.Transport{
@@ -51,14 +53,31 @@ func newClient(model string, log hclog.Logger, p patience) (*client, error) {
 	return c, nil
 }
 
+// publicHubs are trusted with the token whatever the endpoint is, as in Python, since some mirrors redirect to them.
+var publicHubs = []string{"https://huggingface.co:443", "https://hf.co:443"}
+
+func origin(u *url.URL) string {
+	port := map[string]string{"http": "80", "https": "443"}[u.Scheme]
+	return u.Scheme + "://" + net.JoinHostPort(strings.ToLower(u.Hostname()), cmp.Or(u.Port(), port))
+}
+
+// isHub is false for the stores and CDNs that the hub redirects to.
+func (c *client) isHub(u *url.URL) bool {
+	return origin(u) == origin(c.endpoint) || slices.Contains(publicHubs, origin(u))
+}
+
 func (c *client) redirect(next *http.Request, via []*http.Request) error {
 	if len(via) >= 10 {
 		return errors.New("too many redirects")
 	}
-	// net/http would pass the token on to a subdomain or another port.
-	elsewhere := next.URL.Scheme != c.endpoint.Scheme || next.URL.Host != c.endpoint.Host
-	if elsewhere {
-		next.Header.Del("Authorization")
+	// net/http would pass the token on to a subdomain or another port, and keep it from the hub behind a mirror.
+	elsewhere := !c.isHub(next.URL)
+	next.Header.Del("Authorization")
+	if token := via[0].Header.Get("Authorization"); token != "" && !elsewhere {
+		next.Header.Set("Authorization", token)
+	}
+	if elsewhere && next.Method == http.MethodPost { // its body is a refresh token
+		return http.ErrUseLastResponse
 	}
 	// A file's metadata is on the hub's redirect; the store behind it has other etags.
 	h := next.Response.Header
@@ -68,10 +87,14 @@ func (c *client) redirect(next *http.Request, via []*http.Request) error {
 	return nil
 }
 
-// request asks for a file from a byte offset on. It is given up, during the
-// body too, when the server falls silent. The caller closes the body.
+// request sends for a file from a byte offset on.
 func (c *client) request(ctx context.Context, method, revision, file string, offset int64) (*http.Response, error) {
 	address := fmt.Sprintf("%s/%s/resolve/%s/%s", c.endpoint, c.model, url.PathEscape(revision), (&url.URL{Path: file}).EscapedPath())
+	return c.send(ctx, method, address, offset)
+}
+
+// send makes a request that is given up, during the body too, when the server falls silent. The caller closes the body.
+func (c *client) send(ctx context.Context, method, address string, offset int64) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	req, err := http.NewRequestWithContext(ctx, method, address, nil)
 	if err != nil {
@@ -80,8 +103,8 @@ func (c *client) request(ctx context.Context, method, revision, file string, off
 	}
 	req.Header.Set("User-Agent", "lockstep/"+version.Version)
 	req.Header.Set("Accept-Encoding", "identity") // sizes and ranges must count the file's own bytes
-	if c.token != "" {
-		req.Header.Set("Authorization", "Bearer "+c.token)
+	if token := c.token(ctx); token != "" {
+		req.Header.Set("Authorization", "Bearer "+token)
 	}
 	if offset > 0 {
 		req.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
@@ -92,10 +115,20 @@ func (c *client) request(ctx context.Context, method, revision, file string, off
 	timer.Stop()
 	if err != nil {
 		defer cancel(nil)
-		return nil, c.unreachable(cmp.Or(context.Cause(ctx), withoutURL(err)))
+		return nil, unreachable(c.failedHost(err), cmp.Or(context.Cause(ctx), withoutURL(err)))
 	}
 	resp.Body = &watchedBody{resp.Body, timer, stall, cancel}
 	return resp, nil
+}
+
+// failedHost names the server at which a request failed, which after a redirect is not the endpoint.
+func (c *client) failedHost(err error) string {
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		if u, err := url.Parse(failed.URL); err == nil && u.Host != "" && origin(u) != origin(c.endpoint) {
+			return excerpt.Line(u.Host)
+		}
+	}
+	return c.endpoint.Redacted()
 }
 
 // withoutURL drops the address from an error: after a redirect it holds a signature.
@@ -138,7 +171,7 @@ type metadata struct {
 
 var etagPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\w[\w+=-]{0,127}$`) })
 
-// stat describes a file, or fails with errAbsent.
+// stat describes a file, or fails with errNotFound.
 func (c *client) stat(ctx context.Context, revision, file string) (m metadata, err error) {
 	err = c.retry(ctx, file, func() (bool, error) {
 		m, err = c.head(ctx, revision, file)
@@ -175,7 +208,7 @@ func (c *client) head(ctx context.Context, revision, file string) (metadata, err
 		m.size = resp.ContentLength
 	}
 	if !commitPattern().MatchString(m.commit) || !etagPattern().MatchString(m.etag) {
-		return metadata{}, fmt.Errorf("%s does not answer like a Hugging Face hub (commit %q, etag %q); check HF_ENDPOINT and any proxy",
+		return metadata{}, fmt.Errorf("%s does not answer like a Hugging Face hub (commit %.80q, etag %.80q); check HF_ENDPOINT and any proxy",
 			c.endpoint.Redacted(), m.commit, m.etag)
 	}
 	if commitPattern().MatchString(revision) && m.commit != revision {

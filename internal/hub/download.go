@@ -12,16 +12,15 @@ import (
 	"net/http"
 	"os"
 	"strings"
+
+	"lockstep/internal/modelfile"
 )
 
-// download brings one file into its blob, by way of BLOB.incomplete.
-//
-// Cluster file systems often lock within one host or not at all, so rivals may
-// share the partial file. That is safe because each writes the same bytes at
-// the same offsets, none truncates, and what is verified is the file on disk.
+// download brings one file into its blob, by way of a partial file.
 type download struct {
 	metadata
 	client     *client
+	snapshot   snapshot
 	file, blob string
 	progress   func(done, total int64)
 
@@ -29,26 +28,51 @@ type download struct {
 	corrupted bool  // an attempt has failed verification
 }
 
+// errOvertaken ends an attempt whose file a rival has completed.
+var errOvertaken = errors.New("another process has downloaded the file")
+
+// arrived reports whether anyone has completed the file. Where there are no symbolic links, its blob moves to the snapshot.
+func (d *download) arrived() bool {
+	info, err := os.Stat(d.blob)
+	return err == nil && (d.size < 0 || info.Size() == d.size) || d.snapshot.has(d.file)
+}
+
 func (d *download) run(ctx context.Context) error {
+	if d.arrived() {
+		return nil
+	}
 	if err := makeParent(d.blob); err != nil {
 		return err
 	}
-	return d.client.retry(ctx, d.file, func() (bool, error) {
-		if exists(d.blob) {
-			return false, nil
-		}
-		before := d.furthest
-		err := d.attempt(ctx)
-		return d.furthest > before, err
-	})
-}
-
-func (d *download) attempt(ctx context.Context) error {
-	part, err := os.OpenFile(d.blob+".incomplete", os.O_RDWR|os.O_CREATE, 0o666)
+	part, err := openPartial(d.blob)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = part.Close() }() // publish syncs, which reports any failed write
+	if d.checksum(0) != nil {           // without one, another's bytes cannot be trusted
+		if err := part.catchUp(ctx); err != nil {
+			return err
+		}
+	}
+	err = d.client.retry(ctx, d.file, func() (bool, error) {
+		before := d.furthest
+		err := d.attempt(ctx, part.File)
+		if err != nil && d.arrived() {
+			d.progress(max(d.size, d.furthest), max(d.size, d.furthest))
+			return false, nil
+		}
+		return d.furthest > before, err
+	})
+	if err == nil {
+		removePartials(d.blob)
+	}
+	return err
+}
+
+func (d *download) attempt(ctx context.Context, part *os.File) error {
+	if d.arrived() {
+		return errOvertaken
+	}
 	if err := d.receive(ctx, part); err != nil {
 		return err
 	}
@@ -63,8 +87,11 @@ func (d *download) attempt(ctx context.Context) error {
 	if !sound {
 		return d.discard(part)
 	}
+	if err := d.publish(part); err != nil {
+		return err
+	}
 	d.progress(info.Size(), info.Size())
-	return d.publish(part, info)
+	return nil
 }
 
 // receive writes the rest of the file after what part holds.
@@ -83,12 +110,12 @@ func (d *download) receive(ctx context.Context, part *os.File) error {
 		offset = 0
 	case http.StatusPartialContent:
 		if got := resp.Header.Get("Content-Range"); !strings.HasPrefix(got, fmt.Sprintf("bytes %d-", offset)) {
-			return fmt.Errorf("asked for the bytes from %d on but got %q; check HF_ENDPOINT and any proxy", offset, got)
+			return fmt.Errorf("asked for the bytes from %d on but got %.80q; check HF_ENDPOINT and any proxy", offset, got)
 		}
 	case http.StatusRequestedRangeNotSatisfiable: // part may be whole already
 		return nil
-	case http.StatusNotFound: // not errAbsent, which would be remembered
-		return transient{error: errors.New("the hub lists the file but does not serve it; try again later")}
+	case http.StatusNotFound: // not errNotFound, which would pass for an absent file
+		return errNotServed
 	default:
 		return d.client.refusal(resp, d.commit)
 	}
@@ -103,6 +130,12 @@ func (d *download) receive(ctx context.Context, part *os.File) error {
 	d.progress(offset, total)
 	for buf := make([]byte, 256<<10); ; {
 		n, readErr := body.Read(buf)
+		if err := modelfile.CheckSize(d.file, offset+int64(n)); err != nil {
+			return err
+		}
+		if offset/step != (offset+int64(n))/step && d.arrived() {
+			return errOvertaken
+		}
 		if _, err := part.WriteAt(buf[:n], offset); err != nil {
 			return err
 		}
@@ -123,37 +156,42 @@ func (d *download) receive(ctx context.Context, part *os.File) error {
 	}
 }
 
-// verify checks part against the etag, which on the hub is the SHA-256 of a
-// large file or the git object id of a small one.
+// checksum returns the hash that makes the etag of a file of that size, or nil if the etag is no checksum.
+// On the hub it is the SHA-256 of a large file, or the git object id of a small one.
+func (d *download) checksum(size int64) hash.Hash {
+	switch sum, err := hex.DecodeString(d.etag); {
+	case err == nil && len(sum) == sha256.Size:
+		return sha256.New()
+	case err == nil && len(sum) == sha1.Size:
+		h := sha1.New()
+		h.Write(fmt.Appendf(nil, "blob %d\x00", size))
+		return h
+	}
+	return nil
+}
+
+// verify checks part against the size and the etag.
 func (d *download) verify(ctx context.Context, part *os.File, size int64) (bool, error) {
 	if d.size >= 0 && size != d.size {
 		return false, nil
 	}
-	var h hash.Hash
-	want, err := hex.DecodeString(d.etag)
-	switch {
-	case err == nil && len(want) == sha256.Size:
-		h = sha256.New()
-	case err == nil && len(want) == sha1.Size:
-		h = sha1.New()
-		h.Write(fmt.Appendf(nil, "blob %d\x00", size))
-	default:
+	h := d.checksum(size)
+	if h == nil {
 		d.client.log.Warn("cannot verify a file's content, because its etag is not a checksum", "file", d.file, "etag", d.etag)
 		return true, nil
 	}
-	const step = 16 << 20 // between looks at the context
 	for at := int64(0); at < size && ctx.Err() == nil; at += step {
 		if _, err := io.Copy(h, io.NewSectionReader(part, at, step)); err != nil {
 			return false, err
 		}
 	}
-	return string(h.Sum(nil)) == string(want), ctx.Err()
+	return strings.EqualFold(hex.EncodeToString(h.Sum(nil)), d.etag), ctx.Err()
 }
 
 // discard allows one fresh start, since the damage may be in bytes that an
 // earlier run left. A second failure is the server's, and too costly to repeat.
 func (d *download) discard(part *os.File) error {
-	if err := os.Remove(part.Name()); err != nil && !errors.Is(err, os.ErrNotExist) {
+	if err := part.Truncate(0); err != nil {
 		return err
 	}
 	err := fmt.Errorf("what arrived does not match the checksum %s; check HF_ENDPOINT and any proxy", d.etag)
@@ -164,19 +202,14 @@ func (d *download) discard(part *os.File) error {
 	return transient{error: err}
 }
 
-// publish renames part to the blob, unless a rival got there first.
-func (d *download) publish(part *os.File, verified os.FileInfo) error {
-	err := part.Sync()
-	if err != nil {
+// publish makes part the blob. A rival's blob stays, since a model may already be loading from it.
+func (d *download) publish(part *os.File) error {
+	if err := part.Sync(); err != nil {
 		return err
 	}
-	if named, statErr := os.Stat(part.Name()); statErr == nil && os.SameFile(named, verified) {
-		err = os.Rename(part.Name(), d.blob)
-	} else {
-		err = transient{error: fmt.Errorf("another process removed %s; run again", part.Name())}
-	}
-	if exists(d.blob) {
+	if os.Link(part.Name(), d.blob) == nil || d.arrived() {
 		return nil
 	}
-	return err
+	// The file system has no hard links, or the blob that is there has the wrong size.
+	return os.Rename(part.Name(), d.blob)
 }

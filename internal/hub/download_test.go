@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +18,7 @@ import (
 
 var (
 	weightsEtag = etagOf(weights, noise(1))
-	weightsPart = "blobs/" + weightsEtag + ".incomplete"
+	weightsPart = partialPath("blobs/"+weightsEtag, hostKey())
 )
 
 // sendSome begins a response with the rest of the weights, but sends only n bytes.
@@ -102,10 +103,12 @@ func TestLeftovers(t *testing.T) {
 		data     []byte
 		requests []string
 	}{
-		"whole":      {weightsPart, noise(1), nil},
-		"damaged":    {weightsPart, noise(2)[:500], []string{get + " bytes=500-", get}},
-		"too long":   {weightsPart, append(noise(1), 0), []string{get}},
-		"short blob": {"blobs/" + weightsEtag, noise(1)[:500], []string{get}},
+		"whole":                   {weightsPart, noise(1), nil},
+		"damaged":                 {weightsPart, noise(2)[:500], []string{get + " bytes=500-", get}},
+		"another host's":          {partialPath("blobs/"+weightsEtag, "other"), noise(1)[:500], []string{get + " bytes=500-"}},
+		"another host's, damaged": {partialPath("blobs/"+weightsEtag, "other"), noise(2)[:500], []string{get + " bytes=500-", get}},
+		"too long":                {weightsPart, append(noise(1), 0), []string{get}},
+		"short blob":              {"blobs/" + weightsEtag, noise(1)[:500], []string{get}},
 		"whole, of a size that the hub does not give": {
 			"blobs/" + etagOf(configFile, tinyModel()[configFile]) + ".incomplete", tinyModel()[configFile], []string{get},
 		},
@@ -115,7 +118,48 @@ func TestLeftovers(t *testing.T) {
 			h.plant(tc.path, tc.data)
 			h.wantModel(Options{}, tinyModel())
 			h.wantRequests(get, tc.requests...)
+			if left := partialsOf(h.repo.path("blobs", weightsEtag), "."); left != nil {
+				t.Errorf("%q are left", left)
+			}
 		})
+	}
+}
+
+func TestPythonsPartialFileIsUsedAndKept(t *testing.T) {
+	h, name := newHub(t, tinyModel()), "blobs/"+weightsEtag+".incomplete"
+	h.plant(name, noise(1)[:500])
+	h.wantModel(Options{}, tinyModel())
+	h.wantRequests("GET "+weights, "GET "+weights+" bytes=500-")
+	if got, err := os.ReadFile(h.repo.path(name)); len(got) != 500 {
+		t.Errorf("it has %d bytes, %v", len(got), err)
+	}
+}
+
+func TestAWrongSizeFromTheHubCostsNoBlob(t *testing.T) {
+	h := newHub(t, tinyModel())
+	h.plant("blobs/"+weightsEtag, noise(1))
+	h.intercept(func(w http.ResponseWriter, r *http.Request) bool {
+		if r.Method != http.MethodHead || r.PathValue("file") != weights {
+			return false
+		}
+		w.Header().Set("X-Repo-Commit", first)
+		w.Header().Set("Etag", weightsEtag)
+		w.Header().Set("X-Linked-Size", "7")
+		return true
+	})
+	h.wantError("checksum")
+	if got, _ := os.ReadFile(h.repo.path("blobs", weightsEtag)); !bytes.Equal(got, noise(1)) {
+		t.Error("the blob was lost")
+	}
+}
+
+func TestAHugeSmallFileIsRefused(t *testing.T) {
+	fs := tinyModel()
+	fs["generation_config.json"] = make([]byte, 17<<20)
+	for _, mirror := range []bool{false, true} { // only the mirror gives the size beforehand
+		h := newHub(t, fs)
+		h.change(func() { h.mirror = mirror })
+		h.wantError("generation_config.json", "reads at most")
 	}
 }
 
@@ -176,6 +220,35 @@ func TestRivalsWithoutLocks(t *testing.T) {
 	arrived.Add(rivals)
 	h.onContent(weights, func(http.ResponseWriter, *http.Request) bool { arrived.Done(); arrived.Wait(); return false })
 	h.race()
+}
+
+func TestASlowerRivalLeavesThePublishedFileAlone(t *testing.T) {
+	h := newHub(t, tinyModel())
+	must(t, os.MkdirAll(h.repo.lockPath(weightsEtag), 0o700))
+	var calls atomic.Int32
+	begun, published := make(chan struct{}), make(chan struct{})
+	h.onContent(weights, func(w http.ResponseWriter, r *http.Request) bool {
+		if calls.Add(1) > 1 {
+			return false
+		}
+		sendSome(w, r, 10_000)
+		close(begun)
+		<-published
+		_, _ = w.Write(make([]byte, 90_000)) // wrong bytes, which would show in the blob
+		return true
+	})
+	var slower errgroup.Group
+	slower.Go(func() error { _, err := h.resolve(Options{}); return err })
+	<-begun
+	_, err := h.resolve(Options{})
+	before, statErr := os.Stat(h.repo.path("blobs", weightsEtag))
+	close(published)
+	must(t, errors.Join(err, statErr, slower.Wait()))
+
+	h.wantModel(Options{}, tinyModel())
+	if after, err := os.Stat(h.repo.path("blobs", weightsEtag)); err != nil || !os.SameFile(before, after) || !before.ModTime().Equal(after.ModTime()) {
+		t.Errorf("the blob was written again, or %v", err)
+	}
 }
 
 func TestWaitForALockCanBeCancelled(t *testing.T) {

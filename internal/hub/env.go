@@ -3,8 +3,6 @@ package hub
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -19,7 +17,10 @@ import (
 var errOffline = errors.New("HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set")
 
 func offline() bool {
-	value := cmp.Or(os.Getenv("HF_HUB_OFFLINE"), os.Getenv("TRANSFORMERS_OFFLINE"))
+	return isTrue(cmp.Or(os.Getenv("HF_HUB_OFFLINE"), os.Getenv("TRANSFORMERS_OFFLINE")))
+}
+
+func isTrue(value string) bool {
 	return slices.Contains([]string{"1", "ON", "YES", "TRUE"}, strings.ToUpper(value))
 }
 
@@ -66,30 +67,16 @@ func endpoint() (*url.URL, error) {
 	return u, nil
 }
 
-// token is empty if the user has none.
-func token() (string, error) {
-	if t := strings.TrimSpace(cmp.Or(os.Getenv("HF_TOKEN"), os.Getenv("HUGGING_FACE_HUB_TOKEN"))); t != "" {
-		return t, nil
-	}
-	text, err := os.ReadFile(cmp.Or(envPath("HF_TOKEN_PATH"), under(homeFolder(), "token")))
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", nil
-	}
-	if err != nil {
-		return "", fmt.Errorf("read the Hugging Face token: %w", err)
-	}
-	return strings.TrimSpace(string(text)), nil
-}
-
 // patience is how long the hub is waited for.
 type patience struct {
 	stall   time.Duration // without a byte, before a request is given up
 	probe   time.Duration // for an answer that Resolve can do without
+	renewal time.Duration // for a new token
 	backoff time.Duration // before the first retry; it doubles
 }
 
 func defaultPatience() patience {
-	p := patience{stall: 30 * time.Second, probe: 5 * time.Second, backoff: 500 * time.Millisecond}
+	p := patience{stall: 30 * time.Second, probe: 5 * time.Second, renewal: 10 * time.Second, backoff: 500 * time.Millisecond}
 	if seconds, err := strconv.ParseInt(os.Getenv("HF_HUB_DOWNLOAD_TIMEOUT"), 10, 32); err == nil && seconds > 0 {
 		p.stall = time.Duration(seconds) * time.Second
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/sha1"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -70,6 +71,7 @@ type fakeHub struct {
 
 	mu       sync.Mutex
 	mirror   bool
+	unlisted bool // it serves no list of a commit's files
 	refs     map[string]string
 	commits  map[string]files
 	hook     hook
@@ -92,7 +94,7 @@ func newHub(t *testing.T, fs files) *fakeHub {
 	t.Helper()
 	h := &fakeHub{
 		t:        t,
-		patience: patience{stall: time.Minute, probe: time.Minute, backoff: time.Millisecond},
+		patience: patience{stall: time.Minute, probe: time.Minute, renewal: time.Minute, backoff: time.Millisecond},
 		refs:     map[string]string{"main": first},
 		commits:  map[string]files{first: fs},
 	}
@@ -100,6 +102,8 @@ func newHub(t *testing.T, fs files) *fakeHub {
 	mux := http.NewServeMux()
 	mux.HandleFunc("/"+model+"/resolve/{revision}/{file...}", h.serve)
 	mux.HandleFunc("/content/{revision}/{file...}", h.serve)
+	mux.HandleFunc("/api/models/"+model+"/revision/{revision}", h.list)
+	mux.HandleFunc("POST /oauth/token", h.serve)
 	h.hub, h.store = httptest.NewServer(mux), httptest.NewServer(mux)
 	t.Cleanup(h.hub.Close)
 	t.Cleanup(h.store.Close)
@@ -133,6 +137,7 @@ func (h *fakeHub) serve(w http.ResponseWriter, r *http.Request) {
 	case !known:
 		refuse(w, http.StatusNotFound, "RevisionNotFound")
 	case !found:
+		header.Set("X-Repo-Commit", revision)
 		refuse(w, http.StatusNotFound, "EntryNotFound")
 	case redirected:
 		header.Set("Etag", `"of-the-store"`)
@@ -151,6 +156,20 @@ func (h *fakeHub) serve(w http.ResponseWriter, r *http.Request) {
 		}
 		http.Redirect(w, r, target, http.StatusFound)
 	}
+}
+
+func (h *fakeHub) list(w http.ResponseWriter, r *http.Request) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.unlisted {
+		w.WriteHeader(http.StatusNotFound)
+		return
+	}
+	var siblings []map[string]string
+	for name := range h.commits[r.PathValue("revision")] {
+		siblings = append(siblings, map[string]string{"rfilename": name})
+	}
+	_ = json.NewEncoder(w).Encode(map[string]any{"sha": r.PathValue("revision"), "siblings": siblings})
 }
 
 func isContent(r *http.Request) bool { return strings.HasPrefix(r.URL.Path, "/content/") }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,27 +13,32 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"lockstep/internal/checkpoint"
+	"lockstep/internal/modelfile"
 )
 
 const parallelFiles = 6
 
-// fetcher completes one snapshot. The hub must be known to have its commit, so
-// that a 404 from a mirror that gives no reason can only mean an absent file.
+// fetcher completes one snapshot, whose commit the hub is known to have.
 type fetcher struct {
 	client     *client
 	snapshot   snapshot
 	options    Options
 	progressMu sync.Mutex
+
+	listOnce sync.Once
+	listed   map[string]bool // the commit's files, if they were asked for and given
 }
 
 func (f *fetcher) complete(ctx context.Context) error {
 	if err := f.fetch(ctx, configFile); err != nil {
 		return err
 	}
-	if err := each(ctx, optionalFiles, f.fetchOptional); err != nil {
+	first := f.snapshot.optionalFiles()
+	if err := each(ctx, first, f.fetchOptional); err != nil {
 		return err
 	}
-	if err := each(ctx, f.snapshot.moduleFiles(), f.fetchOptional); err != nil {
+	rest := slices.DeleteFunc(f.snapshot.optionalFiles(), func(file string) bool { return slices.Contains(first, file) })
+	if err := each(ctx, rest, f.fetchOptional); err != nil {
 		return err
 	}
 	if err := f.options.Check(f.snapshot.dir()); err != nil {
@@ -49,7 +55,7 @@ func (f *fetcher) fetchWeights(ctx context.Context) error {
 		return err
 	}
 	err := f.fetch(ctx, checkpoint.IndexFile)
-	if errors.Is(err, errAbsent) {
+	if errors.Is(err, errNotFound) {
 		return fmt.Errorf("it has neither %s nor %s, and pickle and GGUF weights are not read; use a revision or a copy that has safetensors",
 			checkpoint.SingleFile, checkpoint.IndexFile)
 	}
@@ -72,13 +78,18 @@ func each(ctx context.Context, files []string, fetch func(context.Context, strin
 	return g.Wait()
 }
 
-// fetchOptional records an absent file, so that the hub is asked only once.
+// fetchOptional records a file that is surely absent, so that the hub is asked only once.
 func (f *fetcher) fetchOptional(ctx context.Context, file string) error {
-	if present, known := f.snapshot.onHub(file); known && !present {
+	recorded := f.snapshot.record(file)
+	if recorded == absent {
 		return nil
 	}
-	if err := f.fetch(ctx, file); !errors.Is(err, errAbsent) {
+	err := f.fetch(ctx, file)
+	switch {
+	case !errors.Is(err, errNotFound), recorded == present:
 		return err
+	case !errors.Is(err, errAbsent):
+		return nil
 	}
 	if err := f.snapshot.markAbsent(file); err != nil {
 		f.options.Log.Debug("cannot record that the model lacks a file", "file", file, "error", err)
@@ -86,12 +97,12 @@ func (f *fetcher) fetchOptional(ctx context.Context, file string) error {
 	return nil
 }
 
-// fetch puts a file in the snapshot, or fails with errAbsent.
+// fetch puts a file in the snapshot, or fails with errNotFound.
 func (f *fetcher) fetch(ctx context.Context, file string) error {
 	if f.snapshot.has(file) {
 		return nil
 	}
-	m, err := f.client.stat(ctx, f.snapshot.commit, file)
+	m, err := f.stat(ctx, file)
 	if err == nil {
 		err = f.store(ctx, file, m)
 	}
@@ -102,6 +113,10 @@ func (f *fetcher) fetch(ctx context.Context, file string) error {
 }
 
 func (f *fetcher) store(ctx context.Context, file string, m metadata) error {
+	if err := modelfile.CheckSize(file, m.size); err != nil {
+		return err
+	}
+	_ = os.Remove(f.snapshot.markPath(file)) // any such mark is now known to be false
 	unlock, err := f.lock(ctx, file, m.etag)
 	if err != nil {
 		return err
@@ -111,12 +126,7 @@ func (f *fetcher) store(ctx context.Context, file string, m metadata) error {
 		return nil
 	}
 	blob := f.snapshot.path("blobs", m.etag)
-	if info, err := os.Stat(blob); err == nil && m.size >= 0 && info.Size() != m.size {
-		if err := os.Remove(blob); err != nil {
-			return err
-		}
-	}
-	d := download{client: f.client, file: file, metadata: m, blob: blob, progress: func(done, total int64) {
+	d := download{client: f.client, file: file, metadata: m, blob: blob, snapshot: f.snapshot, progress: func(done, total int64) {
 		f.progressMu.Lock()
 		defer f.progressMu.Unlock()
 		f.options.Progress(file, done, total)

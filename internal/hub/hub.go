@@ -20,6 +20,8 @@ import (
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
+
+	"lockstep/internal/modeldir"
 )
 
 // ErrBadName is in Resolve's error when the model and revision cannot name any model.
@@ -113,14 +115,16 @@ func resolveName(ctx context.Context, model string, o Options, p patience) (stri
 	}
 	repo := repo{cache, model}
 	cached := repo.lookup(o.Revision)
-	missing, unknown := cached.lacks()
-	usable := len(missing) == 0
-	if usable && len(unknown) == 0 {
+	gaps := cached.gaps()
+	usable := len(gaps.missing) == 0
+	if usable && len(gaps.unknown) == 0 && !gaps.doubt {
 		return cached.dir(), o.Check(cached.dir())
 	}
 	useCached := func(why error) (string, error) {
-		o.Log.Warn("using the cached model without these files, which it may or may not have; run once with access to the hub to settle it",
-			"model", model, "files", strings.Join(unknown, " "), "reason", why)
+		if len(gaps.unknown) > 0 {
+			o.Log.Warn("using the cached model without these files, which it may or may not have; run once with access to the hub to settle it",
+				"model", model, "files", strings.Join(gaps.unknown, " "), "reason", why)
+		}
 		return cached.dir(), o.Check(cached.dir())
 	}
 
@@ -129,7 +133,7 @@ func resolveName(ctx context.Context, model string, o Options, p patience) (stri
 			return useCached(errOffline)
 		}
 		return "", fmt.Errorf("%w, and the cache %s lacks %s of revision %s; unset it, or run once on a host with network access and the same cache",
-			errOffline, cache, strings.Join(missing, ", "), o.Revision)
+			errOffline, cache, strings.Join(gaps.missing, ", "), o.Revision)
 	}
 	c, err := newClient(model, o.Log, p)
 	if err != nil {
@@ -153,7 +157,10 @@ func resolveName(ctx context.Context, model string, o Options, p patience) (stri
 		return "", ctx.Err()
 	case err != nil && usable:
 		return useCached(err)
-	case errors.Is(err, errAbsent):
+	case errors.Is(err, errNotFound):
+		if _, err := c.probe(ctx, revision, modeldir.AdapterFile); err == nil {
+			return "", fmt.Errorf("it is only an adapter (%s), which Lockstep cannot apply; merge it into its base model with PEFT's merge_and_unload", modeldir.AdapterFile)
+		}
 		return "", fmt.Errorf("it is not a folder, and %s has no %s for it at revision %s; check that it names a Transformers model",
 			c.endpoint.Redacted(), configFile, revision)
 	case err != nil:
