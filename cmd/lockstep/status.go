@@ -77,6 +77,11 @@ func printStatus(w io.Writer, s httpapi.Status) {
 		}
 		_ = rows.Flush()
 	}
+	for _, q := range s.Queues {
+		if q.Reason != "" {
+			fmt.Fprintf(w, "%s waits: %s\n", printable(q.Batch), printable(q.Reason))
+		}
+	}
 	if fmt.Fprintln(w); len(s.Workers) == 0 {
 		fmt.Fprintln(w, "there are no workers")
 		return

@@ -37,6 +37,7 @@ def main(url: str, chats: Path, out: Path) -> None:
     # With strict validation, every response must fit the client's own types.
     client = openai.OpenAI(base_url=url + "/v1", max_retries=0, timeout=PATIENCE, _strict_response_validation=True)
     model = next(iter(client.models.list())).id
+    assert client.models.retrieve(model).id == model
     requests = [json.loads(line) for line in chats.read_text().splitlines()]
 
     whole = follow(client, start(client, chats.read_bytes()), "completed")
@@ -61,7 +62,18 @@ def main(url: str, chats: Path, out: Path) -> None:
     assert [(e.code, e.line) for e in failed.errors.data or []] == [("duplicate_custom_id", 2)]
     assert [b.id for b in client.batches.list(limit=1)] == [failed.id, cancelled.id, whole.id]
     assert client.files.delete(whole.input_file_id).deleted
-    assert len(list(client.files.list(limit=2))) == 4
+    assert len([client.files.delete(file.id) for file in client.files.list(limit=2)]) == 4
+    assert not list(client.files.list())
+
+    once = {"Idempotency-Key": "once"}
+    first, again = (client.files.create(file=("a", b"{}"), purpose="batch", extra_headers=once) for _ in range(2))
+    assert first.id == again.id
+    try:
+        client.files.create(file=("a", b"[]"), purpose="batch", extra_headers=once)
+    except openai.ConflictError:
+        pass
+    else:
+        raise AssertionError("another file was taken under the same key")
 
     # The first chat is greedy, so it has one answer however it is asked.
     want = json.loads(out.read_text().split("\n")[0])["response"]["body"]["choices"][0]["message"]["content"]

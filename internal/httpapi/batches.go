@@ -120,11 +120,11 @@ func (a *api) createBatch(_ http.ResponseWriter, r *http.Request) (any, error) {
 	if err := n.check(); err != nil {
 		return nil, err
 	}
-	id, keyed := newID(r, "batch_")
-	if keyed { // before the input is looked at, which may have been deleted since
-		if b, err := a.repeatedBatch(r.Context(), id, n); !errors.Is(err, store.ErrNotFound) {
-			return showBatch(b), err
-		}
+	id := keyedID(r, "batch_")
+	if id == "" {
+		id = randomID("batch_")
+	} else if b, err := a.repeatedBatch(r.Context(), id, n); !errors.Is(err, store.ErrNotFound) {
+		return showBatch(b), err // though its input may have been deleted since
 	}
 	input, err := a.file(r.Context(), n.InputFileID)
 	if err != nil {

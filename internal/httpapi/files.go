@@ -47,28 +47,23 @@ func (a *api) upload(w http.ResponseWriter, r *http.Request) (any, error) {
 	if err != nil {
 		return nil, invalid("", "an upload must be multipart/form-data with the fields file and purpose")
 	}
-	id, keyed := newID(r, "file-")
-	if keyed {
-		if f, err := a.Store.File(r.Context(), id); !errors.Is(err, store.ErrNotFound) {
-			_, _ = io.Copy(io.Discard, r.Body) // many clients read no answer until they have sent all
-			return showFile(f), err
-		}
-	}
-	if err := a.Store.ExpectFile(r.Context(), id); err != nil {
+	// Each upload has an id of its own, so that two under one key cannot overwrite each other's bytes.
+	f := store.File{ID: randomID("file-"), Key: keyedID(r, "file-")}
+	if err := a.Store.ExpectFile(r.Context(), f.ID); err != nil {
 		return nil, err
 	}
-	f := store.File{ID: id}
-	whatever := context.WithoutCancel(r.Context()) // so that a client that leaves now strands no data
+	whatever := context.WithoutCancel(r.Context())              // so that a client that leaves now strands no data
+	discard := func() { _ = a.Data.Delete(whatever, f.Blob()) } // else a prune does
 	if err := a.readForm(r.Context(), form, &f); err != nil {
-		if _, absent := a.Store.File(whatever, id); errors.Is(absent, store.ErrNotFound) { // unless a twin request has succeeded
-			_ = a.Data.Delete(whatever, f.Blob()) // usually there is none
-		}
+		discard()
 		return nil, err
 	}
-	if f, err = a.Store.AddFile(whatever, f); errors.Is(err, store.ErrConflict) {
-		f, err = a.Store.File(whatever, id)
+	added, err := a.Store.AddFile(whatever, f)
+	if errors.Is(err, store.ErrConflict) {
+		added, err = a.repeatedUpload(r.Context(), f)
+		discard()
 	}
-	return showFile(f), err
+	return showFile(added), err
 }
 
 // readForm streams the file to the data store, and fills in f. The fields may come in either order.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/sync/singleflight"
 
 	"lockstep/internal/blob"
 	"lockstep/internal/coordinator"
@@ -61,6 +62,7 @@ type api struct {
 	inProgress      chan struct{}
 	bodies, answers memory
 	turns           *semaphore.Weighted // in bytes, of the large bodies that are being worked on
+	probes          singleflight.Group
 	roster          roster
 }
 

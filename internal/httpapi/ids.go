@@ -28,12 +28,17 @@ func keyTaken(id, kind string) error {
 	return refuse(http.StatusConflict, "conflict", "", "that %s belongs to %s, which is a different %s; use a new key for a new %[3]s", keyHeader, id, kind)
 }
 
-// newID names what a request creates. With an idempotency key, a repeat gets the same name.
-func newID(r *http.Request, prefix string) (id string, keyed bool) {
-	key := r.Header.Get(keyHeader)
-	if keyed = key != ""; !keyed {
-		key = rand.Text()
+// keyedID is the same for all requests with one idempotency key, and empty without one. It is stored, so it must never change.
+func keyedID(r *http.Request, prefix string) string {
+	if key := r.Header.Get(keyHeader); key != "" {
+		return hashedID(prefix, key)
 	}
+	return ""
+}
+
+func randomID(prefix string) string { return hashedID(prefix, rand.Text()) }
+
+func hashedID(prefix, key string) string {
 	sum := sha256.Sum256([]byte(prefix + key))
-	return prefix + hex.EncodeToString(sum[:16]), keyed
+	return prefix + hex.EncodeToString(sum[:16])
 }

@@ -37,7 +37,8 @@ type Queue struct {
 	Waiting  int             `json:"waiting"` // for earlier stages
 	Queued   int             `json:"queued"`
 	Running  int             `json:"running"`
-	Workers  int             `json:"workers"` // that have its runner
+	Workers  int             `json:"workers"`          // that can take its work
+	Reason   string          `json:"reason,omitempty"` // why no worker of its model can
 }
 
 // Worker is a member of the fleet.
@@ -62,10 +63,10 @@ func (a *api) status(_ http.ResponseWriter, r *http.Request) (any, error) {
 	for _, q := range queues {
 		queue := Queue{
 			Runner: q.Runner, Pipeline: q.Pipeline, Stage: q.Stage, Batch: q.Batch, Priority: q.Priority,
-			Waiting: q.Waiting, Queued: q.Queued, Running: q.Running,
+			Waiting: q.Waiting, Queued: q.Queued, Running: q.Running, Reason: coordinator.WhyStuck(q, workers),
 		}
 		for _, w := range workers {
-			if w.Runs(q.Runner) {
+			if w.Takes(q) {
 				queue.Workers++
 			}
 		}
@@ -93,10 +94,14 @@ func (a *api) ready(w http.ResponseWriter, r *http.Request) (any, error) {
 	if _, starting := a.Starting(); starting {
 		return nil, refuse(http.StatusServiceUnavailable, CodeStarting, "", "the local worker is starting")
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), probeTimeout)
-	defer cancel()
-	if a.Store.Ping(ctx) != nil {
-		return nil, refuse(http.StatusServiceUnavailable, "storage_failed", "", "the database does not answer")
+	// Probes that come together share one answer, so that a flood of them takes little of the database.
+	_, err, _ := a.probes.Do("", func() (any, error) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), probeTimeout)
+		defer cancel()
+		return nil, a.Store.Ping(ctx)
+	})
+	if err != nil {
+		return nil, refuse(http.StatusServiceUnavailable, "storage_failed", "", "the database does not answer, or cannot store; the server's log says why")
 	}
 	return a.health(w, r)
 }

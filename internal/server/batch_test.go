@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"mime"
 	"net/url"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -29,6 +31,7 @@ func TestFiles(t *testing.T) {
 	expect(t, s.call("GET /v1/files/"+ids[0]+"/content", "", "Range", "bytes=1-2").body, "er")
 	expect(t, s.ok("DELETE /v1/files/"+ids[0], "").get("deleted"), "true")
 	s.refused(s.call("GET /v1/files/"+ids[0]+"/content", ""), 404, "not_found")
+	expect(t, s.ok("GET /v1/files?order=asc&after="+ids[0], "").get("data.#.id"), asJSON(ids[1:]))
 
 	const name = "a\r\nSet-Cookie: b\".html"
 	body, contentType := form("f", "purpose", "batch", "file", "<p>")
@@ -39,6 +42,34 @@ func TestFiles(t *testing.T) {
 	_, params, err := mime.ParseMediaType(header.Get("Content-Disposition"))
 	fixture.Must(t, err)
 	expect(t, params["filename"]+header.Get("Set-Cookie")+header.Get("Content-Type"), name+"application/octet-stream")
+}
+
+func TestAKeyBelongsToOneFile(t *testing.T) {
+	state := t.TempDir()
+	s := newSite(t, func(o *Options) { o.State = state })
+	upload := func(name, purpose, content string) <-chan reply {
+		body, contentType := form(name, "purpose", purpose, "file", content)
+		return sendAside(s.request("POST /v1/files", strings.NewReader(body), "Content-Type", contentType, "Idempotency-Key", "k"))
+	}
+	rivals := map[string]<-chan reply{}
+	for i := range 8 {
+		rivals[fmt.Sprint("text ", i)] = upload("a", "batch", fmt.Sprint("text ", i))
+	}
+	var id, winner string
+	for content, replied := range rivals {
+		if r := <-replied; r.status == 200 && id == "" {
+			id, winner = r.get("id"), content
+		} else {
+			s.refused(r, 409, "conflict")
+		}
+	}
+	s.refused(<-upload("a", "batch", winner+" and more"), 409, "conflict")
+	s.refused(<-upload("a", "task", winner), 409, "conflict")
+	expect(t, (<-upload("renamed", "batch", winner)).get("id"), id)
+	expect(t, s.ok("GET /v1/files/"+id+"/content", "").body, winner)
+	if kept, _ := os.ReadDir(filepath.Join(state, "data", "files")); len(kept) != 1 {
+		t.Errorf("the data folder holds %v", kept)
+	}
 }
 
 func TestBatchKeepsInputOrder(t *testing.T) {

@@ -218,6 +218,16 @@ func TestRequestsThatNoModelTakesAreNotStored(t *testing.T) {
 	expect(t, s.ok("POST /v1/tasks", `{"pipeline":"p","params":{"text":"a"}}`).get("ids"), "[1]")
 }
 
+func TestServerWithoutItsStateTakesNothing(t *testing.T) {
+	state := t.TempDir()
+	s := newSite(t, func(o *Options) { o.State = state })
+	fixture.Must(t, os.RemoveAll(state))
+	s.refused(s.call("POST /v1/tasks", `{"handler":"h"}`), 503, "storage_failed")
+	s.refused(s.post("purpose", "batch", "file", "x"), 503, "storage_failed")
+	s.refused(s.call("GET /readyz", ""), 503, "storage_failed")
+	s.ok("GET /healthz", "")
+}
+
 func TestModelsNamedByAPath(t *testing.T) {
 	s := newSite(t, func(o *Options) { o.Models = []string{"/models/a", "./b", "c/"} })
 	for path, want := range map[string]string{"/models/a": "/models/a", "%2Fmodels%2Fa": "/models/a", "./b": "./b", "b": "./b", "c/": "c/"} {
