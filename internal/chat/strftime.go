@@ -6,22 +6,21 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ardanlabs/jinja"
+	"lockstep/internal/jinja"
 )
 
 const clockFunction = "strftime_now"
 
-// strftimeNow stands in for the engine's, which reads the literal text of a
-// format as a Go layout and so mangles any digit or month name in it.
-func strftimeNow(now func() time.Time) jinja.Value {
-	return jinja.NewCallable(clockFunction, func(args []jinja.Value, kwargs map[string]jinja.Value) (jinja.Value, error) {
-		format := call{args, kwargs}.arg(0, "format")
-		if !format.IsString() {
-			return jinja.Undefined(), errors.New("strftime_now needs a format string")
+// maxFormatBytes bounds the text that one call of strftime_now makes.
+const maxFormatBytes = 1 << 16
+
+func strftimeNow(now func() time.Time) jinja.Func {
+	return func(format string) (string, error) {
+		if len(format) > maxFormatBytes || strings.Contains(format, "\x00") {
+			return "", fmt.Errorf("the format of strftime_now must have at most %d bytes, and no NUL", maxFormatBytes)
 		}
-		text, err := strftime(now(), format.AsString())
-		return jinja.NewString(text), err
-	})
+		return strftime(now(), format)
+	}
 }
 
 // layouts gives the Go layout of each directive in the C locale. Python's
@@ -47,8 +46,10 @@ func strftime(t time.Time, format string) (string, error) {
 		}
 		layout, ok := layouts[rest[0]]
 		if !ok {
-			return "", fmt.Errorf("strftime_now does not support %%%.1s", rest)
+			return "", fmt.Errorf("strftime_now does not support %.2q", "%"+rest)
 		}
+		// The flag does nothing to a directive of several numbers, such as %D.
+		unpadded = unpadded && strings.Contains("deHIjmMSy", rest[:1])
 		field := t.Format(layout)
 		for unpadded && len(field) > 1 && (field[0] == '0' || field[0] == ' ') {
 			field = field[1:]

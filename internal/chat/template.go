@@ -1,13 +1,12 @@
 // Package chat renders a model's chat template as Transformers'
 // apply_chat_template does.
 //
-// github.com/ardanlabs/jinja evaluates the template, after translate has
-// rewritten the constructs on which it differs from Jinja2. Messages are data:
-// they are never read as a template.
+// Package jinja evaluates the template. Messages are data: they are never read as
+// a template.
 //
 // Load fails with ErrNoTemplate, or on a template it cannot parse. Render fails
-// when the template rejects a conversation, and that costs only the one call.
-// The template is trusted as the model is: nothing limits its time or recursion.
+// when the template rejects a conversation, uses what is not supported or costs
+// too much, and that costs only the one call.
 package chat
 
 import (
@@ -24,8 +23,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ardanlabs/jinja"
-
+	"lockstep/internal/jinja"
 	"lockstep/internal/tokenizer"
 )
 
@@ -37,10 +35,12 @@ type Message struct{ Role, Content, Name string }
 
 // A Template is immutable and safe for concurrent use.
 type Template struct {
-	compiled    *jinja.Template
-	globals     map[string]jinja.Value
-	fingerprint string
-	source      string
+	compiled       *jinja.Template
+	globals        map[string]jinja.Value
+	fingerprint    string
+	dated          bool
+	knowsDeveloper bool // it names that role
+	hasToolUse     bool // the model has another template, which Transformers takes when there are tools
 }
 
 // Load reads chat_template.jinja in dir or, failing that, the default template in
@@ -58,6 +58,9 @@ func Load(dir string) (*Template, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot parse the chat template in %s: %w; put a corrected one in chat_template.jinja", path, err)
 	}
+	_, configured := config.ChatTemplates["tool_use"]
+	_, err = os.Stat(filepath.Join(dir, "additional_chat_templates", "tool_use.jinja"))
+	t.hasToolUse = err == nil || configured && filepath.Base(path) == "tokenizer_config.json"
 	return t, nil
 }
 
@@ -77,24 +80,24 @@ func findSource(dir string, configured map[string]string) (source, path string, 
 }
 
 func compile(source string, special map[string]string, now func() time.Time) (*Template, error) {
-	translated, err := translate(source)
+	compiled, err := jinja.Compile(source)
 	if err != nil {
 		return nil, err
 	}
-	compiled, err := jinja.Compile(translated)
-	if err != nil {
-		return nil, err
-	}
-	globals := pythonFunctions()
-	globals[clockFunction] = strftimeNow(now)
-	globals["tools"], globals["documents"] = jinja.None(), jinja.None()
+	globals := map[string]jinja.Value{clockFunction: strftimeNow(now), "tools": nil, "documents": nil}
 	digest := fmt.Appendf(nil, "%q", source)
 	for _, name := range slices.Sorted(maps.Keys(special)) {
-		globals[name] = jinja.NewString(special[name])
+		globals[name] = special[name]
 		digest = fmt.Appendf(digest, "%q%q", name, special[name])
 	}
 	sum := sha256.Sum256(digest)
-	return &Template{compiled, globals, hex.EncodeToString(sum[:]), source}, nil
+	return &Template{
+		compiled:       compiled,
+		globals:        globals,
+		fingerprint:    hex.EncodeToString(sum[:]),
+		dated:          strings.Contains(source, clockFunction),
+		knowsDeveloper: strings.Contains(source, `'developer'`) || strings.Contains(source, `"developer"`),
+	}, nil
 }
 
 // Fingerprint returns a digest of the template's source and the special tokens it
@@ -102,48 +105,45 @@ func compile(source string, special map[string]string, now func() time.Time) (*T
 func (t *Template) Fingerprint() string { return t.fingerprint }
 
 // Dated reports whether the template can print the date. See Kwargs.At.
-func (t *Template) Dated() bool { return strings.Contains(t.source, clockFunction) }
+func (t *Template) Dated() bool { return t.dated }
 
 // Render returns the prompt for messages. It holds any BOS token that the model
 // wants, so encode it without adding special tokens.
-func (t *Template) Render(ctx context.Context, messages []Message, addGenerationPrompt bool, kwargs Kwargs) (prompt string, err error) {
+func (t *Template) Render(ctx context.Context, messages []Message, addGenerationPrompt bool, kwargs Kwargs) (string, error) {
 	if err := ctx.Err(); err != nil {
 		return "", err
 	}
 	if len(messages) == 0 {
 		return "", errors.New("the conversation is empty; give at least one message")
 	}
+	if t.hasToolUse && kwargs["tools"] != nil {
+		return "", errors.New(`the model has a template named "tool_use" for tools, which is not supported; save it as chat_template.jinja`)
+	}
 	list := make([]jinja.Value, len(messages))
 	for i, m := range messages {
 		// This is OpenAI's newer name for the system role. A template that predates it, as Qwen's do, would drop the message.
-		if m.Role == "developer" && !strings.Contains(t.source, `'developer'`) && !strings.Contains(t.source, `"developer"`) {
+		if m.Role == "developer" && !t.knowsDeveloper {
 			m.Role = "system"
 		}
 		list[i] = m.value()
 	}
 	vars := maps.Clone(t.globals)
-	vars["messages"] = jinja.NewList(list)
-	vars["add_generation_prompt"] = jinja.NewBool(addGenerationPrompt)
+	vars["messages"] = list
+	vars["add_generation_prompt"] = addGenerationPrompt
 	maps.Copy(vars, kwargs)
-	defer func() {
-		// The engine panics on some values, such as a negative repeat count.
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("chat template: %v", cause)
-		}
-	}()
-	if prompt, err = t.compiled.RenderValues(vars); err != nil {
+	prompt, err := t.compiled.Render(ctx, vars)
+	if err != nil {
 		return "", fmt.Errorf("chat template: %w", err)
 	}
 	return prompt, nil
 }
 
 func (m Message) value() jinja.Value {
-	v := jinja.NewDict()
-	fields := v.AsDict()
-	fields.Set("role", jinja.NewString(m.Role))
-	fields.Set("content", jinja.NewString(m.Content))
+	fields := jinja.NewDict(2)
+	fields.Set("role", m.Role)
+	fields.Set("content", m.Content)
 	if m.Name != "" {
-		fields.Set("name", jinja.NewString(m.Name))
+		fields.Set("name", m.Name)
 	}
-	return v
+	return fields
 }

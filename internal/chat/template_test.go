@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -81,13 +82,13 @@ func TestLoadLocatesSyntaxErrors(t *testing.T) {
 
 func TestRenderErrors(t *testing.T) {
 	for source, want := range map[string]string{
-		"{{ 'a' * -1 }}":               "negative",
-		"{{ missing.strip() }}":        "strip needs a string",
-		"{{ missing|tojson }}":         "tojson",
-		"{{ strftime_now('%Q') }}":     "%Q",
-		"{{ ['a']|map('center') }}":    "center",
-		"{% set a, b = [1, 2, 3] %}":   "unpack",
-		"{{ raise_exception('why') }}": "why",
+		"{{ 'a' * 10000000000 }}":          "memory is over the limit",
+		"{{ missing.strip() }}":            `"missing" is undefined`,
+		"{{ missing|tojson }}":             "tojson",
+		"{{ strftime_now('%Q') }}":         "%Q",
+		"{{ ['a']|map('wordwrap')|list }}": "wordwrap",
+		"{% set a, b = [1, 2, 3] %}":       "unpack",
+		"{{ raise_exception('why') }}":     "why",
 	} {
 		_, err := load(t, writeFiles(t, map[string]string{"chat_template.jinja": source})).Render(t.Context(), hello, true, nil)
 		if err == nil || !strings.Contains(err.Error(), want) {
@@ -109,11 +110,31 @@ func TestDeveloperMessagesReachEveryTemplate(t *testing.T) {
 	}
 }
 
+func TestToolsNeedTheirOwnTemplate(t *testing.T) {
+	for _, files := range []map[string]string{
+		{"tokenizer_config.json": `{"chat_template":[{"name":"default","template":"a"},{"name":"tool_use","template":"b"}]}`},
+		{"chat_template.jinja": "a", "additional_chat_templates/tool_use.jinja": "b"},
+	} {
+		template := load(t, writeFiles(t, files))
+		if got, err := template.Render(t.Context(), hello, true, nil); got != "a" {
+			t.Errorf("without tools: got %q, %v", got, err)
+		}
+		_, err := template.Render(t.Context(), hello, true, parseKwargs(t, `{"tools":[]}`))
+		if err == nil || !strings.Contains(err.Error(), "tool_use") {
+			t.Errorf("with tools: got %v, want an error naming tool_use", err)
+		}
+	}
+}
+
 func TestFingerprint(t *testing.T) {
 	of := func(config string) string {
 		return load(t, writeFiles(t, map[string]string{"tokenizer_config.json": config})).Fingerprint()
 	}
 	base := of(`{"chat_template":"a","bos_token":"<s>"}`)
+	// Stored jobs hash it. This is the SHA-256 of "a""bos_token""<s>", with the quotes.
+	if want := "5ca1d56e4bd0966f8ee34f6ba8ac0d0133c77e16105197fb0a49a8c9f92ec389"; base != want {
+		t.Errorf("got %s, want %s", base, want)
+	}
 	for config, same := range map[string]bool{
 		`{"bos_token":{"content":"<s>"},"chat_template":"a","model_max_length":9}`: true,
 		`{"chat_template":"b","bos_token":"<s>"}`:                                  false,
@@ -140,10 +161,11 @@ func FuzzCompile(f *testing.F) {
 			f.Add(source)
 		}
 	}
+	tag := regexp.MustCompile(`\{[{%#]`)
 	f.Fuzz(func(t *testing.T, source string) {
 		source = strings.ToValidUTF8(source, "")
 		template, err := compile(source, nil, time.Now)
-		if tags().open.MatchString(source) || strings.Contains(source, "\r") {
+		if tag.MatchString(source) || strings.Contains(source, "\r") {
 			return
 		}
 		if err != nil {
@@ -190,7 +212,8 @@ func writeFiles(t *testing.T, files map[string]string) string {
 	t.Helper()
 	dir := t.TempDir()
 	for name, content := range files {
-		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {
+		path := filepath.Join(dir, name)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o600)); err != nil {
 			t.Fatal(err)
 		}
 	}

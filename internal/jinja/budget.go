@@ -1,0 +1,207 @@
+package jinja
+
+import (
+	"context"
+	"strings"
+	"unsafe"
+)
+
+// The limits on a template's source.
+const (
+	maxSourceBytes = 1 << 20
+	maxNesting     = 250 // of tags, brackets and operators
+)
+
+// The limits on one rendering grow with the size of the template and of the
+// variables that it names. They count work, never time, so that the same input
+// fails or passes on every machine.
+const (
+	baseSteps, stepsPerByte, maxSteps = 5_000_000, 100, 40_000_000
+	baseMemory, memoryPerByte         = 32 << 20, 12
+	baseOutput, outputPerByte         = 2 << 20, 4
+	maxDepth                          = 200 // of calls, nested values and chained generators
+)
+
+// A step is about the work of evaluating one node. These rates price the rest.
+const (
+	bytesCopiedPerStep  = 64 // copied, hashed or compared
+	bytesScannedPerStep = 16 // searched or counted
+	bytesDecodedPerStep = 2  // handled one character at a time
+	stepsPerObject      = 8  // for making a frame, a container or a generator
+	stepsPerPoll        = 1 << 14
+
+	itemBytes   = 32  // the memory of an item of a list
+	objectBytes = 128 // the memory of a generator, a dict or an entry of one
+)
+
+// A budget is what one rendering may spend. Each operation pays before it works.
+// Memory counts all that is allocated, since nothing tells when a value is dropped.
+type budget struct {
+	ctx                            context.Context
+	steps, memory, depth           int
+	maxSteps, maxMemory, maxOutput int
+	nextPoll                       int
+}
+
+func (b *budget) allow(inputBytes int) {
+	b.maxSteps = min(baseSteps+stepsPerByte*inputBytes, maxSteps)
+	b.maxMemory = baseMemory + memoryPerByte*inputBytes
+	b.maxOutput = baseOutput + outputPerByte*inputBytes
+}
+
+// sizeOf returns about how many bytes a variable holds, and checks its types.
+func (b *budget) sizeOf(v Value) int {
+	const overhead = 16
+	size := overhead
+	switch v := v.(type) {
+	case nil, bool, int, float64, Func:
+	case string:
+		size += len(v)
+	case []Value:
+		b.descend()
+		for _, item := range v {
+			size += b.sizeOf(item)
+		}
+		b.ascend()
+	case *Dict:
+		b.descend()
+		for _, e := range v.entries {
+			size += b.sizeOf(e.key) + b.sizeOf(e.value)
+		}
+		b.ascend()
+	default:
+		panic(unsupported("a variable of Go type %T", v))
+	}
+	return size
+}
+
+func (b *budget) spend(steps int) {
+	b.steps += steps
+	if b.steps > b.nextPoll {
+		b.poll()
+	}
+}
+
+func (b *budget) poll() {
+	if b.steps > b.maxSteps {
+		panic(errorf("its work is %w of %d steps for an input of this size", ErrLimit, b.maxSteps))
+	}
+	if err := b.ctx.Err(); err != nil {
+		panic(failure{err})
+	}
+	b.nextPoll = min(b.steps+stepsPerPoll, b.maxSteps)
+}
+
+// scan and decode pay for one pass over s.
+func (b *budget) scan(s string)   { b.spend(1 + len(s)/bytesScannedPerStep) }
+func (b *budget) decode(s string) { b.spend(1 + len(s)/bytesDecodedPerStep) }
+
+// search pays for finding part in s. At worst, part is compared at each position.
+func (b *budget) search(s, part string) {
+	b.spend(1 + len(s)/bytesScannedPerStep*(1+len(part)/bytesCopiedPerStep))
+}
+
+// allocate pays for count things of a size.
+func (b *budget) allocate(count, size int) {
+	if count <= 0 || size == 0 {
+		return
+	}
+	// The first two tests keep the product from overflowing.
+	if count > b.maxMemory || size > b.maxMemory || count*size > b.maxMemory-b.memory {
+		panic(errorf("its memory is %w of %d MiB for an input of this size", ErrLimit, b.maxMemory>>20))
+	}
+	b.memory += count * size
+	b.spend(1 + count*size/bytesCopiedPerStep)
+}
+
+func (b *budget) newObject() {
+	b.spend(stepsPerObject)
+	b.allocate(1, objectBytes)
+}
+
+// newList returns an empty list with room for n items.
+func (b *budget) newList(n int) []Value {
+	b.allocate(n, itemBytes)
+	b.spend(stepsPerObject + n)
+	return make([]Value, 0, n)
+}
+
+func (b *budget) push(list []Value, item Value) []Value {
+	b.allocate(1, itemBytes)
+	b.spend(stepsPerObject)
+	return append(list, item)
+}
+
+// descend and ascend enclose each recursion that the source's nesting does not bound.
+func (b *budget) descend() {
+	b.depth++
+	if b.depth > maxDepth {
+		panic(errorf("its recursion is %w of %d levels", ErrLimit, maxDepth))
+	}
+}
+
+func (b *budget) ascend() { b.depth-- }
+
+// A buffer builds a string, and pays for it as it grows.
+type buffer struct {
+	budget *budget
+	text   strings.Builder
+	limit  int // in bytes, for the template's output only
+}
+
+func (b *budget) newBuffer() *buffer {
+	b.spend(stepsPerObject)
+	return &buffer{budget: b}
+}
+
+func (w *buffer) write(s string) {
+	if w.limit > 0 && w.text.Len()+len(s) > w.limit {
+		panic(errorf("its output is %w of %d MiB for an input of this size", ErrLimit, w.limit>>20))
+	}
+	w.budget.allocate(1, len(s))
+	w.text.Grow(len(s)) // by doubling
+	w.text.WriteString(s)
+}
+
+func (w *buffer) String() string { return w.text.String() }
+
+func (b *budget) repeat(s string, count int) string {
+	b.allocate(count, len(s))
+	return strings.Repeat(s, max(count, 0))
+}
+
+// concat joins two strings. A template that gathers the conversation in one
+// variable would copy it for each message, so a long string that concat made
+// lately is extended in place, which leaves the shorter string as it was.
+func (r *renderer) concat(a, b string) string {
+	const long = 1024
+	if len(a) < long {
+		r.allocate(1, len(a)+len(b))
+		r.spend(2)
+		return a + b
+	}
+	found := len(r.recent) - 1
+	var builder *strings.Builder
+	for i, candidate := range r.recent {
+		if candidate != nil && sameMemory(candidate.String(), a) {
+			found, builder = i, candidate
+			break
+		}
+	}
+	if builder == nil {
+		r.allocate(1, len(a))
+		builder = new(strings.Builder)
+		builder.Grow(len(a) + min(len(b), len(a)) + long/16)
+		builder.WriteString(a)
+	}
+	copy(r.recent[1:], r.recent[:found])
+	r.recent[0] = builder
+	r.allocate(1, len(b))
+	builder.WriteString(b)
+	return builder.String()
+}
+
+// sameMemory reports whether two strings are one, without reading them.
+func sameMemory(a, b string) bool {
+	return len(a) == len(b) && unsafe.StringData(a) == unsafe.StringData(b)
+}
