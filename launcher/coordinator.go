@@ -12,6 +12,7 @@ import (
 
 	"lockstep/launcher/internal/meeting"
 	"lockstep/launcher/internal/wire"
+	"lockstep/launcher/stopsignal"
 )
 
 // coordinator takes every decision about a job, on one goroutine in one of its
@@ -183,6 +184,7 @@ func (c *coordinator) onLost(s *seat, why error) {
 		text := fmt.Sprintf("lost %s: %v", c.describe(s), why)
 		c.note(hclog.Error, text)
 		c.fail(&wire.Outcome{Error: text, Lost: true})
+		c.stop(span{0, len(c.ranks)}, stopsignal.HostLost, 0)
 	}
 	for r := range int32(len(c.ranks)) {
 		if c.runs(s, r) {

@@ -11,6 +11,7 @@ import (
 
 	"lockstep/launcher/internal/meeting"
 	"lockstep/launcher/internal/wire"
+	"lockstep/launcher/stopsignal"
 )
 
 // obey carries out the coordinator's orders.
@@ -72,6 +73,10 @@ func (s *supervisor) start(o *wire.Start) {
 func (s *supervisor) onStop(o *wire.Stop) {
 	s.keeper.Poll()
 	sig := syscall.Signal(o.Signal)
+	if sig == stopsignal.HostLost {
+		s.tellOfLoss()
+		return
+	}
 	ranks := slices.DeleteFunc(s.local(o.Ranks), func(local int) bool {
 		return !s.ranks[local].alive || sig != syscall.SIGKILL && !s.ranks[local].deadline.IsZero()
 	})

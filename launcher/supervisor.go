@@ -14,6 +14,7 @@ import (
 	"lockstep/launcher/internal/keeper"
 	"lockstep/launcher/internal/meeting"
 	"lockstep/launcher/internal/wire"
+	"lockstep/launcher/stopsignal"
 )
 
 // supervisor is an agent's loop. It reports signals and the ends of ranks to the
@@ -243,12 +244,20 @@ func (s *supervisor) onKeeperDeath() {
 
 func (s *supervisor) onLost(why error) {
 	s.outcome = &wire.Outcome{Lost: true, Error: fmt.Sprintf("lost %s: %v", s.line.Peer, why)}
+	defer s.tellOfLoss()
 	if s.received != 0 {
 		s.outcome = &wire.Outcome{Signal: int32(s.received)}
 		return
 	}
 	s.Logger.Error(s.outcome.Error)
 	s.stop(s.live(), syscall.SIGTERM)
+}
+
+// tellOfLoss keeps ranks that are stopping from waiting for peers that cannot answer.
+func (s *supervisor) tellOfLoss() {
+	if s.Native {
+		s.keeper.Signal(stopsignal.HostLost)
+	}
 }
 
 // result is the outcome as an error. It is the same on all agents.

@@ -91,7 +91,20 @@ func (g *guest) work() error {
 	if !rank.IsLead(g.g) {
 		relieve()
 	}
-	return g.serve(local.Dir, func(ctx context.Context) (rank.Source, error) { return g.supply.open(ctx, relieve) })
+	return g.serve(local.Dir, func(ctx context.Context) (rank.Source, error) {
+		source, err := g.supply.open(ctx, relieve)
+		if pool, ok := source.(*worker.Client); ok {
+			go g.hangUpIfHostLost(pool)
+		}
+		return source, err
+	})
+}
+
+// hangUpIfHostLost ends the wait for an owner that may be out of reach, once one within reach has had time to take the last reports.
+func (g *guest) hangUpIfHostLost(pool *worker.Client) {
+	<-g.Agent.HostLost()
+	time.Sleep(reportGrace)
+	pool.Close()
 }
 
 func (g *guest) findModel() (localModel, error) {

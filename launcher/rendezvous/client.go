@@ -2,8 +2,8 @@
 // which ranks leave word for each other, and the notices that steer restarts.
 //
 // The launcher gives the line to ranks that it starts with Config.Native. A call
-// fails if the coordinator is gone; the rank's agent then stops the rank, and
-// names the cause.
+// fails if the coordinator is gone or the job has lost a host; the rank's agent
+// then stops the rank, and names the cause.
 package rendezvous
 
 import (
@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"strings"
 	"sync"
 	"time"
@@ -18,10 +19,13 @@ import (
 	"lockstep/internal/auth"
 	"lockstep/launcher/internal/meeting"
 	"lockstep/launcher/internal/wire"
+	"lockstep/launcher/stopsignal"
 )
 
 // ErrNoAgent says that this process was not started as a rank by an agent.
 var ErrNoAgent = errors.New("this process is not a rank of a Lockstep agent")
+
+var errHostLost = errors.New("the job has lost a host")
 
 const (
 	// progressEvery is the least time between two reports of progress.
@@ -38,6 +42,7 @@ type Client struct {
 	key    *auth.Key
 	conn   *meeting.Conn
 	calls  wire.CoordinatorClient
+	lost   chan struct{}
 
 	mu       sync.Mutex
 	reported time.Time
@@ -54,7 +59,7 @@ func Dial() (*Client, error) {
 	} else if !ok {
 		return nil, ErrNoAgent
 	}
-	c := &Client{ticket: ticket}
+	c := &Client{ticket: ticket, lost: make(chan struct{})}
 	if c.key, err = ticket.Key(); err != nil {
 		return nil, err
 	}
@@ -62,8 +67,19 @@ func Dial() (*Client, error) {
 		return nil, err
 	}
 	c.calls = wire.NewCoordinatorClient(c.conn)
+	loss := make(chan os.Signal, 1)
+	signal.Notify(loss, stopsignal.HostLost)
+	go func() {
+		<-loss
+		close(c.lost)
+		_ = c.conn.Close() // which ends every call
+	}()
 	return c, nil
 }
+
+// HostLost is closed once the job has lost a host. The job is then over, and a rank
+// should wait for nothing from another host. All calls fail from then on.
+func (c *Client) HostLost() <-chan struct{} { return c.lost }
 
 // Close ends the connection. A rank that is about to exit need not call it.
 func (c *Client) Close() error { return c.conn.Close() }
@@ -170,7 +186,13 @@ func (c *Client) explain(ctx context.Context, err error) error {
 	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
 		<-ctx.Done() // the coordinator's copy of the deadline may pass first
 	}
-	if err = c.conn.Explain(err); ctx.Err() != nil {
+	err = c.conn.Explain(err)
+	select {
+	case <-c.lost:
+		err = errHostLost
+	default:
+	}
+	if ctx.Err() != nil {
 		err = ctx.Err()
 	}
 	return fmt.Errorf("call the job's coordinator: %w", err)

@@ -16,3 +16,7 @@ func All() []os.Signal {
 	}
 	return signals
 }
+
+// HostLost tells a rank that uses package rendezvous that its job has lost a host. It is
+// a real-time signal, which Go programs drop unless they ask for it, and which nobody else sends.
+const HostLost = syscall.Signal(40)

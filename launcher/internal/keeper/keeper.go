@@ -161,14 +161,22 @@ func (k *keeper) start(s Spec) error {
 }
 
 func (k *keeper) signal(sig syscall.Signal, ranks []int) {
-	for pid, c := range k.live {
+	for _, c := range k.live {
 		if len(ranks) == 0 || slices.Contains(ranks, c.Rank) {
-			if sig != syscall.SIGSTOP && sig != syscall.SIGCONT && !exiting(pid) {
-				c.sent = append(c.sent, sig)
-			}
-			_ = unix.Kill(-pid, sig) // it may have just exited
+			c.signal(sig)
 		}
 	}
+}
+
+func (c *child) signal(sig syscall.Signal) {
+	if sig != syscall.SIGSTOP && sig != syscall.SIGCONT && !exiting(c.pid) {
+		c.sent = append(c.sent, sig)
+	}
+	target := -c.pid
+	if sig == stopsignal.HostLost {
+		target = c.pid // it would kill the rank's children
+	}
+	_ = unix.Kill(target, sig) // it may have just exited
 }
 
 // reap collects every child that has ended, adopted orphans too.
