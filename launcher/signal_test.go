@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
 	"lockstep/launcher/internal/inittest"
@@ -31,6 +33,31 @@ func TestSignalsAreForwarded(t *testing.T) {
 		}
 	}
 }
+
+// The signal is already waiting when the ranks start, so it meets the shells as they start their commands.
+func TestAnEarlyInterruptEndsAShellAndItsCommand(t *testing.T) {
+	for range 20 {
+		signals := make(chan os.Signal, 1)
+		cfg := Config{Program: "sh", Args: []string{"-c", "sleep 300; true"}, NProc: 8, Signals: signals, Observer: interrupter(signals), Grace: 10 * time.Second}
+		var log strings.Builder
+		cfg.Logger = hclog.New(&hclog.LoggerOptions{Output: &log})
+		err := Run(t.Context(), cfg)
+		if !errors.As(err, new(*SignalError)) || strings.Contains(log.String(), "did not stop") {
+			t.Fatalf("got %v\n%s", err, &log)
+		}
+	}
+}
+
+// interrupter is an Observer that signals the launcher as soon as a rank starts.
+type interrupter chan os.Signal
+
+func (i interrupter) Started(rank, _ int, _ bool) {
+	if rank == 0 {
+		i <- syscall.SIGINT
+	}
+}
+
+func (interrupter) Ended(int) string { return "" }
 
 // Slurm signals the launcher, the keeper and the ranks, and does it twice.
 func TestRepeatedSignalLeavesTheGrace(t *testing.T) {

@@ -18,6 +18,9 @@ import (
 // end, or the exit of a keeper whose launcher is gone.
 const flushWait = time.Second
 
+// settleWait is the longest that INT is held back from ranks that are starting.
+const settleWait = 2 * time.Second
+
 func init() {
 	if headstart.InKeeper() {
 		// Inits run on the main thread. That matters, because a rank's Pdeathsig
@@ -160,7 +163,21 @@ func (k *keeper) start(s Spec) error {
 	return nil
 }
 
+// settle waits until the ranks' process groups have no process that is just starting. A shell
+// catches INT, and loses one that comes as it starts a command: the command runs, and the shell waits for it.
+func (k *keeper) settle() {
+	for deadline := time.Now().Add(settleWait); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		starting, _ := processes(func(p process) bool { return k.live[p.group] != nil && p.starting() }) // without /proc, none
+		if len(starting) == 0 {
+			return
+		}
+	}
+}
+
 func (k *keeper) signal(sig syscall.Signal, ranks []int) {
+	if sig == syscall.SIGINT {
+		k.settle()
+	}
 	for _, c := range k.live {
 		if len(ranks) == 0 || slices.Contains(ranks, c.Rank) {
 			c.signal(sig)

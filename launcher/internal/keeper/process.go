@@ -18,7 +18,12 @@ type process struct {
 	started                     int64              // in clock ticks since boot
 	exiting                     bool               // it has begun to exit, or is a zombie
 	status                      syscall.WaitStatus // a zombie's, as wait gives it
+	busy                        bool               // it is running, ready to run or in an uninterruptible wait
+	used                        int64              // processor time, in clock ticks of 10 ms
 }
+
+// starting says that a process has neither done any work to speak of, nor come to wait for anything.
+func (p process) starting() bool { return p.busy && p.used < 5 }
 
 func readProcess(pid int) (process, error) {
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
@@ -38,6 +43,7 @@ func readProcess(pid int) (process, error) {
 	return process{
 		pid: pid, parent: int(field(4)), group: int(field(5)), session: int(field(6)),
 		exiting: field(9)&pfExiting != 0, started: field(22), status: syscall.WaitStatus(field(52)),
+		busy: fields[0] == "R" || fields[0] == "D", used: field(14) + field(15),
 	}, nil
 }
 
