@@ -200,6 +200,18 @@ func TestAStaleMeetingFileDoesNotMislead(t *testing.T) {
 	}
 }
 
+func TestAUsersFileIsNotTakenForAMeetingFile(t *testing.T) {
+	s := newShow(t)
+	cfg := s.node(0, 2, 1, 0)
+	cfg.Endpoint, cfg.MeetingFile, cfg.JoinTimeout = "", filepath.Join(t.TempDir(), "meet"), time.Second
+	const mine = `{"Job":"my own notes"}`
+	must(t, os.WriteFile(cfg.MeetingFile, []byte(mine), 0o600))
+	_ = s.start(cfg).wait("Lockstep did not make it")
+	if text, err := os.ReadFile(cfg.MeetingFile); string(text) != mine {
+		t.Errorf("the file holds %q, %v", text, err)
+	}
+}
+
 // The variables of outer launchers.
 const (
 	srun     = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=3 SLURM_STEP_NODELIST=n[1-2] SLURM_STEP_TASKS_PER_NODE=2,1 SLURM_PROCID=1 SLURM_NODEID=1 SLURM_LOCALID=0"

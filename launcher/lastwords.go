@@ -61,7 +61,7 @@ func WriteErrorFile(path string, failure error) error {
 			"message":   failure.Error(),
 			"extraInfo": map[string]string{"py_callstack": "", "timestamp": fmt.Sprint(time.Now().Unix())},
 		}})
-		return os.WriteFile(path, data, 0o666)
+		return os.WriteFile(path, data, 0o600)
 	}
 	data := []byte(rank.LastWords.Record)
 	if len(data) == 0 {
@@ -73,7 +73,7 @@ func WriteErrorFile(path string, failure error) error {
 		record["message"], _ = json.Marshal(message)
 		data, _ = json.Marshal(record)
 	}
-	return os.WriteFile(path, data, 0o666)
+	return os.WriteFile(path, data, 0o600)
 }
 
 // controls are a terminal's escape sequences, and the control characters other than tab.

@@ -28,7 +28,7 @@ const (
 //	Dir/RUNID_RANDOM/attempt_N/LOCAL_RANK/{stdout.log,stderr.log,error.json}
 //	Dir/RUNID_RANDOM/attempt_N/filtered_{stdout,stderr}.log
 type Logs struct {
-	// Dir is made if need be. If it is empty a temporary folder is used, and
+	// Dir is made if need be. Only this user can read what is made. If it is empty a temporary folder is used, and
 	// removed unless it holds a file at the end. If it is os.DevNull there are no
 	// files, and Redirects and Tee do nothing.
 	Dir string
@@ -74,7 +74,7 @@ func (f *logFolder) make(runID string) (err error) {
 		root, err = os.MkdirTemp("", "torchelastic_")
 		f.scratch = root
 	} else {
-		err = os.MkdirAll(root, 0o777)
+		err = os.MkdirAll(root, 0o700)
 	}
 	if err == nil {
 		f.run, err = os.MkdirTemp(root, strings.ReplaceAll(runID, "/", "_")+"_*")
@@ -98,7 +98,7 @@ func (f *logFolder) assign(s *keeper.Spec, role string, a attempt) error {
 	}
 	attemptDir := filepath.Join(f.run, "attempt_"+strconv.Itoa(a.Restart))
 	dir := filepath.Join(attemptDir, strconv.Itoa(s.Rank))
-	if err := os.MkdirAll(dir, 0o777); err != nil {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return fmt.Errorf("make the log folder: %w", err)
 	}
 	s.ErrorFile = filepath.Join(dir, "error.json")

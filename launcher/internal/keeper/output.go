@@ -76,7 +76,7 @@ func (o *rankOutput) open(c *console, r Route, which int) (uintptr, error) {
 }
 
 func openLog(path string) (*os.File, error) {
-	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
+	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 }
 
 // handedOver closes the keeper's copies of the rank's descriptors.

@@ -31,10 +31,13 @@ func (v Venue) publish(listening net.Addr) (remove func(), err error) {
 		}
 		n.Addresses = append(n.Addresses, net.JoinHostPort("127.0.0.1", port))
 	}
+	if !replaceable(v.File) {
+		return nil, fmt.Errorf("%s is in the way of telling the other hosts where to meet, and Lockstep did not make it; move it, or pass --rdzv-endpoint", v.File)
+	}
 	f, err := os.CreateTemp(filepath.Dir(v.File), ".rendezvous-*")
 	if err == nil {
 		defer os.Remove(f.Name())
-		if err = errors.Join(json.NewEncoder(f).Encode(n), f.Close()); err == nil {
+		if err = errors.Join(json.NewEncoder(f).Encode(n), f.Sync(), f.Close()); err == nil {
 			err = os.Rename(f.Name(), v.File)
 		}
 	}
@@ -56,9 +59,27 @@ func readNotice(file, job string) []string {
 	if dir, err := os.Open(filepath.Dir(file)); err == nil {
 		_ = dir.Close() // opening makes NFS forget that the file was missing
 	}
-	var n notice
-	if text, err := os.ReadFile(file); err != nil || json.Unmarshal(text, &n) != nil || n.Job != job {
-		return nil
+	if n, ok := parseNotice(file); ok && n.Job == job {
+		return n.Addresses
 	}
-	return n.Addresses
+	return nil
+}
+
+// replaceable says that there is no such file, or that it is the notice of some job.
+func replaceable(file string) bool {
+	if _, err := os.Lstat(file); err != nil {
+		return true // if it is not simply missing, writing fails too
+	}
+	_, ok := parseNotice(file)
+	return ok
+}
+
+func parseNotice(file string) (n notice, ok bool) {
+	const mostBytes = 1 << 20
+	if info, err := os.Lstat(file); err != nil || !info.Mode().IsRegular() || info.Size() > mostBytes {
+		return n, false
+	}
+	text, err := os.ReadFile(file)
+	ok = err == nil && json.Unmarshal(text, &n) == nil && n.Job != "" && len(n.Addresses) > 0
+	return n, ok
 }
