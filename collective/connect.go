@@ -31,8 +31,8 @@ type purpose struct {
 }
 
 // greeting is the first that a caller says once both ends have proved the key.
-// It gets one byte back. On a wire it then sends one byte in the clear, to say
-// that TLS will read no more.
+// It gets one byte back. On a wire in the clear it then sends one byte outside
+// TLS, to say that TLS will read no more.
 type greeting struct {
 	Nonce [16]byte
 	purpose
@@ -43,6 +43,15 @@ type connection struct {
 	purpose
 	tcp    *net.TCPConn
 	secure *tls.Conn
+	socket *socket // between those two
+}
+
+// newConnection takes tls.Client or tls.Server.
+func newConnection(conn net.Conn, side func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) connection {
+	config = config.Clone()
+	config.DynamicRecordSizingDisabled = true // small records only help a reader that can use part of a message
+	s := &socket{Conn: conn}
+	return connection{tcp: conn.(*net.TCPConn), secure: side(s, config), socket: s}
 }
 
 // purposes lists the connections between rank and those above it, which it dials.
@@ -118,13 +127,14 @@ func (j joiner) dial(ctx context.Context, nonce [16]byte, p purpose) (connection
 		return connection{}, &Error{Rank: int(p.Rank), Cause: fmt.Errorf(
 			"rank %d cannot reach it: %w; the hosts must reach each other on any TCP port", j.Rank, err)}
 	}
-	c := connection{p, conn.(*net.TCPConn), tls.Client(conn, j.ClientTLS)}
+	c := newConnection(conn, tls.Client, j.ClientTLS)
+	c.purpose = p
 	err = c.within(ctx, func() error {
 		if err := binary.Write(c.secure, binary.LittleEndian, greeting{nonce, purpose{int32(j.Rank), p.Data}}); err != nil {
 			return err
 		}
 		one := make([]byte, 1)
-		if _, err := io.ReadFull(c.secure, one); err != nil || !p.Data {
+		if _, err := io.ReadFull(c.secure, one); err != nil || !p.Data || !j.Plaintext {
 			return err
 		}
 		_, err := c.tcp.Write(one)
@@ -204,7 +214,7 @@ func (j joiner) answer(ctx context.Context, nonce [16]byte, expected []purpose, 
 func (j joiner) hear(ctx context.Context, conn net.Conn, nonce [16]byte) (connection, error) {
 	ctx, cancel := context.WithTimeout(ctx, proveWithin)
 	defer cancel()
-	c := connection{tcp: conn.(*net.TCPConn), secure: tls.Server(conn, j.ServerTLS)}
+	c := newConnection(conn, tls.Server, j.ServerTLS)
 	var said greeting
 	err := c.within(ctx, func() error {
 		if err := binary.Read(c.secure, binary.LittleEndian, &said); err != nil {
@@ -214,7 +224,7 @@ func (j joiner) hear(ctx context.Context, conn net.Conn, nonce [16]byte) (connec
 			return errors.New("it belongs to another group")
 		}
 		one := make([]byte, 1)
-		if _, err := c.secure.Write(one); err != nil || !said.Data {
+		if _, err := c.secure.Write(one); err != nil || !said.Data || !j.Plaintext {
 			return err
 		}
 		_, err := io.ReadFull(c.tcp, one)
@@ -246,11 +256,16 @@ func (c connection) probe() error {
 }
 
 // detach takes the socket away from Go's poller, which would wake a thread for every packet.
-func (c connection) detach() (fd int, err error) {
+func (c connection) detach(plaintext bool) (fd int, ch channel, err error) {
 	fd = -1
 	err = c.control(func(old int) (err error) {
 		fd, err = unix.FcntlInt(uintptr(old), unix.F_DUPFD_CLOEXEC, 0)
 		return err
 	})
-	return fd, errors.Join(err, c.tcp.Close())
+	c.socket.detached = &plain{fd: fd}
+	ch = &sealed{tls: c.secure, socket: c.socket}
+	if plaintext {
+		ch = c.socket.detached
+	}
+	return fd, ch, errors.Join(err, c.tcp.Close())
 }

@@ -11,7 +11,7 @@ import (
 
 const (
 	// layoutVersion changes with the layout below, the handshakes and the framing.
-	layoutVersion = 4
+	layoutVersion = 5
 	// line keeps words that different ranks write apart. It is two cache lines,
 	// since processors fetch them in pairs.
 	line = 128

@@ -5,10 +5,9 @@
 // wait ends when any rank aborts or dies. The first failure is kept: after it
 // all calls return at once, and the group is never reused.
 //
-// Ranks on one host share memory. Between hosts they use TCP: each connection
-// first proves the job's key by TLS, and signs of life, failures and exit codes
-// stay inside it. Tensors and messages then travel in the clear, so whoever can
-// tap the network between the hosts can read and alter them.
+// Ranks on one host share memory. Between hosts they use TLS, in which each
+// connection first proves the job's key. Config.Plaintext takes tensors and
+// messages out of it, but never signs of life, failures or exit codes.
 //
 // A rank that dies, or whose host cannot be reached, fails the group within 10
 // seconds. For a rank that is frozen, see Watch.

@@ -54,6 +54,9 @@ type Config struct {
 	// ServerTLS and ClientTLS prove to each end of a connection that the other
 	// belongs to the job. ServerTLS must demand a certificate.
 	ServerTLS, ClientTLS *tls.Config
+	// Plaintext sends tensors and messages between hosts outside TLS, which is
+	// faster, and lets whoever can tap the network read and alter them. All ranks must agree.
+	Plaintext bool
 	// Machine keeps ranks apart that could share memory: those that differ in it
 	// count as on different hosts. It is for tests and benchmarks.
 	Machine string

@@ -20,6 +20,7 @@ type card struct {
 	Host          [16]byte // equal for ranks that can share memory
 	Process       [16]byte
 	Nonce         [16]byte // the lead's tells this group from all others
+	Plaintext     bool
 }
 
 func randomID() (id [16]byte) {
@@ -84,7 +85,7 @@ func (j joiner) survey(ctx context.Context) (layout, error) {
 	if err != nil {
 		return layout{}, err
 	}
-	mine, _ := binary.Append(nil, binary.LittleEndian, card{layoutVersion, int32(j.Size), host, processID(), randomID()}) // its size is fixed
+	mine, _ := binary.Append(nil, binary.LittleEndian, card{layoutVersion, int32(j.Size), host, processID(), randomID(), j.Plaintext}) // its size is fixed
 	if err := j.Store.Put(ctx, j.key("card", j.Rank), mine); err != nil {
 		return layout{}, j.explain(ctx, err, []int{j.Rank})
 	}
@@ -101,6 +102,9 @@ func (j joiner) survey(ctx context.Context) (layout, error) {
 			}
 			if int(cards[r].Size) != j.Size {
 				return &Error{Rank: r, Cause: fmt.Errorf("its group has %d ranks, not %d; give all ranks the same flags", cards[r].Size, j.Size)}
+			}
+			if cards[r].Plaintext != j.Plaintext {
+				return &Error{Rank: r, Cause: fmt.Errorf("it and rank %d differ in whether to encrypt; give all ranks the same flags", j.Rank)}
 			}
 			return nil
 		})

@@ -27,7 +27,12 @@ func everywhere(t *testing.T, test func(*testing.T, collectivetest.Backend)) {
 	t.Run("TwoHosts", func(t *testing.T) { test(t, collectivetest.NewHosts(t, "abb").Backend()) })
 }
 
-func TestCallsDoNotAllocate(t *testing.T) { everywhere(t, testCallsDoNotAllocate) }
+func TestCallsDoNotAllocate(t *testing.T) {
+	hosts := collectivetest.NewHosts(t, "abb")
+	hosts.Plaintext = true // crypto/tls allocates a few bytes for each read of its socket
+	t.Run("OneHost", func(t *testing.T) { testCallsDoNotAllocate(t, shm) })
+	t.Run("TwoHosts", func(t *testing.T) { testCallsDoNotAllocate(t, hosts.Backend()) })
+}
 
 func testCallsDoNotAllocate(t *testing.T, b collectivetest.Backend) {
 	const runs = 100

@@ -63,7 +63,7 @@ func (j joiner) joinSpan(ctx context.Context, l layout, local *shm) (*span, erro
 		}
 	}()
 	conns, err := j.connect(connecting, l)
-	if err = errors.Join(err, g.adopt(conns)); err != nil {
+	if err = errors.Join(err, g.adopt(conns, j.Plaintext)); err != nil {
 		e, ok := errors.AsType[*Error](err)
 		if !ok {
 			e = &Error{Rank: g.rank, Cause: err}
@@ -98,7 +98,7 @@ func (j joiner) joinSpan(ctx context.Context, l layout, local *shm) (*span, erro
 }
 
 // adopt takes over all of conns, even if it fails.
-func (g *span) adopt(conns []connection) (err error) {
+func (g *span) adopt(conns []connection, plaintext bool) (err error) {
 	if g.rank == g.islands[g.home].gateway() {
 		g.wires, err = newWires(len(g.islands), g.local.busy)
 		g.readers.Go(func() {
@@ -112,7 +112,8 @@ func (g *span) adopt(conns []connection) (err error) {
 	for _, c := range conns {
 		var problem error
 		if c.Data {
-			g.wires.fds[g.islandOf[c.Rank]], problem = c.detach()
+			island := g.islandOf[c.Rank]
+			g.wires.fds[island], g.wires.channels[island], problem = c.detach(plaintext)
 		} else {
 			g.links[c.Rank] = &link{connection: c, left: make(chan struct{}), ended: make(chan struct{})}
 			g.watch.direct[c.Rank], problem = true, c.probe()

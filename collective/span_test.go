@@ -22,7 +22,9 @@ import (
 func TestConformanceAcrossHosts(t *testing.T) {
 	for _, layout := range []string{"abc", "aabb", "abbca"} {
 		t.Run(layout, func(t *testing.T) {
-			b := collectivetest.NewHosts(t, layout).Backend()
+			hosts := collectivetest.NewHosts(t, layout)
+			hosts.Plaintext = layout == "aabb"
+			b := hosts.Backend()
 			b.MaxRanks = len(layout)
 			collectivetest.Run(t, b)
 		})
@@ -177,6 +179,7 @@ func TestJoinAcrossHostsRefuses(t *testing.T) {
 	for want, spoil := range map[string]func(*collective.Config){
 		"same token":             func(c *collective.Config) { c.ClientTLS = auth.NewKey([]byte("another token"), c.Job).ClientTLS() },
 		"no key that each must":  func(c *collective.Config) { c.ServerTLS.ClientAuth = tls.NoClientCert },
+		"whether to encrypt":     func(c *collective.Config) { c.Plaintext = true },
 		"has no address":         func(c *collective.Config) { c.Host = "" },
 		"group has 2 ranks, not": func(c *collective.Config) { c.Size = 3 },
 	} {

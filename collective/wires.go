@@ -1,6 +1,7 @@
 package collective
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -11,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A wire carries frames, in the clear. Each is the number of its call and the
+// A wire carries frames, inside TLS unless Config.Plaintext is set. Each is the number of its call and the
 // kind of that call as uint32, the length of its body as a uint64, all
 // little-endian, and then the body.
 const (
@@ -37,15 +38,14 @@ type parcel struct {
 // wires are a gateway's connections for data. The goroutine that makes the calls
 // drives them all at once, without blocking on any.
 type wires struct {
-	fds        []int // by island; -1 where there is none
-	alarm      int   // an eventfd, readable once the group has failed or is closed
+	fds        []int     // by island; -1 where there is none
+	channels   []channel // over those
+	alarm      int       // an eventfd, readable once the group has failed or is closed
 	busy, idle waiter
 
 	label   [8]byte // how the heads of the present call start
 	parcels []parcel
 	polls   []unix.PollFd
-	iov     [2]unix.Iovec
-	msg     unix.Msghdr
 	scratch []byte
 
 	mu     sync.Mutex // keeps the descriptors open during a move
@@ -54,7 +54,7 @@ type wires struct {
 
 // newWires returns wires that can be closed, even with an error.
 func newWires(islands int, like waiter) (*wires, error) {
-	w := &wires{fds: make([]int, islands), busy: waiter{yield: like.yield, gosched: like.gosched, state: needing}}
+	w := &wires{fds: make([]int, islands), channels: make([]channel, islands), busy: waiter{yield: like.yield, gosched: like.gosched, state: needing}}
 	w.idle = w.busy
 	w.idle.state = idling
 	for i := range w.fds {
@@ -192,33 +192,21 @@ func (w *wires) ready() bool {
 
 // advance moves as much of p as the socket takes or has at once.
 func (w *wires) advance(p *parcel) error {
-	head, body := p.head[min(p.moved, frameHeader):], p.body[max(p.moved-frameHeader, 0):]
+	head, body := after(p.head[:], p.body, p.moved)
 	if len(head)+len(body) == 0 {
 		return nil
 	}
-	for i, part := range [...][]byte{head, body} {
-		w.iov[i].Base = unsafe.SliceData(part)
-		w.iov[i].SetLen(len(part))
-	}
-	w.msg.Iov = &w.iov[0]
-	w.msg.SetIovlen(len(w.iov))
-	call := uintptr(unix.SYS_RECVMSG)
+	var n int
+	var err error
 	if p.out {
-		call = unix.SYS_SENDMSG
+		n, err = w.channels[p.island].send(head, body)
+	} else {
+		n, err = w.channels[p.island].receive(head, body)
 	}
-	n, _, errno := unix.RawSyscall(call, uintptr(w.fds[p.island]), uintptr(unsafe.Pointer(&w.msg)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
-	switch {
-	case errno == unix.EAGAIN || errno == unix.EINTR:
-		return nil
-	case errno != 0:
-		return errno
-	case n == 0:
-		return io.EOF
+	if p.moved += n; len(head) > 0 && p.moved >= frameHeader {
+		return cmp.Or(p.check(), err)
 	}
-	if p.moved += int(n); len(head) > 0 && p.moved >= frameHeader {
-		return p.check()
-	}
-	return nil
+	return err
 }
 
 // check holds a whole head to what this end expects.

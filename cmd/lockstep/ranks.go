@@ -36,6 +36,7 @@ type world struct {
 	launcher.Hosts
 	maxRestarts  int
 	stallTimeout time.Duration
+	plaintext    bool
 	grace        time.Duration // for which signalled ranks may go on working
 	monitor      *monitorFlags // nil if the command has none
 }
@@ -53,6 +54,7 @@ func worldFlags(f *pflag.FlagSet, maxRestarts int) *world {
 	f.Var(checked{"N", strconv.Itoa(maxRestarts), func(s string) error { return wholeNumber(s, &w.maxRestarts) }},
 		"max-restarts", "how often to restart failed ranks; progress refills the count")
 	duration(f, &w.stallTimeout, collective.DefaultStallTimeout, time.Second, "collective-timeout", "how long a rank may be frozen or stuck before it is blamed")
+	f.BoolVar(&w.plaintext, "plaintext-collectives", false, "send tensors and prompts between hosts outside TLS: faster, but open to whoever can tap the network")
 	return w
 }
 
@@ -117,7 +119,7 @@ func (w *world) ownRanks(asked, fallback int) (int, error) {
 
 // groupConfig describes the group of all ranks. For a smaller one, change Rank and Size, and add to Job.
 func (w *world) groupConfig(env rank.Env, agent *rendezvous.Client) collective.Config {
-	cfg := collective.Config{Job: env.Job, Rank: env.Rank, Size: env.Size, Cores: limits.Quota(), StallTimeout: w.stallTimeout}
+	cfg := collective.Config{Job: env.Job, Rank: env.Rank, Size: env.Size, Cores: limits.Quota(), StallTimeout: w.stallTimeout, Plaintext: w.plaintext}
 	if env.LocalSize < env.Size {
 		cfg.Store, cfg.Host, cfg.ServerTLS, cfg.ClientTLS = agent, agent.Host(), agent.Key().ServerTLS(), agent.Key().ClientTLS()
 	}

@@ -22,6 +22,7 @@ type Hosts struct {
 	Layout       string
 	StallTimeout time.Duration
 	Store        collective.Store
+	Plaintext    bool
 }
 
 // NewHosts suits the ranks of one test, be they goroutines or the processes of Start.
@@ -37,7 +38,7 @@ func (h Hosts) Config(job string, rank, size int) collective.Config {
 	key := auth.NewKey([]byte("the token of a test"), job)
 	return collective.Config{
 		Job: job, Rank: rank, Size: size, StallTimeout: h.StallTimeout, Machine: string(h.Layout[rank%len(h.Layout)]),
-		Store: h.Store, Host: "127.0.0.1", ServerTLS: key.ServerTLS(), ClientTLS: key.ClientTLS(),
+		Store: h.Store, Host: "127.0.0.1", ServerTLS: key.ServerTLS(), ClientTLS: key.ClientTLS(), Plaintext: h.Plaintext,
 	}
 }
 
