@@ -76,7 +76,7 @@ func startProgram(t *testing.T, env []string, program string, args ...string) *p
 	stderr, err := os.Create(p.stderr)
 	fixture.Must(t, err)
 	defer stderr.Close()
-	p.Env = slices.Concat(os.Environ(), []string{p.mark, "XDG_CACHE_HOME=" + scratch, "XDG_CONFIG_HOME=" + scratch, "GORACE=atexit_sleep_ms=0 halt_on_error=1"}, env)
+	p.Env = slices.Concat(os.Environ(), []string{p.mark, "XDG_CACHE_HOME=" + scratch, "XDG_CONFIG_HOME=" + scratch, "AWS_EC2_METADATA_DISABLED=true", "GORACE=atexit_sleep_ms=0 halt_on_error=1"}, env)
 	p.Stdout, p.Stderr = &p.stdout, stderr
 	fixture.Must(t, p.Start())
 	go func() {
