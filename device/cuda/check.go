@@ -59,7 +59,9 @@ func (d *Device) check(reference device.Device) error {
 			if err != nil {
 				return fmt.Errorf("check %s: on %s: %w", p.name, reference.Name(), err)
 			}
+			d.checking = true
 			got, err := p.on(d)
+			d.checking = false
 			if err != nil {
 				return fmt.Errorf("check %s: %w", p.name, err)
 			}

@@ -4,7 +4,6 @@ package cuda
 
 import (
 	"errors"
-	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -54,24 +53,14 @@ func (d dissenter) Combine(dst, src device.Tensor, r device.Router) {
 
 func TestCheckCoversEveryKernel(t *testing.T) {
 	d := open(t, Options{MaxRows: 1, MaxDraws: 1, MaxContext: 1})
-	var names string
 	for _, c := range d.Checks() {
 		t.Logf("%-56s error %.1e, tolerance %.1e", c.Name, c.MaxError, c.Tolerance)
-		if names += c.Name + " "; !c.Passed {
+		if !c.Passed {
 			t.Errorf("%s failed", c.Name)
 		}
 	}
-	k := d.kernels
-	all := []kernel{k.copyRows, k.embed, k.addNorm, k.activate, k.rope, k.attendPlain, k.attendMerge, k.pool, k.sample}
-	all = slices.AppendSeq(append(all, k.route, k.groupSlots, k.expertsPlain, k.combine), maps.Values(k.experts))
-	all = slices.AppendSeq(all, maps.Values(k.thin))
-	for _, pair := range k.tensorCore {
-		all = append(all, pair.prefill, pair.decode)
-	}
-	for _, k := range all {
-		if !strings.Contains(names, k.name) {
-			t.Errorf("no check names %s", k.name)
-		}
+	for name := range d.unchecked {
+		t.Errorf("no check launches %s", name)
 	}
 }
 

@@ -55,6 +55,9 @@ type Device struct {
 	options Options
 	facts   Facts
 	checks  []Check
+	// unchecked names the loaded kernels that the start-up check has not launched.
+	unchecked map[string]bool
+	checking  bool
 
 	queue
 	kernels     kernels

@@ -73,6 +73,7 @@ func (d *Device) loadKernels() error {
 			d.facts.Capability, driver.Wrap("cuModuleLoadData", err))
 	}
 	d.atClose("cuModuleUnload", module.Unload)
+	d.unchecked = map[string]bool{}
 	find := func(name string, sharedBytes int) kernel {
 		if err != nil {
 			return kernel{}
@@ -85,6 +86,7 @@ func (d *Device) loadKernels() error {
 		if err != nil {
 			err = fmt.Errorf("load kernel %s: %w", name, err)
 		}
+		d.unchecked[name] = true
 		return kernel{name, f}
 	}
 	d.kernels = kernels{
@@ -126,6 +128,9 @@ func across(rows, items int) grid {
 func (d *Device) launch(k kernel, g grid, args ...uint64) {
 	if d.err != nil || g.x == 0 || g.y == 0 {
 		return
+	}
+	if d.checking {
+		delete(d.unchecked, k.name)
 	}
 	err := driver.Launch(k.function, driver.Dim{X: g.x, Y: g.y}, driver.Dim{X: g.threads}, g.sharedBytes, d.overlap, d.stream, args...)
 	if err != nil {

@@ -158,8 +158,11 @@ CASE(a_capture_must_not_end_while_work_is_in_progress, "a capture began or ended
 CASE(mismatched_collectives_fail_and_never_end, "mismatched collectives") {
   as_processes(2, [](ncclUniqueId id, int rank) {
     Rank r(id, rank, 2);
-    r.sum(r.alloc(2), 1 + rank);
+    // The later rank may meet the mismatch at once.
+    ncclResult_t started = r.settle(r.start_sum(r.alloc(2), 1 + rank));
+    CHECK(started == ncclSuccess || started == ncclInvalidUsage);
     while (r.settle(ncclInProgress) != ncclInvalidUsage) CHECK(cuStreamQuery(r.stream) == CUDA_ERROR_NOT_READY);
+    CHECK(cuStreamQuery(r.stream) == CUDA_ERROR_NOT_READY);
     OK(ncclCommAbort(r.comm));
   });
 }
