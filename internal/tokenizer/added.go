@@ -90,15 +90,18 @@ type addedMatcher struct {
 	root         [256]int32 // the node for each first byte; 0 if there is none
 	edges        map[trieEdge]int32
 	ends         []*addedToken // by node
+	byID         map[int32]*addedToken
 	splitSpecial bool
 }
 
 type trieEdge struct{ from, label int32 }
 
+func newAddedMatcher(splitSpecial bool) addedMatcher {
+	return addedMatcher{edges: map[trieEdge]int32{}, ends: []*addedToken{nil}, byID: map[int32]*addedToken{}, splitSpecial: splitSpecial}
+}
+
 func newAddedMatchers(tokens []addedToken, n normalizer, splitSpecial bool) (raw, normalized addedMatcher) {
-	for _, m := range []*addedMatcher{&raw, &normalized} {
-		*m = addedMatcher{edges: map[trieEdge]int32{}, ends: []*addedToken{nil}, splitSpecial: splitSpecial}
-	}
+	raw, normalized = newAddedMatcher(splitSpecial), newAddedMatcher(splitSpecial)
 	for i, a := range tokens {
 		m := &raw
 		if a.normalized {
@@ -123,7 +126,7 @@ func (m *addedMatcher) insert(pattern string, token *addedToken) {
 		}
 	}
 	if m.ends[node] == nil {
-		m.ends[node] = token
+		m.ends[node], m.byID[token.id] = token, token
 	}
 }
 
@@ -147,7 +150,7 @@ func (m *addedMatcher) find(text string, from int) (token *addedToken, start, en
 }
 
 // split gives the added tokens in p to token and the text between them to rest.
-func (m *addedMatcher) split(p piece, token func(int32), rest sink) error {
+func (m *addedMatcher) split(p piece, token func(id int32, start int), rest sink) error {
 	done := 0
 	for from := 0; ; {
 		a, start, end := m.find(p.text, from)
@@ -172,7 +175,7 @@ func (m *addedMatcher) split(p piece, token func(int32), rest sink) error {
 				return err
 			}
 		}
-		token(a.id)
+		token(a.id, p.start+start)
 		done = end
 	}
 	if done < len(p.text) {

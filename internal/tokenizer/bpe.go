@@ -213,3 +213,5 @@ func (m *bpe) coverage() bound {
 	}
 	return bound{}
 }
+
+func (m *bpe) unknownID() int32 { return m.unknown }

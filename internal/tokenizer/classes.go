@@ -1,6 +1,8 @@
 package tokenizer
 
 import (
+	"cmp"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 )
@@ -47,5 +49,37 @@ func isNumeric(r rune) bool {
 
 // isWord is \w as Unicode defines it.
 func isWord(r rune) bool {
-	return classOf(r) == letter || unicode.In(r, unicode.M, unicode.Nd, unicode.Nl, unicode.Pc, unicode.Other_Alphabetic, unicode.Join_Control)
+	return classOf(r) == letter || unicode.In(knownToGo(r), unicode.M, unicode.Nd, unicode.Nl, unicode.Pc, unicode.Other_Alphabetic, unicode.Join_Control)
+}
+
+// A categoryRange is some characters of one general category.
+type categoryRange struct {
+	lo, hi   rune
+	category string
+}
+
+// standIns gives each character whose category Go's Unicode tables do not know the nearest one below it
+// that has that category. That is nearly always of the same script too.
+var standIns = sync.OnceValue(func() map[rune]rune {
+	all := map[rune]rune{}
+	for _, recent := range recentCategories {
+		table, old := unicode.Categories[recent.category], recent.lo
+		for old > 0 && (!unicode.Is(table, old) || all[old] != 0) {
+			old--
+		}
+		for r := recent.lo; r <= recent.hi; r++ {
+			if !unicode.Is(table, r) {
+				all[r] = old
+			}
+		}
+	}
+	return all
+})
+
+// knownToGo replaces a character that is newer than Go's Unicode tables, which regexp2 uses, by an old one of its category.
+func knownToGo(r rune) rune {
+	if r < recentCategories[0].lo {
+		return r
+	}
+	return cmp.Or(standIns()[r], r)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -48,9 +49,24 @@ func ReadConfig(dir string) (*Config, error) {
 	return parseConfig(files[0], files[1], files[2]), nil
 }
 
-// Fingerprint spells out the settings that change the ids of a text.
+// Fingerprint spells out the settings that change the ids of a text. Stored jobs hold a digest of it, so
+// its text is frozen: a new setting may only be appended, and only when it is not at its default.
 func (c *Config) Fingerprint() string {
-	return fmt.Sprintf("%#v", []any{c.SpecialTokens, c.added, c.splitSpecial, c.truncationSide, c.addBOS, c.addEOS})
+	added := "(nil)"
+	if c.added != nil {
+		each := make([]string, len(c.added))
+		for i, a := range c.added {
+			each[i] = fmt.Sprintf("tokenizer.addedToken{text:%q, id:%d, special:%t, normalized:%t, singleWord:%t, lstrip:%t, rstrip:%t}",
+				a.text, a.id, a.special, a.normalized, a.singleWord, a.lstrip, a.rstrip)
+		}
+		added = "{" + strings.Join(each, ", ") + "}"
+	}
+	var special []string
+	for _, name := range slices.Sorted(maps.Keys(c.SpecialTokens)) {
+		special = append(special, fmt.Sprintf("%q:%q", name, c.SpecialTokens[name]))
+	}
+	return fmt.Sprintf("[]interface {}{map[string]string{%s}, []tokenizer.addedToken%s, %t, %q, %t, %t}",
+		strings.Join(special, ", "), added, c.splitSpecial, c.truncationSide, c.addBOS, c.addEOS)
 }
 
 func parseConfig(config, specialMap, addedIDs gjson.Result) *Config {

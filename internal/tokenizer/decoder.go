@@ -55,6 +55,31 @@ func (d *Decoder) Append(dst []byte, id int32) []byte {
 	return d.emit(d.Flush(dst), text)
 }
 
+// Skipped returns the text of id if it is a special token that d skips, or else "".
+func (d *Decoder) Skipped(id int32) string {
+	if t := d.decoding.token(id); t != nil && t.special && d.skipSpecial {
+		return string(d.decoding.bytes(t))
+	}
+	return ""
+}
+
+// HeldBefore returns how many characters d holds back that would come before the text of id.
+func (d *Decoder) HeldBefore(id int32) int {
+	if len(d.held) == 0 {
+		return 0
+	}
+	ahead := *d
+	if t := d.decoding.token(id); t != nil && t.end > t.start && !utf8.RuneStart(d.decoding.text[t.start]) {
+		// id goes on with the last character.
+		last := len(d.held) - 1
+		for last > 0 && !utf8.RuneStart(d.held[last]) {
+			last--
+		}
+		ahead.held = d.held[:last]
+	}
+	return utf8.RuneCount(ahead.Flush(nil))
+}
+
 // Flush ends the text and appends what was held back.
 func (d *Decoder) Flush(dst []byte) []byte {
 	held := d.held

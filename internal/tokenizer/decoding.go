@@ -106,10 +106,23 @@ func (d *decoding) parseSteps(list []gjson.Result) error {
 	return nil
 }
 
-func (d *decoding) define(id int32, name string) {
+func (d *decoding) replace(text string) string {
 	for _, r := range d.replacements {
-		name = strings.ReplaceAll(name, r[0], r[1])
+		text = strings.ReplaceAll(text, r[0], r[1])
 	}
+	return text
+}
+
+// spaces turns what stands for a space in normalized text into one, as decoding does.
+func (d *decoding) spaces(text string) string {
+	if text = d.replace(text); d.mark != "" {
+		text = strings.ReplaceAll(text, d.mark, " ")
+	}
+	return text
+}
+
+func (d *decoding) define(id int32, name string) {
+	name = d.replace(name)
 	delete(d.opening, id)
 	if d.mark != "" && strings.Contains(name, d.mark) {
 		if d.opening != nil {

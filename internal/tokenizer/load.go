@@ -82,6 +82,7 @@ func build(file gjson.Result, config *Config) (*Tokenizer, error) {
 		return nil, err
 	}
 	added := resolveAdded(parts["added_tokens"], config, vocab)
+	t.added = added
 	t.raw, t.normalized = newAddedMatchers(added, t.normalizer, config.splitSpecial)
 	if t.decoding, err = parseDecoding(parts["decoder"], vocab, added, t.normalizer); err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -12,7 +13,8 @@ type normalizer []normalizerStep
 
 type normalizerStep struct {
 	apply  func(string) string
-	shrink int // at most this many bytes become one; 0 if there is no limit
+	shrink int  // at most this many bytes become one; 0 if there is no limit
+	prefix bool // it only prepends
 }
 
 func (n normalizer) apply(text string) string {
@@ -22,19 +24,23 @@ func (n normalizer) apply(text string) string {
 	return text
 }
 
+func (n normalizer) withoutPrefix() normalizer {
+	return slices.DeleteFunc(slices.Clone(n), func(step normalizerStep) bool { return step.prefix })
+}
+
 func parseNormalizer(stage gjson.Result) (normalizer, error) {
 	var n normalizer
 	for _, step := range steps(stage, "normalizers") {
 		switch kind := step.Get("type").Str; kind {
 		case "NFC":
 			// The worst case is U+1FBE U+0308 U+0301: seven bytes become two.
-			n = append(n, normalizerStep{unicodeForm{norm.NFC, norm.NFD}.apply, 4})
+			n = append(n, normalizerStep{apply: unicodeForm{norm.NFC, norm.NFD}.apply, shrink: 4})
 		case "NFD":
-			n = append(n, normalizerStep{unicodeForm{norm.NFD, norm.NFD}.apply, 4})
+			n = append(n, normalizerStep{apply: unicodeForm{norm.NFD, norm.NFD}.apply, shrink: 4})
 		case "NFKC":
-			n = append(n, normalizerStep{unicodeForm{norm.NFKC, norm.NFKD}.apply, 0})
+			n = append(n, normalizerStep{apply: unicodeForm{norm.NFKC, norm.NFKD}.apply})
 		case "NFKD":
-			n = append(n, normalizerStep{unicodeForm{norm.NFKD, norm.NFKD}.apply, 0})
+			n = append(n, normalizerStep{apply: unicodeForm{norm.NFKD, norm.NFKD}.apply})
 		case "BertNormalizer":
 			n = append(n, bertNormalizer(step)...)
 		case "Prepend":
@@ -53,7 +59,7 @@ func parseNormalizer(stage gjson.Result) (normalizer, error) {
 }
 
 func prependStep(prefix string) normalizerStep {
-	return normalizerStep{shrink: 1, apply: func(text string) string {
+	return normalizerStep{shrink: 1, prefix: true, apply: func(text string) string {
 		if text == "" {
 			return ""
 		}

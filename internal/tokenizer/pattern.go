@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-	"unicode"
+	"time"
 	"unicode/utf8"
 
 	"github.com/dlclark/regexp2/v2"
@@ -67,6 +67,9 @@ func scanned(scan func(string) int) pattern {
 	}
 }
 
+// maxSplitTime stops a pattern that backtracks, as \s+$ does over a long run of spaces.
+var maxSplitTime = 5 * time.Second
+
 // compileRegex serves the patterns that have no scanner. They are written for
 // Oniguruma, where ^ and $ match at every line. Constructs that regexp2 accepts
 // with another meaning are refused: class intersections, POSIX classes, the m
@@ -80,6 +83,7 @@ func compileRegex(expr string) (pattern, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the Split regex is not supported: %w", err)
 	}
+	re.MatchTimeout = maxSplitTime
 	return func(text string, match func(start, end int)) error {
 		runes := []rune(text)
 		for i, r := range runes {
@@ -99,21 +103,9 @@ func compileRegex(expr string) (pattern, error) {
 			return true
 		})
 		if err != nil {
-			return fmt.Errorf("split text on the tokenizer's regex: %w", err)
+			// The library's error quotes all of the text.
+			return fmt.Errorf("the tokenizer's split pattern did not get through the text in %v; shorten its longest runs of one kind of character", maxSplitTime)
 		}
 		return nil
 	}, nil
-}
-
-// knownToGo replaces a letter or number that is newer than Go's Unicode tables,
-// which regexp2 uses, by an old caseless letter or a digit. New marks, symbols and
-// punctuation remain unassigned to it.
-func knownToGo(r rune) rune {
-	switch c := classOf(r); {
-	case c == letter && !unicode.IsLetter(r):
-		return '\U00010000'
-	case c == number && !unicode.IsNumber(r):
-		return '\U000104a0'
-	}
-	return r
 }

@@ -35,6 +35,7 @@ func checkAnswers(t *testing.T, tok *Tokenizer, path string) int {
 			Text    string
 			Special bool
 			IDs     []int32
+			Offsets []int
 		}
 		Truncate []struct {
 			Text  string
@@ -49,6 +50,11 @@ func checkAnswers(t *testing.T, tok *Tokenizer, path string) int {
 	for _, c := range answers.Encode {
 		if got := encode(t, tok, c.Text, c.Special); !slices.Equal(got, c.IDs) {
 			t.Fatalf("Encode(%+q, %v)\n got %v\nwant %v", c.Text, c.Special, got, c.IDs)
+		}
+		if c.Offsets != nil {
+			if got, err := tok.Offsets(c.Text, c.Special); err != nil || !slices.Equal(got, c.Offsets) {
+				t.Errorf("Offsets(%+q, %v)\n got %v, %v\nwant %v", c.Text, c.Special, got, err, c.Offsets)
+			}
 		}
 		if least := tok.MinTokens(c.Text); least > len(c.IDs) {
 			t.Fatalf("MinTokens(%+q) = %d, but it has %d", c.Text, least, len(c.IDs))
@@ -101,7 +107,7 @@ func words(t testing.TB, splitters []splitter, text string) []string {
 	err := chain(splitters, func(p piece) error {
 		all = append(all, p.text)
 		return nil
-	})(piece{text, true})
+	})(piece{text: text, first: true})
 	if err != nil {
 		t.Fatal(err)
 	}

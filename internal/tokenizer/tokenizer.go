@@ -13,16 +13,11 @@
 // text that is not UTF-8. Decoding never fails.
 package tokenizer
 
-import (
-	"errors"
-	"fmt"
-	"math"
-	"slices"
-	"unicode/utf8"
-)
+import "fmt"
 
 // A Tokenizer is safe for concurrent use.
 type Tokenizer struct {
+	added      []addedToken
 	raw        addedMatcher // added tokens that are found before normalizing
 	normalizer normalizer
 	normalized addedMatcher // added tokens that are found after it
@@ -40,16 +35,19 @@ type model interface {
 	appendIDs(ids []int32, word string) []int32
 	// coverage tells how much of a word one id can stand for.
 	coverage() bound
+	// unknownID is the token for what the vocabulary cannot spell, or none.
+	unknownID() int32
 }
 
 // A piece is a non-empty part of the input on its way to the model.
 type piece struct {
 	text  string
 	first bool // nothing precedes it in the input
+	start int  // in the input; this holds only until the text is normalized
 }
 
 func (p piece) slice(start, end int) piece {
-	return piece{p.text[start:end], p.first && start == 0}
+	return piece{p.text[start:end], p.first && start == 0, p.start + start}
 }
 
 // A sink takes the pieces of one input, in order.
@@ -58,12 +56,16 @@ type sink func(piece) error
 // Encode returns the ids of text. With addSpecial it applies the post-processor,
 // which is what adds a BOS token. The text of a special token becomes that token
 // either way. Time is O(n log n) in the longest word and otherwise linear, unless
-// the file brings a split pattern of its own that backtracks.
+// the file brings a split pattern of its own that backtracks; that has maxSplitTime.
 func (t *Tokenizer) Encode(text string, addSpecial bool) ([]int32, error) {
+	return t.encode(text, encoding{post: t.postIf(addSpecial), limit: noLimit})
+}
+
+func (t *Tokenizer) postIf(addSpecial bool) postProcessor {
 	if addSpecial {
-		return t.encode(text, t.post, math.MaxInt)
+		return t.post
 	}
-	return t.encode(text, postProcessor{}, math.MaxInt)
+	return postProcessor{}
 }
 
 // EncodeTruncated returns at most limit ids, with all those that the post-processor
@@ -74,36 +76,7 @@ func (t *Tokenizer) EncodeTruncated(text string, limit int) ([]int32, error) {
 	if limit <= added {
 		return nil, fmt.Errorf("a limit of %d tokens leaves no room beside the %d special ones; raise it", limit, added)
 	}
-	return t.encode(text, t.post, limit)
-}
-
-// errEnough stops the stages once the rest of a text would be dropped.
-var errEnough = errors.New("enough tokens")
-
-func (t *Tokenizer) encode(text string, post postProcessor, limit int) ([]int32, error) {
-	if !utf8.ValidString(text) {
-		return nil, errors.New("text is not valid UTF-8; convert it before tokenizing")
-	}
-	room := limit - len(post.after)
-	ids := append(make([]int32, 0, min(limit, len(text)/4+4)), post.before...)
-	token := func(id int32) { ids = append(ids, id) }
-	words := chain(t.splitters, func(word piece) error {
-		if ids = t.model.appendIDs(ids, word.text); len(ids) >= room && !t.truncatesLeft {
-			return errEnough
-		}
-		return nil
-	})
-	err := t.raw.split(piece{text, true}, token, func(p piece) error {
-		p.text = t.normalizer.apply(p.text)
-		return t.normalized.split(p, token, words)
-	})
-	if err != nil && !errors.Is(err, errEnough) {
-		return nil, err
-	}
-	if excess := len(ids) - room; excess > 0 && t.truncatesLeft {
-		ids = slices.Delete(ids, len(post.before), len(post.before)+excess)
-	}
-	return append(ids[:min(len(ids), room)], post.after...), nil
+	return t.encode(text, encoding{post: t.post, limit: limit})
 }
 
 // Size returns the highest id plus one.

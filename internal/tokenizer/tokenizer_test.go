@@ -2,11 +2,13 @@ package tokenizer
 
 import (
 	"math/rand/v2"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
@@ -188,4 +190,30 @@ func FuzzScanners(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestFingerprintIsFrozen(t *testing.T) {
+	// As release 0.1.0 spelled them.
+	for style, want := range map[string]string{
+		"gpt2":     `[]interface {}{map[string]string{}, []tokenizer.addedToken(nil), false, "", false, false}`,
+		"qwen2":    `[]interface {}{map[string]string{"bos_token":"<s>", "pad_token":"[R]"}, []tokenizer.addedToken{tokenizer.addedToken{text:"[L]", id:419, special:true, normalized:false, singleWord:true, lstrip:false, rstrip:false}, tokenizer.addedToken{text:"<tool>", id:421, special:false, normalized:false, singleWord:false, lstrip:false, rstrip:false}, tokenizer.addedToken{text:"<tool>x", id:422, special:true, normalized:false, singleWord:false, lstrip:false, rstrip:false}}, false, "", false, false}`,
+		"unknowns": `[]interface {}{map[string]string{}, []tokenizer.addedToken(nil), true, "", false, false}`,
+	} {
+		config, err := ReadConfig(filepath.Join("testdata", style))
+		if err != nil || config.Fingerprint() != want {
+			t.Errorf("%s: got %s (%v), want %s", style, config.Fingerprint(), err, want)
+		}
+	}
+}
+
+func TestAPatternThatBacktracksIsStopped(t *testing.T) {
+	defer func(was time.Duration) { maxSplitTime = was }(maxSplitTime)
+	maxSplitTime = time.Millisecond
+	find, err := compileRegex(`(\s+\s?)+(?=y)|x`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := find(strings.Repeat(" ", 1<<20)+"x", func(int, int) {}); err == nil || len(err.Error()) > 200 {
+		t.Errorf("got %.300v, want a short error", err)
+	}
 }

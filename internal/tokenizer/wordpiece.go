@@ -64,3 +64,5 @@ func longestPrefix(tokens map[string]int32, text string) (id int32, size int) {
 
 // coverage has no limit, since a word of any length can be one unknown token.
 func (m *wordPiece) coverage() bound { return bound{} }
+
+func (m *wordPiece) unknownID() int32 { return m.unknown }

@@ -23,6 +23,11 @@ from transformers import PreTrainedTokenizerFast
 from tokenizer_styles import ADDED, LLAMA3, STYLES, splitters
 from tokenizer_texts import generate
 
+# The styles whose offsets are recorded.
+GENERATIVE = {"gpt2", "llama3", "qwen2", "llama2", "mistral"}
+# Each run of one of these categories is a word.
+CATEGORIES = "|".join(rf"\p{{{name}}}+" for name in ["Lu", "Ll", "Lo", "Lm", "Mn", "M", "Nd", "N", "P", "S"])
+
 
 def dumps(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
@@ -48,11 +53,16 @@ def answers(folder: Path, tokens: list[str], count: int, longest: int) -> dict[s
     tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
     rng = random.Random(folder.name if tokens else 0)
     size = max(tokenizer.get_vocab().values()) + 1
-    encodes, decodes = [], []
+    # A token's offset is to be that of the space that it starts with.
+    untrimmed = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str().replace('"trim_offsets":true', '"trim_offsets":false'))
+    encodes: list[dict[str, Any]] = []
+    decodes = []
     for text in generate(rng, tokens or list(tokenizer.get_added_vocab()), count, longest):
         special = rng.random() < 0.5
         ids = tokenizer.encode(text, add_special_tokens=special)
         encodes.append({"text": text, "special": special, "ids": ids})
+        if folder.name in GENERATIVE:
+            encodes[-1]["offsets"] = [start for start, _ in untrimmed.encode(text, add_special_tokens=special).offsets]
         if rng.random() < 0.7:
             ids = damage(rng, ids, size)
         skip = rng.random() < 0.5
@@ -102,11 +112,13 @@ def write_styles(out: Path, count: int) -> None:
             write(folder / name, content)
         write(folder / "cases.json", answers(folder, ADDED, count, 5))
     splits = ["-a--b-", "a-b", "--", "We'LL x'ſ 12345 ²\n \n  b?!\r\n\t你 camelCase ", "1 a\n2"]
+    recent = "+\U0001fae9+ \u2e5d!\u1b7f! A\U00010d50a\U00010d70 \u0301\u0897"  # after Unicode 15
+    categories = split_case(pre_tokenizers.Split(Regex(CATEGORIES), "isolated"), [recent])
     marks = [
         "e" + "\u0323\u0301" * 17 + "\u1112\u1161\u11ab\u034f",
         "a\u0301\u1df9\u0323 \U00011935\U00011930 \u32ff\ufb01\u212b",  # after Unicode 9
     ]
-    write(out / "stages.json", [split_case(s, splits) for s in splitters()] + normalize_cases(marks))
+    write(out / "stages.json", [split_case(s, splits) for s in splitters()] + [categories] + normalize_cases(marks))
 
 
 def write_models(out: Path, names: list[str], count: int) -> None:
@@ -126,12 +138,13 @@ def write_unicode(out: Path) -> None:
     """Put every character of the planes in use through the stages that classify them."""
     codes = [*range(0xD800), *range(0xF900, 0x34000), *range(0xE0000, 0xE0200)]
     blocks = [[chr(c) for c in codes[i : i + 256]] for i in range(0, len(codes), 256)]
-    runs = ["".join(f"a{c}1{c}.{c}" for c in block) for block in blocks]
+    runs = ["".join(f"a{c}1{c}.{c}+{c}A{c}\u0301{c}" for c in block) for block in blocks]
     marks = ["".join(f"a\u0345{c}\u0334{c}" for c in block) for block in blocks]
     nfd = normalizers.NFD()
     marks += [nfd.normalize_str("".join(block)) + "\u034f" for block in blocks]
     classifiers = [pre_tokenizers.Split(Regex(LLAMA3), "isolated"), pre_tokenizers.Digits(False)]
     classifiers.append(pre_tokenizers.BertPreTokenizer())
+    classifiers.append(pre_tokenizers.Split(Regex(CATEGORIES), "isolated"))
     write(out, [split_case(s, runs) for s in classifiers] + normalize_cases(marks))
 
 

@@ -68,6 +68,22 @@ def recent_cases() -> str:
     return "\n".join([comment, "var recentCases = unicode.SpecialCase{", *items, "}"])
 
 
+def recent_categories() -> str:
+    """Tabulate the characters whose category in the regex engine is not Python's, which is older than Go's."""
+    names = {unicodedata.category(c) for c in CHARS} - {"Cn"}
+    recent = sorted((ord(c), name) for name in names for c in matching(rf"\p{{{name}}}") if unicodedata.category(c) != name)
+    ranges: list[tuple[int, int, str]] = []
+    for code, name in recent:
+        if ranges and ranges[-1][1:] == (code - 1, name):
+            ranges[-1] = (ranges[-1][0], code, name)
+        else:
+            ranges.append((code, code, name))
+    items = [f'{{{lo:#x}, {hi:#x}, "{name}"}},' for lo, hi, name in ranges]
+    lines = ["\t" + " ".join(items[i : i + 5]) for i in range(0, len(items), 5)]
+    comment = "// recentCategories is the characters that Go may be too old to know, in order."
+    return "\n".join([comment, "var recentCategories = []categoryRange{", *lines, "}"])
+
+
 def table(name: str, comment: str, chars: Iterable[str]) -> str:
     ranges: list[list[int]] = []
     for code in map(ord, chars):
@@ -99,6 +115,7 @@ def main() -> None:
         table("bertAccents", "is what it strips as accents.", changed_by("strip_accents", "")),
         table("bertPunctuation", "is what BertPreTokenizer splits off beyond ASCII.", punctuation()),
         recent_cases(),
+        recent_categories(),
         sep="\n\n",
     )
 
