@@ -17,6 +17,18 @@ type Subtask struct {
 	ctx context.Context
 }
 
+// manyParts is the number of choices or inputs above which a request may keep a replica to itself for long.
+const manyParts = 16
+
+// Precedence orders a request of that many choices or inputs among others: the higher runs sooner. It follows
+// Priority, but one with many parts that someone waits for gives way to the rest of its priority.
+func (s Subtask) Precedence(parts int) int {
+	if s.Stream && parts > manyParts {
+		return 2*s.Priority - 1
+	}
+	return 2 * s.Priority
+}
+
 // Context ends when the subtask is no longer wanted, so that a slow Open can give up.
 func (s Subtask) Context() context.Context {
 	if s.ctx == nil {

@@ -112,7 +112,7 @@ func (r *Runner) Open(s runner.Subtask) ([]byte, runner.Collector, *runner.Failu
 	for i, ids := range inputs {
 		a.lengths[i] = len(ids)
 	}
-	return encodeWork(s.Priority, inputs), a, nil
+	return encodeWork(s.Precedence(len(inputs)), inputs), a, nil
 }
 
 // OpensConcurrently implements runner.ConcurrentOpener.

@@ -48,7 +48,7 @@ func newAnswer(r *Runner, s runner.Subtask, request *openai.Request, w *work) *a
 			in.Scores[0], a.scored[i] = openai.Token{Scored: device.Scored{Token: p.Tokens[0]}, Unscored: true}, 1
 		}
 		if request.Echo {
-			f.echo(in, request.Prompts[i])
+			f.echo(in, request.Prompts[i], request.AddSpecialTokens)
 		}
 	}
 	for i := range a.writers {
@@ -102,6 +102,8 @@ func (a *answer) failureOf(end schedule.End) *runner.Failure {
 			"the request needs more than the %d tokens that the KV cache holds; allow more memory and run the job again", a.runner.KVTokens())}
 	case schedule.NotFinite:
 		return &runner.Failure{Code: openai.CodeNotFinite, Message: "the model's logits are not finite; try --dtype float32, and check the weights"}
+	case schedule.TooCostly:
+		return tooCostly(a.request)
 	case schedule.NoneAllowed:
 		return openai.Refuse(openai.CodeInvalid, "stop_token_ids", "min_tokens bans the stop_token_ids, which leaves no token to pick")
 	default:

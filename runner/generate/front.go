@@ -23,7 +23,8 @@ type front struct {
 	*Model
 	tokenizer *tokenizer.Tokenizer
 	template  *chat.Template
-	noChat    error // why there is no template, which fails only chat requests
+	noChat    error   // why there is no template, which fails only chat requests
+	markers   markers // of the template
 	eos       []int32
 	bos       int32 // or -1
 	addsBOS   bool  // the tokenizer does, when it adds special tokens
@@ -36,7 +37,9 @@ func newFront(m *Model) (*front, error) {
 	if f.tokenizer, err = tokenizer.Load(m.folder.Dir); err != nil {
 		return nil, err
 	}
-	f.template, f.noChat = chat.Load(m.folder.Dir)
+	if f.template, f.noChat = chat.Load(m.folder.Dir); f.noChat == nil {
+		f.markers = newMarkers(f.tokenizer, f.template)
+	}
 	special, err := tokenizer.ReadConfig(m.folder.Dir)
 	if err != nil {
 		return nil, err
@@ -79,7 +82,7 @@ func (f *front) prepare(s runner.Subtask) (*openai.Request, *work, *runner.Failu
 		return nil, nil, openai.Refuse(openai.CodeUnsupported, "stream", `"stream" is not supported in a batch; remove it`)
 	}
 	w := &work{Request: schedule.Request{
-		Priority: s.Priority, Samples: r.Samples, Sampling: f.sampling(r), Stops: r.StopTokens, MinTokens: r.MinTokens,
+		Samples: r.Samples, Sampling: f.sampling(r), Stops: r.StopTokens, MinTokens: r.MinTokens,
 		Score: r.PromptAlternatives() != device.NoLogprobs, Alternatives: min(r.PromptAlternatives(), f.config.Vocab),
 	}}
 	biased := slices.Sorted(maps.Keys(r.LogitBias))
@@ -108,6 +111,7 @@ func (f *front) prepare(s runner.Subtask) (*openai.Request, *work, *runner.Failu
 			w.Prompts[i].Seed = uint64(*r.Seed)
 		}
 	}
+	w.Priority = s.Precedence(r.Choices())
 	w.dropsChoices = len(r.Stop) > 0 && len(w.Prompts)*r.Samples > 1
 	return r, w, nil
 }

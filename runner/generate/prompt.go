@@ -17,15 +17,20 @@ const completionTokens = 16
 
 func (f *front) prompts(ctx context.Context, r *openai.Request) ([]schedule.Prompt, *runner.Failure) {
 	param, given := "prompt", r.Prompts
+	encode := func(text string) ([]int32, error) { return f.tokenizer.Encode(text, r.AddSpecialTokens) }
 	if r.Chat {
 		if param = "messages"; f.noChat != nil {
 			return nil, openai.Refuse(openai.CodeInvalid, param, "%v; use %s, or another model", f.noChat, openai.CompletionsURL)
 		}
-		text, err := f.template.Render(ctx, r.Messages, !r.NoGenerationPrompt, r.TemplateKwargs)
+		text, gap, err := f.render(ctx, r)
 		if err != nil {
 			return nil, openai.Refuse(openai.CodeInvalid, param, "%v", err)
 		}
 		given = []openai.Prompt{{Text: text}}
+		if gap != "" {
+			given[0].Text = strings.ReplaceAll(text, gap, "")
+		}
+		encode = func(string) ([]int32, error) { return f.tokenizer.EncodeChat(text, gap, r.AddSpecialTokens) }
 	}
 	prompts, repeated := make([]schedule.Prompt, len(given)), 0
 	for i := range given {
@@ -34,7 +39,7 @@ func (f *front) prompts(ctx context.Context, r *openai.Request) ([]schedule.Prom
 		}
 		p := &prompts[i]
 		var failure *runner.Failure
-		if p.Tokens, failure = f.tokens(r, &given[i], param); failure == nil {
+		if p.Tokens, failure = f.tokens(r, &given[i], param, encode); failure == nil {
 			p.MaxTokens, failure = f.maxTokens(r, len(p.Tokens), param)
 		}
 		if failure != nil {
@@ -49,14 +54,14 @@ func (f *front) prompts(ctx context.Context, r *openai.Request) ([]schedule.Prom
 }
 
 // tokens encodes and truncates a prompt. One that it truncates is left as tokens, so that an echo shows what the model read.
-func (f *front) tokens(r *openai.Request, p *openai.Prompt, param string) ([]int32, *runner.Failure) {
+func (f *front) tokens(r *openai.Request, p *openai.Prompt, param string, encode func(string) ([]int32, error)) ([]int32, *runner.Failure) {
 	ids := p.Tokens
 	if ids == nil {
 		if least := f.tokenizer.MinTokens(p.Text); least > f.options.MaxModelLen && r.Truncate == 0 {
 			return nil, f.tooLong(param, fmt.Sprintf("the prompt has at least %d tokens", least))
 		}
 		var err error
-		if ids, err = f.tokenizer.Encode(p.Text, r.AddSpecialTokens); err != nil {
+		if ids, err = encode(p.Text); err != nil {
 			return nil, openai.Refuse(openai.CodeInvalid, param, "%v", err)
 		}
 		// A second BOS quietly worsens a model's answers.
@@ -114,25 +119,26 @@ func (f *front) tooLong(param, what string) *runner.Failure {
 }
 
 // echo sets the text of an input, and the offsets of any scores in that text.
-func (f *front) echo(in *openai.Input, p openai.Prompt) {
-	decoder, isText := f.tokenizer.NewDecoder(false, false), p.Tokens == nil
+func (f *front) echo(in *openai.Input, p openai.Prompt, addSpecial bool) {
+	if p.Tokens == nil {
+		if in.Text = p.Text; in.Scores != nil {
+			offsets, _ := f.tokenizer.Offsets(p.Text, addSpecial)                  // the text has been encoded once
+			for i, offset := range offsets[max(len(offsets)-len(in.Scores), 0):] { // a second BOS was dropped
+				in.Scores[i].Offset = offset
+			}
+		}
+		return
+	}
+	decoder := f.tokenizer.NewDecoder(false, false)
 	var text []byte
-	chars, most := 0, utf8.RuneCountInString(p.Text)
+	chars := 0
 	for i, id := range in.IDs {
-		if isText {
-			chars = min(chars, most) // a normalizer may have lengthened the text
-		}
 		if in.Scores != nil {
-			in.Scores[i].Offset = chars
-		}
-		if isText && i == 0 && id == f.bos && !strings.HasPrefix(p.Text, string(f.tokenizer.TokenBytes(id))) {
-			continue
+			in.Scores[i].Offset = chars + decoder.HeldBefore(id)
 		}
 		seen := len(text)
 		text = decoder.Append(text, id)
 		chars += utf8.RuneCount(text[seen:])
 	}
-	if in.Text = p.Text; !isText {
-		in.Text = string(decoder.Flush(text))
-	}
+	in.Text = string(decoder.Flush(text))
 }

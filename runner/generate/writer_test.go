@@ -1,7 +1,6 @@
 package generate
 
 import (
-	"path/filepath"
 	"testing"
 
 	"lockstep/device"
@@ -11,10 +10,21 @@ import (
 	"lockstep/internal/tokenizer"
 )
 
+// write gives a writer ids until it ends. It calls each, unless that is nil, after every id.
+func write(tokens *tokenizer.Tokenizer, stopping openai.Stopping, ids []int32, each func(*writer)) *writer {
+	w := &writer{Choice: new(openai.Choice), stopping: &stopping, decoder: tokens.NewDecoder(true, false)}
+	for i := 0; i < len(ids) && w.FinishReason == ""; i++ {
+		if w.add([]device.Scored{{Token: ids[i]}}, schedule.NotEnded); each != nil {
+			each(w)
+		}
+	}
+	return w
+}
+
 func TestTextEndsAtTheTokenThatCompletesAStop(t *testing.T) {
 	// In llama2's, the newline and each byte of the snowman are byte tokens.
 	for _, name := range []string{"llama2", "llama3"} {
-		tokens, err := tokenizer.Load(filepath.Join(fixture.Root(), "internal", "tokenizer", "testdata", name))
+		tokens, err := tokenizer.Load(styleDir(name))
 		fixture.Must(t, err)
 		for _, c := range []struct {
 			openai.Stopping
@@ -27,13 +37,32 @@ func TestTextEndsAtTheTokenThatCompletesAStop(t *testing.T) {
 		} {
 			ids, _ := tokens.Encode("the☃\nthe end", false)
 			needed, _ := tokens.Encode(c.upTo, false)
-			w := writer{Choice: new(openai.Choice), stopping: &c.Stopping, decoder: tokens.NewDecoder(true, false)}
-			for i := 0; i < len(ids) && w.FinishReason == ""; i++ {
-				w.add([]device.Scored{{Token: ids[i]}}, schedule.NotEnded)
-			}
+			w := write(tokens, c.Stopping, ids, nil)
 			if string(w.Text) != c.want || len(w.Tokens) != len(needed) || w.StopReason != c.Stop[0] {
 				t.Errorf("%s, %+v: got %q in %d tokens, want %d", name, c, w.Text, len(w.Tokens), len(needed))
 			}
+		}
+	}
+}
+
+func TestAStopMaySpellSkippedTokens(t *testing.T) {
+	tokens, err := tokenizer.Load(styleDir("llama3"))
+	fixture.Must(t, err)
+	ids, _ := tokens.Encode("the plan<s>ranks</s><s>step together", false)
+	for stop, want := range map[string]string{
+		"<s>":         "the plan",
+		"</s>":        "the planranks",
+		"plan<s>rank": "the ",
+		"</s><s>step": "the planranks",
+		"<s>step":     "the planranks",
+		"ranksstep":   "the plan",
+		"<s>x":        "the planranksstep together",
+		"s>":          "the planranksstep together", // only part of a token that is not in the text
+	} {
+		// A stream never sends what is later cut.
+		w := write(tokens, openai.Stopping{Stop: []string{stop}}, ids, func(w *writer) { w.sentText = w.settled() })
+		if stopped := w.StopReason == stop; string(w.Text) != want || stopped != (want != "the planranksstep together") {
+			t.Errorf("%q: got %q and the reason %v, want %q", stop, w.Text, w.StopReason, want)
 		}
 	}
 }

@@ -1,0 +1,107 @@
+package generate
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+)
+
+// skipped is a special token that was left out of a choice's text, and that a stop string spells.
+type skipped struct {
+	at   int // in the text
+	text string
+}
+
+// view is the end of a text as one stop string sees it: with the skipped tokens that it spells put back.
+type view struct {
+	text     []byte
+	from     int       // where it starts in the choice's text
+	restored []skipped // in it
+}
+
+// viewFor returns enough of text for a match of stop that reaches past its first seen bytes.
+func (w *writer) viewFor(stop string, text []byte, seen int) view {
+	v := view{from: max(seen-len(stop)+1, 0)}
+	// Each has a byte at least, so no match holds more of them than this.
+	for _, s := range w.skipped[max(len(w.skipped)-len(stop), 0):] {
+		if s.at >= v.from && s.at <= len(text) && strings.Contains(stop, s.text) {
+			v.restored = append(v.restored, s)
+		}
+	}
+	v.text = text[v.from:]
+	for _, s := range slices.Backward(v.restored) {
+		at := s.at - v.from
+		v.text = slices.Concat(v.text[:at], []byte(s.text), v.text[at:])
+	}
+	return v
+}
+
+// inText turns a place in the view into one in the choice's text.
+func (v view) inText(at int) int {
+	at += v.from
+	for _, s := range v.restored {
+		if at > s.at {
+			at = max(at-len(s.text), s.at)
+		}
+	}
+	return at
+}
+
+// certain is the text with what the decoder holds back, if that is whole characters.
+// SentencePiece holds back a run of byte tokens, as its newlines are, which may already spell a stop.
+func (w *writer) certain() []byte {
+	ahead := *w.decoder
+	if text := ahead.Flush(w.Text); !bytes.HasSuffix(text, []byte("\ufffd")) {
+		return text
+	}
+	return w.Text
+}
+
+// noteSkipped remembers a token that the decoder skips, if a stop string spells it.
+func (w *writer) noteSkipped(token int32) {
+	text := w.decoder.Skipped(token)
+	if text != "" && slices.ContainsFunc(w.stopping.Stop, func(stop string) bool { return strings.Contains(stop, text) }) {
+		w.skipped = append(w.skipped, skipped{len(w.certain()), text})
+	}
+}
+
+// cutAtStop ends the text at the earliest stop string that reaches past its first seen bytes.
+func (w *writer) cutAtStop(seen int) bool {
+	if len(w.stopping.Stop) == 0 {
+		return false
+	}
+	text := w.certain()
+	start, end, found := 0, 0, ""
+	for _, stop := range w.stopping.Stop {
+		v := w.viewFor(stop, text, seen)
+		if i := bytes.Index(v.text, []byte(stop)); i >= 0 && (found == "" || v.inText(i) < start) {
+			start, end, found = v.inText(i), v.inText(i+len(stop)), stop
+		}
+	}
+	if found == "" {
+		return false
+	}
+	if !w.stopping.IncludeStop {
+		end = start
+	}
+	w.Text, w.StopReason = text[:max(end, w.sentText)], found
+	return true
+}
+
+// settled is how much of the text no later token can cut.
+func (w *writer) settled() int {
+	end := len(w.Text)
+	if w.FinishReason != "" || w.stopping.IncludeStop {
+		return end
+	}
+	for _, stop := range w.stopping.Stop {
+		v := w.viewFor(stop, w.Text, len(w.Text))
+		for i := max(len(v.text)-len(stop)+1, 0); i < len(v.text); i++ {
+			if string(v.text[i:]) == stop[:len(v.text)-i] {
+				end = min(end, v.inText(i))
+				break
+			}
+		}
+	}
+	return max(end, w.sentText)
+}
