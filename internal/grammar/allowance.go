@@ -1,13 +1,16 @@
 package grammar
 
-// The work of masks is counted in ticks, of about ten nanoseconds. What is
+// The work of masks is counted in ticks, of about five nanoseconds. What is
 // counted is what the work would cost with an empty cache, so that every rank
 // comes to the same sum, whatever it has cached.
 const (
 	maxMoveTicks    = 3_000_000  // to read one byte
 	maxMaskTicks    = 20_000_000 // to work out one mask
-	maxRequestTicks = 40_000_000 // that a request starts with, and can save up
-	ticksPerToken   = 20_000     // that it earns; about the cost of picking the token on a CPU
+	maxRequestTicks = 60_000_000 // that a request starts with, and can save up
+
+	// A request earns these as it goes, so that long answers are not refused for their length.
+	ticksPerToken = 20_000  // of any output: about what it costs to pick the token on a CPU
+	ticksPerPass  = 200_000 // for each token of its longest output: a fraction of a forward pass
 )
 
 // What each piece of work costs, in ticks.
@@ -29,8 +32,9 @@ type charge struct {
 // An Allowance bounds the work that the outputs of one request cause, since
 // other requests wait for it. The zero value is a full one, and nil has no bound.
 type Allowance struct {
-	used int
-	paid map[uint64]bool // by result
+	used    int
+	longest int             // of its outputs, in tokens
+	paid    map[uint64]bool // by result
 }
 
 // spent reports whether the request has taken too much. That is final.
@@ -54,9 +58,15 @@ func (a *Allowance) pay(c charge) {
 	a.used += c.ticks
 }
 
-// earn adds the share of one token.
-func (a *Allowance) earn() {
-	if a != nil && !a.spent() {
-		a.used = max(a.used-ticksPerToken, 0)
+// earn adds the share of a token, which brings its output to some length.
+func (a *Allowance) earn(length int) {
+	if a == nil || a.spent() {
+		return
 	}
+	earned := ticksPerToken
+	if length > a.longest {
+		a.longest = length
+		earned += ticksPerPass
+	}
+	a.used = max(a.used-earned, 0)
 }

@@ -5,7 +5,7 @@ import (
 	"errors"
 )
 
-// maxWork is the steps that compiling one schema may take. A step is about a fifth of a microsecond.
+// maxWork is the steps that compiling one schema may take. A step is about a tenth of a microsecond.
 const maxWork = 2_000_000
 
 // stepsPerCheck is how often a budget looks at its context.

@@ -47,6 +47,7 @@ type compiler struct {
 	anyString   *schema
 	keys        map[string]*shape // by property name
 	mismatching map[*dfa]*dfa     // by pattern
+	alike       map[*dfa][]int32
 }
 
 func compile(ctx context.Context, text string) (program, error) {
@@ -57,7 +58,7 @@ func compile(ctx context.Context, text string) (program, error) {
 	work := newBudget(ctx)
 	c := &compiler{
 		reader: reader{document: document, work: work, patterns: map[string]*dfa{}},
-		rules:  map[string]*rule{}, keys: map[string]*shape{}, mismatching: map[*dfa]*dfa{},
+		rules:  map[string]*rule{}, keys: map[string]*shape{}, mismatching: map[*dfa]*dfa{}, alike: map[*dfa][]int32{},
 	}
 	err = c.compile()
 	c.steps = maxWork - work.left
@@ -202,6 +203,7 @@ func (c *compiler) separateBranches() error {
 
 // without returns what a schema demands apart from one of its choices.
 func (c *compiler) without(owner, choice *schema) *schema {
+	c.work.spend(len(owner.all) + len(owner.required)/8)
 	rest := c.newSchema()
 	id := rest.id
 	*rest = *owner
@@ -284,7 +286,7 @@ func (c *compiler) expand(r *rule, t term, pending, excluded []*schema) error {
 	if len(excluded) == 0 || r.loose {
 		return c.addShapes(r, t, &m)
 	}
-	for _, way := range c.waysToFail(t, &m, excluded[0]) {
+	for _, way := range c.waysToFail(nil, t, &m, excluded[0]) {
 		if err := c.expand(r, t, []*schema{way}, excluded[1:]); err != nil {
 			return err
 		}

@@ -82,6 +82,7 @@ func TestLargeSchemasCompile(t *testing.T) {
 		`{"properties":{` + list(500, `"field%d":{"type":"number","minimum":0,"maximum":%[1]d}`) + `}}`,
 		`{"prefixItems":[` + list(500, `{"pattern":"^a%d$"}`) + `]}`,
 		`{"pattern":"^[a-z]+$","maxLength":2000000000}`,
+		`{"prefixItems":[{"multipleOf":1024},{"multipleOf":3600},{"multipleOf":1e9},{"multipleOf":1e-8}]}`,
 		`{"enum":[` + list(10000, `"a label numbered %d"`) + `]}`,
 		`{"type":"object","oneOf":[` + list(100, `{"properties":{"k":{"const":%d},"v":{"type":"string"}},"required":["k","v"]}`) + `]}`,
 	} {
@@ -160,5 +161,8 @@ func FuzzCompile(f *testing.F) {
 		f.Add(e.schema)
 	}
 	v := newVocabulary(f, awkwardTokens())
-	f.Fuzz(func(t *testing.T, schema string) { checkSchema(t, v, rand.New(rand.NewPCG(0, 0)), schema, 300) })
+	f.Fuzz(func(t *testing.T, schema string) {
+		checkCompileCost(t, schema[:min(len(schema), maxSchemaBytes)])
+		checkSchema(t, v, rand.New(rand.NewPCG(0, 0)), schema, 300)
+	})
 }

@@ -1,6 +1,7 @@
 package grammar
 
 import (
+	"encoding/binary"
 	"slices"
 	"sort"
 	"unicode"
@@ -50,6 +51,7 @@ func explore[S comparable](work *budget, start S, visit func(S) (edges []edge[S]
 		for _, e := range edges {
 			to, ok := index[e.to]
 			if !ok {
+				work.spend(8)
 				to = int32(len(found))
 				found, index[e.to] = append(found, e.to), to
 			}
@@ -218,6 +220,40 @@ func (d *dfa) words(work *budget, limit int) (words []string, all bool) {
 	}
 	all = visit(0)
 	return words, all
+}
+
+// edgeCount is the size of d, counting each state as an edge too.
+func (d *dfa) edgeCount() (n int) {
+	for _, state := range d.states {
+		n += 1 + len(state.edges)
+	}
+	return n
+}
+
+// alike returns, for each state, the first one that can read the same texts of up to depth characters.
+func (d *dfa) alike(work *budget, depth int) []int32 {
+	first := make([]int32, len(d.states)) // for a depth of 0
+	var key []byte
+	for classes := 1; depth > 0 && work.spend(len(d.states)+d.edgeCount()/16); depth-- {
+		byEdges, next := map[string]int32{}, make([]int32, len(d.states))
+		for i, state := range d.states {
+			key = key[:0]
+			for _, e := range state.edges {
+				for _, n := range [...]int32{e.lo, e.hi, first[e.to]} {
+					key = binary.LittleEndian.AppendUint32(key, uint32(n))
+				}
+			}
+			if _, seen := byEdges[string(key)]; !seen {
+				byEdges[string(key)] = int32(i)
+			}
+			next[i] = byEdges[string(key)]
+		}
+		if first = next; len(byEdges) == classes {
+			break
+		}
+		classes = len(byEdges)
+	}
+	return first
 }
 
 // distances returns, for each state, the fewest characters that lead to one that accepts.

@@ -97,10 +97,7 @@ func (c *cache) step(out []frame, f frame, b byte) []frame {
 	case inBare:
 		return stepBare(out, f, b)
 	case inString, inUTF8, inKnownUTF8, inEscape:
-		if b == '\\' || b >= utf8.RuneSelf || f.phase != inString {
-			c.ticks += len(f.shape.chars.states[f.at].edges) // it may look at each
-		}
-		return stepString(out, f, b)
+		return c.stepString(out, f, b)
 	case beforeColon:
 		if f.phase = beforeValue; b == ':' {
 			out = append(out, f)

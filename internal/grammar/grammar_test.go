@@ -131,6 +131,8 @@ func TestBranchesChangeNoMask(t *testing.T) {
 	for _, keywords := range []string{
 		`"pattern":"^[a-z]+$"`, `"pattern":"^[a-z]{2,9}$"`, `"pattern":"^[a-z]+( [a-z]+)*$","maxLength":12`, `"pattern":"^[a-z]{4}ex$"`,
 		`"pattern":"^[^1]*x[^1 ]*a$"`, `"pattern":"^.+@$","minLength":9,"maxLength":11`, `"pattern":"^([a-w]+|x1)$"`, `"format":"email"`,
+		`"pattern":"^[a-z]{1,50}1$"`, `"pattern":"^[a-z ]{3,60}$","maxLength":50`,
+		`"pattern":"^[a-z]+1?$","minLength":20`, `"pattern":"^[a-z]+$","minLength":20,"maxLength":60`,
 		`"anyOf":[{"pattern":"^[a-zé-😀]+$"},{"maxLength":3}]`,
 	} {
 		for range 4 {

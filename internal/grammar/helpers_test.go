@@ -77,7 +77,11 @@ func generate(t testing.TB, start Matcher, rng *rand.Rand, limit int) (ids []int
 	t.Helper()
 	v, m := start.vocabulary, Output{Matcher: start}
 	for range limit {
-		choices := allowed(m.Mask())
+		mask := m.Mask()
+		if mask == nil { // it would cost too much
+			break
+		}
+		choices := allowed(mask)
 		if len(choices) == 0 {
 			t.Fatalf("dead end after %q", text)
 		}
@@ -147,6 +151,7 @@ func examples(t testing.TB) []example {
 		{`{"type":"string","minLength":2,"maxLength":3}`, []string{`"😀😀😀"`, `"\ud83d\ude00\n"`}},
 		{`{"type":"string","maxLength":40}`, []string{`""`}},
 		{`{"type":"string","pattern":"^[xy]*abc$","minLength":5,"maxLength":80}`, []string{`"` + strings.Repeat("x", 77) + `abc"`}},
+		{`{"type":"string","pattern":"^[xy]{1,70}a$"}`, []string{`"` + strings.Repeat("x", 70) + `a"`}},
 		{`{"type":"string","pattern":"^(ab)+c?$","minLength":4,"maxLength":6}`, []string{`"abab"`, `"ababc"`}},
 		{`{"type":"string","pattern":"^(?i:k)[é-ü😀-😎\\n\"]\\S.$"}`, []string{`"K\u00e9ab"`, `"k😎\\\""`}},
 		{`{"type":"string","pattern":"\\d$|^x","maxLength":4}`, []string{`"abc1"`, `"xyz"`}},

@@ -33,7 +33,7 @@ type oneOf struct {
 
 func (r *reader) newSchema() *schema {
 	r.count++
-	r.work.spend(3)
+	r.work.spend(5)
 	return &schema{id: r.count, types: allTypes, length: anyCount(), members: anyCount(), elements: anyCount()}
 }
 

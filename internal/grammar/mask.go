@@ -112,17 +112,27 @@ func (v *Vocabulary) startMask(m *mask, s *state) bool {
 		m.charge(s.id.Hi, v.walk(&v.plain, s, maxMaskTicks))
 		return m.ticks <= maxMaskTicks
 	}
+	// Every step of a long repeat, such as [a-z]{1,500}, is a state of its own, and most allow the same tokens.
+	if f.phase == inString && f.freeOfSize() {
+		f.at, f.count = f.shape.alike[f.at], f.shape.size.min
+	}
 	place := inPattern{*f.shape.pattern, f.position}
 	place.shape = nil
 	plain := v.cache.plain[place]
 	if plain == nil {
 		plain = new(mask)
-		plain.charge(place.hash(), v.walk(&v.plain, s, maxMaskTicks))
+		plain.charge(place.hash(), v.walk(&v.plain, v.cache.stateOf([]frame{f}), maxMaskTicks))
 		plain.words = v.cache.share(v.scratch)
 		v.cache.plain[place] = plain
 	}
 	copy(v.scratch, plain.words)
 	return m.include(plain)
+}
+
+// freeOfSize reports whether a string's size rules out no plain token, here or at its least length.
+func (p *position) freeOfSize() bool {
+	s := p.shape
+	return (p.count >= s.size.min || !s.tight) && s.size.max-max(p.count, s.size.min) > maxPlain+s.farthest
 }
 
 func (p inPattern) hash() uint64 {
@@ -138,7 +148,7 @@ func farFromLimits(s *state, reach int) (frames []frame) {
 		if f.shape.kind != stringShape || f.count <= f.shape.size.min {
 			continue
 		}
-		if toEnd := len(f.shape.chars.states); int(f.shape.size.max-f.count) > reach+toEnd {
+		if int(f.shape.size.max-f.count) > reach+int(f.shape.farthest) {
 			if frames == nil {
 				frames = slices.Clone(s.frames)
 			}

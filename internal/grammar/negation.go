@@ -30,28 +30,28 @@ func (r *reader) opposite(s *schema) *schema {
 	return s.opposite
 }
 
-// waysToFail returns schemas whose values fail s, leaving out some that the term plainly rules out.
-func (c *compiler) waysToFail(t term, m *merged, s *schema) (ways []*schema) {
+// waysToFail appends schemas whose values fail s. It leaves out some that the term plainly rules out.
+func (c *compiler) waysToFail(ways []*schema, t term, m *merged, s *schema) []*schema {
 	if s.unchecked || !c.work.spend(4+len(s.not)+len(s.all)) {
-		return nil
+		return ways
 	}
-	ways = append(c.scalarFailures(s), s.not...)
+	own := append(c.scalarFailures(s), s.not...)
 	if m.types&s.types&typeArray != 0 {
-		ways = append(ways, c.arrayFailures(s)...)
+		own = append(own, c.arrayFailures(s)...)
 	}
 	if m.types&s.types&typeObject != 0 {
-		ways = append(ways, c.objectFailures(t, m, s)...)
+		own = append(own, c.objectFailures(t, m, s)...)
 	}
 	if s.any != nil {
 		none := c.newDerived(allTypes)
 		none.not = s.any
-		ways = append(ways, none)
+		own = append(own, none)
 	}
+	ways = append(ways, slices.DeleteFunc(own, func(way *schema) bool { return way.types&m.types == 0 })...)
 	for _, part := range s.all {
-		ways = append(ways, c.waysToFail(t, m, part)...)
+		ways = c.waysToFail(ways, t, m, part)
 	}
-	c.work.spend(len(ways) / 8)
-	return slices.DeleteFunc(ways, func(way *schema) bool { return way.types&m.types == 0 })
+	return ways
 }
 
 func (c *compiler) scalarFailures(s *schema) (ways []*schema) {
@@ -101,7 +101,9 @@ func (c *compiler) arrayFailures(s *schema) (ways []*schema) {
 // objectFailures adds no property to an object that lists its own.
 func (c *compiler) objectFailures(t term, m *merged, s *schema) (ways []*schema) {
 	names, required := t.propertyNames(c.work)
-	c.work.spend(len(s.required) + len(s.names))
+	if !c.work.spend(len(t) + len(s.required)*(1+len(m.absent)/16) + len(s.names)) {
+		return nil
+	}
 	for _, name := range s.absent {
 		way := c.newDerived(typeObject)
 		way.required = []string{name}
@@ -126,6 +128,9 @@ func (c *compiler) objectFailures(t term, m *merged, s *schema) (ways []*schema)
 		}))
 	}
 	for _, name := range names {
+		if c.work.err() != nil {
+			return nil
+		}
 		for _, demand := range c.demandsOn(s, name) {
 			if !c.work.spend(len(t)+len(demand.text)/256) || t.demands(name, demand) {
 				continue

@@ -198,7 +198,7 @@ func (c *compiler) keyShape(t term, chars *dfa, names *shape, fewest int32) (*sh
 	}
 	key := c.stringShape(chars, names.size)
 	if key != nil && !key.open {
-		key.pattern = key.digest()
+		c.markPattern(key)
 	}
 	if key == nil || chars.endless() && names.size.max == unlimited {
 		return key, nil

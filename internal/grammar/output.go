@@ -9,6 +9,7 @@ type Output struct {
 	// Allowance pays for its masks. The outputs of a request share one, and are used by one goroutine.
 	Allowance *Allowance
 	names     names
+	length    int // in tokens
 }
 
 // Mask is Matcher.Mask without the tokens that lead only to a name that its object has.
@@ -155,10 +156,11 @@ func (o *Output) endsOtherwise(s *state, rests []string) bool {
 
 // Advance is Matcher.Advance, for a token that Mask allowed.
 func (o *Output) Advance(id int32) bool {
-	o.Allowance.earn()
 	if !o.advance(id, o.Allowance) {
 		return false
 	}
+	o.length++
+	o.Allowance.earn(o.length)
 	if !o.Done() {
 		o.names.read(o.vocabulary.tokens.TokenBytes(id))
 	}

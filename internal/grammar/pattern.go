@@ -36,7 +36,7 @@ func compilePattern(expr string, work *budget) (*dfa, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !work.spend(2 * expandedSize(tree)) {
+	if !work.spend(4 * expandedSize(tree)) {
 		return nil, errTooComplex
 	}
 	program, err := syntax.Compile(tree.Simplify())

@@ -115,9 +115,10 @@ func (p position) run(ticks *int) (r run) {
 
 // lettersOf returns the letters of which an edge has every character.
 func lettersOf(e edge[int32], ticks *int) letters {
+	const fewestWithOneLetter = 64 // of the characters of several bytes
 	l := asciiRange(e.lo, e.hi)
-	*ticks += 3
-	if e.hi < utf8.RuneSelf {
+	*ticks += 2
+	if e.hi < utf8.RuneSelf || e.hi-e.lo+1 < fewestWithOneLetter {
 		return l
 	}
 	*ticks += 15

@@ -30,11 +30,14 @@ type shape struct {
 	chars *dfa     // of a bare value or a string
 	words []string // that chars accepts, if it comes from an enum of strings
 	// These say whether a string can still end within its size. They are nil if any can that fits.
-	live  []bool  // by length below the least, then state
-	toEnd []int32 // by state: the fewest characters that it still needs
-	open  bool    // a string can go on with any characters, up to its size
+	live     []bool  // by length below the least, then state
+	toEnd    []int32 // by state: the fewest characters that it still needs
+	farthest int32   // the most of those
+	tight    bool    // the least length rules out some state
+	open     bool    // a string can go on with any characters, up to its size
 	// pattern is set for a string with a pattern or format, which most tokens may fit. In any schema, equal ones allow the same strings.
 	pattern *xxh3.Uint128
+	alike   []int32 // with a pattern, by state: the first that reads the same plain tokens
 
 	// entries has an array's first items, or an object's listed properties in order
 	// and then the kinds of unlisted ones, which can each come many times.
@@ -64,7 +67,7 @@ func (s *shape) entry(i int32) *entry {
 }
 
 func (s *shape) digest() *xxh3.Uint128 {
-	var text []byte
+	text := make([]byte, 0, 64*len(s.chars.states))
 	put := func(a, b, c int32) {
 		for _, n := range [...]int32{a, b, c} {
 			text = binary.LittleEndian.AppendUint32(text, uint32(n))
@@ -125,7 +128,7 @@ func (t term) merge(work *budget, loose bool) merged {
 			m.listsProperties = m.listsProperties || s.properties != nil || m.patterned
 		}
 	}
-	work.spend(2 + len(t) + len(m.bounds))
+	work.spend(2 + len(t) + len(m.bounds) + len(m.absent))
 	if loose {
 		m.patterns, m.multiples, m.members = nil, nil, anyCount()
 	} else if m.listsProperties && !typed {
@@ -294,17 +297,22 @@ var anyText = anyOfRanges(0, unicode.MaxRune)
 func (c *compiler) patternShape(chars *dfa, length span) *shape {
 	s := c.stringShape(chars, length)
 	if s != nil && chars != anyText {
-		s.pattern = s.digest()
+		c.markPattern(s)
 	}
 	return s
 }
 
+// markPattern prepares a string's shape for sharing the masks of plain tokens.
+func (c *compiler) markPattern(s *shape) {
+	if c.alike[s.chars] == nil {
+		c.alike[s.chars] = s.chars.alike(c.work, maxPlain)
+	}
+	s.pattern, s.alike = s.digest(), c.alike[s.chars]
+}
+
 // stringShape returns nil if chars accepts nothing of that length.
 func (c *compiler) stringShape(chars *dfa, length span) *shape {
-	edges := 0
-	for _, state := range chars.states {
-		edges += 1 + len(state.edges)
-	}
+	edges := chars.edgeCount()
 	if !c.work.spend(edges/8) || chars.empty() || length.min > length.max {
 		return nil
 	}
@@ -318,9 +326,15 @@ func (c *compiler) stringShape(chars *dfa, length span) *shape {
 	}
 	s.open = s.open && length.max == unlimited
 	s.toEnd, s.live = distances(chars.states), make([]bool, least*n)
+	for _, distance := range s.toEnd {
+		if distance != unlimited {
+			s.farthest = max(s.farthest, distance)
+		}
+	}
 	for count := length.min - 1; count >= 0; count-- {
 		for i, state := range chars.states {
 			s.live[int(count)*n+i] = slices.ContainsFunc(state.edges, func(e edge[int32]) bool { return s.canEnd(count+1, e.to) })
+			s.tight = s.tight || !s.live[int(count)*n+i] && s.toEnd[i] != unlimited
 		}
 	}
 	if !s.canEnd(0, 0) {

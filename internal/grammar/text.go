@@ -11,7 +11,14 @@ import (
 // A string is read a character at a time, however it is spelled. Part of a
 // character is accepted only if some way of finishing it is.
 
-func stepString(out []frame, f frame, b byte) []frame {
+// A cursor is a position in a string that counts the edges it searches, as a measure of work.
+type cursor struct {
+	position
+	searched int
+}
+
+func (c *cache) stepString(out []frame, from frame, b byte) []frame {
+	f := cursor{position: from.position}
 	var ok bool
 	switch {
 	case f.phase == inEscape:
@@ -20,7 +27,7 @@ func stepString(out []frame, f frame, b byte) []frame {
 		ok = f.readContinuation(b)
 	case b == '"':
 		if f.shape.chars.states[f.at].accepts && f.count >= f.shape.size.min {
-			return append(out, f.parent.frames...)
+			return append(out, from.parent.frames...)
 		}
 	case b == '\\':
 		f.phase, f.left = inEscape, 1
@@ -32,8 +39,9 @@ func stepString(out []frame, f frame, b byte) []frame {
 		f.phase, f.left, f.code = inUTF8, uint8(size-1), uint32(b&(0x7f>>size))
 		ok = 2 <= size && size <= utf8.UTFMax && f.narrowUTF8([]rune{0x80, 0x800, 0x10000}[size-2])
 	}
+	c.ticks += 2 * f.searched
 	if ok {
-		out = append(out, f)
+		out = append(out, frame{f.position, from.parent})
 	}
 	return out
 }
@@ -45,9 +53,12 @@ func (p *position) leadsOn(to int32) bool {
 }
 
 // allows reports whether some character from lo to hi may come next.
-func (p *position) allows(lo, hi rune) bool {
+func (p *cursor) allows(lo, hi rune) bool {
+	if p.count >= p.shape.size.max {
+		return false
+	}
 	for _, e := range p.shape.chars.from(p.at, lo) {
-		if max(e.lo, lo) > hi {
+		if p.searched++; max(e.lo, lo) > hi {
 			break
 		}
 		if p.leadsOn(e.to) {
@@ -68,7 +79,7 @@ func (p *position) take(r rune) bool {
 // narrowUTF8 judges the characters from least up that begin with p.code and have
 // p.left bytes to come. If all of them lead to one state, it goes there at once
 // and forgets the bits, so that free text has few states.
-func (p *position) narrowUTF8(least rune) bool {
+func (p *cursor) narrowUTF8(least rune) bool {
 	left := p.left
 	lo := rune(p.code) << (6 * left)
 	hi := lo | (1<<(6*left) - 1)
@@ -82,7 +93,7 @@ func (p *position) narrowUTF8(least rune) bool {
 	return p.allows(max(lo, least), hi)
 }
 
-func (p *position) readContinuation(b byte) bool {
+func (p *cursor) readContinuation(b byte) bool {
 	if utf8.RuneStart(b) {
 		return false
 	}
@@ -102,7 +113,7 @@ func (p *position) readContinuation(b byte) bool {
 
 // escapable is allows for a \u escape. Names, enums and patterns spell printable
 // ASCII only as itself, so that a model cannot wander off into escapes.
-func (p *position) escapable(lo, hi rune) bool {
+func (p *cursor) escapable(lo, hi rune) bool {
 	if p.shape.open {
 		return p.allows(lo, hi)
 	}
@@ -110,7 +121,7 @@ func (p *position) escapable(lo, hi rune) bool {
 }
 
 // readEscape reads byte p.left of \n, of \u00e9 or of the pair \ud83d\ude00.
-func (p *position) readEscape(b byte) bool {
+func (p *cursor) readEscape(b byte) bool {
 	const unit = len(`\u0000`)
 	at := int(p.left)
 	p.left++
