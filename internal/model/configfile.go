@@ -182,7 +182,7 @@ func (f *configFile) supported() error {
 func (f *configFile) quantisation() string {
 	for _, key := range []string{"quantization_config", "compression_config"} {
 		settings := gjson.ParseBytes(f.raw[key])
-		if len(settings.Map()) == 0 {
+		if settings.Type == gjson.Null || settings.IsObject() && len(settings.Map()) == 0 {
 			continue
 		}
 		// ModelOpt may give only the last two.

@@ -3,6 +3,7 @@
 package modeldir
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -110,8 +111,8 @@ func ReadJSON(path string, v any) error {
 		return err
 	}
 	err = json.Unmarshal(data, v)
-	if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && mistyped.Field != "" {
-		key := mistyped.Field[strings.LastIndex(mistyped.Field, ".")+1:]
+	if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		key := cmp.Or(mistyped.Field[strings.LastIndex(mistyped.Field, ".")+1:], "the file")
 		return fmt.Errorf("%s: %s cannot be a JSON %.80s", path, key, mistyped.Value)
 	}
 	if err != nil {

@@ -61,7 +61,7 @@ func TestHarmlessFilesLeaveTheJobAlone(t *testing.T) {
 	}
 }
 
-func TestKeysThatLeadElsewhereAreRefusedByName(t *testing.T) {
+func TestUnsupportedKeysAreRefusedByName(t *testing.T) {
 	type object = map[string]any
 	for _, c := range []struct {
 		file, key string
@@ -73,6 +73,8 @@ func TestKeysThatLeadElsewhereAreRefusedByName(t *testing.T) {
 		{"tokenizer_config.json", "fast_tokenizer_files", []string{"tokenizer.4.0.json"}, "fast_tokenizer_files"},
 		{"config.json", "configuration_files", []string{"config.4.0.json"}, "configuration_files"},
 		{"config.json", "transformers_weights", "other.safetensors", "transformers_weights"},
+		{"config.json", "quantization_config", "fp8", "quantization_config"},
+		{"generation_config.json", "eos_token_id", make([]int, 2000), "eos_token_id"},
 		{"config.json", "compression_config", object{"format": "sparse-bitmask"}, "compression_config"},
 		{"config.json", "quantization_config", object{"quant_algo": "NVFP4", "producer": object{"name": "modelopt"}}, `"modelopt NVFP4"`},
 	} {

@@ -42,6 +42,9 @@ func (d defaults) identity() identity.Record {
 // idList is a token id or a list of them.
 type idList []int32
 
+// maxEOS bounds a list that every request carries.
+const maxEOS = 1024
+
 func (l *idList) UnmarshalJSON(data []byte) error {
 	if string(data) == "null" {
 		return nil
@@ -49,10 +52,7 @@ func (l *idList) UnmarshalJSON(data []byte) error {
 	if data[0] != '[' {
 		data = slices.Concat([]byte("["), data, []byte("]"))
 	}
-	var ids []int32 // not *l, whose array a copy of the defaults may share
-	err := json.Unmarshal(data, &ids)
-	*l = ids
-	return err
+	return json.Unmarshal(data, (*[]int32)(l))
 }
 
 // refusedKeys are the keys of Transformers' GenerationConfig that change its text, and that a request has no
@@ -107,9 +107,13 @@ func readDefaults(dir string, neutral bool) (d, format1 defaults, err error) {
 
 // readEOS takes the end-of-text tokens of a file that names some.
 func (d *defaults) readEOS(path string) error {
-	return modeldir.ReadJSON(path, &struct {
+	err := modeldir.ReadJSON(path, &struct {
 		EOS *idList `json:"eos_token_id"`
 	}{&d.EOS})
+	if len(d.EOS) > maxEOS {
+		return fmt.Errorf("%s: eos_token_id lists %d tokens, and may list at most %d", path, len(d.EOS), maxEOS)
+	}
+	return err
 }
 
 // readSampling takes all that a file sets. greedy says that it turns sampling off, whatever its temperature.
