@@ -171,6 +171,9 @@ func TestRequestsInProgressAreBounded(t *testing.T) {
 }
 
 func TestBodiesInProgressAreBounded(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	s := newSite(t, func(o *Options) { o.MaxRequests = 8 })
 	w := s.join(worker.Profile{Model: "m"})
 	first := sendAside(s.request("POST "+chat, strings.NewReader(hello+strings.Repeat(" ", httpapi.MaxBodyBytes-1000))))
@@ -193,6 +196,9 @@ func TestBodiesInProgressAreBounded(t *testing.T) {
 }
 
 func TestAnswersToSlowReadersAreBounded(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	s := newSite(t, func(o *Options) { o.MaxRequests = 8 })
 	s.ok("POST /v1/tasks", `{"handler":"h","tasks":[{"params":{"text":"`+strings.Repeat("x", 1<<20)+`"}},{}]}`)
 	slow, err := http.DefaultClient.Do(s.request("POST /v1/tasks/wait", strings.NewReader(`{"ids":[1`+strings.Repeat(",1", 47)+"]}")))
@@ -238,6 +244,9 @@ func TestModelsNamedByAPath(t *testing.T) {
 
 // With so little patience, even a prompt client may be dropped on a busy machine. So what must succeed is tried until it does.
 func TestSlowClientsAreDropped(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	state := t.TempDir()
 	s := newSite(t, func(o *Options) { o.State = state })
 	const size = 64 << 20 // more than sockets hold

@@ -25,6 +25,9 @@ func withShout(o *Options) {
 }
 
 func TestTaskWithFiles(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	s := newSite(t, withShout)
 	path := filepath.Join(t.TempDir(), "text")
 	fixture.Must(t, os.WriteFile(path, []byte("quiet"), 0o600))
@@ -115,6 +118,9 @@ func TestOldTasksArePruned(t *testing.T) {
 }
 
 func TestLargeTasksAreReadAFewAtATime(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	s := newSite(t, nil)
 	const copies = 17
 	s.ok("POST /v1/tasks", `{"handler":"h","params":{"text":"`+strings.Repeat("x", store.MaxReadBytes/(copies-1))+`"}}`)
