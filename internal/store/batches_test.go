@@ -76,6 +76,13 @@ func batchPin(r *rig) {
 	r.must(errOf(r.Ingest(r.ctx, "b", 1, lines(1, 3))))
 	r.equal(names(r.claim(w, 9, updated)), "3.0#1")
 	r.equal(names(r.claim(w, 9, old)), "4.0#1 5.0#1")
+
+	// A pin to the files alone becomes one to all the settings.
+	r.startBatch("c", 3)
+	r.must(errOf(r.Ingest(r.ctx, "c", 0, lines(0, 3))))
+	r.equal(names(r.claim(w, 1, old)), "6.0#1")
+	r.equal(names(r.claim(w, 1, Offer{Runner: "handler:h", Fingerprint: "seed 1", Coarse: "old"})), "7.0#1")
+	r.equal(names(r.claim(w, 1, Offer{Runner: "handler:h", Fingerprint: "seed 2", Coarse: "old"})), "")
 }
 
 func batchCancel(r *rig) {

@@ -1,10 +1,46 @@
 package store
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // A batch's lines are a second copy of what its files hold, and nothing reads them once it has ended. They are
 // erased when any of those files is deleted, or when the batch is pruned. The commit that decides it sets
 // the batch's erasure to 1, so that any server can finish the work.
+
+// erasePatience is how long a deletion waits for its lines to be erased.
+const erasePatience = 5 * time.Second
+
+// eraseSoon has tidyAll call eraseLines, and waits for that unless it takes long. Calls that wait share one erasure.
+func (s *Store) eraseSoon() {
+	s.erasers.Lock()
+	if s.erased == nil {
+		s.erased = make(chan struct{})
+	}
+	erased := s.erased
+	s.erasers.Unlock()
+	s.erasureDue.Raise()
+	select {
+	case <-erased:
+	case <-time.After(erasePatience):
+	}
+}
+
+// eraseNow answers the calls of eraseSoon so far.
+func (s *Store) eraseNow(ctx context.Context) {
+	s.erasers.Lock()
+	erased := s.erased
+	s.erased = nil
+	s.erasers.Unlock()
+	if erased == nil {
+		return
+	}
+	defer close(erased)
+	if _, err := s.eraseLines(ctx); err != nil && ctx.Err() == nil {
+		s.options.Log.Warn("the lines of a deleted file's batches stay until the next prune", "error", err)
+	}
+}
 
 // eraseLines deletes the lines of the batches whose erasure has begun, and returns how many there were.
 func (s *Store) eraseLines(ctx context.Context) (deleted int, err error) {

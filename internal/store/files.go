@@ -115,7 +115,7 @@ func (s *Store) page(ctx context.Context, table string, p Page) (where string, a
 }
 
 // DeleteFile deletes a file and its bytes, unless an unfinished task or batch needs them.
-// The lines of the batches that read or wrote the file go too. It works on a full disk.
+// The lines of the batches that read or wrote the file go too, as eraseSoon says. It works on a full disk.
 func (s *Store) DeleteFile(ctx context.Context, id string, data blob.Store) error {
 	err := s.writeToFree(ctx, func(t *tx) error {
 		if _, err := file(t.ctx, t, id); err != nil {
@@ -140,9 +140,7 @@ func (s *Store) DeleteFile(ctx context.Context, id string, data blob.Store) erro
 	if err := s.deleteData(ctx, data, File{ID: id}.Blob()); err != nil {
 		s.options.Log.Warn("a deleted file's data stays until the next prune", "error", err)
 	}
-	if _, err := s.eraseLines(ctx); err != nil {
-		s.options.Log.Warn("the lines of a deleted file's batches stay until the next prune", "error", err)
-	}
+	s.eraseSoon()
 	return nil
 }
 

@@ -72,7 +72,7 @@ func (s *Store) deleteSome(ctx context.Context, step func(t *tx, budget int) err
 	return s.writeToFree(ctx, func(t *tx) error { return step(t, leastDeleteBytes) })
 }
 
-// tidyAll gives unused space back until life ends.
+// tidyAll gives unused space back, and erases lines, until life ends.
 func (s *Store) tidyAll(life context.Context) {
 	for ticks := time.Tick(tidyInterval); ; {
 		select {
@@ -80,6 +80,8 @@ func (s *Store) tidyAll(life context.Context) {
 			if err := s.engine.tidy(life, false); err != nil {
 				s.options.Log.Debug("cannot give unused space back", "error", err)
 			}
+		case <-s.erasureDue:
+			s.eraseNow(life)
 		case <-life.Done():
 			return
 		}

@@ -34,6 +34,8 @@ type sqlite struct {
 	db      *sql.DB
 	reads   sync.Map // text to *sql.Stmt
 
+	tidying sync.Mutex // so that no page moves behind the back of wipeGaps
+
 	turn   sync.Mutex // at the writer: of a transaction, or of tidy
 	writer *sql.Conn
 	writes map[string]*sql.Stmt

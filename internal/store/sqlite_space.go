@@ -47,8 +47,12 @@ func (e *sqlite) makeShrinkable(ctx context.Context, log hclog.Logger) error {
 }
 
 func (e *sqlite) tidy(ctx context.Context, scrub bool) error {
-	if err := e.checkInPlace(); err != nil {
-		return err
+	e.tidying.Lock()
+	defer e.tidying.Unlock()
+	if scrub {
+		if err := e.wipeGaps(ctx); err != nil {
+			return err
+		}
 	}
 	unused, err := e.unusedPages(ctx)
 	if err != nil || unused <= sparePages && !scrub {

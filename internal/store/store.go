@@ -50,18 +50,27 @@ type Store struct {
 	writeFailed atomic.Bool   // since Ping last proved that writes work
 	probing     chan struct{} // full while Ping tries one
 
+	erasureDue wake.Signal
+	erasers    sync.Mutex
+	erased     chan struct{} // closed by the next eraseNow; nil if nobody waits
+
 	running sync.WaitGroup
 	close   func() error
 }
 
-// Open opens the state, making it or bringing it up to date if need be.
-func Open(ctx context.Context, o Options) (*Store, error) {
+func (o Options) withDefaults() Options {
 	if o.Log == nil {
 		o.Log = hclog.NewNullLogger()
 	}
 	if o.Now == nil {
 		o.Now = time.Now
 	}
+	return o
+}
+
+// Open opens the state, making it or bringing it up to date if need be.
+func Open(ctx context.Context, o Options) (*Store, error) {
+	o = o.withDefaults()
 	e, err := openEngine(ctx, o)
 	if err != nil {
 		return nil, err
@@ -78,7 +87,7 @@ func openEngine(ctx context.Context, o Options) (engine, error) {
 
 func open(ctx context.Context, o Options, e engine) (_ *Store, err error) {
 	s := &Store{options: o, engine: e, shared: o.URL != "", server: rand.Text(), probing: make(chan struct{}, 1)}
-	s.writer.due = wake.New()
+	s.writer.due, s.erasureDue = wake.New(), wake.New()
 	if err = migrate(ctx, s.engine, migrations); err == nil {
 		err = s.engine.query(ctx, selectCounters, nil, into(new(int64), &s.hub.heard))
 	}

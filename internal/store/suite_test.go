@@ -15,6 +15,7 @@ func suite(t *testing.T, fresh place) {
 		silentWorker, rejoin, orders, largeClaimsAreCut,
 		stagesPassValuesAndFiles, failureSkipsAndResumes, missingValue, chatsKeepTheirDate, cancel, concurrency, batching, timeout,
 		batchFromStartToEnd, batchPin, batchCancel, batchRefusals, largeResults, fileRecords, prune, pruneLeftovers, forget,
+		linesGoWithFiles, listsPassWhatIsDeleted, fileKeys, pingFollowsWrites,
 		newerSchema, migration, failedWriteHarmsNoOther, manyWorkers, ingestionSurvivesKill, matchesModel, plansUseIndexes,
 	} {
 		name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()

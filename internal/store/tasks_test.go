@@ -27,6 +27,7 @@ func submitChecksAndKeys(r *rig) {
 		words string
 	}{
 		{Submission{Pipeline: noop, Params: b.Params, Key: "a"}, ErrConflict, `"a" belongs to a different task`},
+		{Submission{Pipeline: noop, Params: a.Params, Key: "a", Priority: 1}, ErrConflict, `"a" belongs to a different task`},
 		{Submission{Pipeline: noop, Params: []byte(`[]`)}, ErrInvalid, "task 2 of 2: the params must be a JSON object"},
 		{Submission{Pipeline: noop}, ErrInvalid, "JSON object"},
 		{Submission{Pipeline: noop, Params: b.Params, Priority: 1001}, ErrInvalid, "priority"},
