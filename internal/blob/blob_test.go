@@ -164,24 +164,27 @@ func TestFolderIsPrivateAndTidy(t *testing.T) {
 		t.Errorf("a link led outside: %v, %v, %v, %v", putErr, getErr, deleteErr, left)
 	}
 
-	old, young, past := filepath.Join(dir, drafts, strings.Repeat("A", 26)), filepath.Join(dir, drafts, "young"), time.Now().Add(-2*draftLife)
-	fixture.Must(t, errors.Join(os.WriteFile(old, nil, 0o600), os.WriteFile(young, nil, 0o600), os.Chtimes(old, past, past)))
-	_, err = Open(t.Context(), dir)
-	fixture.Must(t, err)
-	if left, _ := os.ReadDir(filepath.Join(dir, drafts)); len(left) != 1 || left[0].Name() != "young" {
+	old, young, past := strings.Repeat("A", 26), strings.Repeat("B", 26), time.Now().Add(-2*draftLife)
+	for name, written := range map[string]time.Time{old: past, young: time.Now(), "my novel.txt": past} {
+		path := filepath.Join(dir, drafts, name)
+		fixture.Must(t, errors.Join(os.WriteFile(path, nil, 0o600), os.Chtimes(path, written, written)))
+	}
+	s.Tidy()
+	if left, _ := os.ReadDir(filepath.Join(dir, drafts)); len(left) != 2 || left[0].Name() != young {
 		t.Errorf("the drafts are %v", left)
+	}
+
+	fixture.Must(t, os.RemoveAll(filepath.Join(dir, drafts)))
+	put(t, s, "c", nil, 0)
+	fixture.Must(t, os.Rename(dir, dir+".old"))
+	if _, err := s.Put(t.Context(), "d", strings.NewReader(""), 0); err == nil || !strings.Contains(err.Error(), "removed or replaced") {
+		t.Errorf("a put in a folder that has been moved gave %v", err)
 	}
 }
 
 // TestStandardSettings reads settings, and connects to nothing.
 func TestStandardSettings(t *testing.T) {
-	for _, pair := range os.Environ() {
-		if name, _, _ := strings.Cut(pair, "="); strings.HasPrefix(name, "AWS_") {
-			t.Setenv(name, "")
-		}
-	}
-	home := t.TempDir()
-	t.Setenv("HOME", home)
+	home := forgetAWS(t)
 	check := func(want S3, words string) {
 		t.Helper()
 		want.Bucket, want.Prefix = "b", "p/q"
@@ -210,7 +213,9 @@ credential_process = never run
 `), 0o600)))
 	check(S3{Region: "r1", AccessKey: "id", SecretKey: "se#cret"}, "")
 	t.Setenv("AWS_PROFILE", "program")
-	check(S3{}, "under [program]")
+	check(S3{}, "credential_process in an AWS profile is not supported")
+	t.Setenv("AWS_PROFILE", "misspelt")
+	check(S3{}, `AWS_PROFILE names "misspelt"`)
 	t.Setenv("AWS_PROFILE", "lab")
 	check(S3{Endpoint: "http://lab.invalid", Addressing: "path", AccessKey: "lab", SecretKey: "key"}, "")
 	t.Setenv("AWS_ACCESS_KEY_ID", "env")

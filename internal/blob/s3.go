@@ -4,11 +4,14 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"net/http"
 	"net/url"
+	"os"
 	"path"
 	"strings"
 	"time"
@@ -27,10 +30,12 @@ const (
 type S3 struct {
 	Bucket, Prefix                     string
 	Endpoint                           string // a URL; empty for AWS
-	Region                             string // empty to ask the bucket
+	Region                             string // may be empty or wrong, since the bucket tells its own
 	AccessKey, SecretKey, SessionToken string
-	Addressing                         string // "path", "virtual", or empty or "auto" to choose by the endpoint
-	Create                             bool   // make the bucket if it is missing
+	Role                               *credentials.Credentials // if set, it gives keys in place of those, and renews them
+	CABundle                           string                   // a file of certificates to trust in place of the system's
+	Addressing                         string                   // "path", "virtual", or empty or "auto" to choose by the endpoint
+	Create                             bool                     // make the bucket if it is missing
 }
 
 type bucket struct {
@@ -38,7 +43,7 @@ type bucket struct {
 	name, prefix string
 }
 
-// OpenS3 checks that the bucket can be reached with exactly these settings.
+// OpenS3 checks that the bucket can be reached with these settings.
 func OpenS3(ctx context.Context, s S3) (Store, error) {
 	endpoint, err := url.Parse(cmp.Or(s.Endpoint, "https://s3.amazonaws.com"))
 	if err != nil || endpoint.Scheme != "http" && endpoint.Scheme != "https" || endpoint.Host == "" ||
@@ -55,10 +60,16 @@ func OpenS3(ctx context.Context, s S3) (Store, error) {
 	if b.prefix != "" && !fs.ValidPath(b.prefix) {
 		return nil, fmt.Errorf("the S3 prefix %q has an empty part, . or ..; name the folder plainly", s.Prefix)
 	}
-	b.client, err = minio.New(endpoint.Host, &minio.Options{Secure: endpoint.Scheme == "https", Region: s.Region, BucketLookup: lookup,
-		Creds: credentials.NewStaticV4(s.AccessKey, s.SecretKey, s.SessionToken)})
-	if err == nil {
-		err = b.check(ctx, s)
+	options := &minio.Options{Secure: endpoint.Scheme == "https", Region: s.Region, BucketLookup: lookup}
+	if options.Transport, err = newTransport(s.CABundle); err != nil {
+		return nil, err
+	}
+	options.Creds = cmp.Or(s.Role, credentials.NewStaticV4(s.AccessKey, s.SecretKey, s.SessionToken))
+	err = b.connect(ctx, endpoint.Host, options, s.Create)
+	// A bucket that is asked in the wrong region names its own.
+	if region := minio.ToErrorResponse(err).Region; region != "" && region != options.Region {
+		options.Region = region
+		err = b.connect(ctx, endpoint.Host, options, s.Create)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("open %s at %s: %w", b, endpoint.Host, err)
@@ -66,16 +77,36 @@ func OpenS3(ctx context.Context, s S3) (Store, error) {
 	return b, nil
 }
 
-// check lists under the prefix, which may be all that the credentials allow.
-func (b *bucket) check(ctx context.Context, s S3) (err error) {
+// newTransport trusts the certificates in a bundle in place of the system's, if there is one.
+func newTransport(bundle string) (*http.Transport, error) {
+	transport, err := minio.DefaultTransport(true)
+	if err != nil || bundle == "" {
+		return transport, err
+	}
+	certificates, err := os.ReadFile(bundle)
+	if err != nil {
+		return nil, fmt.Errorf("read AWS_CA_BUNDLE: %w", err)
+	}
+	transport.TLSClientConfig.RootCAs = x509.NewCertPool()
+	if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(certificates) {
+		return nil, fmt.Errorf("the AWS_CA_BUNDLE %s holds no PEM certificate", bundle)
+	}
+	return transport, nil
+}
+
+// connect makes the client, and lists under the prefix, which may be all that the credentials allow.
+func (b *bucket) connect(ctx context.Context, host string, options *minio.Options, create bool) (err error) {
+	if b.client, err = minio.New(host, options); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
 	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.key(drafts), MaxKeys: 1}) {
 		err = object.Err
 		break
 	}
-	if s.Create && minio.ToErrorResponse(err).Code == minio.NoSuchBucket {
-		err = b.client.MakeBucket(ctx, b.name, minio.MakeBucketOptions{Region: s.Region})
+	if create && minio.ToErrorResponse(err).Code == minio.NoSuchBucket {
+		err = b.client.MakeBucket(ctx, b.name, minio.MakeBucketOptions{Region: options.Region})
 		if code := minio.ToErrorResponse(err).Code; code == minio.BucketAlreadyOwnedByYou || code == minio.BucketAlreadyExists {
 			return nil // another process was first
 		}
@@ -97,8 +128,7 @@ func (b *bucket) Put(ctx context.Context, name string, r io.Reader, size int64) 
 	if err == nil && len(head) < partSize {
 		_, err = b.client.PutObject(ctx, b.name, b.key(name), bytes.NewReader(head), int64(len(head)), minio.PutObjectOptions{})
 	} else if err == nil {
-		_, err = b.client.PutObject(ctx, b.name, b.key(name), io.MultiReader(bytes.NewReader(head), source), -1,
-			minio.PutObjectOptions{PartSize: uint64(max(partSize, size/maxParts))})
+		err = b.putParts(ctx, b.key(name), io.MultiReader(bytes.NewReader(head), source), max(partSize, size/maxParts))
 	}
 	if err != nil {
 		return 0, fmt.Errorf("store %s in %s: %w", name, b, err)
@@ -143,5 +173,9 @@ func (b *bucket) remove(ctx context.Context, key string) error {
 			return err
 		}
 	}
-	return b.client.RemoveObject(ctx, b.name, key, minio.RemoveObjectOptions{})
+	if err := b.client.RemoveObject(ctx, b.name, key, minio.RemoveObjectOptions{}); err != nil {
+		return err
+	}
+	b.abortUploads(ctx, key)
+	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -11,39 +12,46 @@ import (
 	"gopkg.in/ini.v1"
 )
 
-// standardSettings completes BUCKET/PREFIX from AWS's variables and files, in the order that its tools use.
-// It takes only keys that are written there: it runs no program, and asks no metadata service.
+// standardSettings completes BUCKET/PREFIX from AWS's variables and files, in the order that its tools use. It connects to nothing.
 func standardSettings(location string) (S3, error) {
 	var s S3
 	s.Bucket, s.Prefix, _ = strings.Cut(location, "/")
 	if s.Bucket == "" || strings.ContainsAny(s.Bucket, "@:") {
 		return s, errors.New("an S3 address is s3://BUCKET/PREFIX; give the host in AWS_ENDPOINT_URL, and keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 	}
-	profile := cmp.Or(os.Getenv("AWS_PROFILE"), "default")
-	keys, err := section("AWS_SHARED_CREDENTIALS_FILE", "credentials", profile)
+	p, err := readProfile(cmp.Or(os.Getenv("AWS_PROFILE"), defaultProfile))
 	if err != nil {
 		return s, err
 	}
-	config, err := section("AWS_CONFIG_FILE", "config", "profile "+profile)
+	s.Endpoint = cmp.Or(os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL"), p.values["s3.endpoint_url"], p.values["endpoint_url"])
+	s.Region = cmp.Or(os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"), p.values["region"])
+	s.CABundle = cmp.Or(os.Getenv("AWS_CA_BUNDLE"), p.values["ca_bundle"])
+	s.Addressing = p.values["s3.addressing_style"]
+	return s, s.findIdentity(p)
+}
+
+const defaultProfile = "default"
+
+// profile is what the config file and the credentials file say under one name.
+type profile struct {
+	name   string
+	values map[string]string
+}
+
+func readProfile(name string) (profile, error) {
+	p := profile{name, map[string]string{}}
+	config, err := section("AWS_CONFIG_FILE", "config", "profile "+name)
 	if err != nil {
-		return s, err
+		return p, err
 	}
-	s.Endpoint = cmp.Or(os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL"), config["s3.endpoint_url"], config["endpoint_url"])
-	s.Region = cmp.Or(os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"), config["region"])
-	s.Addressing = config["s3.addressing_style"]
-	for _, get := range []func(string) string{
-		func(key string) string { return os.Getenv(strings.ToUpper(key)) },
-		func(key string) string { return keys[key] },
-		func(key string) string { return config[key] },
-	} {
-		s.AccessKey, s.SecretKey, s.SessionToken = get("aws_access_key_id"), get("aws_secret_access_key"), get("aws_session_token")
-		if s.AccessKey != "" && s.SecretKey != "" {
-			return s, nil
-		} else if s.AccessKey != "" || s.SecretKey != "" {
-			break
-		}
+	keys, err := section("AWS_SHARED_CREDENTIALS_FILE", "credentials", name)
+	if keys["aws_access_key_id"] != "" { // keys are taken whole from one file
+		delete(config, "aws_secret_access_key")
+		delete(config, "aws_session_token")
 	}
-	return s, fmt.Errorf("S3 needs both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or both keys under [%s] in ~/.aws/credentials", profile)
+	maps.Copy(p.values, config)
+	maps.Copy(p.values, keys)
+	return p, err
 }
 
 // section reads one section of a file in ~/.aws, or of the file that a variable names. Nested keys are "s3.KEY".
