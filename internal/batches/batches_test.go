@@ -43,7 +43,7 @@ func newRig(t *testing.T) *rig {
 	t.Cleanup(func() { r.Store.Close() })
 	r.Data, err = blob.OpenFolder(r.data, 0o700)
 	fixture.Must(t, err)
-	_, err = r.Data.Put(ctx, store.File{ID: "in"}.Blob(), strings.NewReader(strings.Repeat(`{"prompt":"a","model":"a label"}`+"\n", total)), -1)
+	_, err = r.Data.Put(ctx, store.File{ID: "in"}.Blob(), strings.NewReader(strings.Repeat(`{"prompt":"a"}`+"\n", total)), -1)
 	fixture.Must(t, err)
 	_, err = r.Store.AddFile(ctx, store.File{ID: "in"})
 	fixture.Must(t, err)

@@ -39,14 +39,13 @@ func (p *problem) Error() string { return p.Message }
 // ingest checks all of a batch's input, unless that has been done, and then queues the lines that are not yet queued.
 func (d *Driver) ingest(ctx context.Context, b store.Batch) (err error) {
 	var problems []*problem
-	var names modelNames
-	if b.Status != store.BatchValidating {
-		names, err = d.recallNames(ctx, b)
-	} else if b.Total, problems, err = d.validate(ctx, b, &names); err == nil && problems == nil {
-		err = d.Store.StartBatch(ctx, b.ID, b.Total)
+	if b.Status == store.BatchValidating {
+		if b.Total, problems, err = d.validate(ctx, b); err == nil && problems == nil {
+			err = d.Store.StartBatch(ctx, b.ID, b.Total)
+		}
 	}
 	if err == nil && problems == nil {
-		err = d.queue(ctx, b, names)
+		err = d.queue(ctx, b)
 	}
 	if p, ok := errors.AsType[*problem](err); ok {
 		problems = append(problems, p)
@@ -82,25 +81,17 @@ func (d *Driver) read(ctx context.Context, b store.Batch, visit func(batchfile.L
 	return err
 }
 
-// validate finds what keeps a batch from running. A line whose model is not served fails alone, unless all would.
-func (d *Driver) validate(ctx context.Context, b store.Batch, names *modelNames) (total int, problems []*problem, err error) {
+func (d *Driver) validate(ctx context.Context, b store.Batch) (total int, problems []*problem, err error) {
 	info := InfoOf(b)
-	var unserved []*problem
-	anyServed := false
 	err = d.read(ctx, b, func(l batchfile.Line) error {
 		if total++; total > d.MaxLines {
 			return &problem{Code: "too_many_requests", Message: fmt.Sprintf("the file has more than the limit of %d requests; split it", d.MaxLines)}
 		}
-		if f := info.check(l); f != nil {
-			problems = withProblem(problems, l, f)
-			return nil
-		}
-		name := modelOf(l)
-		names.add(name)
-		if _, f := info.Models.Choose(name); f != nil {
-			unserved = withProblem(unserved, l, f)
-		} else {
-			anyServed = true
+		if _, f := info.route(l); f != nil && len(problems) < mostProblems {
+			p := &problem{Code: f.Code, Message: f.Message, Line: &l.Number}
+			if problems = append(problems, p); f.Param != "" {
+				p.Param = &f.Param
+			}
 		}
 		return nil
 	})
@@ -109,73 +100,32 @@ func (d *Driver) validate(ctx context.Context, b store.Batch, names *modelNames)
 	} else if err != nil {
 		return 0, nil, err
 	}
-	if problems == nil && !anyServed && names.label(info.Models) == "" {
-		return total, unserved, nil
-	}
 	return total, problems, nil
 }
 
-// withProblem adds the failure of a line to a list, while there is room.
-func withProblem(list []*problem, l batchfile.Line, f *runner.Failure) []*problem {
-	if len(list) == mostProblems {
-		return list
-	}
-	p := &problem{Code: f.Code, Message: f.Message, Line: new(l.Number)}
-	if f.Param != "" {
-		p.Param = &f.Param
-	}
-	return append(list, p)
-}
-
-// recallNames finds the names again that validate did, for a batch that was cut short while it was being queued.
-func (d *Driver) recallNames(ctx context.Context, b store.Batch) (names modelNames, err error) {
-	err = d.read(ctx, b, func(l batchfile.Line) error {
-		names.add(modelOf(l))
-		return nil
-	})
-	return names, err
-}
-
-// check says why a line cannot be in the batch.
-func (i Info) check(l batchfile.Line) *runner.Failure {
+// route gives the model of a line, or says why it cannot be in the batch.
+func (i Info) route(l batchfile.Line) (string, *runner.Failure) {
 	if l.Failure != nil {
-		return l.Failure
+		return "", l.Failure
 	}
 	if url := gjson.GetBytes(l.Payload, "url").Str; openai.Endpoint(url) != i.Endpoint {
-		return openai.Refuse("mismatched_url", "url", "the url %s is not the batch's endpoint, %s; make a batch for each endpoint", excerpt.Quote(url), i.Endpoint)
+		return "", openai.Refuse("mismatched_url", "url", "the url %s is not the batch's endpoint, %s; make a batch for each endpoint", excerpt.Quote(url), i.Endpoint)
 	}
-	return nil
+	return i.Models.Choose(gjson.GetBytes(l.Payload, "body.model").Str)
 }
 
-// queued is a line as the store takes it. One that cannot run needs no payload, and any runner will do for it.
-func (i Info) queued(l batchfile.Line, label string) store.Line {
-	name := modelOf(l)
-	if name == label {
-		name = ""
-	}
-	model, failure := i.Models.Choose(name)
-	if failure != nil {
-		return store.Line{CustomID: l.ID, Runner: pipeline.Model(i.Models.Names[0]), Failure: failure}
-	}
-	return store.Line{CustomID: l.ID, Runner: pipeline.Model(model), Payload: labelled(l)}
-}
-
-func (d *Driver) queue(ctx context.Context, b store.Batch, names modelNames) error {
+func (d *Driver) queue(ctx context.Context, b store.Batch) error {
 	info, read, size := InfoOf(b), 0, 0
-	label := names.label(info.Models)
-	if label != "" {
-		d.Log.Info("a batch names one model, which is not served; the server's only model answers it",
-			"batch", b.ID, "named", excerpt.Quote(label), "model", info.Models.Default)
-	}
 	var chunk []store.Line
 	err := d.read(ctx, b, func(l batchfile.Line) (err error) {
 		if read++; read <= b.Ingested {
 			return nil
 		}
-		if info.check(l) != nil || read > b.Total {
+		model, failure := info.route(l)
+		if failure != nil || read > b.Total {
 			return changed()
 		}
-		chunk, size = append(chunk, info.queued(l, label)), size+len(l.Payload)
+		chunk, size = append(chunk, store.Line{CustomID: l.ID, Runner: pipeline.Model(model), Payload: labelled(l)}), size+len(l.Payload)
 		if len(chunk) == chunkLines || size >= chunkBytes || read == b.Total {
 			b.Ingested, err = d.Store.Ingest(ctx, b.ID, read-len(chunk), chunk)
 			chunk, size = nil, 0

@@ -125,7 +125,7 @@ func TestBadInputFailsItsBatch(t *testing.T) {
 		lines(2) + lines(1):              `[["duplicate_custom_id",3,"custom_id"]]`,
 		lines(1) + "\n{oops":             `[["invalid_json",3,null]]`,
 		`{"messages":[]}`:                `[["mismatched_url",1,"url"]]`,
-		`{"prompt":"a","model":"gpt-4"}`: `[["model_not_found",1,"model"]]`, // there are two models to choose from
+		`{"prompt":"a","model":"gpt-4"}`: `[["model_not_found",1,"model"]]`,
 		zipped(lines(1000)):              `[["file_too_large",null,null]]`,
 		zipped(lines(1) + strings.Repeat("\n", 40_000)): `[["file_too_large",null,null]]`,
 		zipped(lines(50))[:99]:                          `[["invalid_file",null,null]]`,
@@ -136,27 +136,10 @@ func TestBadInputFailsItsBatch(t *testing.T) {
 	expect(t, s.ok("GET /v1/status", "").get("queues"), "[]")
 }
 
-func TestModelsThatABatchNames(t *testing.T) {
+func TestAServersOnlyModelDoesNotAnswerForAnother(t *testing.T) {
 	s := newSite(t, func(o *Options) { o.Models = []string{"m"} })
-	w := s.join(worker.Profile{Model: "m"})
-	run := func(answered int, names ...string) reply {
-		var input strings.Builder
-		for _, name := range names {
-			fmt.Fprintf(&input, `{"prompt":"a","model":%q}`+"\n", name)
-		}
-		id := s.createBatch(input.String())
-		for _, subtask := range s.fetch(w, answered) {
-			s.answer(w, subtask, nil)
-		}
-		return s.awaitBatch(id)
-	}
-	expect(t, s.column(run(3, "gpt-4", "", "gpt-4").get("output_file_id"), "custom_id"), `["1","2","3"]`)
-
-	mixed := run(2, "gpt-4", "m", "", "gpt-5")
-	expect(t, s.column(mixed.get("output_file_id"), "custom_id"), `["2","3"]`)
-	expect(t, s.column(mixed.get("error_file_id"), "[custom_id,response.body.error.code]"), `[["1","model_not_found"],["4","model_not_found"]]`)
-
-	expect(t, run(0, "gpt-4", "gpt-5").get("[status,errors.data.#.code]"), `["failed",["model_not_found","model_not_found"]]`)
+	b := s.awaitBatch(s.createBatch(`{"prompt":"a","model":"gpt-4"}`))
+	expect(t, b.get("[status,errors.data.#.code]"), `["failed",["model_not_found"]]`)
 }
 
 func TestBatchInAzuresWords(t *testing.T) {
