@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Answers a file of requests with one rank for each task, in as many time slots as that takes.
 #
-#   sbatch --gpus-per-task=1 run.sbatch --model MODEL -i in.jsonl -o out.jsonl
+#   sbatch --ntasks-per-node=2 --gres=gpu:2 run.sbatch --model MODEL -i in.jsonl -o out.jsonl
 #
 #SBATCH --job-name=lockstep-run
 #SBATCH --nodes=2
