@@ -241,6 +241,7 @@ func TestWhatAJobLeavesUnusedIsTold(t *testing.T) {
 		{pod, Hosts{NNodes: 2, NodeRank: new(1)}, ""},
 		{srun, Hosts{NNodes: 1}, "srun started 3 tasks, but the flags make a job of 1"},
 		{srun + " RANK=0 WORLD_SIZE=1 LOCAL_WORLD_SIZE=1", Hosts{}, "the torchrun within this one"},
+		{srun + " RANK=0 WORLD_SIZE=8 LOCAL_WORLD_SIZE=8", Hosts{}, "the torchrun within this one"},
 		{"SLURM_JOB_NUM_NODES=2", Hosts{}, "start it with srun"},
 	} {
 		p, err := makePlan(Config{NProc: 2, Hosts: c.hosts}, environment(c.env))

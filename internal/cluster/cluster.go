@@ -34,7 +34,7 @@ type Task struct {
 	Master       string // a host, if the launcher names one
 	Nodes        []Node // under srun
 	Ranks        int    // that the Scheduler wants of this task, or 0 for as many as the host suits
-	// Outer is a launcher of more tasks than this one's, within one of which this one runs. It is usually nil.
+	// Outer is the Slurm task in which this launcher runs, if it leaves out some of that step's tasks or nodes.
 	Outer *Task
 }
 

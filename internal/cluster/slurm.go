@@ -65,7 +65,8 @@ func (e *environment) withinStep(inner *Task) *Task {
 		return e.slurmTask()
 	}
 	outer := environment{get: e.get} // its faults are no concern of the inner launcher's tasks
-	if step := outer.slurmTask(); outer.err == nil && step.Count > inner.Count {
+	step := outer.slurmTask()
+	if outer.err == nil && (step.Count > inner.Count || inner.OneHost() && !step.OneHost()) {
 		inner.Outer = step
 	}
 	return inner
