@@ -3,6 +3,7 @@ groups:
     rules:
       # Raise the times if a model takes longer than this to load, or a handler to finish one request.
       # Only a --metrics-file has the label "file". It outlasts its job, which is then not stalled.
+      # A server shows the queue of its whole database, so the work of any server on that counts as progress.
       - alert: LockstepStalled
         expr: |
           sum by (job, instance, file) ({__name__=~"lockstep_requests_running|lockstep_requests_waiting|lockstep_job_requests_remaining"}) > 0
@@ -11,6 +12,7 @@ groups:
             or rate(lockstep_replica_results_total[5m]) > 0
             or rate(lockstep_prompt_tokens_total[5m]) > 0
             or rate(lockstep_output_tokens_total[5m]) > 0
+            or changes(lockstep_fleet_progress[5m]) > 0
             or max by (job, instance, file) (lockstep_rank_up{file!=""}) == 0
           )
         for: 10m

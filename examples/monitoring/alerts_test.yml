@@ -22,6 +22,21 @@ tests:
           - exp_labels: {instance: stuck, severity: critical}
             exp_annotations: {summary: "stuck has work, and has made no progress for 10 minutes"}
 
+  - name: a server whose queue another server works on, beside one whose queue nobody does
+    interval: 30s
+    input_series:
+      - {series: 'lockstep_requests_waiting{instance="spare"}', values: 9x40}
+      - {series: 'lockstep_requests_total{instance="spare",status="succeeded"}', values: 0x40}
+      - {series: 'lockstep_fleet_progress{instance="spare"}', values: 0+100x40}
+      - {series: 'lockstep_requests_waiting{instance="stuck"}', values: 9x40}
+      - {series: 'lockstep_fleet_progress{instance="stuck"}', values: 7x40}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: LockstepStalled
+        exp_alerts:
+          - exp_labels: {instance: stuck, severity: critical}
+            exp_annotations: {summary: "stuck has work, and has made no progress for 10 minutes"}
+
   - name: a straggler, beside a job whose shards are merely uneven
     interval: 30s
     input_series:

@@ -30,6 +30,7 @@ type meters struct {
 
 	mu    sync.Mutex
 	ended map[string]int64 // tasks, by status
+	heard int64            // tasks that have ended, on any server
 }
 
 func newMeters(state *store.Store, pipelines map[string]*pipeline.Pipeline) *meters {
@@ -57,11 +58,12 @@ func newMeters(state *store.Store, pipelines map[string]*pipeline.Pipeline) *met
 
 // count leaves another server's commits to that one, so that the counters of all add up.
 func (m *meters) count(c store.Changes) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.heard += int64(len(c.Ended))
 	if !c.Local {
 		return
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	m.ended[string(store.Cancelled)] += int64(c.CancelledLines)
 	for _, e := range c.Ended {
 		m.ended[string(e.Status)]++
@@ -80,7 +82,7 @@ func (m *meters) handler(fleet *coordinator.Coordinator, local *Local) http.Hand
 		if m.collectStore(s, fleet) == nil {
 			up = 1
 		}
-		s.Put("store_up", "Whether the database answered this scrape.", up)
+		s.Put("store_up", "Whether the database answered this scrape, and can store.", up)
 		c := fleet.Counts()
 		s.Put("leases_granted_total", "Leases that this server has given.", float64(c.Leased))
 		s.Put("leases_revoked_total", "Leases of its workers that were cancelled, timed out or lost.", float64(c.Revoked))
@@ -120,16 +122,18 @@ func (m *meters) collectStore(s metrics.Sink, fleet *coordinator.Coordinator) er
 		s.Put("leases", "Subtasks that workers hold.", float64(q.Running))
 	}
 	m.mu.Lock()
-	ended := maps.Clone(m.ended)
+	ended, progress := maps.Clone(m.ended), m.heard
 	m.mu.Unlock()
 	s.Requests(ended, running, waiting)
 
 	states := map[string]float64{"idle": 0, "busy": 0}
 	for _, w := range workers {
 		states[w.State()]++
+		progress += w.Pace.Results + w.PromptTokens + w.OutputTokens
 	}
+	s.Put("fleet_progress", "A number that changes whenever the work of any server on the database advances.", float64(progress))
 	for state, n := range states {
 		s.With("state", state).Put("workers", "Replicas in the fleet.", n)
 	}
-	return nil
+	return m.state.Ping(ctx)
 }

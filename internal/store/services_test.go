@@ -17,6 +17,41 @@ func inPostgres(t testing.TB) Options { return Options{URL: services.Database(t)
 func TestServicesPostgres(t *testing.T)      { suite(t, inPostgres) }
 func BenchmarkServicesPostgres(b *testing.B) { benchmarks(b, inPostgres) }
 
+func TestServicesUpgradeFromSchema1(t *testing.T) { upgradeFromSchema1(t, inPostgres(t)) }
+
+func TestServicesCommitsAreNeverWeakened(t *testing.T) {
+	for given, want := range map[string]string{"off": "on", "local": "on", "remote_apply": "remote_apply"} {
+		r := newRig(t, Options{URL: services.Database(t) + "&synchronous_commit=" + given})
+		var got string
+		r.must(r.write(r.ctx, func(t *tx) error { return t.query(t.ctx, `SHOW synchronous_commit`, nil, into(&got)) }))
+		r.equal(got, want)
+	}
+}
+
+func TestServicesPoolIsSmallOnAnyHost(t *testing.T) {
+	address := services.Database(t)
+	for option, want := range map[string]int32{"": 8, "&pool_max_conns=3": 3} {
+		r := newRig(t, Options{URL: address + option})
+		r.equal(r.engine.(*postgres).readers.Stat().MaxConns(), want)
+	}
+}
+
+func TestServicesOnlyASessionPoolerIsAccepted(t *testing.T) {
+	r := &rig{t: t, ctx: t.Context()}
+	_ = r.openFails(Options{URL: services.Pooler(t, "transaction")}, "a pooler in transaction mode")
+	e, err := openEngine(r.ctx, Options{URL: services.Pooler(t, "session")}.withDefaults())
+	r.must(err)
+	r.must(e.close())
+}
+
+// While a backup runs, PostgreSQL keeps every version of the row. A scan would read their pages for ever after.
+func TestServicesCountersAreFoundByTheirKey(t *testing.T) {
+	r := newRig(t, inPostgres(t))
+	if plan := explain(r, r.engine, selectCounters, nil); !strings.Contains(plan, "Index Cond") {
+		t.Errorf("the plan is %s", plan)
+	}
+}
+
 func TestServicesServersStartTogether(t *testing.T) {
 	o := inPostgres(t)
 	var group sync.WaitGroup
