@@ -11,7 +11,7 @@ const maxWork = 2_000_000
 // stepsPerCheck is how often a budget looks at its context.
 const stepsPerCheck = 10_000
 
-var errTooComplex = errors.New("the schema is too complex; use fewer alternatives, simpler patterns or shorter lengths with patterns")
+var errTooComplex = errors.New("the schema is too complex; use fewer alternatives, simpler patterns, or bounds beside a large multipleOf")
 
 // A budget is the work that compiling one schema may still do. It bounds memory
 // too, and is the same on every machine.

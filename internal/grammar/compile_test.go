@@ -162,7 +162,8 @@ func FuzzCompile(f *testing.F) {
 	}
 	v := newVocabulary(f, awkwardTokens())
 	f.Fuzz(func(t *testing.T, schema string) {
-		checkCompileCost(t, schema[:min(len(schema), maxSchemaBytes)])
-		checkSchema(t, v, rand.New(rand.NewPCG(0, 0)), schema, 300)
+		if checkSize(schema) == nil && checkCompileCost(t, schema) == nil {
+			checkSchema(t, v, rand.New(rand.NewPCG(0, 0)), schema, 300)
+		}
 	})
 }
