@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -24,9 +23,9 @@ func TestCommandsWithOtherFilesDoNotMerge(t *testing.T) {
 		}
 	}
 	fixture.Must(t, os.Link(j.in, j.in+".1")) // only the owner's need exist
-	start(t, nil, slices.Concat([]string{"launch", "--nproc-per-node=2", "sh", "-c", `exec "$0" "$@" -i "` + j.in + `.$RANK"`, binary, "run"}, j.flags())...).
+	start(t, nil, "launch", "--nproc-per-node=2", "sh", "-c", `exec "$0" "$@" -i "`+j.in+`.$RANK"`, binary, "run", "--model", j.model, "-o", j.out).
 		expect(2, strconv.Quote(j.in+".0"), strconv.Quote(j.in+".1"))
-	start(t, nil, slices.Concat([]string{"launch", "--nproc-per-node=2", "sh", "-c", `exec "$0" "$@" -o "` + j.out + `.$RANK"`, binary, "run"}, j.flags())...).
+	start(t, nil, "launch", "--nproc-per-node=2", "sh", "-c", `exec "$0" "$@" -o "`+j.out+`.$RANK"`, binary, "run", "--model", j.model, "-i", j.in).
 		expect(2, strconv.Quote(j.out+".0"), strconv.Quote(j.out+".1"))
 	if left, _ := filepath.Glob(j.out + "*"); len(left) > 0 {
 		t.Fatalf("the refused jobs left %v", left)

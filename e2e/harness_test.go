@@ -170,14 +170,22 @@ func (j *job) write(lines ...[]byte) {
 	fixture.Must(j.t, os.WriteFile(j.in, append(bytes.Join(lines, []byte("\n")), '\n'), 0o600))
 }
 
-// flags names the job to `lockstep run`, followed by more.
+// flags names the job to `lockstep run`, followed by more, which may name another model or file.
 func (j *job) flags(more ...string) []string {
-	return append([]string{"--model", j.model, "-i", j.in, "-o", j.out}, more...)
+	var flags []string
+	for _, usual := range []struct{ short, long, value string }{
+		{"--model", "--model", j.model}, {"-i", "--input-file", j.in}, {"-o", "--output-file", j.out},
+	} {
+		if !slices.Contains(more, usual.short) && !slices.Contains(more, usual.long) {
+			flags = append(flags, usual.short, usual.value)
+		}
+	}
+	return append(flags, more...)
 }
 
 func (j *job) start(ranks int, flags ...string) *process {
 	j.t.Helper()
-	return start(j.t, nil, slices.Concat([]string{"run"}, j.flags("--nproc-per-node", strconv.Itoa(ranks)), flags)...)
+	return start(j.t, nil, append([]string{"run", "--nproc-per-node", strconv.Itoa(ranks)}, j.flags(flags...)...)...)
 }
 
 // result is a line of output.
@@ -205,7 +213,8 @@ func (j *job) results() []result {
 	j.t.Helper()
 	data, err := os.ReadFile(j.out)
 	fixture.Must(j.t, err)
-	if left, _ := filepath.Glob(j.out + ".*"); len(left) > 0 {
+	left, _ := filepath.Glob(j.out + ".*")
+	if left = slices.DeleteFunc(left, func(path string) bool { return strings.HasPrefix(path, j.out+".dropped-") }); len(left) > 0 {
 		j.t.Fatalf("a finished job left %v", left)
 	}
 	return readResults(j.t, data)

@@ -137,9 +137,9 @@ func (j *job) startNodes(nodes ...node) (agents []*process) {
 	fixture.Must(j.t, err)
 	fixture.Must(j.t, l.Close())
 	for i, n := range nodes {
-		agents = append(agents, start(j.t, n.env, slices.Concat([]string{"run"}, j.flags(
+		agents = append(agents, start(j.t, n.env, slices.Concat([]string{"run",
 			fmt.Sprint("--nnodes=", len(nodes)), fmt.Sprint("--node-rank=", i), fmt.Sprint("--nproc-per-node=", n.ranks), "--rdzv-endpoint", l.Addr().String(),
-		), n.flags)...))
+		}, j.flags(n.flags...))...))
 	}
 	return agents
 }

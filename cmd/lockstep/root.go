@@ -30,6 +30,7 @@ func rootCommand() *cobra.Command {
 	help, _, _ := root.Find([]string{"help"}) // it has just been added
 	help.Example = "  lockstep help task submit"
 	completeChoices(root)
+	refuseRepeats(root)
 	allowAbbreviations(launch.Flags())
 	return root
 }
