@@ -207,3 +207,28 @@ func FuzzInput(f *testing.F) {
 		}
 	})
 }
+
+func TestNoReaderSplitsAnOutputLine(t *testing.T) {
+	const breaks = "\u0085\u2028\u2029"
+	out := unbroken(t, newJob(t, `{"custom_id":"`+breaks+`","prompt":"`+breaks+`"}`), jobA)
+	if strings.ContainsAny(out, breaks) {
+		t.Errorf("the output is %q", out)
+	}
+	equal(t, "output", digest(t, out), []string{"1 " + breaks + " " + breaks + "@0"})
+}
+
+// A text stays as it is, or has all its line ends turned into LF, however it is cut into reads.
+func FuzzLineEnds(f *testing.F) {
+	f.Add("{}\r{}\r\n\r{}")
+	f.Add("{\r}\n{}\r{}")
+	f.Fuzz(func(t *testing.T, text string) {
+		r, err := withLineFeeds(iotest.OneByteReader(strings.NewReader(text)))
+		must(t, err)
+		got, err := io.ReadAll(iotest.OneByteReader(r))
+		must(t, err)
+		if first, _, _ := strings.Cut(text, "\n"); returnBetweenObjects.MatchString(first) {
+			text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
+		}
+		equal(t, "text", string(got), text)
+	})
+}

@@ -1,6 +1,7 @@
 package batchfile
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"encoding/hex"
@@ -121,6 +122,20 @@ func (w *recordWriter) stamp(e *entry) {
 	w.put(`","job_hash":`)
 	w.putString(w.job)
 	w.put("}")
+}
+
+// otherBreaks are the characters that JSON leaves as they are, but at which Python's splitlines ends a line.
+var otherBreaks = [...]struct{ raw, escaped []byte }{
+	{[]byte("\u0085"), []byte(`\u0085`)}, {[]byte("\u2028"), []byte(`\u2028`)}, {[]byte("\u2029"), []byte(`\u2029`)},
+}
+
+// escapeBreaks escapes those in the last line, which begins at start.
+func (w *recordWriter) escapeBreaks(start int) {
+	for _, b := range otherBreaks {
+		if bytes.Contains(w.buf[start:], b.raw) {
+			w.buf = append(w.buf[:start], bytes.ReplaceAll(w.buf[start:], b.raw, b.escaped)...)
+		}
+	}
 }
 
 func (w *recordWriter) put(s string) { w.buf = append(w.buf, s...) }

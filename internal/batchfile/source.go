@@ -197,8 +197,9 @@ func (f *File) stage(r runner.Result, e *entry) state {
 	return e.state
 }
 
-// locate seals the last line of the records buffer, which begins at start, and points e at it.
+// locate completes the last line of the records buffer, which begins at start, and points e at it.
 func (f *File) locate(e *entry, start int) {
+	f.records.escapeBreaks(start)
 	f.records.seal(start)
 	e.file = uint32(len(f.results) - 1)
 	e.offset = f.journal.size + int64(start)
