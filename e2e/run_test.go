@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tidwall/gjson"
+
 	"lockstep/internal/fixture"
 )
 
@@ -89,6 +91,69 @@ func TestResumeNeverMixesAnswers(t *testing.T) {
 
 	j.start(1, "--redo-changed").expect(0, "requests=1 kept=2")
 	j.start(1, "--overwrite", "--seed=1").expect(0, "requests=3 kept=0")
+}
+
+func TestCutAnswersAreCounted(t *testing.T) {
+	cut := map[string]any{"prompt": "the", "max_tokens": 2, "ignore_eos": true}
+	stopped := map[string]any{"prompt": "the", "logit_bias": map[string]int{"7": 100}, "stop_token_ids": []int{7}}
+	j := newJob(t, fixture.Dir(tiny), fixture.Line("a", cut), fixture.Line("b", stopped), fixture.Line("c", cut))
+	summary := filepath.Join(t.TempDir(), "summary.json")
+	for _, want := range []string{`{"length":2,"stop":1}`, ""} { // the second run keeps all, and answers none
+		log := j.start(2, "--tensor-parallel-size=1", "--summary", summary).expect(0, "finish reasons: 1 stop, 2 length").log()
+		if lines := slices.Collect(strings.Lines(log)); !strings.Contains(lines[len(lines)-1], "2 of 3 answers were cut short") {
+			t.Errorf("the last line does not count the cut answers\n%s", log)
+		}
+		report, err := os.ReadFile(summary)
+		fixture.Must(t, err)
+		if got := gjson.GetBytes(report, "finish_reasons|@ugly").Raw; got != want {
+			t.Errorf("the report has the finish reasons %s, want %s", got, want)
+		}
+	}
+}
+
+// answering is a handler that gives the same item for every line.
+func answering(item string) string {
+	return `echo '{"type":"ready"}' >&4; while read -r _ <&3; do echo '{"type":"done","items":[` + item + `]}' >&4; done`
+}
+
+func TestNullOutputsAreCounted(t *testing.T) {
+	handlerJob(t, "{}", "{}").handle(answering("{}")).expect(0, "complete, but 2 of 2 outputs are null")
+}
+
+func TestHandlerThatOnlyFailsIsStopped(t *testing.T) {
+	failing := answering(`{"error":"no such weights"}`)
+	j := handlerJob(t, slices.Repeat([]string{"{}"}, 1000)...)
+	j.handle(failing, "--handler-version=1").expect(1, "succeeded on none", "no such weights", "--max-failures", "resumes").expectStarts(1)
+	j.handle(failing, "--handler-version=1", "--max-failures=100%").expect(0, "1,000 failed")
+
+	// One stored success shows that the handler can work.
+	j.write([]byte("{}"))
+	j.handle(answering(`{"output":1}`), "--handler-version=1").expect(0)
+	j.write(slices.Repeat([][]byte{[]byte("{}")}, 300)...)
+	j.handle(failing, "--handler-version=1").expect(3, "299 failed")
+}
+
+func TestResultDamagedDuringARunIsAnsweredAgain(t *testing.T) {
+	j := handlerJob(t, `{"n":1}`, `{"n":2}`)
+	// Once the first result is stored, and before it gives the second, the handler zeroes 16 bytes of it.
+	damage := fmt.Sprintf(`f='%s.partial/000001.jsonl'; until [ -s "$f" ]; do sleep 0.01; done; dd if=/dev/zero of="$f" bs=1 seek=130 count=16 conv=notrunc`, j.out)
+	command := `echo '{"type":"ready"}' >&4; while read -r batch <&3; do case $batch in *'"n":2'*) ` + damage + `;; esac; ` +
+		`echo '{"type":"done","items":[{"output":"a text of more than sixteen bytes"}]}' >&4; done`
+	j.handle(command).expect(0, "input line 1 was altered", "requests=1 kept=1")
+	j.expectBodies(strings.Repeat(`"a text of more than sixteen bytes"`, 2))
+}
+
+func TestMessagesCannotDriveATerminal(t *testing.T) {
+	const attack = "\u009b2J\x1b[2J"
+	j := newJob(t, fixture.Dir(tiny), fixture.Line("a", map[string]any{"prompt": "the", "max_tokens": "\u009b2J"}))
+	for _, p := range []*process{
+		j.start(1, "--dry-run").expect(3), j.start(1).expect(3),
+		j.start(1, "-i", attack).expect(2), j.start(1, "-i", attack, "--log-format=json").expect(2), j.start(1, "--"+attack).expect(2),
+	} {
+		if text := p.stdout.String() + p.log(); strings.ContainsAny(text, "\u009b\x1b") || !strings.Contains(text, `u009b2J`) {
+			t.Errorf("%q printed %q", p.Args[1:], text)
+		}
+	}
 }
 
 func withOneBitFlipped(t *testing.T) string {

@@ -43,14 +43,81 @@ func TestStoredOutputsResume(t *testing.T) {
 
 		stopped := &job{t, "", filepath.Join(dir, "items.jsonl"), filepath.Join(dir, "stopped.jsonl")}
 		stopped.handle(answersNew, "--handler-version=1").expect(0)
-		var bodies string
-		for _, r := range stopped.results() {
-			bodies += string(r.Response.Body)
-		}
-		if bodies != `"stored""stored""new"` {
-			t.Errorf("the interrupted job ended with %s", bodies)
-		}
+		stopped.expectBodies(`"stored""stored""new"`)
 	})
+}
+
+func (j *job) bodies() (all string) {
+	for _, r := range successes(j.results()) {
+		all += string(r.Response.Body)
+	}
+	return all
+}
+
+func (j *job) expectBodies(want string) {
+	j.t.Helper()
+	if got := j.bodies(); got != want {
+		j.t.Fatalf("the answers are %s, want %s", got, want)
+	}
+}
+
+// edit replaces a text throughout the job's input.
+func (j *job) edit(old, replacement string) {
+	data, err := os.ReadFile(j.in)
+	fixture.Must(j.t, err)
+	j.write(bytes.ReplaceAll(bytes.TrimSpace(data), []byte(old), []byte(replacement)))
+}
+
+func TestStoredOutputsWithLabelsAreKept(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, dir string) {
+		j := &job{t, fixture.Dir("llama-bf16"), filepath.Join(dir, "models.jsonl"), filepath.Join(dir, "models-out.jsonl")}
+		stored := j.bodies()
+		j.edit(`"max_tokens":2`, `"max_tokens":3`)
+		j.start(1, "--served-model-name=model").expect(2, "was edited")
+		// Labels may be added before the output is migrated, and after it.
+		j.edit(`"max_tokens":3`, `"max_tokens":2,"request_id":"r"`)
+		j.start(1, "--served-model-name=model").expect(0, "4 kept", "1 requests name another model")
+		j.edit(`"request_id":"r"`, `"safety_identifier":"s"`)
+		j.start(1, "--served-model-name=model").expect(0, "4 kept")
+		j.edit(`gpt-4o`, `model`)
+		j.start(1).expect(0, "4 kept")
+		j.expectBodies(stored)
+	})
+}
+
+func TestStoredOutputsOfAGreedyModelAreKept(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, dir string) {
+		greedy := fixture.Copy(t, "llama-bf16", "generation_config.json", map[string]any{"do_sample": false})
+		j := &job{t, greedy, filepath.Join(dir, "in.jsonl"), filepath.Join(dir, "greedy-out.jsonl")}
+		stored := j.bodies()
+		j.start(1, "--seed=1").expect(2, `another job: seed was "0" and is now "1";`)
+		for range 2 {
+			j.start(1).expect(3, "3 kept")
+			j.expectBodies(stored)
+		}
+		j.start(1, "--model", fixture.Dir("llama-bf16")).expect(2, "generation-config was")
+	})
+}
+
+func TestStoredOutputsOfAHandlerWithFilesAreKept(t *testing.T) {
+	for _, c := range []struct{ in, out, more string }{{"two.jsonl", "finished.jsonl", ""}, {"three.jsonl", "stopped.jsonl", `"new"`}} {
+		forEachRelease(t, func(t *testing.T, dir string) {
+			dir = filepath.Join(dir, "handler")
+			j := &job{t, "", filepath.Join(dir, c.in), filepath.Join(dir, c.out)}
+			run := func(flags string) *process {
+				return startProgram(t, []string{"ANSWER=new"}, "sh", "-c",
+					`cd "$1" && exec "$0" run --handler "sh handler.sh" --handler-input text -i "$2" -o "$3" `+flags, binary, dir, c.in, c.out)
+			}
+			run("").expect(0, "2 kept")
+			j.expectBodies(`"stored""stored"` + c.more)
+
+			// The migration has noted what the files hold.
+			fixture.Must(t, os.WriteFile(filepath.Join(dir, "b.txt"), []byte("edited"), 0o600))
+			run("").expect(2, `"b" on line 2 was edited, or a file that it names was`)
+			run("--redo-changed").expect(0, c.out+".dropped-1")
+			j.expectBodies(`"stored""new"` + c.more)
+		})
+	}
 }
 
 func TestStoredQueuesGoOn(t *testing.T) {
