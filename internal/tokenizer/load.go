@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/tidwall/gjson"
 )
 
@@ -134,7 +135,9 @@ func readObject(path string) (gjson.Result, error) {
 	}
 	text := string(data)
 	object := gjson.Parse(text)
-	if !object.IsObject() || !utf8.ValidString(text) || !gjson.Valid(text) {
+	// gjson's own check recurses without a limit. A vocabulary may spell half of a surrogate pair.
+	valid := jsontext.Value(data).IsValid(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	if !object.IsObject() || !utf8.ValidString(text) || !valid {
 		return gjson.Result{}, fmt.Errorf("%s is not a complete JSON object; download it again", path)
 	}
 	return object, nil

@@ -2,6 +2,7 @@ package tokenizer
 
 import (
 	"math/rand/v2"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -215,5 +216,15 @@ func TestAPatternThatBacktracksIsStopped(t *testing.T) {
 	}
 	if err := find(strings.Repeat(" ", 1<<20)+"x", func(int, int) {}); err == nil || len(err.Error()) > 200 {
 		t.Errorf("got %.300v, want a short error", err)
+	}
+}
+
+func TestAFileThatNestsWithoutEndIsRefused(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "tokenizer.json"), []byte(`{"a":`+strings.Repeat("[", 30<<20)), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Load(dir); err == nil || !strings.Contains(err.Error(), "not a complete JSON object") {
+		t.Errorf("got %v", err)
 	}
 }
