@@ -19,16 +19,19 @@
 package batchfile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
 
+	"lockstep/internal/filemode"
 	"lockstep/internal/lease"
 	"lockstep/rank"
 )
@@ -46,6 +49,8 @@ type Options struct {
 	Models []string
 	// Vet sees each valid line of the shard before any result is touched. Its error refuses the job. It may be nil.
 	Vet func(id string, line []byte) error
+	// Modules may be nil, and must be if the output is a stream.
+	Modules Modules
 	// Dated says that answers depend on the day. Each request is then told the day of the job's first stored answer.
 	Dated bool
 	// RedoChanged runs edited requests again and sets their answers aside with those of removed ones.
@@ -128,6 +133,9 @@ func Open(ctx context.Context, o Options, job []Setting) (*File, error) {
 	if o.afterStep == nil {
 		o.afterStep = func(string) {}
 	}
+	if o.Modules == nil {
+		o.Modules = noModules{}
+	}
 	if o.Progress == nil {
 		o.Progress = func() {}
 	}
@@ -135,7 +143,7 @@ func Open(ctx context.Context, o Options, job []Setting) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{opts: o, identity: newIdentity(slices.Concat(job, o.Shard.settings()), o.Dated), running: map[string]int{}, perm: fileMode(o, out)}
+	f := &File{opts: o, identity: newIdentity(slices.Concat(job, o.Shard.settings()), o.Dated), running: map[string]int{}, perm: filemode.File(filepath.Dir(out), cmp.Or(o.Spool.Input, o.Input))}
 	f.dir = store{out: out, log: o.Log, afterStep: o.afterStep}
 	if !o.Streamed() {
 		if f.dir.lease, err = acquire(ctx, o, out); err != nil {
@@ -180,6 +188,11 @@ func (f *File) prepare(ctx context.Context) (err error) {
 	outcomes := f.counts.Outcomes
 	f.counts = f.index.count()
 	f.counts.Outcomes = outcomes
+	if f.counts.Kept > 0 {
+		if err := f.opts.Modules.Check(); err != nil {
+			return refuse("%w", err)
+		}
+	}
 	return ctx.Err()
 }
 
@@ -221,6 +234,9 @@ func (f *File) Begin(ctx context.Context) error {
 	f.results = append(f.results, file)
 	f.journal = newJournal(file, file.Sync)
 	if err := f.recordOverwrite(); err != nil {
+		return err
+	}
+	if err := f.opts.Modules.Begin(f.counts.Kept > 0); err != nil {
 		return err
 	}
 	if err := f.storeRejections(ctx); err != nil {

@@ -52,9 +52,17 @@ func (f *File) assemble(ctx context.Context, draft *os.File) error {
 	out := recordWriter{job: f.job, files: &f.files}
 	copier := resultCopier{needsSeal: true}
 	unsynced := 0
+	modules, err := f.opts.Modules.Summary()
+	if err != nil {
+		return err
+	}
+	modulesEvery := 1 + len(modules)/modulesBytesPerLine
 	for i := range f.index.len {
 		if err := ctx.Err(); err != nil {
 			return err
+		}
+		if out.modules = nil; i%modulesEvery == 0 {
+			out.modules = modules
 		}
 		if err := copier.add(&out, f, f.index.at(i)); err != nil {
 			return err

@@ -25,9 +25,10 @@ const (
 
 // recordWriter formats output lines into buf, each with its line ending.
 type recordWriter struct {
-	job   string
-	files *inputFiles
-	buf   []byte
+	job     string
+	files   *inputFiles
+	modules []byte // the summary for the next stamp, if any
+	buf     []byte
 }
 
 // success adds a line for body, or returns why body cannot be stored.
@@ -121,6 +122,10 @@ func (w *recordWriter) stamp(e *entry) {
 	}
 	w.put(`","job_hash":`)
 	w.putString(w.job)
+	if w.modules != nil {
+		w.put(`,"modules":`)
+		w.buf = append(w.buf, w.modules...)
+	}
 	w.put("}")
 }
 

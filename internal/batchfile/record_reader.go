@@ -27,7 +27,8 @@ type record struct {
 	response             []byte // its JSON
 	sealed               bool   // it has a checksum
 	job                  []byte
-	stampStart, stampEnd int // where the value of "lockstep" lies in the line
+	modules              []byte // the JSON of a Modules' summary, if it has one
+	stampStart, stampEnd int    // where the value of "lockstep" lies in the line
 }
 
 // recordReader parses output lines, also after a tool such as jq has rewritten them.
@@ -92,6 +93,8 @@ func (r *recordReader) parse(text []byte) (record, error) {
 			hasHash = err == nil
 		case string(name) == "files_hash" && raw[0] == '"':
 			rec.files, _ = strconv.ParseUint(string(unquote(nil, raw)), 16, 64)
+		case string(name) == "modules":
+			rec.modules = raw
 		case string(name) == "job_hash" && raw[0] == '"':
 			rec.job = unquote(&r.job, raw)
 		}

@@ -118,6 +118,9 @@ func (s *survey) read(ctx context.Context, path string) error {
 				return err
 			}
 		}
+		if rec.modules != nil {
+			s.opts.Modules.Recall(rec.modules)
+		}
 		if rec.success {
 			kept := s.keep(rec, l)
 			used, stale = used || kept, stale || !kept

@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"lockstep/internal/excerpt"
+	"lockstep/internal/filemode"
 	"lockstep/internal/lease"
 )
 
@@ -100,7 +101,7 @@ func attemptName(n int) string { return fmt.Sprintf("%06d%s", n, resultsSuffix) 
 // isOwn reports whether a run made an entry of OUT.partial, or the system did on its behalf.
 func isOwn(e fs.DirEntry) bool {
 	switch name := e.Name(); name {
-	case draftName, ledgerName, ledgerDraftName, overwrittenName, ".DS_Store":
+	case draftName, ledgerName, ledgerDraftName, overwrittenName, modulesName, ".DS_Store":
 		return !e.IsDir()
 	default:
 		return e.Type().IsRegular() && (attemptNumber(name) > 0 || strings.HasPrefix(name, ".nfs"))
@@ -152,12 +153,12 @@ func (s *store) beginAttempt(perm fs.FileMode) (*os.File, error) {
 	}
 	last := 0
 	err = s.step("create "+s.partial(), func() error {
-		if err := os.Mkdir(s.fencedPartial(), folderMode(perm)); err != nil && !errors.Is(err, fs.ErrExist) {
+		if err := os.Mkdir(s.fencedPartial(), filemode.Folder(perm)); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
 		// An earlier attempt's folder may be more open. Only its owner can change that.
-		if info, err := os.Stat(s.fencedPartial()); err == nil && info.Mode().Perm()&^folderMode(perm) != 0 {
-			_ = os.Chmod(s.fencedPartial(), info.Mode()&(fs.ModeSetgid|folderMode(perm)))
+		if info, err := os.Stat(s.fencedPartial()); err == nil && info.Mode().Perm()&^filemode.Folder(perm) != 0 {
+			_ = os.Chmod(s.fencedPartial(), info.Mode()&(fs.ModeSetgid|filemode.Folder(perm)))
 		}
 		entries, err := os.ReadDir(s.fencedPartial())
 		for _, e := range entries {

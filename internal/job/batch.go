@@ -22,15 +22,6 @@ const overwritten = "overwritten"
 type Batch struct {
 	Files       batchfile.Options
 	MaxFailures Allowance
-	Origin      Origin // may be nil
-}
-
-// Origin knows what else a batch's stored answers came from, beside what their job_hash says.
-type Origin interface {
-	// Check refuses the job if it cannot go on from that many kept answers.
-	Check(kept int) error
-	// Begin comes after the attempt has begun, and before any request is handed out.
-	Begin(kept int) error
 }
 
 // Run does this rank's part and returns its exit code. Ending ctx interrupts
@@ -82,11 +73,6 @@ func (o *batchOwner) work() (err error) {
 	}
 	// After a failure to store, closing only repeats it.
 	defer func() { err = graver(err, o.file.Close()) }()
-	if o.Origin != nil {
-		if err := o.Origin.Check(o.file.Counts().Kept); err != nil {
-			return refuse("%v", err)
-		}
-	}
 	untrack := o.Recorder.Track(o.snapshotFile)
 	if counts := o.file.Counts(); counts.Pending == 0 {
 		err = o.begin(o.ctx)
@@ -115,16 +101,8 @@ func (o *batchOwner) openFiles() error {
 
 // begin leaves its mark before any result is stored, so that a restart discards all of an earlier run's and none of this one's.
 func (o *batchOwner) begin(ctx context.Context) error {
-	if err := o.file.Begin(ctx); err != nil {
+	if err := o.file.Begin(ctx); err != nil || !o.Files.Overwrite {
 		return err
-	}
-	if o.Origin != nil {
-		if err := o.Origin.Begin(o.file.Counts().Kept); err != nil {
-			return err
-		}
-	}
-	if !o.Files.Overwrite {
-		return nil
 	}
 	return o.Agent.Mark(ctx, overwritten)
 }
