@@ -137,6 +137,9 @@ func (h *handlerFlags) prepare(batch *job.Batch) error {
 	}
 	begun := !streamed && (exists(batch.Files.Output) || exists(batchfile.PartialPath(batch.Files.Output)))
 	batch.Files.Vet = handler.NewSurvey(*files, begun).Vet
+	if modules := h.Modules(batchfile.ModulesPath(batch.Files.Output)); modules != nil && !streamed {
+		h.Options.Modules, batch.Files.Modules = modules, modules
+	}
 	return nil
 }
 
