@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"lockstep/internal/fixture"
-	"lockstep/runner"
 )
 
 // tree is the texts of files, by path.
@@ -46,17 +45,18 @@ func (files tree) expect(t *testing.T, dir string) {
 }
 
 // answer has the subtask "cat" write those files.
-func answer(t *testing.T, f Files, payload string, written tree) *runner.Failure {
+func answer(t *testing.T, f Files, written tree) error {
 	t.Helper()
-	d, failure := f.assign(&subtask{ID: "cat", Params: []byte(payload)})
+	d, failure := f.assign(&subtask{ID: "cat", Params: []byte("{}")})
 	if failure != nil {
 		t.Fatal(failure)
 	}
 	written.write(t, d.draft)
 	if failure = d.keep(); failure != nil {
 		d.discard()
+		return failure
 	}
-	return failure
+	return nil
 }
 
 func TestOnlyTheJobsOwnFilesAreRemoved(t *testing.T) {
@@ -88,10 +88,10 @@ func TestOnlyTheJobsOwnFilesAreRemoved(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := Files{Outputs: []string{"out"}, Dir: t.TempDir(), Job: "job"}
 			if c.earlier != nil {
-				answer(t, f, "{}", c.earlier)
+				fixture.Must(t, answer(t, f, c.earlier))
 			}
 			c.found.write(t, f.Dir)
-			if failure := answer(t, f, "{}", tree{"out": "new", "extra": "new"}); (failure != nil) != c.fails {
+			if failure := answer(t, f, tree{"out": "new", "extra": "new"}); (failure != nil) != c.fails {
 				t.Errorf("the failure is %v", failure)
 			}
 			c.want.expect(t, f.Dir)
@@ -102,8 +102,8 @@ func TestOnlyTheJobsOwnFilesAreRemoved(t *testing.T) {
 func TestAnotherJobsFilesStay(t *testing.T) {
 	dir := t.TempDir()
 	first := Files{Outputs: []string{"small"}, Dir: dir, Job: "first"}
-	answer(t, first, "{}", tree{"small": "1"})
-	answer(t, Files{Outputs: []string{"large"}, Dir: dir, Job: "second"}, "{}", tree{"large": "2"})
+	fixture.Must(t, answer(t, first, tree{"small": "1"}))
+	fixture.Must(t, answer(t, Files{Outputs: []string{"large"}, Dir: dir, Job: "second"}, tree{"large": "2"}))
 	tree{"cat/small": "1", "cat/large": "2"}.expect(t, dir)
 	if err := NewSurvey(Files{Outputs: []string{"large"}, Dir: dir, Job: "third"}, false).Vet("cat", nil); err == nil {
 		t.Error("a third job may replace the second's output")
