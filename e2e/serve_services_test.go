@@ -32,4 +32,7 @@ func TestServicesServersShareTheirWork(t *testing.T) {
 	front := startServer(t, append(flags, "--no-worker")...)
 	front.expectSameStream()
 	sameChoices(t, front.batchOutput(batch), run)
+	if progress := parseSamples(t, front.text("GET /metrics", ""))["fleet_progress"]; progress == 0 {
+		t.Error("a server without a worker would seem stalled")
+	}
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
@@ -18,9 +17,7 @@ func serverScreen(c *caller) screen[httpapi.Status] {
 		read: func() (httpapi.Status, error) { return c.Status(early.Stopping) },
 		print: func(w io.Writer, now httpapi.Status, earlier *httpapi.Status) {
 			if c.json {
-				encoder := json.NewEncoder(w)
-				encoder.SetEscapeHTML(false)
-				_ = encoder.Encode(now) // to a buffer
+				_ = writeJSONLine(w, now) // to a buffer
 				return
 			}
 			before := map[string]httpapi.Worker{}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
@@ -38,7 +37,7 @@ func jobScreen(targets []string, asJSON bool) screen[metrics.Report] {
 			}
 			paces := now.Judge(earlier.Ranks)
 			if asJSON {
-				_ = json.NewEncoder(w).Encode(now) // to a buffer
+				_ = writeJSONLine(w, now) // to a buffer
 				return
 			}
 			printProgress(w, now, *earlier)

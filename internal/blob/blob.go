@@ -22,6 +22,8 @@ type Store interface {
 	Get(ctx context.Context, name string) (io.ReadSeekCloser, int64, error)
 	// Delete removes the name, and all names under it. It is no error if there is none.
 	Delete(ctx context.Context, name string) error
+	// Ping fails if a folder is gone or its disk is full. A bucket is not asked.
+	Ping() error
 	// Tidy removes the drafts that a crash left a day ago or more. In a bucket, those go with Delete of their names.
 	Tidy()
 	// String says where the data is, without secrets.

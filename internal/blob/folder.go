@@ -60,12 +60,19 @@ func isDraft(info fs.FileInfo) bool {
 	return info.Mode().IsRegular() && len(info.Name()) == draftNameLength && strings.Trim(info.Name(), draftAlphabet) == ""
 }
 
+func (f *folder) Ping() error {
+	if err := f.checkInPlace(); err != nil {
+		return err
+	}
+	return CheckRoom(f.root.Name())
+}
+
 // checkInPlace fails if the folder has been moved or replaced, since no later process would find what is put there.
 func (f *folder) checkInPlace() error {
 	opened, err := f.root.Stat(".")
 	now, err2 := os.Stat(f.root.Name())
 	if err != nil || err2 != nil || !os.SameFile(opened, now) {
-		return errors.New("the folder has been removed or replaced since it was opened")
+		return fmt.Errorf("the folder %s has been removed or replaced since it was opened", f)
 	}
 	return nil
 }

@@ -115,6 +115,7 @@ func (b *bucket) connect(ctx context.Context, host string, options *minio.Option
 }
 
 func (b *bucket) String() string         { return "s3://" + path.Join(b.name, b.prefix) }
+func (*bucket) Ping() error              { return nil }
 func (*bucket) Tidy()                    {}
 func (b *bucket) key(name string) string { return path.Join(b.prefix, name) }
 

@@ -13,6 +13,7 @@ package coordinator
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -95,6 +96,7 @@ func Start(s *store.Store, data blob.Store, l *auth.Listener, o Options) *Coordi
 	c.background.Go(c.dispatch)
 	c.background.Go(c.keep)
 	c.background.Go(c.sweep)
+	c.background.Go(c.watchData)
 	return c
 }
 
@@ -104,6 +106,11 @@ func (c *Coordinator) Close() {
 	c.server.Close()
 	c.unwatch()
 	c.background.Wait()
+}
+
+// Ping fails unless both the database and the data store can store.
+func (c *Coordinator) Ping(ctx context.Context) error {
+	return errors.Join(c.store.Ping(ctx), c.data.Ping())
 }
 
 // Counts returns the counts so far.

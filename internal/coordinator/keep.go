@@ -95,3 +95,16 @@ func (c *Coordinator) sweep() {
 		}
 	}
 }
+
+// watchData logs why Ping fails for the data store. It too has its own goroutine, since a network filesystem can hang.
+func (c *Coordinator) watchData() {
+	for failing := false; c.rest(nil, c.interval()); {
+		err := c.data.Ping()
+		if err != nil && !failing {
+			c.options.Log.Error("the data store cannot take files", "error", err)
+		} else if err == nil && failing {
+			c.options.Log.Info("the data store takes files again")
+		}
+		failing = err != nil
+	}
+}

@@ -98,10 +98,10 @@ func (a *api) ready(w http.ResponseWriter, r *http.Request) (any, error) {
 	_, err, _ := a.probes.Do("", func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), probeTimeout)
 		defer cancel()
-		return nil, a.Store.Ping(ctx)
+		return nil, a.Fleet.Ping(ctx)
 	})
 	if err != nil {
-		return nil, refuse(http.StatusServiceUnavailable, "storage_failed", "", "the database does not answer, or cannot store; the server's log says why")
+		return nil, refuse(http.StatusServiceUnavailable, "storage_failed", "", "the database or the data store does not answer, or cannot store; the server's log says why")
 	}
 	return a.health(w, r)
 }

@@ -82,7 +82,7 @@ func (m *meters) handler(fleet *coordinator.Coordinator, local *Local) http.Hand
 		if m.collectStore(s, fleet) == nil {
 			up = 1
 		}
-		s.Put("store_up", "Whether the database answered this scrape, and can store.", up)
+		s.Put("store_up", "Whether the database answered this scrape, and both it and the data store can store.", up)
 		c := fleet.Counts()
 		s.Put("leases_granted_total", "Leases that this server has given.", float64(c.Leased))
 		s.Put("leases_revoked_total", "Leases of its workers that were cancelled, timed out or lost.", float64(c.Revoked))
@@ -135,5 +135,5 @@ func (m *meters) collectStore(s metrics.Sink, fleet *coordinator.Coordinator) er
 	for state, n := range states {
 		s.With("state", state).Put("workers", "Replicas in the fleet.", n)
 	}
-	return m.state.Ping(ctx)
+	return fleet.Ping(ctx)
 }

@@ -27,12 +27,12 @@ func (r *rig) counts(id, want string) {
 
 func batchFromStartToEnd(r *rig) {
 	all := lines(0, 100)
-	all[7].Failure = mistake
 	r.startBatch("b", 100)
 	r.must(errOf(r.Ingest(r.ctx, "b", 0, all[:60])))
 	w := r.join("w")
 	leases := r.claim(w, 100)
-	r.equal(string(leases[7].Payload), `{"n":8}`)
+	r.equal(string(leases[7].Payload), `{"n":7}`)
+	r.report(w, mistake, leases[7])
 	slices.Reverse(leases)
 	r.report(w, nil, leases...)
 	r.counts("b", "in_progress settled=false 60/100 +59 -1 x0")

@@ -144,6 +144,7 @@ func TestFullDisk(t *testing.T) {
 			acknowledged = append(acknowledged, ids...)
 		}
 		r.fails(r.Ping(r.ctx), "is full")
+		r.fails(data.Ping(), "is full")
 	}
 	fill("one")
 	r.must(r.DeleteFile(r.ctx, "tiny", data)) // which frees nothing

@@ -8,9 +8,10 @@ import (
 	"path/filepath"
 	"sync"
 
-	"github.com/dustin/go-humanize"
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
+
+	"lockstep/internal/blob"
 )
 
 const (
@@ -22,8 +23,6 @@ const (
 	reserveSuffix = "-reserve"
 	reserveBytes  = 1 << 20
 	reserveStep   = 128 << 10 // enough for the deletion of a file's record
-	// leastFreeBytes is the room, beside the reserve, below which a disk counts as full.
-	leastFreeBytes = 1 << 20
 )
 
 // makeShrinkable rewrites a database that cannot give pages back, as one of schema 1 cannot.
@@ -136,15 +135,8 @@ func (r *reserve) close() { r.file.Close() }
 func (r *reserve) check() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var disk unix.Statfs_t
-	if unix.Fstatfs(int(r.file.Fd()), &disk) == nil && disk.Blocks > 0 { // some filesystems give no figures
-		blocks := disk.Bavail
-		if os.Geteuid() == 0 {
-			blocks = disk.Bfree
-		}
-		if free := blocks * uint64(disk.Bsize); free < leastFreeBytes {
-			return fmt.Errorf("the disk of %s is full, with %s free; delete files, or make room", filepath.Dir(r.file.Name()), humanize.IBytes(free))
-		}
+	if err := blob.CheckRoom(filepath.Dir(r.file.Name())); err != nil {
+		return err
 	}
 	// This fails under a quota that is used up, and on a filesystem that cannot set space aside.
 	if r.size < reserveBytes && unix.Fallocate(int(r.file.Fd()), 0, 0, reserveBytes) == nil {

@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"lockstep/internal/pipeline"
-	"lockstep/runner"
 )
 
 // newTask is a Submission or a Line, ready to be written.
@@ -24,7 +23,6 @@ type newTask struct {
 	listener       string
 	files          []string
 	inputs, params []byte
-	failure        *runner.Failure
 }
 
 func checkPriority(priority int) error {
@@ -173,16 +171,12 @@ func (t *tx) insert(tasks []newTask) error {
 				}
 			}
 			first := waiting
-			if task.failure != nil {
-				first = failed
-				t.news.Ended = append(t.news.Ended, Ending{last.task, Failed})
-			} else if len(stage.Needs) == 0 {
+			if len(stage.Needs) == 0 {
 				first = ready
 				t.news.Ready = include(t.news.Ready, stage.Runner)
 			}
 			lanes[key].count(first, 1)
-			t.exec(`INSERT INTO subtasks (id, lane, state, queued, failure) VALUES ($1, $2, $3, $4, $5)`,
-				int64(idOf(last.task, index)), lanes[key].id, first, t.now, encodeFailure(task.failure))
+			t.exec(`INSERT INTO subtasks (id, lane, state, queued) VALUES ($1, $2, $3, $4)`, int64(idOf(last.task, index)), lanes[key].id, first, t.now)
 		}
 	}
 	return nil

@@ -88,9 +88,6 @@ func outputs(id subtaskID, salt string, attempt int, stage *pipeline.Stage) map[
 }
 
 func encodeFailure(f *runner.Failure) []byte {
-	if f == nil {
-		return nil
-	}
 	text, _ := json.Marshal(f) // of strings and a bool
 	return text
 }

@@ -107,7 +107,7 @@ func textStaysText(r *rig) {
 	r.refused(r.CancelBatch(r.ctx, odd), ErrNotFound, "no batch")
 	r.refused(errOf(r.Order(r.ctx, odd, Stop)), ErrNotFound, "no worker")
 	r.startBatch("b", 1)
-	r.must(errOf(r.Ingest(r.ctx, "b", 0, []Line{{CustomID: odd, Failure: mistake}})))
+	r.must(errOf(r.Ingest(r.ctx, "b", 0, []Line{{CustomID: odd, Runner: pipeline.Handler("h")}})))
 	r.equal(r.results("b")[0].CustomID, odd)
 }
 

@@ -261,7 +261,6 @@ type Line struct {
 	CustomID string
 	Runner   pipeline.Runner
 	Payload  []byte
-	Failure  *runner.Failure // if set, the line fails without running
 }
 
 // LineResult is how a Line ended.
