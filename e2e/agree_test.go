@@ -83,7 +83,7 @@ func TestAGuestThatFreezesBeforeThePlanIsBlamed(t *testing.T) {
 	pid, owner := p.rank(0), p.rank(1)
 	fixture.Must(t, syscall.Kill(pid, syscall.SIGSTOP))
 	waitFor(t, "rank 0 to be killed", func() bool { return p.family()[pid] == nil })
-	fixture.Must(t, syscall.Kill(owner, syscall.SIGKILL)) // the pipe would hold it for all its grace
+	fixture.Must(t, syscall.Kill(owner, syscall.SIGKILL)) // the jam would hold it for all its grace
 	p.expect(1, "frozen").expectBlame(0, pid)
 }
 

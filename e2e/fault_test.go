@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"lockstep/internal/fixture"
 )
 
@@ -240,14 +242,29 @@ func TestProgressRefillsRestartsAndOverwriteAppliesOnce(t *testing.T) {
 	}
 }
 
-// jam puts a pipe in place of a model's config.json. await returns once a rank is held up by it.
+// jam holds up the next rank that opens a model's config.json, with a file lease that the kernel honours for 45 s.
+// await returns once a rank is held up. Later ranks find a copy.
 func jam(t *testing.T, model string) (await func()) {
 	config := filepath.Join(model, "config.json")
-	fixture.Must(t, errors.Join(os.Rename(config, config+".real"), syscall.Mkfifo(config, 0o600)))
+	text, err := os.ReadFile(config)
+	fixture.Must(t, err)
+	file, err := os.Open(config)
+	fixture.Must(t, err)
+	t.Cleanup(func() { _ = file.Close() })
+	waitFor(t, "a lease on config.json", func() bool {
+		_, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_WRLCK)
+		if !errors.Is(err, unix.EAGAIN) { // which means that another process has it open
+			fixture.Must(t, err)
+		}
+		return err == nil
+	})
 	return func() {
-		pipe, err := os.OpenFile(config, os.O_WRONLY, 0)
-		fixture.Must(t, errors.Join(err, os.Rename(config+".real", config)))
-		t.Cleanup(func() { _ = pipe.Close() })
+		waitFor(t, "a rank to open config.json", func() bool {
+			lease, err := unix.FcntlInt(file.Fd(), unix.F_GETLEASE, 0)
+			fixture.Must(t, err)
+			return lease != unix.F_WRLCK
+		})
+		fixture.Must(t, errors.Join(os.WriteFile(config+".copy", text, 0o600), os.Rename(config+".copy", config)))
 	}
 }
 
