@@ -71,7 +71,7 @@ func endpoint() (*url.URL, error) {
 type patience struct {
 	stall   time.Duration // without a byte, before a request is given up
 	probe   time.Duration // for an answer that Resolve can do without
-	renewal time.Duration // for a new token
+	renewal time.Duration // for the lock on the stored tokens, and again for a new token
 	backoff time.Duration // before the first retry; it doubles
 }
 

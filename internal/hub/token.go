@@ -131,14 +131,11 @@ func (c *client) token(ctx context.Context) string {
 // renew exchanges the login's refresh token for a new token. The hub may retire the old refresh
 // token, so the answer is stored where Python will find it, under the lock that Python takes.
 func (c *client) renew(ctx context.Context) error {
-	// A renewal that was given up halfway would lose the login.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.patience.renewal)
-	defer cancel()
-	lock := flock.New(storedTokensPath()+".lock", flock.SetFlag(os.O_CREATE|os.O_RDWR))
-	defer func() { _ = lock.Close() }()
-	if _, err := lock.TryLockContext(ctx, 50*time.Millisecond); err != nil {
-		return fmt.Errorf("lock %s: %w", lock.Path(), err)
+	unlock, err := c.lockStoredTokens(ctx)
+	if err != nil {
+		return err
 	}
+	defer unlock()
 	stored, err := readStoredTokens()
 	if err != nil {
 		return err
@@ -149,12 +146,20 @@ func (c *client) renew(ctx context.Context) error {
 		return nil // another process has renewed it, or logged out
 	}
 	// This shows that the answer can be stored, before the old token is spent.
-	if err := saveStoredTokens(stored); err != nil {
+	draft, err := draftSecret(storedTokensPath(), []byte("\n"))
+	if err != nil {
 		return err
 	}
-	if err := c.exchange(ctx, section); err != nil {
+	draft.discard()
+	renewed, err := c.exchange(ctx, field(section, "refresh_token"))
+	if err != nil {
 		return err
 	}
+	// `hf auth login` takes no lock, and may have added a login meanwhile.
+	if latest, err := readStoredTokens(); err == nil {
+		stored, section = latest, latest.Section(l.name)
+	}
+	renewed.put(section)
 	l.take(section)
 	if err := saveStoredTokens(stored); err != nil {
 		return err
@@ -165,43 +170,65 @@ func (c *client) renew(ctx context.Context) error {
 	return writeSecret(tokenPath(), []byte(l.token))
 }
 
-// exchange asks the hub for a new token, and puts the answer in the login's section.
-func (c *client) exchange(ctx context.Context, s *ini.Section) error {
-	refresh := field(s, "refresh_token")
-	if refresh == "" {
-		return errors.New("it came with no refresh token")
+func (c *client) lockStoredTokens(ctx context.Context) (unlock func(), err error) {
+	ctx, cancel := context.WithTimeout(ctx, c.patience.renewal)
+	defer cancel()
+	lock := flock.New(storedTokensPath()+".lock", flock.SetFlag(os.O_CREATE|os.O_RDWR))
+	if _, err := lock.TryLockContext(ctx, 50*time.Millisecond); err != nil {
+		return nil, fmt.Errorf("lock %s: %w", lock.Path(), err)
 	}
+	_ = copyOwner(storedTokensPath(), lock.Path()) // so that the owner can lock it later
+	return func() { _ = lock.Close() }, nil
+}
+
+// grant is the hub's answer to a request for a new token.
+type grant struct {
+	Token   string `json:"access_token"`
+	Refresh string `json:"refresh_token"`
+	Seconds int64  `json:"expires_in"`
+	Error   string `json:"error"`
+}
+
+// put writes g in a login's section. Section.Key would not do: for a key that "a.b" lacks, it gives that of "a".
+func (g grant) put(s *ini.Section) {
+	set := func(key, value string) { _, _ = s.NewKey(key, value) } // only an empty key fails
+	set("hf_token", g.Token)
+	set("refresh_token", g.Refresh)
+	s.DeleteKey("expires_at")
+	if g.Seconds > 0 {
+		set("expires_at", strconv.FormatInt(time.Now().Unix()+g.Seconds, 10))
+	}
+}
+
+// exchange asks the hub for a new token.
+func (c *client) exchange(ctx context.Context, refresh string) (grant, error) {
+	if refresh == "" {
+		return grant{}, errors.New("it came with no refresh token")
+	}
+	// An exchange that was given up halfway would lose the login.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), c.patience.renewal)
+	defer cancel()
 	form := url.Values{
 		"grant_type": {"refresh_token"}, "refresh_token": {refresh},
 		"client_id": {cmp.Or(os.Getenv("HF_DEVICE_CODE_OAUTH_CLIENT_ID"), loginClient)},
 	}
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, c.endpoint.String()+"/oauth/token", strings.NewReader(form.Encode()))
 	if err != nil {
-		return withoutURL(err)
+		return grant{}, withoutURL(err)
 	}
 	req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	resp, err := c.http.Do(req)
 	if err != nil {
-		return withoutURL(err)
+		return grant{}, withoutURL(err)
 	}
 	defer func() { _ = resp.Body.Close() }()
-	var answer struct {
-		Token   string `json:"access_token"`
-		Refresh string `json:"refresh_token"`
-		Seconds int64  `json:"expires_in"`
-		Error   string `json:"error"`
+	var g grant
+	err = json.NewDecoder(io.LimitReader(resp.Body, 1<<20)).Decode(&g)
+	if tokens := g.Token + g.Refresh; err != nil || g.Token == "" || excerpt.Line(tokens) != tokens {
+		return grant{}, fmt.Errorf("%s answered %d %s", c.endpoint.Redacted(), resp.StatusCode, excerpt.Quote(g.Error))
 	}
-	err = json.NewDecoder(io.LimitReader(resp.Body, 1<<20)).Decode(&answer)
-	if tokens := answer.Token + answer.Refresh; err != nil || answer.Token == "" || excerpt.Line(tokens) != tokens {
-		return fmt.Errorf("%s answered %d %s", c.endpoint.Redacted(), resp.StatusCode, excerpt.Quote(answer.Error))
-	}
-	s.Key("hf_token").SetValue(answer.Token)
-	s.Key("refresh_token").SetValue(cmp.Or(answer.Refresh, refresh))
-	s.DeleteKey("expires_at")
-	if answer.Seconds > 0 {
-		s.Key("expires_at").SetValue(strconv.FormatInt(time.Now().Unix()+answer.Seconds, 10))
-	}
-	return nil
+	g.Refresh = cmp.Or(g.Refresh, refresh)
+	return g, nil
 }
 
 func saveStoredTokens(stored *ini.File) error {
@@ -210,22 +237,4 @@ func saveStoredTokens(stored *ini.File) error {
 		return err
 	}
 	return writeSecret(storedTokensPath(), text.Bytes())
-}
-
-// writeSecret atomically replaces the file that path leads to with one that only its owner can read.
-func writeSecret(path string, text []byte) error {
-	path, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		return err
-	}
-	temp, err := os.CreateTemp(filepath.Dir(path), ".lockstep-*")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.Remove(temp.Name()) }()
-	_, err = temp.Write(text)
-	if err := errors.Join(err, temp.Sync(), temp.Close()); err != nil {
-		return err
-	}
-	return os.Rename(temp.Name(), path)
 }

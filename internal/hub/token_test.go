@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -9,6 +10,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // wantToken has the hub expect a token on every request, and its store none. renew answers a request for a new token.
@@ -81,7 +84,7 @@ func TestAnExpiringTokenIsRenewedOnceAndStored(t *testing.T) {
 			if renewals.Add(1) > 1 || r.FormValue("grant_type") != "refresh_token" || r.FormValue("refresh_token") != "r1" || r.FormValue("client_id") == "" {
 				t.Errorf("renewal %d: %v", renewals.Load(), r.Form)
 			}
-			_, _ = fmt.Fprint(w, `{"access_token": "new", "refresh_token": "r2", "expires_in": 86400}`)
+			_, _ = fmt.Fprint(w, renewal)
 		})
 		h.race()
 
@@ -99,6 +102,72 @@ func TestAnExpiringTokenIsRenewedOnceAndStored(t *testing.T) {
 			if info, err := os.Stat(path); err != nil || info.Mode().Perm() != 0o600 {
 				t.Errorf("%s is not private, or %v", path, err)
 			}
+		}
+	}
+}
+
+const renewal = `{"access_token": "new", "refresh_token": "r2", "expires_in": 86400}`
+
+// wantStored wants the keys of a login to have these values.
+func wantStored(t *testing.T, name string, want map[string]string) {
+	t.Helper()
+	stored, err := readStoredTokens()
+	must(t, err)
+	for key, value := range want {
+		if got := field(stored.Section(name), key); got != value {
+			t.Errorf("%s has %s %q, want %q", name, key, got, value)
+		}
+	}
+}
+
+func TestARenewalLeavesOtherLoginsAlone(t *testing.T) {
+	h := newHub(t, tinyModel())
+	// The INI library takes the first section for the parent of the second.
+	stored := "[oauth-me]\nhf_token = other\nexpires_at = 7\n[oauth-me.work]\nhf_token = old\nrefresh_token = r1\nexpires_at = 1\n"
+	must(t, os.WriteFile(storedTokensPath(), []byte(stored), 0o600))
+	t.Setenv("HF_PROFILE", "me.work")
+	h.wantToken("new", func(w http.ResponseWriter, _ *http.Request) {
+		// `hf auth login` takes no lock.
+		if err := os.WriteFile(storedTokensPath(), []byte(stored+"[late]\nhf_token = hf_late\n"), 0o600); err != nil {
+			t.Error(err)
+		}
+		_, _ = fmt.Fprint(w, renewal)
+	})
+	h.wantModel(Options{}, tinyModel())
+	wantStored(t, "oauth-me", map[string]string{"hf_token": "other", "expires_at": "7"})
+	wantStored(t, "oauth-me.work", map[string]string{"hf_token": "new", "refresh_token": "r2"})
+	wantStored(t, "late", map[string]string{"hf_token": "hf_late"})
+}
+
+// Where locks do not cross hosts, a write of what was read could undo another host's renewal.
+func TestARefusedRenewalWritesNothing(t *testing.T) {
+	h := newHub(t, tinyModel())
+	logIn(t, time.Minute)
+	before, err := os.ReadFile(storedTokensPath())
+	must(t, err)
+	h.wantToken("old", func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, `{"error": "invalid_grant"}`, http.StatusBadRequest)
+	})
+	h.wantModel(Options{}, tinyModel())
+	if after, err := os.ReadFile(storedTokensPath()); string(after) != string(before) {
+		t.Errorf("the file became %q (%v)", after, err)
+	}
+}
+
+// A container runs as root, and often mounts its user's HF_HOME.
+func TestARenewalByRootLeavesTheFilesToTheirOwner(t *testing.T) {
+	const user = 1234
+	h := newHub(t, tinyModel())
+	logIn(t, time.Minute)
+	if err := errors.Join(os.Chown(tokenPath(), user, user), os.Chown(storedTokensPath(), user, user)); err != nil {
+		t.Skip("needs root:", err)
+	}
+	h.wantToken("new", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, renewal) })
+	h.wantModel(Options{}, tinyModel())
+	for _, path := range []string{tokenPath(), storedTokensPath(), storedTokensPath() + ".lock"} {
+		var st unix.Stat_t
+		if err := unix.Stat(path, &st); err != nil || st.Uid != user {
+			t.Errorf("%s belongs to %d (%v)", path, st.Uid, err)
 		}
 	}
 }
