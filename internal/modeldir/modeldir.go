@@ -79,8 +79,8 @@ func (f *Folder) Close() error { return f.weights.Close() }
 // Digests identifies, in hex, the parts of a model that decide its answers. None depends on a path.
 type Digests struct {
 	Weights, Config, Tokenizer, Defaults string
-	// Format1Defaults is what output format 1 recorded for the same files, where that is not Defaults.
-	Format1Defaults string
+	// These are what output format 1 recorded for the same files, where that is not Tokenizer or Defaults.
+	Format1Tokenizer, Format1Defaults string
 }
 
 // Digests reads the weights only if they have changed since it last did. template
@@ -98,10 +98,15 @@ func (f *Folder) Digests(ctx context.Context, template string, defaults identity
 	if err != nil {
 		return Digests{}, Refuse(err)
 	}
-	return Digests{
+	d := Digests{
 		Weights: weights[:16], Config: f.Config.Identity().Digest(), Defaults: defaults.Digest(),
 		Tokenizer: identity.DigestList(xxh3.Hash(vocabulary), special.Fingerprint(), template),
-	}, nil
+	}
+	if extra := special.ExtraTokens(vocabulary); extra != "" {
+		d.Format1Tokenizer = d.Tokenizer
+		d.Tokenizer = identity.DigestList(d.Format1Tokenizer, extra)
+	}
+	return d, nil
 }
 
 // ReadJSON reads one of a model's files into v.

@@ -69,6 +69,26 @@ func (c *Config) Fingerprint() string {
 		strings.Join(special, ", "), added, c.splitSpecial, c.truncationSide, c.addBOS, c.addEOS)
 }
 
+// ExtraTokens spells out what Fingerprint leaves out: the tokens that only added_tokens.json or a list of special
+// tokens adds, and that file, the text of tokenizer.json, does not. Most models have none. Its text is frozen too.
+func (c *Config) ExtraTokens(file []byte) string {
+	known := map[string]bool{}
+	for _, object := range gjson.GetBytes(file, "added_tokens").Array() {
+		known[parseAdded(object).text] = true
+	}
+	for _, a := range c.added {
+		known[a.text] = true
+	}
+	var text []byte
+	for _, a := range c.fallback {
+		if !known[a.text] {
+			known[a.text] = true
+			text = fmt.Appendf(text, "%q %t %t %t %t %t\n", a.text, a.special, a.normalized, a.singleWord, a.lstrip, a.rstrip)
+		}
+	}
+	return string(text)
+}
+
 func parseConfig(config, specialMap, addedIDs gjson.Result) *Config {
 	c := &Config{
 		SpecialTokens:  classDefaults(config.Get("tokenizer_class").Str),

@@ -118,15 +118,42 @@ func TestAWeightTypeMustBeTheStoredOne(t *testing.T) {
 	}
 }
 
+func settingOf(t *testing.T, dir, name string) batchfile.Setting {
+	settings := settingsOf(t, Models{}, dir)
+	return settings[slices.IndexFunc(settings, func(s batchfile.Setting) bool { return s.Name == name })]
+}
+
+// 0.1.0 gave all these folders one digest.
+func TestTokensThatOtherFilesAddAreInTheJobHash(t *testing.T) {
+	plain := settingOf(t, fixture.Dir(decoder), "tokenizer")
+	with := func(file, content string) batchfile.Setting {
+		dir := withTokenizer(t, decoder)
+		write(t, dir, file, content)
+		return settingOf(t, dir, "tokenizer")
+	}
+	seen := map[string]bool{plain.Value: true}
+	for _, s := range []batchfile.Setting{
+		with("added_tokens.json", `{"he": 1}`),
+		with("added_tokens.json", `{"in": 1}`),
+		with("special_tokens_map.json", `{"additional_special_tokens": ["he"]}`),
+	} {
+		if seen[s.Value] || s.Format1 != plain.Value {
+			t.Errorf("got %+v, want a new value that was %s", s, plain.Value)
+		}
+		seen[s.Value] = true
+	}
+	if s := with("added_tokens.json", `{"<|im_end|>": 2}`); s != plain {
+		t.Errorf("a token that tokenizer.json has too: got %+v, want %+v", s, plain)
+	}
+}
+
 // The digests are those that 0.1.0 wrote for the same folders.
 func TestDefaultsThatAreNowHonouredKeepTheirOldDigest(t *testing.T) {
 	greedy := fixture.Copy(t, decoder, "generation_config.json", map[string]any{"do_sample": false, "temperature": 0.5})
 	legacy := fixture.Copy(t, decoder, "config.json", map[string]any{"temperature": 0.5})
 	fixture.Must(t, os.Remove(filepath.Join(legacy, "generation_config.json")))
 	for dir, was := range map[string]string{greedy: "1a45cb5d", legacy: "1ef78e9c", fixture.Dir(decoder): ""} {
-		settings := settingsOf(t, Models{}, dir)
-		s := settings[slices.IndexFunc(settings, func(s batchfile.Setting) bool { return s.Name == "generation-config" })]
-		if s.Format1 != was || s.Value == was {
+		if s := settingOf(t, dir, "generation-config"); s.Format1 != was || s.Value == was {
 			t.Errorf("got %+v, want one that was %q", s, was)
 		}
 	}
