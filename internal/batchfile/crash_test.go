@@ -44,6 +44,7 @@ func wantRecovery(t *testing.T, o Options, job []Setting, crashed disk, want str
 }
 
 func TestCrashAfterEveryStep(t *testing.T) {
+	slow(t)
 	before := requests("a=1", "b=bad", "c=3", "d=4")
 	for name, tc := range map[string]struct {
 		earlier         int // results of jobA on before
@@ -110,6 +111,7 @@ func TestCrashAfterEveryStep(t *testing.T) {
 }
 
 func TestRecoveryFromEveryCut(t *testing.T) {
+	slow(t)
 	o := newJob(t, requests("a=é", "b=2")...)
 	want := unbroken(t, o, jobA)
 	ends := []int{strings.Index(want, "\n"), len(want) - 1}

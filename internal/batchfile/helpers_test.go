@@ -47,6 +47,14 @@ func must(t testing.TB, err error) {
 	}
 }
 
+// slow leaves a test that takes a second or more out of the -short tier.
+func slow(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("it takes a second or more")
+	}
+}
+
 func equal[T any](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if diff := cmp.Diff(want, got); diff != "" {

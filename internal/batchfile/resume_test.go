@@ -189,6 +189,7 @@ func TestAlteredResultIsNotPublished(t *testing.T) {
 // Whatever is edited between partial attempts, the end is an unbroken run's output,
 // and no answer that is still stored is computed again.
 func TestRandomHistories(t *testing.T) {
+	slow(t)
 	for seed := range uint64(8) {
 		rng := rand.New(rand.NewPCG(seed, 1))
 		lines := requests("anchor")
@@ -309,6 +310,7 @@ func TestDroppedAnswersAreSetAside(t *testing.T) {
 
 // Each 16 bytes of a result are overwritten in turn: with zeros, and with letters that may leave it valid JSON.
 func TestDamagedResultRunsAgain(t *testing.T) {
+	slow(t)
 	long := strings.Repeat("p", 40)
 	for name, earlier := range map[string]int{"of an attempt": 1, "of an earlier OUT": all} {
 		t.Run(name, func(t *testing.T) {

@@ -174,6 +174,7 @@ func TestInputChangedDuringRun(t *testing.T) {
 }
 
 func TestSecondRunIsRefused(t *testing.T) {
+	slow(t)
 	t.Parallel()
 	o := newJob(t, requests("a")...)
 	first := open(t, o)
@@ -190,6 +191,7 @@ func TestSecondRunIsRefused(t *testing.T) {
 // A run is evicted after each of its steps in turn, and another does part of a
 // different job before it goes on, unaware.
 func TestEvictedRunDamagesNothing(t *testing.T) {
+	slow(t)
 	for _, overwrite := range []bool{false, true} {
 		for at, reached := 0, true; reached; at++ {
 			o := newJob(t, requests("a", "b")...)

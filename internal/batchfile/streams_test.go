@@ -109,6 +109,7 @@ func TestARestartOfAStreamedJobNeedsTheSameJob(t *testing.T) {
 }
 
 func TestAStopDoesNotWaitForAPipe(t *testing.T) {
+	slow(t)
 	stopped, stop := context.WithCancel(t.Context())
 	stop()
 	o := newJob(t)

@@ -20,9 +20,7 @@ func (e *endless) Read(p []byte) (int, error) {
 }
 
 func TestEndlessInputIsRefused(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it reads millions of lines")
-	}
+	slow(t)
 	good := requestLine("a", "1") + "\n"
 	member := func(text string) string { return gzipped(strings.Repeat(text, 1<<20)) }
 	for name, tc := range map[string]struct{ start, repeated, says string }{

@@ -136,3 +136,10 @@ func TestSummary(t *testing.T) {
 		}
 	}
 }
+
+func TestProgressCountsCutAnswers(t *testing.T) {
+	now := Snapshot{Total: 5, Kept: 1, Done: 4, Stopped: 3, Cut: 2}
+	if got, want := runStatus(Snapshot{}, now, time.Second), "5/5 done, 0 failed, 2 cut short"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
