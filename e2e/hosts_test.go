@@ -105,12 +105,18 @@ func TestAFrozenLeadOfABenchmarkIsNamed(t *testing.T) {
 	p.expect(1, fmt.Sprintf("rank 1 (pid %d on ", lead), "frozen")
 }
 
-func TestLaunchersWithinALauncherFormOneWorld(t *testing.T) {
+func TestALauncherWithinARankJoinsTheOthersOnlyIfAsked(t *testing.T) {
 	nested := func(flags ...string) *process {
 		return start(t, nil, slices.Concat([]string{"launch", "--nproc-per-node=2", binary, "launch"}, flags, []string{"sh", "-c", "echo $RANK/$WORLD_SIZE"})...)
 	}
-	if got := slices.Sorted(strings.FieldsSeq(nested().expect(0).stdout.String())); !slices.Equal(got, []string{"0/2", "1/2"}) {
+	nested().expect(0, "within one of 2 ranks, and makes a job of its own").expectPrinted(`^0/1\n0/1\n$`)
+	if got := slices.Sorted(strings.FieldsSeq(nested("--nnodes=2").expect(0).stdout.String())); !slices.Equal(got, []string{"0/2", "1/2"}) {
 		t.Errorf("the ranks were %q", got)
 	}
-	nested("--standalone").expect(0, "started 2 tasks, but the flags make a job of 1").expectPrinted(`^0/1\n0/1\n$`)
+}
+
+func TestAWaitForLeftOverVariablesNamesThem(t *testing.T) {
+	env := []string{"RANK=0", "WORLD_SIZE=2", "MASTER_ADDR=127.0.0.1"}
+	start(t, env, "launch", "--rdzv-conf=join_timeout=1", "true").expect(1, "RANK and WORLD_SIZE make this task 0 of 2", "--nnodes 1", "never came")
+	start(t, env, "launch", "--nnodes=1", "true").expect(0)
 }

@@ -44,6 +44,7 @@ func TestClusterSlurmFormsTheWorldThatItWasGiven(t *testing.T) {
 		{"srun -N2 -n2 --pty $SUBMIT $LAUNCH", alone},
 		{"srun -N2 -n2 --pty $LAUNCH", both},
 		{`srun -N2 -n2 --pty bash --norc -ic 'if [ $SLURM_PROCID = 0 ]; then $LAUNCH; fi; true'`, alone},
+		{`srun -N2 -n2 --pty bash --norc -ic 'if [ $SLURM_PROCID = 0 ]; then said=$($LAUNCH); setsid -w $LAUNCH; fi; true'`, alone + " " + alone},
 		{"srun -N2 -n2 $HOOK $LAUNCH", both},
 		{"lockstep launch srun -N2 -n2 $LAUNCH", both},
 		{"srun -N2 -n2 --mpi=pmi2 $LAUNCH", both},

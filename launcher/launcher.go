@@ -26,6 +26,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"lockstep/internal/cluster"
 	"lockstep/launcher/stopsignal"
 )
 
@@ -109,6 +110,11 @@ func Run(ctx context.Context, cfg Config) error {
 	}
 	if p.unused != "" {
 		cfg.Logger.Warn(p.unused)
+	}
+	if p.agents > 1 && p.task != nil && p.task.Launcher == cluster.Unknown {
+		// They may only be left over, and the wait would then look like a hang.
+		cfg.Logger.Info(fmt.Sprintf("RANK and WORLD_SIZE make this task %d of %d, so it waits for the others; to run alone, unset them or pass --nnodes 1",
+			p.task.Index, p.agents))
 	}
 	if cfg.Native && cfg.Endpoint != "" && cfg.NNodes == 0 && p.task == nil {
 		cfg.Logger.Warn("running on this host alone, so --rdzv-endpoint has no effect; to span hosts, give each the same --nnodes")

@@ -103,7 +103,8 @@ func ownEnv() (env rank.Env, isRank bool, err error) {
 func (w *world) ownRanks(asked, fallback int) (int, error) {
 	task, _ := cluster.Detect(os.Getenv) // the launcher reports an error, unless the flags make up for it
 	switch {
-	case task == nil, w.NNodes != 0 && w.NodeRank != nil, task.Count == 1 && task.Launcher != cluster.Torchrun && task.Ranks == 0:
+	case task == nil, w.NNodes != 0 && w.NodeRank != nil, task.Count == 1 && task.Launcher != cluster.Torchrun && task.Ranks == 0,
+		w.NNodes == 1 && task.Launcher == cluster.Unknown:
 		return cmp.Or(asked, fallback), nil
 	case task.Launcher == cluster.Scheduler && asked == 0 && task.Ranks > maxRanks:
 		return 0, fmt.Errorf("PET_NPROC_PER_NODE asks for %d ranks, and a host can have %d", task.Ranks, maxRanks)

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 )
 
 // The launchers.
@@ -20,7 +21,7 @@ const (
 	// Kubeflow does, by the PET_ variables that it sets for torchrun.
 	Scheduler = "the scheduler"
 	// Unknown sets RANK and WORLD_SIZE, but does not say whether they count ranks or nodes.
-	Unknown = "an outer launcher"
+	Unknown = "whatever set RANK and WORLD_SIZE"
 )
 
 // Task is one of the processes that a launcher started together.
@@ -142,7 +143,11 @@ func (e *environment) failf(format string, args ...any) {
 }
 
 func (e *environment) number(name string, least, most int) int {
-	n, err := strconv.Atoi(e.get(name))
+	text := e.get(name)
+	if low, high, _ := strings.Cut(text, ":"); name == "PET_NNODES" && low == high {
+		text = low // torchrun's MIN:MAX
+	}
+	n, err := strconv.Atoi(text)
 	if err != nil || n < least || n > most {
 		e.failf("%s=%q is not a whole number from %d to %d", name, e.get(name), least, most)
 		return least

@@ -75,6 +75,7 @@ func TestDetect(t *testing.T) {
 		pod + "RANK=0 MASTER_ADDR=localhost": {Launcher: Unknown, Count: 2, Node: host, Job: ":23456", First: true, Master: host},
 		pod + pets + "WORLD_SIZE=16":         eight,
 		pets:                                 eight,
+		pets + "PET_NNODES=2:2":              eight,
 	} {
 		if got, err := among(vars, nil).detect(); err != nil || !cmp.Equal(got, want) {
 			t.Errorf("%s: %v\n%s", vars, err, cmp.Diff(want, got))
@@ -100,6 +101,7 @@ func TestInheritedVariablesAreToldFromOwn(t *testing.T) {
 		want string // the launcher
 	}{
 		"typed into srun --pty's shell": {pty, map[string]string{"self/stat": "11 (a) b) S 10 11 10 34816", "10/stat": "10 (bash) S 9 10 10 34816"}, ""},
+		"detached from that shell":      {pty, map[string]string{"self/stat": "11 (a) S 10 11 11 0", "10/stat": "10 (bash) S 9 10 10 34816"}, ""},
 		"in a script of srun --pty":     {pty, map[string]string{"self/stat": "11 (a) S 10 10 10 34816", "10/stat": "10 (bash) S 9 10 10 34816"}, Srun},
 		"under timeout, in a step":      {pty, map[string]string{"self/stat": "11 (a) S 10 11 9 0", "10/stat": "10 (bash) S 9 10 9 0"}, Srun},
 		"in a script that a task submitted": {"", map[string]string{

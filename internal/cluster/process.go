@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"strconv"
 	"strings"
+	"syscall"
 )
 
 // processes is /proc. It tells variables that were set for this process from
@@ -15,6 +16,7 @@ type processes struct{ fs.FS }
 type status struct {
 	parent, group string
 	hasTerminal   bool
+	controlsJobs  bool // it ignores Ctrl-Z, as an interactive shell does
 }
 
 func (p processes) read(pid, name string) []byte {
@@ -29,7 +31,13 @@ func (p processes) status(pid string) (status, bool) {
 	if len(fields) < 5 {
 		return status{}, false
 	}
-	return status{parent: fields[1], group: fields[2], hasTerminal: fields[4] != "0"}, true
+	s := status{parent: fields[1], group: fields[2], hasTerminal: fields[4] != "0"}
+	const ignoredSignals = 30
+	if len(fields) > ignoredSignals {
+		mask, _ := strconv.ParseUint(fields[ignoredSignals], 10, 64) // else none
+		s.controlsJobs = mask&(1<<(syscall.SIGTSTP-1)) != 0
+	}
+	return s, true
 }
 
 // environ looks up the variables with which a process started.

@@ -33,16 +33,17 @@ func (e *environment) inSlurmScript() bool {
 	return e.inPtyShell() || e.processes.hasAncestor("slurmstepd: ["+e.get("SLURM_JOB_ID")+".batch")
 }
 
-// inPtyShell says that a person typed this command into the shell of srun --pty. Whatever
-// that shell submits inherits SLURM_PTY_PORT, but no terminal. A command that is itself the
-// task of srun --pty has one, but no interactive shell has given it a process group of its own.
+// inPtyShell says that this command comes from what a person typed into the shell of srun --pty.
+// Whatever that shell submits inherits SLURM_PTY_PORT, but no terminal. A command that is itself the
+// task of srun --pty has one, but no interactive shell is above it to give it a process group of its own.
 func (e *environment) inPtyShell() bool {
 	if !e.has("SLURM_PTY_PORT") || e.get("SLURM_PROCID") != "0" {
 		return false
 	}
 	self, _ := e.processes.status("self")
 	task, _ := e.processes.status(e.get("SLURM_TASK_PID"))
-	return self.hasTerminal && self.group != task.group
+	// A notebook's kernel has left the terminal, and a command in $(...) stays in the shell's group.
+	return (self.hasTerminal || task.hasTerminal) && (self.group != task.group || task.controlsJobs)
 }
 
 // copiesSlurmScript says that RANK and WORLD_SIZE only repeat what Slurm tells a
