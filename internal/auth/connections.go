@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
 )
 
@@ -71,11 +72,30 @@ type halfCloser interface {
 
 func (cs *connections) add(raw net.Conn) *conn {
 	c := &conn{halfCloser: raw.(halfCloser), reader: bufio.NewReaderSize(raw, len(http2Preface)), all: cs}
+	silent := silence(raw)
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	cs.open++
 	c.moveTo(&cs.unproven)
+	c.since = c.since.Add(-silent)
 	return c
+}
+
+// silence is how long a connection has been open, if nothing has come over it. Its time in the kernel's queue
+// counts as grace, or a client behind thousands of silent ones would wait while each had its grace in turn.
+func silence(raw net.Conn) (silent time.Duration) {
+	tcp, ok := raw.(*net.TCPConn)
+	if !ok {
+		return 0
+	}
+	if socket, err := tcp.SyscallConn(); err == nil {
+		_ = socket.Control(func(fd uintptr) { // on any failure it has its whole grace
+			if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil && info.Bytes_received == 0 {
+				silent = time.Duration(info.Last_data_recv) * time.Millisecond
+			}
+		})
+	}
+	return silent
 }
 
 // makeRoom returns once the connections are within their limits, or ctx has ended.

@@ -123,3 +123,29 @@ func TestIdleConnectionsWithAKeyMakeWay(t *testing.T) {
 	say(t, l, "POST"+keyedHead+"Content-Length: 1\r\n\r\n")
 	awaitCounts(t, l, 2, 1)
 }
+
+func TestSilenceBeforeAcceptCountsAsGrace(t *testing.T) {
+	port, err := net.Listen("tcp", "127.0.0.1:0")
+	fixture.Must(t, err)
+	defer port.Close()
+	for _, greeting := range []string{"", "GET"} {
+		peer, err := net.Dial("tcp", port.Addr().String())
+		fixture.Must(t, err)
+		defer peer.Close()
+		fmt.Fprint(peer, greeting)
+	}
+	time.Sleep(evictionGrace + evictionGrace/2)
+	cs := newConnections(1, hclog.NewNullLogger())
+	accept := func() *conn {
+		raw, err := port.Accept()
+		fixture.Must(t, err)
+		t.Cleanup(func() { raw.Close() })
+		return cs.add(raw)
+	}
+	if accept(); !cs.evict(false) {
+		t.Error("the silent connection has had its grace, and was not closed")
+	}
+	if before := time.Now(); accept().since.Before(before) {
+		t.Error("the connection that has spoken lost some of its grace")
+	}
+}
