@@ -13,7 +13,6 @@ import (
 	"syscall"
 	"text/tabwriter"
 	"time"
-	"unicode"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
@@ -21,6 +20,7 @@ import (
 	"lockstep/cmd/lockstep/internal/early"
 	"lockstep/internal/auth"
 	"lockstep/internal/client"
+	"lockstep/internal/excerpt"
 	"lockstep/internal/job"
 )
 
@@ -82,15 +82,7 @@ func writeJSONLine(w io.Writer, v any) error {
 	if err := encoder.Encode(v); err != nil {
 		return err
 	}
-	var safe []byte
-	for _, c := range line.String() {
-		if c > '~' && unicode.In(c, unicode.Cc, unicode.Bidi_Control) {
-			safe = fmt.Appendf(safe, `\u%04x`, c)
-		} else {
-			safe = utf8.AppendRune(safe, c)
-		}
-	}
-	_, err := w.Write(safe)
+	_, err := io.WriteString(w, excerpt.Escape(line.String()))
 	return err
 }
 
