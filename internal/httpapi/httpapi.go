@@ -59,11 +59,11 @@ type Options struct {
 
 type api struct {
 	Options
-	inProgress      chan struct{}
-	bodies, answers memory
-	turns           *semaphore.Weighted // in bytes, of the large bodies that are being worked on
-	probes          singleflight.Group
-	roster          roster
+	inProgress       chan struct{}
+	bodies, answers  *memory
+	turns, hugeTurns *semaphore.Weighted // in bytes, of the large bodies that are being worked on
+	probes           singleflight.Group
+	roster           roster
 }
 
 // handler returns what to send as JSON, or nil if it has written the response itself.
@@ -76,7 +76,7 @@ type methods map[string]handler
 func New(o Options) *http.Server {
 	a := &api{Options: o, inProgress: make(chan struct{}, o.MaxRequests)}
 	a.bodies, a.answers = newMemory(o.MaxRequests), newMemory(o.MaxRequests)
-	a.turns = semaphore.NewWeighted(turnBytes)
+	a.turns, a.hugeTurns = semaphore.NewWeighted(turnBytes), semaphore.NewWeighted(turnBytes)
 	mux := http.NewServeMux()
 	mux.Handle("/health", a.serve(methods{"GET": a.ready}.choose)) // as in vLLM, where it means that requests can be sent
 	mux.Handle("/healthz", a.serve(methods{"GET": a.health}.choose))
@@ -161,6 +161,8 @@ func (a *api) guard(h handler) handler {
 
 func (a *api) serve(h handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
+		r, end := withEnd(r)
+		defer end()
 		w, r = pace(w, r, a.Patience)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		answer, err := h(w, r)

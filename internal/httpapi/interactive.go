@@ -75,7 +75,11 @@ func (a *api) interact(w http.ResponseWriter, r *http.Request) (any, error) {
 	case request.Stream:
 		_ = events.send([]byte("[DONE]"))
 	default:
-		writeBody(w, http.StatusOK, append(slices.Clip(task.Stages[0].Output), '\n'))
+		answer := task.Stages[0].Output
+		if err := a.answers.claim(r).grow(int64(len(answer))); err != nil {
+			return nil, err
+		}
+		writeBody(w, http.StatusOK, append(slices.Clip(answer), '\n'))
 	}
 	return nil, nil
 }

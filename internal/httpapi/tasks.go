@@ -155,7 +155,7 @@ func (a *api) await(r *http.Request, wait Wait) (*List[Task], error) {
 		tasks, err := a.Store.Wait(ctx, wait.IDs...)
 		if err == nil || ctx.Err() == nil {
 			if err == nil {
-				err = a.answers.hold(r, dataSize(tasks))
+				err = a.answers.claim(r).grow(dataSize(tasks))
 			}
 			return listOf(tasks, math.MaxInt, showTask), err
 		} else if cause := context.Cause(ctx); !errors.Is(cause, context.DeadlineExceeded) {
@@ -164,7 +164,7 @@ func (a *api) await(r *http.Request, wait Wait) (*List[Task], error) {
 	}
 	tasks, err := a.Store.Get(r.Context(), wait.IDs...)
 	if err == nil {
-		err = a.answers.hold(r, dataSize(tasks))
+		err = a.answers.claim(r).grow(dataSize(tasks))
 	}
 	return a.showTasks(r.Context(), tasks, math.MaxInt), err
 }

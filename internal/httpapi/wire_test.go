@@ -7,8 +7,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"testing"
-
-	"golang.org/x/sync/semaphore"
 )
 
 // Whatever is taken is one whole object, so that it cannot reach outside its place in a payload.
@@ -16,10 +14,12 @@ func FuzzReadJSON(f *testing.F) {
 	for _, seed := range []string{`{"handler":"h","tasks":[{"params":{"a":1},"inputs":{"b":"c"}}]}`, `{"tasks":[1]}`, `{"priority":1e99}`, `{},"url":{}`, "\xff\xfe{\x00}\x00"} {
 		f.Add([]byte(seed))
 	}
-	a := &api{bodies: newMemory(1), turns: semaphore.NewWeighted(turnBytes)}
+	a := withRoomFor(1)
 	f.Fuzz(func(t *testing.T, body []byte) {
 		request := func() *http.Request {
-			return httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", bytes.NewReader(body))
+			r, end := withEnd(httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", bytes.NewReader(body)))
+			t.Cleanup(end)
+			return r
 		}
 		_, err := a.readSubmission(request())
 		if e, ok := errors.AsType[*Error](err); err != nil && (!ok || e.Status != http.StatusBadRequest) {

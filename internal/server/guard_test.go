@@ -178,7 +178,7 @@ func TestBodiesInProgressAreBounded(t *testing.T) {
 	w := s.join(worker.Profile{Model: "m"})
 	first := sendAside(s.request("POST "+chat, strings.NewReader(hello+strings.Repeat(" ", httpapi.MaxBodyBytes-1000))))
 	held := s.fetch(w, 1)[0]
-	large := `{"handler":"h"}` + strings.Repeat(" ", 1<<20)
+	large := `{"handler":"h"}` + strings.Repeat(" ", 4<<20)
 	s.refused(s.call("POST /v1/tasks", large), 429, "too_many_requests")
 	s.ok("POST /v1/tasks", `{"handler":"h"}`+strings.Repeat(" ", 60_000)) // a small one needs no share
 	s.upload(large)
@@ -200,12 +200,20 @@ func TestAnswersToSlowReadersAreBounded(t *testing.T) {
 		t.Skip("it takes over a second")
 	}
 	s := newSite(t, func(o *Options) { o.MaxRequests = 8 })
-	s.ok("POST /v1/tasks", `{"handler":"h","tasks":[{"params":{"text":"`+strings.Repeat("x", 1<<20)+`"}},{}]}`)
-	slow, err := http.DefaultClient.Do(s.request("POST /v1/tasks/wait", strings.NewReader(`{"ids":[1`+strings.Repeat(",1", 47)+"]}")))
+	s.ok("POST /v1/tasks", `{"handler":"h","tasks":[{"params":{"text":"`+strings.Repeat("x", 2<<20)+`"}},{}]}`)
+	slow, err := http.DefaultClient.Do(s.request("POST /v1/tasks/wait", strings.NewReader(`{"ids":[1`+strings.Repeat(",1", 23)+"]}")))
 	fixture.Must(t, err)
 	expect(t, slow.StatusCode, 200) // and it is more than sockets hold
 	s.refused(s.call("GET /v1/tasks/1", ""), 429, "too_many_requests")
 	s.ok("GET /v1/tasks/2", "")
+	w := s.join(worker.Profile{Model: "m"})
+	answerOf := func(size int) reply { // the worker answers with the request
+		replied := sendAside(s.request("POST "+chat, strings.NewReader(opening+`"user":"`+strings.Repeat("x", size)+`"}`)))
+		s.answer(w, s.fetch(w, 1)[0], nil)
+		return <-replied
+	}
+	s.refused(answerOf(2<<20), 429, "too_many_requests")
+	expect(t, answerOf(500_000).status, 200)
 	slow.Body.Close()
 	s.eventually("there is room again", func() bool { return s.call("GET /v1/tasks/1", "").status == 200 })
 }
