@@ -2,6 +2,7 @@ package blob
 
 import (
 	"fmt"
+	"math"
 	"os"
 
 	"github.com/dustin/go-humanize"
@@ -11,17 +12,21 @@ import (
 // leastFreeBytes is the room below which a disk counts as full.
 const leastFreeBytes = 1 << 20
 
-// CheckRoom fails if the disk that holds dir is known to be full.
-func CheckRoom(dir string) error {
+// FreeBytes returns the room on the disk that holds dir. A filesystem that gives no figures seems endless.
+func FreeBytes(dir string) uint64 {
 	var disk unix.Statfs_t
-	if known := unix.Statfs(dir, &disk) == nil && disk.Blocks > 0; !known { // some filesystems give no figures
-		return nil
+	if unix.Statfs(dir, &disk) != nil || disk.Blocks == 0 {
+		return math.MaxUint64
 	}
-	blocks := disk.Bavail
 	if os.Geteuid() == 0 {
-		blocks = disk.Bfree
+		return disk.Bfree * uint64(disk.Bsize)
 	}
-	if free := blocks * uint64(disk.Bsize); free < leastFreeBytes {
+	return disk.Bavail * uint64(disk.Bsize)
+}
+
+// CheckRoom fails if the disk that holds dir is full.
+func CheckRoom(dir string) error {
+	if free := FreeBytes(dir); free < leastFreeBytes {
 		return fmt.Errorf("the disk of %s is full, with %s free; delete files, or make room", dir, humanize.IBytes(free))
 	}
 	return nil

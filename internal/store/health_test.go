@@ -157,3 +157,16 @@ func TestFullDisk(t *testing.T) {
 	r.must(errOf(r.Get(r.ctx, acknowledged...)))
 	r.equal(r.count("tasks"), len(acknowledged)+1)
 }
+
+func TestTheLogGivesWayOnASmallDisk(t *testing.T) {
+	dir := onSmallDisk(t)
+	if dir == "" {
+		return
+	}
+	r := newRig(t, Options{Dir: dir})
+	for range 100 {
+		r.submit(noop, 1, 0)
+	}
+	r.must(r.engine.tidy(r.ctx, false))
+	r.equal(r.stateBytes() < 2<<20, true) // each commit has logged about ten pages
+}

@@ -19,6 +19,8 @@ const (
 	sparePages = 2048
 	// shrinkStep is the pages that are given back in one turn at the writer.
 	shrinkStep = 1024
+	// On a disk with less than tightDiskBytes free, the log is emptied whenever it passes smallLogBytes.
+	tightDiskBytes, smallLogBytes = 64 << 20, 1 << 20
 
 	reserveSuffix = "-reserve"
 	reserveBytes  = 1 << 20
@@ -54,13 +56,19 @@ func (e *sqlite) tidy(ctx context.Context, scrub bool) error {
 		}
 	}
 	unused, err := e.unusedPages(ctx)
-	if err != nil || unused <= sparePages && !scrub {
+	if err != nil || unused <= sparePages && !scrub && !e.logIsInTheWay() {
 		return err
 	}
 	for ; unused > 0 && ctx.Err() == nil && err == nil; unused -= shrinkStep {
 		err = e.shrink()
 	}
 	return errors.Join(err, e.emptyLog())
+}
+
+// logIsInTheWay reports whether the log, which SQLite keeps at its largest size, takes room that the disk is short of.
+func (e *sqlite) logIsInTheWay() bool {
+	log, err := os.Stat(e.path + walSuffix)
+	return err == nil && log.Size() > smallLogBytes && blob.FreeBytes(filepath.Dir(e.path)) < tightDiskBytes
 }
 
 // unusedPages counts the pages that shrink can give back.
