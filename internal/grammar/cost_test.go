@@ -129,6 +129,19 @@ func TestSpendingDoesNotDependOnTheCache(t *testing.T) {
 	}
 }
 
+// How often a mask is asked for depends on what else is in the batch.
+func TestAskingAgainCostsNothing(t *testing.T) {
+	o := Output{Matcher: newMatcher(t, newVocabulary(t, awkwardTokens()), AnyObject), Allowance: new(Allowance)}
+	for _, b := range []byte(`{"a":1,"ab":2}`) {
+		o.Mask()
+		once := o.Allowance.used
+		if o.Mask(); o.Allowance.used != once {
+			t.Fatalf("before %q: used %d ticks, and then %d", b, once, o.Allowance.used)
+		}
+		o.Advance(int32(b))
+	}
+}
+
 func TestCostlyMasksEndTheirRequestAlone(t *testing.T) {
 	if testing.Short() {
 		t.Skip("each schema takes the whole allowance")

@@ -9,7 +9,8 @@ type Output struct {
 	// Allowance pays for its masks. The outputs of a request share one, and are used by one goroutine.
 	Allowance *Allowance
 	names     names
-	length    int // in tokens
+	length    int      // in tokens
+	mask      []uint64 // of the next token, once it is paid for
 }
 
 // Mask is Matcher.Mask without the tokens that lead only to a name that its object has.
@@ -18,6 +19,9 @@ func (o *Output) Mask() []uint64 {
 	v, a := o.vocabulary, o.Allowance
 	if a.spent() {
 		return nil
+	}
+	if o.mask != nil { // a full batch makes the scheduler ask again, which must cost nothing
+		return o.mask
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -29,11 +33,11 @@ func (o *Output) Mask() []uint64 {
 	for _, c := range m.bill {
 		a.pay(c)
 	}
-	words := o.withoutRepeats(m.words)
+	o.mask = o.withoutRepeats(m.words)
 	if a.spent() {
 		return nil
 	}
-	return words
+	return o.mask
 }
 
 // withoutRepeats tries the few tokens that could lead to a repeated name.
@@ -159,6 +163,7 @@ func (o *Output) Advance(id int32) bool {
 	if !o.advance(id, o.Allowance) {
 		return false
 	}
+	o.mask = nil
 	o.length++
 	o.Allowance.earn(o.length)
 	if !o.Done() {
