@@ -46,7 +46,7 @@ type compiler struct {
 
 	anyString   *schema
 	keys        map[string]*shape // by property name
-	mismatching map[*dfa]*dfa     // by pattern
+	mismatching map[[2]*dfa]*dfa  // by the arguments of mismatches
 	alike       map[*dfa][]int32
 }
 
@@ -57,8 +57,8 @@ func compile(ctx context.Context, text string) (program, error) {
 	}
 	work := newBudget(ctx)
 	c := &compiler{
-		reader: reader{document: document, work: work, patterns: map[string]*dfa{}},
-		rules:  map[string]*rule{}, keys: map[string]*shape{}, mismatching: map[*dfa]*dfa{}, alike: map[*dfa][]int32{},
+		reader: reader{document: document, work: work, patterns: map[string]*dfa{}, sources: map[*dfa]string{}},
+		rules:  map[string]*rule{}, keys: map[string]*shape{}, mismatching: map[[2]*dfa]*dfa{}, alike: map[*dfa][]int32{},
 	}
 	err = c.compile()
 	c.steps = maxWork - work.left
@@ -194,6 +194,9 @@ func (c *compiler) separateBranches() error {
 		for i, others := range o.choice.except {
 			if others != nil {
 				problem := fmt.Sprintf("branch %d cannot be told from the others; use anyOf, or give each branch a required property with a const of its own", i)
+				if c.draft <= draft7 {
+					problem += "; the draft in $schema ignores keywords beside $ref, and const before draft 6"
+				}
 				c.exclusions = append(c.exclusions, exclusion{o.keyword, []*schema{contexts[n], branches[i]}, others, problem})
 			}
 		}
@@ -204,10 +207,7 @@ func (c *compiler) separateBranches() error {
 // without returns what a schema demands apart from one of its choices.
 func (c *compiler) without(owner, choice *schema) *schema {
 	c.work.spend(len(owner.all) + len(owner.required)/8)
-	rest := c.newSchema()
-	id := rest.id
-	*rest = *owner
-	rest.id, rest.unchecked, rest.opposite = id, false, nil
+	rest := c.copyOf(owner)
 	rest.all = slices.DeleteFunc(slices.Clone(owner.all), func(s *schema) bool { return s == choice })
 	for _, s := range rest.all {
 		if s.unchecked { // a discriminator's property is in every output
@@ -225,10 +225,35 @@ func (c *compiler) remains() []*rule {
 		if !c.failuresKnown(e.failed, map[*schema]bool{}) {
 			failing := c.newDerived(allTypes)
 			failing.not = e.failed
-			rules[i] = c.rule(false, append(e.satisfied, failing)...)
+			schemas := append(e.satisfied, failing)
+			if e.keyword.name != "oneOf" { // a branch may be there only for other uses of the schema
+				schemas = append(schemas, c.surroundings(e.keyword.parent)...)
+			}
+			rules[i] = c.rule(false, schemas...)
 		}
 	}
 	return rules
+}
+
+// surroundings returns the keywords of a schema and of those that hold it in allOf, without their choices and references.
+func (c *compiler) surroundings(e *element) (schemas []*schema) {
+	for ; e.schema != nil && c.work.spend(20); e = e.parent.parent {
+		own := c.copyOf(e.schema)
+		own.all, own.not, own.derived = nil, nil, true
+		schemas = append(schemas, own)
+		if e.parent == nil || e.parent.name != "allOf" || !e.parent.IsArray() {
+			break
+		}
+	}
+	return schemas
+}
+
+func (c *compiler) copyOf(s *schema) *schema {
+	own := c.newSchema()
+	id := own.id
+	*own = *s
+	own.id, own.unchecked, own.opposite = id, false, nil
+	return own
 }
 
 // rule returns the rule for the values that satisfy all the schemas that are not

@@ -209,6 +209,9 @@ func TestBadTextsAreRefused(t *testing.T) {
 		`{"properties":{"a":{"type":"null"}},"additionalProperties":true}`: {`{"a":1}`, `{"\u0061":1}`, `{"b":1,"a":1}`},
 		`{"properties":{"a":true}}`:                                        {`{"b":1}`, `{"a":1,"a":1}`, `1`},
 		`{"uniqueItems":true,"items":{"enum":["a",1,1.0]}}`:                {`["a","a"]`, `[1,"a",1]`, `[1,1.0]`, `[1.0,1]`},
+		`{"not":{"pattern":"(?i)\\d|\\s|i$"}}`:                             {`"٣"`, `"\u00a0"`, `"ı"`}, // which Python's re would match
+		`{"not":{"pattern":"^a$"}}`:                                        {`"a\n"`},
+		`{"not":{"pattern":"\\w"}}`:                                        {`"é"`},
 		`{"type":"string","nullable":true}`:                                {`null`},
 		`{"type":"number","exclusiveMaximum":1}`:                           {`1`, `0.99999999999999999`},
 		`{"type":"string","pattern":"^\\S.$"}`:                             {"\"\u00a0a\"", `"a\r"`},

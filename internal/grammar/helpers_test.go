@@ -196,6 +196,8 @@ func examples(t testing.TB) []example {
 			"definitions":{"t":{"type":"array","items":[{"$ref":"#n"}],"additionalItems":false},"n":{"id":"#n","type":"null"}}}`,
 			[]string{`{}`, `{"a":1,"b":[null]}`}},
 		{`{"$defs":{"a":{"const":1}},"type":"array","items":{"$id":"urn:inner","$defs":{"a":{"const":2}},"$ref":"#/$defs/a"}}`, []string{`[2]`}},
+		{`{"type":"string","not":{"pattern":"^\\s*$"}}`, []string{`"café\n你好"`}},
+		{`{"type":"string","oneOf":[{"pattern":"^a:"},{"pattern":"(?i)^b\\d"}]}`, []string{`"a:é"`, `"B1😀"`}},
 		{ambiguous, []string{`[[null,1],true]`}},
 	}
 	data, err := os.ReadFile("testdata/pydantic.json") // from scripts/reference/grammar_pydantic.py

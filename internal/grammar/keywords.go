@@ -23,6 +23,7 @@ type reader struct {
 	exclusions []exclusion
 
 	patterns map[string]*dfa // by their text
+	sources  map[*dfa]string // the reverse
 }
 
 // A oneOf is enforced as an anyOf, whose branches exclude those that they overlap.
@@ -299,7 +300,7 @@ func (r *reader) compilePattern(k *element, expr string) (*dfa, error) {
 		if err != nil {
 			return nil, k.refuse("cannot be enforced: %v", err)
 		}
-		r.patterns[expr] = pattern
+		r.patterns[expr], r.sources[pattern] = pattern, expr
 	}
 	return r.patterns[expr], nil
 }

@@ -1,6 +1,9 @@
 package grammar
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // A value is kept from satisfying a schema (for not, if and oneOf) by making it
 // fail one keyword. Only failures that every validator agrees on are used, so
@@ -72,7 +75,7 @@ func (c *compiler) scalarFailures(s *schema) (ways []*schema) {
 		add(typeString).length = length
 	}
 	for _, pattern := range s.patterns {
-		add(typeString).patterns = []*dfa{c.mismatches(pattern)}
+		add(typeString).patterns = []*dfa{c.mismatches(pattern, c.undisputed(pattern))}
 	}
 	for _, b := range s.bounds {
 		add(typeNumber).bounds = []bound{{b.value, !b.upper, !b.exclusive}}
@@ -156,12 +159,41 @@ func (t term) demands(name string, s *schema) bool {
 	})
 }
 
-// mismatches accepts texts that fail a pattern. They are printable ASCII, on which all dialects agree.
-func (c *compiler) mismatches(pattern *dfa) *dfa {
-	if c.mismatching[pattern] == nil {
-		c.mismatching[pattern] = intersect(c.work, complement(c.work, pattern), anyOfRanges(' ', '~'))
+// mismatches accepts the texts that fail a pattern, among some on which all dialects agree.
+func (c *compiler) mismatches(pattern, among *dfa) *dfa {
+	key := [2]*dfa{pattern, among}
+	if c.mismatching[key] == nil {
+		c.mismatching[key] = intersect(c.work, complement(c.work, pattern), among)
 	}
-	return c.mismatching[pattern]
+	return c.mismatching[key]
+}
+
+var printableASCII = anyOfRanges(' ', '~')
+
+// undisputed accepts the texts on which all dialects agree whether they match a pattern.
+func (c *compiler) undisputed(pattern *dfa) *dfa {
+	source := c.sources[pattern]
+	lower := strings.ToLower(source)
+	if strings.Contains(lower, `\w`) { // to some, it is a letter of any script
+		return printableASCII
+	}
+	avoided := disputed + "\r"
+	if strings.Contains(lower, `\d`) {
+		avoided += `\p{Nd}`
+	}
+	if ignoresCase.MatchString(source) {
+		avoided += "İı" // to Python, these are cases of i
+	}
+	// To Python, $ also matches before a newline at the end.
+	expr := `^(([0-9]|[^` + avoided + `])*([0-9]|[^\n` + avoided + `]))?$`
+	if c.patterns[expr] == nil {
+		texts, err := compilePattern(expr, c.work)
+		if err != nil { // the work has run out
+			return &dfa{}
+		}
+		c.patterns[expr] = texts
+	}
+	return c.patterns[expr]
 }
 
 // failuresKnown reports whether waysToFail covers the values that fail the schemas, near enough

@@ -160,7 +160,7 @@ func (c *compiler) nameClasses(t term, taken []string, extensible bool) []nameCl
 			}
 			divided = append(divided,
 				nameClass{intersect(c.work, class.chars, pattern), append(slices.Clone(class.matched), pattern)},
-				nameClass{intersect(c.work, class.chars, c.mismatches(pattern)), class.matched})
+				nameClass{intersect(c.work, class.chars, c.mismatches(pattern, printableASCII)), class.matched})
 		}
 		classes = slices.DeleteFunc(divided, func(class nameClass) bool { return class.chars.empty() })
 	}
