@@ -85,19 +85,39 @@ func compile(source string, special map[string]string, now func() time.Time) (*T
 		return nil, err
 	}
 	globals := map[string]jinja.Value{clockFunction: strftimeNow(now), "tools": nil, "documents": nil}
-	digest := fmt.Appendf(nil, "%q", source)
-	for _, name := range slices.Sorted(maps.Keys(special)) {
-		globals[name] = special[name]
-		digest = fmt.Appendf(digest, "%q%q", name, special[name])
+	for name, token := range special {
+		globals[name] = token
 	}
-	sum := sha256.Sum256(digest)
 	return &Template{
 		compiled:       compiled,
 		globals:        globals,
-		fingerprint:    hex.EncodeToString(sum[:]),
+		fingerprint:    fingerprint(source, special),
 		dated:          strings.Contains(source, clockFunction),
 		knowsDeveloper: strings.Contains(source, `'developer'`) || strings.Contains(source, `"developer"`),
 	}, nil
+}
+
+func fingerprint(source string, special map[string]string) string {
+	digest := fmt.Appendf(nil, "%q", source)
+	for _, name := range slices.Sorted(maps.Keys(special)) {
+		digest = fmt.Appendf(digest, "%q%q", name, special[name])
+	}
+	sum := sha256.Sum256(digest)
+	return hex.EncodeToString(sum[:])
+}
+
+// FingerprintIn returns the Fingerprint of the template in dir, or "" if it cannot read one. It does not
+// parse the template, so a job's identity does not depend on what a release can parse.
+func FingerprintIn(dir string) string {
+	config, err := tokenizer.ReadConfig(dir)
+	if err != nil {
+		return ""
+	}
+	source, _, err := findSource(dir, config.ChatTemplates)
+	if err != nil {
+		return ""
+	}
+	return fingerprint(source, config.SpecialTokens)
 }
 
 // Fingerprint returns a digest of the template's source and the special tokens it

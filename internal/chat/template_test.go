@@ -147,6 +147,17 @@ func TestFingerprint(t *testing.T) {
 	}
 }
 
+func TestFingerprintIn(t *testing.T) {
+	for config, want := range map[string]string{
+		`{}`:                     "",
+		`{"chat_template":"{{"}`: "273a1e141df222b7ff0c130d776a940e9822be1600b6f090dd042ee318913c03", // of "{{", with the quotes
+	} {
+		if got := FingerprintIn(writeFiles(t, map[string]string{"tokenizer_config.json": config})); got != want {
+			t.Errorf("%s: got %q, want %q", config, got, want)
+		}
+	}
+}
+
 // FuzzCompile checks that no source panics, and that one without tags is printed as it is.
 func FuzzCompile(f *testing.F) {
 	f.Add("a \"b\" \\n }} %}\n{ c")

@@ -12,7 +12,7 @@ func (r *renderer) dot(v Value, name string) Value {
 	}
 	if d, ok := v.(*Dict); ok {
 		if found, ok := r.getName(d, name); ok {
-			if strings.HasPrefix(name, "__") { // it may be one of Python's own
+			if strings.HasPrefix(name, "__") && strings.HasSuffix(name, "__") { // it may be one of Python's own
 				panic(unsupported("the key %.40q after a dot", name))
 			}
 			return found
@@ -84,6 +84,8 @@ func (r *renderer) attribute(v Value, name string) (Value, bool) {
 		panic(v.failure())
 	case *loop:
 		return v.attribute(r, name), true
+	case *cycler:
+		return v.attribute(name), true
 	case *namespace:
 		return r.getName(&v.attributes, name)
 	case *Dict:

@@ -32,7 +32,7 @@ func (r *renderer) arithmetic(operator string, a, b Value) Value {
 		return r.onFloats(operator, x, y)
 	case operator == "+":
 		if first, second, ok := sameSequences(a, b); ok {
-			return likeItems(a, append(append(r.newList(len(first)+len(second)), first...), second...))
+			return likeItems(a, r.concatItems(first, second))
 		}
 	case operator == "*" && aIsInt:
 		return r.times(b, m)

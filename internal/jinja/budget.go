@@ -3,7 +3,6 @@ package jinja
 import (
 	"context"
 	"strings"
-	"unsafe"
 )
 
 // The limits on a template's source.
@@ -16,7 +15,7 @@ const (
 // variables that it names. They count work, never time, so that the same input
 // fails or passes on every machine.
 const (
-	baseSteps, stepsPerByte, maxSteps = 5_000_000, 100, 40_000_000
+	baseSteps, stepsPerByte, maxSteps = 5_000_000, 100, 64_000_000
 	baseMemory, memoryPerByte         = 32 << 20, 12
 	baseOutput, outputPerByte         = 2 << 20, 4
 	maxDepth                          = 200 // of calls, nested values and chained generators
@@ -168,40 +167,4 @@ func (w *buffer) String() string { return w.text.String() }
 func (b *budget) repeat(s string, count int) string {
 	b.allocate(count, len(s))
 	return strings.Repeat(s, max(count, 0))
-}
-
-// concat joins two strings. A template that gathers the conversation in one
-// variable would copy it for each message, so a long string that concat made
-// lately is extended in place, which leaves the shorter string as it was.
-func (r *renderer) concat(a, b string) string {
-	const long = 1024
-	if len(a) < long {
-		r.allocate(1, len(a)+len(b))
-		r.spend(2)
-		return a + b
-	}
-	found := len(r.recent) - 1
-	var builder *strings.Builder
-	for i, candidate := range r.recent {
-		if candidate != nil && sameMemory(candidate.String(), a) {
-			found, builder = i, candidate
-			break
-		}
-	}
-	if builder == nil {
-		r.allocate(1, len(a))
-		builder = new(strings.Builder)
-		builder.Grow(len(a) + min(len(b), len(a)) + long/16)
-		builder.WriteString(a)
-	}
-	copy(r.recent[1:], r.recent[:found])
-	r.recent[0] = builder
-	r.allocate(1, len(b))
-	builder.WriteString(b)
-	return builder.String()
-}
-
-// sameMemory reports whether two strings are one, without reading them.
-func sameMemory(a, b string) bool {
-	return len(a) == len(b) && unsafe.StringData(a) == unsafe.StringData(b)
 }

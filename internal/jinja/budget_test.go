@@ -9,11 +9,11 @@ import (
 )
 
 func TestCompileLimits(t *testing.T) {
-	const n = 50_000
+	const n = 2 * maxNesting
 	for _, source := range []string{
 		strings.Repeat("a", maxSourceBytes+1),
 		strings.Repeat("{% if 1 %}", n),
-		"{{ " + strings.Repeat("(", n) + " }}" + strings.Repeat(")", n-2) + " }}",
+		"{{ " + strings.Repeat("(", n) + strings.Repeat(")", n) + " }}",
 		"{{ " + strings.Repeat("not ", n) + "1 }}",
 		"{{ " + strings.Repeat("-", n) + "1 }}",
 		"{{ 1" + strings.Repeat("+1", n) + " }}",
@@ -39,6 +39,9 @@ func grown(first, next, times string) string {
 }
 
 func TestRenderLimits(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it spends whole budgets")
+	}
 	tree := grown("(1,)", "(ns.v, ns.v)", "100") // small, with 2**100 leaves
 	for source, want := range map[string]string{
 		forever(""):                        "steps",
@@ -126,10 +129,15 @@ func conversation(messages, bytesEach int) map[string]Value {
 }
 
 func TestLongConversationsPass(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it renders large inputs")
+	}
 	const (
 		plain    = "{% for m in messages %}{{ '<' + m.role + '>' + m.content|trim + '\n' }}{% endfor %}"
 		gathered = "{% set ns = namespace(all='') %}{% for m in messages %}" +
 			"{% set ns.all = ns.all + ('<' + m.role + '>' + m.content + '\n') %}{% endfor %}{{ ns.all }}"
+		listed = "{% set ns = namespace(all=[]) %}{% for m in messages %}{% set ns.all = ns.all + [m] %}{% endfor %}" +
+			"{% set messages = ns.all %}" + plain
 		lookingAhead = "{% for m in messages %}{% for later in messages[loop.index:] if later.role in ['tool', 'ipython'] %}" +
 			"{% endfor %}<{{ m.role }}>{{ m.content }}\n{% endfor %}"
 	)
@@ -140,6 +148,7 @@ func TestLongConversationsPass(t *testing.T) {
 		{plain, 1, 16 << 20},
 		{plain, 200_000, 10},
 		{gathered, 4000, 4000},
+		{listed, 20_000, 10},
 		{lookingAhead, 1500, 100},
 	} {
 		text, err := render(t, c.source, conversation(c.messages, c.bytesEach))

@@ -50,11 +50,12 @@ func init() {
 		"groupby":  groupbyFilter,
 		"join":     joinFilter,
 		"map":      mapFilter,
+		"slice":    sliceFilter,
 		"sort":     sortFilter,
 		"sum":      sumFilter,
 		"unique":   uniqueFilter,
 	}
-	for name := range strings.FieldsSeq("filesizeformat pprint random slice striptags urlencode urlize wordwrap xmlattr") {
+	for name := range strings.FieldsSeq("filesizeformat pprint random striptags urlencode urlize wordwrap xmlattr") {
 		filters[name] = refuse
 	}
 }

@@ -15,7 +15,9 @@ func builtin(name string) Value {
 		return &function{name, func(r *renderer, a arguments) Value {
 			panic(errorf("%.2000s", r.str(a.bind(parameter{"message", required})[0])))
 		}}
-	case "cycler", "lipsum":
+	case "cycler":
+		return &function{name, callCycler}
+	case "lipsum":
 		return &function{name, func(r *renderer, a arguments) Value { return refuse(r, nil, a) }}
 	}
 	return undefined{name: name}
@@ -81,4 +83,37 @@ func callJoiner(r *renderer, a arguments) Value {
 		next = separator
 		return now
 	}}
+}
+
+// A cycler gives its items in turn, without end.
+type cycler struct {
+	items    []Value
+	position int
+}
+
+func callCycler(r *renderer, a arguments) Value {
+	if len(a.list) == 0 || a.named != nil {
+		panic(errorf("cycler needs values without names"))
+	}
+	r.allocate(len(a.list), itemBytes)
+	return &cycler{items: a.list}
+}
+
+func (c *cycler) attribute(name string) Value {
+	switch name {
+	case "current":
+		return c.items[c.position]
+	case "next":
+		return &method{name, c, plain(func(*renderer, Value) Value {
+			item := c.items[c.position]
+			c.position = (c.position + 1) % len(c.items)
+			return item
+		})}
+	case "reset":
+		return &method{name, c, plain(func(*renderer, Value) Value {
+			c.position = 0
+			return nil
+		})}
+	}
+	panic(unsupported("the attribute %.40q of a cycler", name))
 }

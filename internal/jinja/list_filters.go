@@ -235,6 +235,33 @@ func batchFilter(r *renderer, v Value, a arguments) Value {
 	})
 }
 
+// sliceFilter deals the items into columns. The first ones take any that are left over.
+func sliceFilter(r *renderer, v Value, a arguments) Value {
+	p := a.bind(parameter{"slices", required}, parameter{"fill_with", nil})
+	return r.generate(func() iterator {
+		rest, columns := r.list(v), needInt(p[0], "the number of slices")
+		if columns == 0 {
+			panic(errZero)
+		}
+		size, longer := len(rest)/columns, len(rest)%columns
+		return func() (column Value, ok bool) {
+			if columns <= 0 {
+				return nil, false
+			}
+			columns--
+			longer--
+			if longer >= 0 {
+				column, rest = rest[:size+1], rest[size+1:]
+			} else if p[1] != nil {
+				column, rest = r.concatItems(rest[:size], []Value{p[1]}), rest[size:]
+			} else {
+				column, rest = rest[:size], rest[size:]
+			}
+			return column, true
+		}
+	})
+}
+
 // sorted returns the items of v in the order of their keys. Equal ones keep their order, even in reverse.
 func (r *renderer) sorted(v Value, key func(Value) Value, reverse Value) []Value {
 	items := r.list(v)

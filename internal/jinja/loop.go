@@ -172,6 +172,7 @@ func loopChanged(r *renderer, v Value, a arguments) Value {
 	if a.named != nil {
 		panic(errorf("loop.changed needs values without names"))
 	}
+	r.allocate(len(a.list), itemBytes)
 	now := tuple{items: a.list}
 	if r.equal(l.changedFrom, now) {
 		return false

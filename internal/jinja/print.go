@@ -156,7 +156,7 @@ func (r *renderer) writeEscaped(w *buffer, s string, escape func(rune) string) {
 			start = i
 		}
 		if escaped := escape(c); escaped != "" {
-			r.spend(len(escaped))
+			r.spend(2 * len(escaped))
 			w.write(s[start:i])
 			w.write(escaped)
 			start = -1

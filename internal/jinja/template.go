@@ -79,7 +79,9 @@ type renderer struct {
 	globals []Value
 	out     *buffer
 	line    int
-	recent  [4]*strings.Builder // see concat
+
+	recentStrings recent[strings.Builder]
+	recentLists   recent[[]Value]
 }
 
 type failure struct{ error }

@@ -50,7 +50,7 @@ func checkRecording(t *testing.T, path string) {
 	refused := 0
 	for i, c := range append(r.Probes, r.Generated...) {
 		text, err := render(t, c.Source, variables)
-		if i >= len(r.Probes) && c.Error == "" && errors.Is(err, ErrUnsupported) {
+		if i >= len(r.Probes) && c.Error == "" && (errors.Is(err, ErrUnsupported) || errors.Is(err, ErrLimit)) {
 			refused++
 		} else if text != c.Text || (err != nil) != (c.Error != "") || errors.Is(err, errBug) {
 			t.Errorf("%q\n got %q, %v\nwant %q, %s", c.Source, text, err, c.Text, c.Error)
@@ -70,7 +70,7 @@ func TestRefusalsNameTheConstruct(t *testing.T) {
 		"{{ [1]|map('random')|list }}":             "random",
 		"{{ 'a'.swapcase() }}":                     "swapcase",
 		"{{ ('a'|safe).replace('a', '<') }}":       "replace",
-		"{{ cycler(1) }}":                          "cycler",
+		"{{ lipsum(1) }}":                          "lipsum",
 		"{{ self }}":                               "self",
 		"{{ (1).real }}":                           "real",
 		"{{ [1]|select }}":                         "generator",
@@ -92,16 +92,20 @@ func TestRefusalsNameTheConstruct(t *testing.T) {
 	}
 }
 
-// FuzzRender checks that no template panics, or spends much more time than its steps stand for.
-// The fuzzer itself fails an input that runs for ten seconds.
+// FuzzRender checks that no template panics or escapes its budget. It measures
+// memory, and the fuzzer itself fails an input that runs for ten seconds.
 func FuzzRender(f *testing.F) {
 	r, variables := readRecording(f, "testdata/cases.json")
 	for _, c := range r.Probes {
 		f.Add(c.Source)
 	}
+	f.Add(forever("{{ text|replace('l', odd * 99)|length }}"))
+	f.Add(grown("words", "(ns.v + ns.v)|sort", "99"))
 	f.Fuzz(func(t *testing.T, source string) {
-		if _, err := render(t, source, variables); errors.Is(err, errBug) {
-			t.Error(err)
+		var err error
+		allocated := bytesAllocatedBy(func() { _, err = render(t, source, variables) })
+		if errors.Is(err, errBug) || allocated > 1<<30 {
+			t.Errorf("allocated %d MiB: %v", allocated>>20, err)
 		}
 	})
 }

@@ -5,7 +5,7 @@ import (
 )
 
 // Besides the types of Value, a template can make those of this file, and a
-// *namespace, *loop, *macro, *method or *function.
+// *namespace, *cycler, *loop, *macro, *method or *function.
 
 // undefined is the value of a variable, attribute or item that does not exist.
 // It is false, empty and prints as nothing, but most operations fail on it.
@@ -334,6 +334,8 @@ func describe(v Value) string {
 		return "a generator (add |list)"
 	case *namespace:
 		return "a namespace"
+	case *cycler:
+		return "a cycler"
 	case *loop:
 		return "the loop"
 	case *macro:

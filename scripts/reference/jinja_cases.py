@@ -8,6 +8,7 @@ import argparse
 import json
 import random
 import warnings
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from jinja_random import Generator
 def render(source: str) -> dict[str, Any]:
     """Return a case with the template's text, or with the name of its error."""
     try:
-        text = _compile_jinja_template(source).render(**VARIABLES)
+        text = _compile_jinja_template(source).render(**deepcopy(VARIABLES))  # a failing indent changes a list
         text.encode()
     except Exception as error:  # noqa: BLE001 (a template can raise any of Python's errors)
         return {"source": source, "error": type(error).__name__}
@@ -34,8 +35,10 @@ def generated(seed: int, count: int) -> list[dict[str, Any]]:
     cases: list[dict[str, Any]] = []
     while len(cases) < count:
         case = render(generator.template())
-        # An object's address differs from run to run.
-        if " at 0x" not in case.get("text", "").lower() and ("text" in case or rng.random() < 0.3):
+        text = case.get("text", "")
+        if len(text) > 1000 or " at 0x" in text.lower():  # an object's address differs from run to run
+            continue
+        if "text" in case or rng.random() < 0.3:
             cases.append(case)
     return cases
 

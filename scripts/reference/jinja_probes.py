@@ -87,6 +87,9 @@ PROBES = r"""
 {% set comma = joiner() %}{% for w in 'abc' %}{{ comma() }}{{ w }}{% endfor %}{% print 1, 2 %}{% if 1: %}!{% endif %}
 {{ dict([('a', 1)], b=2) }} {{ namespace({'a': 1}).a }} {{ table.get('z', 0) }} {{ words.index('a') }} {{ 1, 2 }}
 {% set a = 'x' * 2000 + 'a' %}{% set b, c = a + 'b', a + 'c' %}{{ a[-2:] }} {{ b[-2:] }} {{ c[-2:] }} {{ (b + b)[2000:2003] }}
+{% set a = [0] * 99 + [1] %}{% set b, c, d = a + [2], a + [3], a[:-1] + [4] %}{{ a[98:] }}{{ b[98:] }}{{ c[98:] }}{{ d[98:] }}
+{% set c = cycler('a', 'b') %}{{ c.next() }}{{ c.current }}{{ c.next() }}{{ c.next() }}{{ c.reset() }}{{ c.next() }}
+{{ range(7)|slice(3)|list }} {{ range(7)|slice(3, 'x')|list }} {{ {'__typename': 1}.__typename }}
 {{ 1 is defined if 1 }}
 {{ none is sameas none }} {{ 0 is sameas false }} {{ missing is sequence }} {{ 9 is divisibleby 3 }} {{ true is integer }}
 """.strip().split("\n")

@@ -7,11 +7,11 @@ import re
 # A rule's first line holds the alternatives that are used once a template is deep enough.
 GRAMMAR = {
     "int": """0 ¦ 1 ¦ 2 ¦ 3 ¦ 5 ¦ 12 ¦ -1 ¦ -2 ¦ -7 ¦ n ¦ true ¦ false
-        (<int> <operator> <int>) ¦ <seq>|length ¦ <str>|length ¦ (<str>).<finder>(<part><bounds>) ¦ <scalar>|int""",
+        (<int> <operator> <int>) ¦ <seq>|length ¦ <str>|length ¦ (<str>).<finder>(<part><bounds>)""",
     "float": """0.0 ¦ -0.0 ¦ 0.5 ¦ 2.5 ¦ -1.75 ¦ 0.1 ¦ 2.675 ¦ 1e16 ¦ 1e-5 ¦ 123456.789 ¦ 1e300 ¦ 100.0 ¦ ratio
         (<number> <operator> <number>) ¦ <scalar>|float ¦ <number>|round(<int>)
-        <number>|round(<int>, 'ceil') ¦ <number>|round(method='floor') ¦ <number>|abs ¦ (-<number>)""",
-    "number": "<int> ¦ <float> ¦ 9007199254740993 ¦ 9223372036854775807 ¦ 1234567",
+        <number>|round(n, 'ceil') ¦ <number>|round(method='floor') ¦ <number>|abs ¦ (-<number>)""",
+    "number": "<int> ¦ <float> ¦ 9007199254740993 ¦ 9223372036854775807 ¦ 12345",
     "operator": "+ ¦ - ¦ * ¦ / ¦ // ¦ %",
     "part": "'' ¦ ' ' ¦ 'a' ¦ 'ab' ¦ ',' ¦ 'é' ¦ 'l' ¦ '\\n' ¦ 'aa'",
     "bounds": " ¦ ¦ , <int> ¦ , <int>, <int> ¦ , none, <int>",
@@ -52,7 +52,7 @@ GRAMMAR = {
         sort(<bool>, <bool>) ¦ sort(attribute=<path>) ¦ sort(true, attribute='k,v') ¦ unique(attribute=<path>)
         select('<test>') ¦ reject('<relation>', <any>) ¦ selectattr(<path>) ¦ rejectattr(<path>, '<test>')
         selectattr(<path>, '<relation>', <scalar>) ¦ map(attribute=<path>) ¦ map(attribute=<path>, default=<any>)
-        groupby(<path>) ¦ groupby(<path>, default='z') ¦ map('default', <any>, true)""",
+        groupby(<path>) ¦ groupby(<path>, default='z') ¦ slice(n) ¦ slice(2, 0) ¦ map('default', <any>, true)""",
     "path": "'role' ¦ 'content' ¦ 'k' ¦ 'v' ¦ 0 ¦ '0' ¦ 'content.0' ¦ 'name'",
     "dict": """{} ¦ table ¦ messages[0] ¦ rows[1]
         {<scalar>: <any>, <scalar>: <any>} ¦ {'a': <any>, (1, <scalar>): 2} ¦ dict(<seq>) ¦ dict(<dict>, a=<any>)""",
@@ -68,7 +68,7 @@ GRAMMAR = {
         <seq>|<reducer> ¦ <any>|<reducer> ¦ (<any>)[<scalar>] ¦ (<any>).<attribute> ¦ (<any>)['<attribute>']
         (<any> <operator> <any>) ¦ (<any> and <any>) ¦ (<any> or <any>) ¦ (<any> if <any> else <any>) ¦ (<any> if <any>)
         <any>|default(<any>, <bool>) ¦ (<dict>).get(<any>, 1) ¦ (<seq>).count(<any>) ¦ (<seq>).index(<scalar>) ¦ <loose>
-        <any>|attr('<attribute>') ¦ <any>|<list_filter>|list ¦ <any>|int ¦ <any>|float(7) ¦ (<small> ** <small>)""",
+        <any>|attr('<attribute>') ¦ <any>|<list_filter>|list ¦ <scalar>|int ¦ <any>|float(7) ¦ (<small> ** <small>)""",
     "small": "0 ¦ 2 ¦ 3 ¦ -1 ¦ -2 ¦ 0.5 ¦ 2.0 ¦ 4 ¦ n ¦ ratio",
     "reducer": "first ¦ last ¦ min ¦ max ¦ sum ¦ length ¦ max(true) ¦ min(attribute=<path>) ¦ sum('v', 0.5)",
     "attribute": "a ¦ role ¦ items ¦ pop ¦ title ¦ count ¦ 0 ¦ _x ¦ __class__ ¦ real ¦ list ¦ grouper ¦ append",
