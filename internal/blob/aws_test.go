@@ -12,6 +12,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/minio/minio-go/v7"
+
 	"lockstep/internal/fixture"
 )
 
@@ -128,6 +130,8 @@ func TestARefusedRoleIsNamedWithoutItsToken(t *testing.T) {
 }
 
 func TestCABundle(t *testing.T) {
+	defer func(usual int) { minio.MaxRetry = usual }(minio.MaxRetry)
+	minio.MaxRetry = 1 // else the client takes seconds to give up on a certificate
 	server := httptest.NewTLSServer(new(mockAWS))
 	bundle := filepath.Join(useMock(t, server), "ca.pem")
 	t.Setenv("AWS_ACCESS_KEY_ID", "id")

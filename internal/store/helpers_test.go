@@ -69,6 +69,12 @@ func (r *rig) restart() {
 	}
 }
 
+func (r *rig) skipIfShort() {
+	if testing.Short() {
+		r.t.Skip("it makes thousands of commits")
+	}
+}
+
 func (r *rig) pass(d time.Duration) { r.clock.Add(int64(d)) }
 
 func (r *rig) must(err error) {

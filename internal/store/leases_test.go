@@ -270,6 +270,7 @@ func timeout(r *rig) {
 
 // manyWorkers has calls share commits, and on PostgreSQL has two servers race.
 func manyWorkers(r *rig) {
+	r.skipIfShort()
 	const workers, each = 8, 40
 	p := r.parse("stages: [{name: a, handler: h}, {name: b, handler: h}, {name: c, handler: h, inputs: [a, b]}]")
 	var stored atomic.Int64

@@ -68,6 +68,7 @@ func (m *modelTask) end(i int, f *runner.Failure) {
 
 // matchesModel makes seeded calls, with results that come late, twice or from the wrong worker.
 func matchesModel(r *rig) {
+	r.skipIfShort()
 	random := rand.New(rand.NewPCG(6, 1))
 	plans := []*pipeline.Pipeline{noop,
 		r.parse("stages: [{name: a, handler: h, retries: 0}, {name: b, handler: h, inputs: [a], retries: 1}]"),
