@@ -42,6 +42,26 @@ Sum().serve()`)
 	j.wantLines("3")
 }
 
+func TestRealHandlerMayCallItsMethodsFromAnywhere(t *testing.T) {
+	j := handlerJob(t, `{}`)
+	j.handle(pythonCommand(t, `
+from lockstep_handler import Handler
+def timed(step):
+    return lambda *arguments: step(*arguments)
+class H(Handler):
+    def load(self, n):
+        self.n = n
+    def predict(self):
+        return self.n
+    @timed
+    def postprocess(self, item, result):
+        return self.predict()
+h = H()
+h.load(7)
+h.serve()`)).expect(0)
+	j.wantLines("7")
+}
+
 func TestRealHandlerWithASkippedStepIsRefused(t *testing.T) {
 	const prepares = "    def preprocess(self, item): return 1\n"
 	echo := handlerJob(t, `{"a":1}`)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import difflib
+import dis
 import inspect
 import sys
+import traceback
+from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
@@ -28,6 +31,22 @@ def _names_in(code: CodeType) -> set[str]:
         elif isinstance(constant, str):
             names.add(constant)
     return names
+
+
+def _attributes_read(code: CodeType) -> Iterator[str]:
+    """Unlike _names_in, it leaves out what the code only defines."""
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            yield instruction.argval
+        elif isinstance(instruction.argval, CodeType):
+            yield from _attributes_read(instruction.argval)
+
+
+def _is_used_elsewhere(name: str, cls: type) -> bool:
+    """Whether a class's other parents mention a method, or the script that serves it, with all that this defines."""
+    inherited = [code for owner in cls.__mro__ for code in _functions(dict(vars(owner))).values()]
+    callers = [frame.f_code for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    return any(name in _attributes_read(code) for code in [*inherited, *callers])
 
 
 def _functions(namespace: dict[str, Any]) -> dict[str, CodeType]:
@@ -71,7 +90,7 @@ def find_mistake(handler: object, base: type) -> str | None:
     for name, code in methods:
         if name in _STEPS or name in used or "serve" in code.co_names:
             continue
-        if (meant := _meant(name, "getattr" in used)) in skipped:
+        if (meant := _meant(name, "getattr" in used)) in skipped and not _is_used_elsewhere(name, cls):
             return (
                 f"{cls.__name__}.{name} is never called; if it is the step {meant}, give it that name, or else another"
             )
