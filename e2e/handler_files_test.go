@@ -47,6 +47,18 @@ func TestHandlerOutputsNeverCostAUserAFile(t *testing.T) {
 	}
 }
 
+func TestStreamedJobsKeepEachOthersFiles(t *testing.T) {
+	j, another, dir := handlerJob(t, `{}`), handlerJob(t, `{}`), t.TempDir()
+	j.out, another.out = "-", "-"
+	for _, name := range []string{"small", "large", "small"} {
+		j.handle(puppet.Command(), "--handler-output", name, "--output-dir", dir).expect(0)
+	}
+	if !exists(dir+"/1/small") || !exists(dir+"/1/large") || exists(dir+"/.replaced") {
+		t.Error("a job has taken another's file for its own, or its own for another's")
+	}
+	another.handle(puppet.Command(), "--handler-output", "small", "--output-dir", dir).expect(2, "in the way")
+}
+
 func TestHandlerFilesOfAPrivateInputArePrivate(t *testing.T) {
 	j := handlerJob(t, `{}`)
 	fixture.Must(t, os.Chmod(j.in, 0o600))

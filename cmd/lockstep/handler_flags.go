@@ -157,19 +157,27 @@ func (h *handlerFlags) placeOutputs(batch batchfile.Options) (err error) {
 		return errors.New("the results go to a stream, so --handler-output needs --output-dir")
 	case len(files.Outputs) > 0:
 		files.Dir, err = filepath.Abs(cmp.Or(files.Dir, batch.Output+".files"))
-		files.Job = jobName(files.Dir, batch)
+		files.Job = jobName(*files, batch)
 	}
 	return err
 }
 
 // jobName is the way from a job's folder of files to its output, which stays the same when both are moved.
-func jobName(dir string, batch batchfile.Options) string {
-	if batch.Streamed() {
-		return "-"
+// A job whose results go to a stream is known by its input, and by the files that it writes.
+func jobName(files handler.Files, batch batchfile.Options) string {
+	wayTo := func(path string) string {
+		path, _ = filepath.Abs(path)            // if it fails, so does the job
+		way, _ := filepath.Rel(files.Dir, path) // both are absolute
+		return way
 	}
-	output, _ := filepath.Abs(batch.Output) // if it fails, so does the job
-	name, _ := filepath.Rel(dir, output)    // both are absolute
-	return name
+	if !batch.Streamed() {
+		return wayTo(batch.Output)
+	}
+	input := "-"
+	if batch.Spool.Input == "" {
+		input = wayTo(batch.Input)
+	}
+	return fmt.Sprint(input, " ", slices.Sorted(slices.Values(files.Outputs)))
 }
 
 // common leaves out the command, in which a path may differ between hosts.

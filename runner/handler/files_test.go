@@ -105,8 +105,31 @@ func TestAnotherJobsFilesStay(t *testing.T) {
 	fixture.Must(t, answer(t, first, tree{"small": "1"}))
 	fixture.Must(t, answer(t, Files{Outputs: []string{"large"}, Dir: dir, Job: "second"}, tree{"large": "2"}))
 	tree{"cat/small": "1", "cat/large": "2"}.expect(t, dir)
+	fixture.Must(t, answer(t, first, tree{"small": "3"}))
+	tree{"cat/small": "3", "cat/large": "2"}.expect(t, dir)
 	if err := NewSurvey(Files{Outputs: []string{"large"}, Dir: dir, Job: "third"}, false).Vet("cat", nil); err == nil {
 		t.Error("a third job may replace the second's output")
+	}
+}
+
+// A user may have deleted the other output, or a kill may have come while they were set aside.
+func TestAnOldFolderThatLacksAnOutputIsResumed(t *testing.T) {
+	f := Files{Outputs: []string{"latents", "video"}, Dir: t.TempDir(), Job: "job"}
+	tree{"cat/video": "old"}.write(t, f.Dir)
+	fixture.Must(t, NewSurvey(f, true).Vet("cat", nil))
+	fixture.Must(t, answer(t, f, tree{"latents": "new", "video": "new"}))
+	tree{".replaced/video": "old", "cat/latents": "new", "cat/video": "new"}.expect(t, f.Dir)
+}
+
+func TestADraftIsKnownUntilItsLastFileHasMoved(t *testing.T) {
+	f := Files{Outputs: []string{"out"}, Dir: t.TempDir(), Job: "job"}
+	tree{"cat/out/mine": ""}.write(t, f.Dir)
+	d := f.folder("cat")
+	fixture.Must(t, d.begin(nil))
+	tree{"out": ""}.write(t, d.draft)
+	fixture.Must(t, d.seal())
+	if d.merge([]string{"out"}) == nil || d.draftIsUnknown() {
+		t.Error("a move that stops half way must leave a draft that the job may remove")
 	}
 }
 
@@ -208,6 +231,21 @@ func TestModules(t *testing.T) {
 	}
 	fixture.Must(t, m.Begin(false))
 	fixture.Must(t, m.Check())
+}
+
+func TestAnEditIsNoticedFromAnotherFolder(t *testing.T) {
+	project, err := filepath.EvalSymlinks(t.TempDir())
+	fixture.Must(t, err)
+	tree{"main.py": "", "util.py": "a"}.write(t, project)
+	m := &Modules{Path: project + "/record", Scripts: []string{project + "/main.py"}}
+	t.Chdir(project)
+	fixture.Must(t, m.add(map[string]string{project + "/util.py": fmt.Sprintf("%x", sha256.Sum256([]byte("a")))}))
+	t.Chdir(t.TempDir())
+	fixture.Must(t, m.Check())
+	tree{"util.py": "b"}.write(t, project)
+	if m.Check() == nil {
+		t.Error("the edit passes")
+	}
 }
 
 func TestLargeProgressIsNotPassedOn(t *testing.T) {

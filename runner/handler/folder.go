@@ -43,7 +43,7 @@ func (d *folder) begin(sources []string) error {
 	if err := os.Mkdir(d.draft, filemode.Folder(d.mode)); err != nil {
 		return err
 	}
-	return manifest{Job: d.Job}.write(d.draft, d.mode)
+	return writeManifests(filepath.Join(d.draft, manifestName), d.mode, manifest{Job: d.Job})
 }
 
 // clearDraft gets rid of what an earlier attempt has left.
@@ -51,7 +51,34 @@ func (d *folder) clearDraft() error {
 	if d.draftIsUnknown() {
 		return d.setAside(d.draft)
 	}
+	return d.removeDraft()
+}
+
+// removeDraft removes the manifest last, so that what a crash leaves is still known for a draft.
+func (d *folder) removeDraft() error {
+	if info, err := os.Lstat(d.draft); err == nil && info.IsDir() {
+		names, err := d.written()
+		if err != nil {
+			return err
+		}
+		for _, name := range names {
+			if err := os.RemoveAll(filepath.Join(d.draft, name)); err != nil {
+				return err
+			}
+		}
+	}
 	return os.RemoveAll(d.draft)
+}
+
+// written returns the names in the draft, but for its manifest.
+func (d *folder) written() (names []string, err error) {
+	entries, err := os.ReadDir(d.draft)
+	for _, entry := range entries {
+		if entry.Name() != manifestName {
+			names = append(names, entry.Name())
+		}
+	}
+	return names, err
 }
 
 // draftIsUnknown reports whether something that has no manifest, and is not an empty folder, has the draft's name.
@@ -111,7 +138,7 @@ func (d *folder) seal() error {
 		return err
 	}
 	// The manifest is not synced itself. If a power cut loses it, these files are later set aside and not removed.
-	if err := m.write(d.draft, d.mode); err != nil {
+	if err := writeManifests(filepath.Join(d.draft, manifestName), d.mode, m); err != nil {
 		return err
 	}
 	return syncPath(d.draft)
@@ -132,76 +159,84 @@ func (d *folder) publish() error {
 	if _, err := os.Lstat(d.final); errors.Is(err, fs.ErrNotExist) {
 		return os.Rename(d.draft, d.final)
 	}
-	entries, err := os.ReadDir(d.draft)
+	names, err := d.written()
 	if err != nil {
 		return err
-	}
-	names := []string{manifestName} // first, so that a crash leaves no file that it does not list
-	for _, entry := range entries {
-		if entry.Name() != manifestName {
-			names = append(names, entry.Name())
-		}
 	}
 	if err := d.makeWay(names); err != nil {
 		return err
 	}
-	if left, err := os.ReadDir(d.final); err == nil && len(left) == 0 {
-		if err := os.Remove(d.final); err != nil {
-			return err
-		}
-		return os.Rename(d.draft, d.final)
+	left, err := os.ReadDir(d.final)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(left, func(e fs.DirEntry) bool { return e.Name() != manifestName }) {
+		return d.merge(names)
+	}
+	_ = os.Remove(filepath.Join(d.final, manifestName)) // if it is there and stays, the next step fails
+	if err := os.Remove(d.final); err != nil {
+		return err
+	}
+	return os.Rename(d.draft, d.final)
+}
+
+// merge moves those names from the draft to the final folder. It lists
+// them there first, so that a crash leaves no file that is not known for the job's.
+func (d *folder) merge(names []string) error {
+	others := slices.DeleteFunc(readManifests(d.final), func(m manifest) bool { return m.Job == d.Job })
+	joined := filepath.Join(d.draft, manifestName+"-joined")
+	if err := writeManifests(joined, d.mode, append(others, readManifests(d.draft)...)...); err != nil {
+		return err
+	}
+	if err := os.Rename(joined, filepath.Join(d.final, manifestName)); err != nil {
+		return err
 	}
 	for _, name := range names {
 		if err := os.Rename(filepath.Join(d.draft, name), filepath.Join(d.final, name)); err != nil {
 			return err
 		}
 	}
-	return errors.Join(os.Remove(d.draft), syncPath(d.final))
+	return errors.Join(d.removeDraft(), syncPath(d.final))
 }
 
 // makeWay frees those names in the final folder, and removes the job's earlier outputs from it.
 func (d *folder) makeWay(names []string) error {
-	obstacles := d.obstacles(names)
-	if len(obstacles) > 0 && !d.looksFinished() {
+	// The declared outputs go last, so that after a crash the rest may still be set aside.
+	undeclared := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(d.Outputs, name) })
+	obstacles := d.obstacles(append(undeclared, d.Outputs...))
+	if len(obstacles) > 0 && !d.holdsAnOutput() {
 		return inTheWay(obstacles[0])
 	}
-	own := d.ownFiles()
 	for _, path := range obstacles {
 		if err := d.setAside(path); err != nil {
 			return err
 		}
 	}
-	if err := own.removeListed(d.final); err != nil {
-		return err
-	}
-	if _, found := readManifest(d.final); found {
-		return os.Remove(filepath.Join(d.final, manifestName))
-	}
-	return nil
+	return d.ownFiles().removeListed(d.final)
 }
 
 // ownFiles lists what this job has put into the final folder.
 func (d *folder) ownFiles() manifest {
-	if m, _ := readManifest(d.final); m.Job == d.Job {
-		return m
+	for _, m := range readManifests(d.final) {
+		if m.Job == d.Job {
+			return m
+		}
 	}
 	return manifest{}
 }
 
-// obstacles returns the paths of what keeps those names in the final folder from use, and is not this job's to remove.
+// obstacles returns the paths of what keeps those names in the final folder from use, or that of its manifest, and is not this job's to remove.
 func (d *folder) obstacles(names []string) (paths []string) {
 	if info, err := os.Lstat(d.final); err != nil {
 		return nil
 	} else if !info.IsDir() {
 		return []string{d.final}
 	}
+	if readManifests(d.final) == nil {
+		names = append([]string{manifestName}, names...)
+	}
 	own := d.ownFiles()
 	for _, name := range names {
-		if name == manifestName {
-			if _, found := readManifest(d.final); found {
-				continue
-			}
-		}
 		if own.holdsOthers(d.final, name) {
 			paths = append(paths, filepath.Join(d.final, name))
 		}
@@ -209,15 +244,15 @@ func (d *folder) obstacles(names []string) (paths []string) {
 	return paths
 }
 
-// looksFinished reports whether the final folder holds every declared output. So do those that release 0.1.0
+// holdsAnOutput reports whether the final folder holds any declared output. So do those that release 0.1.0
 // made, which have no manifest, and those that have been copied since. Their files may be set aside.
-func (d *folder) looksFinished() bool {
+func (d *folder) holdsAnOutput() bool {
 	if info, err := os.Lstat(d.final); err != nil || !info.IsDir() {
 		return false
 	}
-	return !slices.ContainsFunc(d.Outputs, func(name string) bool {
+	return slices.ContainsFunc(d.Outputs, func(name string) bool {
 		_, err := os.Lstat(filepath.Join(d.final, name))
-		return err != nil
+		return err == nil
 	})
 }
 
@@ -227,7 +262,7 @@ func inTheWay(path string) error {
 
 func (d *folder) discard() {
 	if d != nil {
-		_ = os.RemoveAll(d.draft) // the subtask's next attempt clears it too
+		_ = d.removeDraft() // the subtask's next attempt clears it too
 	}
 }
 

@@ -1,7 +1,9 @@
 package handler
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -12,7 +14,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// manifestName is a file in each folder of outputs. No declared output starts with a dot.
+// manifestName is a file in each folder of outputs, with a manifest on each line. No declared output starts with a dot.
 const manifestName = ".lockstep"
 
 // manifest lists what a job has put into a folder, which is all that it may remove from there.
@@ -34,18 +36,29 @@ func stampOf(info fs.FileInfo) stamp {
 	return stamp{info.Size(), info.ModTime().UnixNano()}
 }
 
-// readManifest reports whether dir has a manifest, of whichever job.
-func readManifest(dir string) (m manifest, found bool) {
+// readManifests returns those that dir has, one for each job that has written there.
+func readManifests(dir string) (all []manifest) {
 	text, err := os.ReadFile(filepath.Join(dir, manifestName))
-	if err != nil || decode(text, &m) != nil || m.Files == nil {
-		return manifest{}, false
+	if err != nil {
+		return nil
 	}
-	return m, true
+	for line := range bytes.Lines(text) {
+		var m manifest
+		if decode(line, &m) != nil || m.Files == nil {
+			return nil
+		}
+		all = append(all, m)
+	}
+	return all
 }
 
-func (m manifest) write(dir string, mode fs.FileMode) error {
-	text, _ := json.Marshal(m, json.Deterministic(true), jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true)) // it is plain values
-	return os.WriteFile(filepath.Join(dir, manifestName), append(text, '\n'), mode)
+func writeManifests(path string, mode fs.FileMode, all ...manifest) error {
+	var text []byte
+	for _, m := range all {
+		line, _ := json.Marshal(m, json.Deterministic(true), jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true)) // it is plain values
+		text = fmt.Appendf(text, "%s\n", line)
+	}
+	return os.WriteFile(path, text, mode)
 }
 
 // visitTree calls visit for dir/name and all beneath it, each by its path within dir. It follows no link.

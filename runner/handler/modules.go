@@ -36,7 +36,7 @@ type Modules struct {
 	last     []byte // of those
 }
 
-// digests has those of modules, by path. A path under the current folder is relative, so that the folder may be moved.
+// digests has those of modules, by path. A path under Modules.base is relative, so that the folder may be moved.
 type digests map[string]string
 
 func (d digests) encode() []byte {
@@ -75,8 +75,9 @@ func (m *Modules) Check() error {
 	if err != nil || m.Vouched {
 		return err
 	}
+	base := m.base()
 	for _, path := range slices.Sorted(maps.Keys(recorded)) {
-		text, err := os.ReadFile(path)
+		text, err := os.ReadFile(located(base, path))
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
@@ -125,12 +126,12 @@ func (m *Modules) add(loaded map[string]string) error {
 	if err != nil {
 		return err
 	}
-	fresh := digests{}
+	base, fresh := m.base(), digests{}
 	for path, digest := range loaded {
 		if slices.ContainsFunc(m.Scripts, func(script string) bool { return sameFile(script, path) }) {
 			continue
 		}
-		path, digest = portable(path), digest[:min(len(digest), digestDigits)]
+		path, digest = portable(base, path), digest[:min(len(digest), digestDigits)]
 		if was, known := recorded[path]; !known {
 			fresh[path] = digest
 		} else if was != digest {
@@ -166,14 +167,31 @@ func sameFile(a, b string) bool {
 	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
 }
 
-// portable makes a path relative to the current folder, if it lies there.
-func portable(path string) string {
-	here, err := os.Getwd()
-	if err == nil {
-		here, err = filepath.EvalSymlinks(here)
+// base is the folder where the handler's code is, wherever the job is resumed from: that of a script
+// which the command names by an absolute path, or else the current one. It has no links, as in Python's paths.
+func (m *Modules) base() string {
+	for _, script := range m.Scripts {
+		if target, err := filepath.EvalSymlinks(script); err == nil && filepath.IsAbs(script) {
+			return filepath.Dir(target)
+		}
 	}
-	if relative, relErr := filepath.Rel(here, path); err == nil && relErr == nil && filepath.IsLocal(relative) {
+	here, _ := os.Getwd()                 // without it, paths stay as they are
+	here, _ = filepath.EvalSymlinks(here) // likewise
+	return here
+}
+
+// portable makes a path relative to base, if it lies there.
+func portable(base, path string) string {
+	if relative, err := filepath.Rel(base, path); err == nil && filepath.IsLocal(relative) {
 		return relative
 	}
 	return path
+}
+
+// located undoes portable.
+func located(base, path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(base, path)
 }

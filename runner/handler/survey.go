@@ -49,10 +49,10 @@ func (s *Survey) Vet(id string, payload []byte) error {
 			s.written[name] = true
 		}
 	}
-	if s.resumed && d.looksFinished() {
+	if s.resumed && d.holdsAnOutput() {
 		return nil
 	}
-	if obstacles := d.obstacles(append([]string{manifestName}, d.Outputs...)); len(obstacles) > 0 {
+	if obstacles := d.obstacles(d.Outputs); len(obstacles) > 0 {
 		return inTheWay(obstacles[0])
 	}
 	if !s.resumed && d.draftIsUnknown() {
