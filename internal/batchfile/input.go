@@ -33,6 +33,8 @@ type input struct {
 	models    modelNames
 	file      *os.File
 	digest    uint64 // of the bytes that were indexed
+
+	requestBytes int64 // of the valid lines that the scan has met, in any shard
 }
 
 func openInput(o Options) (*input, error) {
@@ -63,7 +65,7 @@ type requestLines struct {
 func (in *input) lines(ctx context.Context, raw io.Reader) (*requestLines, error) {
 	r := bufio.NewReaderSize(contextReader{ctx, raw}, bufferSize)
 	if magic, _ := r.Peek(2); string(magic) == "\x1f\x8b" {
-		unzipped, err := newUnpacker(r)
+		unzipped, err := newUnpacker(r, &in.requestBytes)
 		if err != nil {
 			return nil, err
 		}
@@ -130,6 +132,9 @@ func (in *input) scan(ctx context.Context, r io.Reader, x *index, shard Shard, v
 		}
 		req := lines.parser.parse(l)
 		form.observe(l, req)
+		if req.fault == nil {
+			in.requestBytes += int64(len(l.text))
+		}
 		otherModel := req.fault == nil && in.models.observe(req.model)
 		if !shard.holds(req) {
 			continue
@@ -161,8 +166,8 @@ func (in *input) damaged(err error) error {
 		return err
 	}
 	if errors.Is(err, errGzipBomb) {
-		return refuse("%s is a gzip file that unpacks to more than %d MiB, and to more than %d times its size; if that is meant, unpack it first",
-			in.name, freeGzipBytes>>20, mostGzipRatio)
+		return refuse("%s is a gzip file that unpacks to more than %d MiB, and to more than %d times its size, little of which is requests; %s",
+			in.name, freeGzipBytes>>20, mostGzipRatio, in.expectedForm())
 	}
 	return refuse("%s is a truncated or damaged gzip file (%w); copy or compress it again", in.name, err)
 }

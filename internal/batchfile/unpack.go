@@ -7,8 +7,8 @@ import (
 	"io"
 )
 
-// A gzip file may unpack to freeGzipBytes, and beyond that to mostGzipRatio times its size.
-// Text packs about 4 to 1, and one repeated byte 1,000 to 1.
+// A gzip file may unpack to freeGzipBytes, and beyond that to mostGzipRatio times its size, or mostJunkRatio
+// times the size of its requests. Text packs about 4 to 1, one repeated request 300 to 1, and one byte 1,000 to 1.
 const (
 	freeGzipBytes = 64 << 20
 	mostGzipRatio = 200
@@ -21,10 +21,12 @@ type unpacker struct {
 	source   countedReader
 	packed   *bufio.Reader // over source
 	unpacked countedReader
+
+	requestBytes *int64 // of the requests that have been found in it
 }
 
-func newUnpacker(r io.Reader) (u *unpacker, err error) {
-	u = &unpacker{source: countedReader{r: r}}
+func newUnpacker(r io.Reader, requestBytes *int64) (u *unpacker, err error) {
+	u = &unpacker{source: countedReader{r: r}, requestBytes: requestBytes}
 	u.packed = bufio.NewReader(&u.source)
 	u.unpacked.r, err = gzip.NewReader(u.packed)
 	return u, err
@@ -32,7 +34,7 @@ func newUnpacker(r io.Reader) (u *unpacker, err error) {
 
 func (u *unpacker) Read(p []byte) (int, error) {
 	packed := u.source.bytes - int64(u.packed.Buffered())
-	if u.unpacked.bytes > max(freeGzipBytes, mostGzipRatio*packed) {
+	if u.unpacked.bytes > max(freeGzipBytes, mostGzipRatio*packed, *u.requestBytes*mostJunkRatio) {
 		return 0, errGzipBomb
 	}
 	return u.unpacked.Read(p)

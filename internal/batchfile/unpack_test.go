@@ -37,6 +37,20 @@ func TestEndlessInputIsRefused(t *testing.T) {
 	}
 }
 
+func TestRequestsMayPackAnyAmount(t *testing.T) {
+	slow(t)
+	const members, perMember = 70, 100
+	line := `{"prompt":"` + strings.Repeat("Write a story. ", 700) + `"}` + "\n"
+	packed := strings.Repeat(gzipped(strings.Repeat(line, perMember)), members)
+	if size := members * perMember * len(line); size <= max(freeGzipBytes+1<<20, mostGzipRatio*len(packed)) {
+		t.Fatalf("%d bytes that unpack to %d are within the limit on any content", len(packed), size)
+	}
+	o := newJob(t)
+	write(t, o.Input, packed+gzipped("bad\n"))
+	// Begin reads the file once more, as far as the bad line.
+	equal(t, "counts", open(t, o).Counts(), Counts{Total: members*perMember + 1, Pending: members * perMember, Failed: 1})
+}
+
 func TestReadAtMostCountsUnpackedBytes(t *testing.T) {
 	text := requestLine("a", "1") + strings.Repeat("\n", 5000)
 	read := func(most int) error {
