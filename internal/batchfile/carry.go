@@ -20,10 +20,32 @@ func (f *File) carryOver(ctx context.Context) error {
 			return err
 		}
 	}
+	// A copy that was cut short goes first, or each try on a full disk would use up whatever room was made for it.
+	if err := f.removeUnusedStale(); err != nil {
+		return err
+	}
 	if err := f.copyKept(ctx); err != nil {
 		return err
 	}
+	f.fromFormat1 = nil
+	return f.removeUnusedStale()
+}
+
+// removeUnusedStale makes this attempt's file durable, and removes the stale files in which no kept result lies.
+func (f *File) removeUnusedStale() error {
+	if err := f.dir.step(f.dir.storing(), f.journal.syncNow); err != nil {
+		return err
+	}
+	used := make([]bool, len(f.results))
+	for i := range f.index.len {
+		if e := f.index.at(i); e.state == kept {
+			used[e.file] = true
+		}
+	}
 	for position, path := range f.stale {
+		if used[position] {
+			continue
+		}
 		_ = f.results[position].Close() // it was only read
 		name := filepath.Base(path)
 		if path == f.dir.out {
@@ -32,8 +54,8 @@ func (f *File) carryOver(ctx context.Context) error {
 		if err := f.dir.removeAttempt(name); err != nil {
 			return err
 		}
+		delete(f.stale, position)
 	}
-	f.stale, f.fromFormat1 = nil, nil
 	return nil
 }
 
@@ -56,10 +78,7 @@ func (f *File) copyKept(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := f.flush(); err != nil {
-		return err
-	}
-	return f.dir.step(f.dir.storing(), f.journal.syncNow)
+	return f.flush()
 }
 
 // setAside copies the answers to edited and removed requests to a new file beside OUT.

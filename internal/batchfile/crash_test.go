@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -108,6 +109,29 @@ func TestCrashAfterEveryStep(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestStoppedMigrationsDoNotPileUp(t *testing.T) {
+	o := newJob(t, numbered(3000)...)
+	want := unbroken(t, o, jobA)
+	write(t, o.Output, strings.ReplaceAll(want, `"version":2`, `"version":1`))
+	for range 3 {
+		ctx, cancel := context.WithCancel(t.Context())
+		stopping := o
+		stopping.afterStep = func(step string) {
+			if step == "append" {
+				cancel()
+			}
+		}
+		_, err := drive(ctx, stopping, jobA, all)
+		cancel()
+		wantError(t, err, context.Canceled)
+		files, err := filepath.Glob(o.Output + ".partial/*.jsonl")
+		must(t, err)
+		equal(t, "files of results: the old output, and a part of its copy", len(files), 2)
+	}
+	equal(t, "ran", run(t, o, jobA, all), nil)
+	wantOnlyOutput(t, o, want)
 }
 
 func TestRecoveryFromEveryCut(t *testing.T) {
