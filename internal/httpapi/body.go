@@ -15,7 +15,9 @@ import (
 const (
 	// Parsing and storing a body takes several times its size, and holds up the store. So the large ones take turns.
 	largeBody = 256 << 10
-	turnBytes = MaxBodyBytes * 3 / 2 // of the huge ones that have a turn, and again of the others
+	// The bytes of those that have a turn, and of the huge ones that do. A small request may wait behind all of them.
+	turnBytes     = 8 << 20
+	hugeTurnBytes = MaxBodyBytes
 )
 
 // readBody returns a body of up to limit bytes, as UTF-8. It counts as held until the request ends.

@@ -76,7 +76,7 @@ type methods map[string]handler
 func New(o Options) *http.Server {
 	a := &api{Options: o, inProgress: make(chan struct{}, o.MaxRequests)}
 	a.bodies, a.answers = newMemory(o.MaxRequests), newMemory(o.MaxRequests)
-	a.turns, a.hugeTurns = semaphore.NewWeighted(turnBytes), semaphore.NewWeighted(turnBytes)
+	a.turns, a.hugeTurns = semaphore.NewWeighted(turnBytes), semaphore.NewWeighted(hugeTurnBytes)
 	mux := http.NewServeMux()
 	mux.Handle("/health", a.serve(methods{"GET": a.ready}.choose)) // as in vLLM, where it means that requests can be sent
 	mux.Handle("/healthz", a.serve(methods{"GET": a.health}.choose))

@@ -22,7 +22,7 @@ func readSpaces(ctx context.Context, a *api, size int) (end func(), err error) {
 }
 
 func withRoomFor(requests int) *api {
-	return &api{bodies: newMemory(requests), turns: semaphore.NewWeighted(turnBytes), hugeTurns: semaphore.NewWeighted(turnBytes)}
+	return &api{bodies: newMemory(requests), turns: semaphore.NewWeighted(turnBytes), hugeTurns: semaphore.NewWeighted(hugeTurnBytes)}
 }
 
 func TestHugeBodiesDoNotHoldUpALongPrompt(t *testing.T) {
