@@ -3,6 +3,7 @@ package httpapi
 import (
 	"io"
 	"net/http"
+	"runtime"
 	"slices"
 	"time"
 )
@@ -39,6 +40,8 @@ func (b *pacedBody) Read(p []byte) (n int, _ error) {
 	n, b.err = b.ReadCloser.Read(p)
 	if b.read, b.waited = b.read+n, b.waited+time.Since(start); b.read >= stride {
 		b.read, b.waited = 0, 0
+		// A fast sender's reads never block. Else each would keep a core for 10 ms at a time, ahead of small requests.
+		runtime.Gosched()
 	}
 	return n, b.err
 }
