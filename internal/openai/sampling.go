@@ -45,7 +45,7 @@ func (s *Sampling) read(b *fields) {
 
 // Limits on stops, each of which is looked for after every token.
 const (
-	maxStops      = 64
+	MaxStops      = 64
 	maxStopBytes  = 1024
 	maxStopTokens = 1024
 )
@@ -67,13 +67,13 @@ func (s *Stopping) read(b *fields) {
 	s.MinTokens = value(b.integer("min_tokens", 0, math.MaxInt32))
 	s.IncludeStop, s.IgnoreEOS = b.flag("include_stop_str_in_output"), b.flag("ignore_eos")
 
-	if stop := b.take(b.atMost("stop", maxStops)); stop.Exists() {
+	if stop := b.take(b.atMost("stop", MaxStops)); stop.Exists() {
 		if !stop.IsArray() {
 			stop.Raw = "[" + stop.Raw + "]"
 		}
 		err := json.Unmarshal([]byte(stop.Raw), &s.Stop)
 		if err != nil || slices.ContainsFunc(s.Stop, func(s string) bool { return s == "" || len(s) > maxStopBytes }) {
-			b.refuse(CodeInvalid, "stop", "must be a string of 1 to %d bytes, or a list of up to %d of them", maxStopBytes, maxStops)
+			b.refuse(CodeInvalid, "stop", "must be a string of 1 to %d bytes, or a list of up to %d of them", maxStopBytes, MaxStops)
 		}
 	}
 	if ids := b.take(b.atMost("stop_token_ids", maxStopTokens)); ids.Exists() {

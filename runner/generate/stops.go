@@ -4,35 +4,53 @@ import (
 	"bytes"
 	"slices"
 	"strings"
+
+	"lockstep/internal/openai"
 )
 
 // skipped is a special token that was left out of a choice's text, and that a stop string spells.
 type skipped struct {
-	at   int // in the text
-	text string
+	at        int // in the text
+	text      string
+	spelledBy [openai.MaxStops]bool
 }
 
 // view is the end of a text as one stop string sees it: with the skipped tokens that it spells put back.
 type view struct {
 	text     []byte
-	from     int       // where it starts in the choice's text
-	restored []skipped // in it
+	from     int        // where it starts in the choice's text
+	restored []*skipped // in it
 }
 
-// viewFor returns enough of text for a match of stop that reaches past its first seen bytes.
-func (w *writer) viewFor(stop string, text []byte, seen int) view {
-	v := view{from: max(seen-len(stop)+1, 0)}
+// viewFor returns enough of text for a match of stop string i that reaches past its first seen bytes.
+func (w *writer) viewFor(i int, text []byte, seen int) view {
+	size := len(w.stopping.Stop[i])
+	v := view{from: max(seen-size+1, 0)}
+	room := 2 * size // for the latest token, and what a match may hold before it
 	// Each has a byte at least, so no match holds more of them than this.
-	for _, s := range w.skipped[max(len(w.skipped)-len(stop), 0):] {
-		if s.at >= v.from && s.at <= len(text) && strings.Contains(stop, s.text) {
-			v.restored = append(v.restored, s)
+	recent := w.skipped[max(len(w.skipped)-size, 0):]
+	for j := len(recent) - 1; j >= 0 && recent[j].at >= v.from; j-- {
+		s := &recent[j]
+		if !s.spelledBy[i] || s.at > len(text) {
+			continue
 		}
+		if room -= len(s.text); room < 0 {
+			v.from = s.at
+			break
+		}
+		v.restored = append(v.restored, s)
 	}
-	v.text = text[v.from:]
-	for _, s := range slices.Backward(v.restored) {
-		at := s.at - v.from
-		v.text = slices.Concat(v.text[:at], []byte(s.text), v.text[at:])
+	if v.restored == nil {
+		v.text = text[v.from:]
+		return v
 	}
+	slices.Reverse(v.restored)
+	done := v.from
+	for _, s := range v.restored {
+		v.text = append(append(v.text, text[done:s.at]...), s.text...)
+		done = s.at
+	}
+	v.text = append(v.text, text[done:]...)
 	return v
 }
 
@@ -60,9 +78,21 @@ func (w *writer) certain() []byte {
 // noteSkipped remembers a token that the decoder skips, if a stop string spells it.
 func (w *writer) noteSkipped(token int32) {
 	text := w.decoder.Skipped(token)
-	if text != "" && slices.ContainsFunc(w.stopping.Stop, func(stop string) bool { return strings.Contains(stop, text) }) {
-		w.skipped = append(w.skipped, skipped{len(w.certain()), text})
+	if text == "" {
+		return
 	}
+	s := skipped{text: text}
+	for i, stop := range w.stopping.Stop {
+		s.spelledBy[i] = strings.Contains(stop, text)
+	}
+	if !slices.Contains(s.spelledBy[:], true) {
+		return
+	}
+	s.at = len(w.certain())
+	if len(w.skipped) > 0 {
+		s.at = max(s.at, w.skipped[len(w.skipped)-1].at) // half a character shortens what is certain
+	}
+	w.skipped = append(w.skipped, s)
 }
 
 // cutAtStop ends the text at the earliest stop string that reaches past its first seen bytes.
@@ -72,8 +102,8 @@ func (w *writer) cutAtStop(seen int) bool {
 	}
 	text := w.certain()
 	start, end, found := 0, 0, ""
-	for _, stop := range w.stopping.Stop {
-		v := w.viewFor(stop, text, seen)
+	for index, stop := range w.stopping.Stop {
+		v := w.viewFor(index, text, seen)
 		if i := bytes.Index(v.text, []byte(stop)); i >= 0 && (found == "" || v.inText(i) < start) {
 			start, end, found = v.inText(i), v.inText(i+len(stop)), stop
 		}
@@ -94,8 +124,8 @@ func (w *writer) settled() int {
 	if w.FinishReason != "" || w.stopping.IncludeStop {
 		return end
 	}
-	for _, stop := range w.stopping.Stop {
-		v := w.viewFor(stop, w.Text, len(w.Text))
+	for index, stop := range w.stopping.Stop {
+		v := w.viewFor(index, w.Text, len(w.Text))
 		for i := max(len(v.text)-len(stop)+1, 0); i < len(v.text); i++ {
 			if string(v.text[i:]) == stop[:len(v.text)-i] {
 				end = min(end, v.inText(i))

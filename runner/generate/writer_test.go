@@ -1,6 +1,8 @@
 package generate
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	"lockstep/device"
@@ -64,5 +66,33 @@ func TestAStopMaySpellSkippedTokens(t *testing.T) {
 		if stopped := w.StopReason == stop; string(w.Text) != want || stopped != (want != "the planranksstep together") {
 			t.Errorf("%q: got %q and the reason %v, want %q", stop, w.Text, w.StopReason, want)
 		}
+	}
+}
+
+// The lead looks for stops between two steps of all its requests.
+func TestManySkippedTokensKeepAStopCheap(t *testing.T) {
+	tokens, err := tokenizer.Load(styleDir("llama3"))
+	fixture.Must(t, err)
+	stop := strings.Repeat("<s>", 300) + "the"
+	ids, _ := tokens.Encode("ranks"+strings.Repeat("<s>", 1200)+"the end", false)
+	w := write(tokens, openai.Stopping{Stop: []string{stop}}, ids[:1100], nil)
+	if allocations := testing.AllocsPerRun(10, func() { w.cutAtStop(len(w.Text)) }); allocations > 100 {
+		t.Errorf("looking for the stop took %v allocations", allocations)
+	}
+	if w = write(tokens, *w.stopping, ids, nil); string(w.Text) != "ranks" || w.StopReason != stop {
+		t.Errorf("got %q and the reason %.20v", w.Text, w.StopReason)
+	}
+}
+
+func TestSkippedTokensAmongHeldBytes(t *testing.T) {
+	tokens, err := tokenizer.Load(styleDir("llama2"))
+	fixture.Must(t, err)
+	// Each byte of the newline and the snowman is a token, and the decoder holds them all back.
+	ids, _ := tokens.Encode("the\n☃", false)
+	special, _ := tokens.Encode("</s>", false)
+	last := len(ids) - 1
+	ids = slices.Concat(ids[:last-2], special, ids[last-2:last], special, ids[last:], special)
+	if w := write(tokens, openai.Stopping{Stop: []string{"☃</s>"}}, ids, nil); string(w.Text) != "the\n" {
+		t.Errorf("got %q", w.Text)
 	}
 }
