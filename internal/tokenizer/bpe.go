@@ -73,7 +73,7 @@ func parseMerges(list gjson.Result, vocab *vocabulary) (mergeTable, error) {
 	if !list.IsArray() {
 		return mergeTable{}, errors.New("model.merges is not a list; download the file again")
 	}
-	table := mergeTable{ranks: make(map[uint64]int32, len(vocab.ids)), results: make([]int32, 0, len(vocab.ids))}
+	table := mergeTable{ranks: make(map[uint64]int32, len(vocab.ids)), results: make([]int32, 0, len(vocab.ids)), joins: new([256][256]bool)}
 	var joined []byte
 	for _, merge := range list.ForEach {
 		if strings.HasPrefix(merge.Str, "#version") {
@@ -88,6 +88,9 @@ func parseMerges(list gjson.Result, vocab *vocabulary) (mergeTable, error) {
 		}
 		table.ranks[pack(a, b)] = int32(len(table.results))
 		table.results = append(table.results, result)
+		if left != "" && right != "" {
+			table.joins[left[len(left)-1]][right[0]] = true
+		}
 	}
 	return table, nil
 }
@@ -103,21 +106,55 @@ func mergeParts(merge gjson.Result) (left, right string) {
 	return left, right
 }
 
-func (m *bpe) appendIDs(ids []int32, word string) []int32 {
+func (m *bpe) appendIDs(ids []int32, word string) ([]int32, error) {
 	whole := m.wholeWord(word)
 	if whole != none && (m.ignoreMerges || m.merged[whole].Load()) {
-		return append(ids, whole)
+		return append(ids, whole), nil
 	}
 	start := len(ids)
 	if ids = m.appendSymbols(ids, word); len(ids)-start > 1 {
-		w := m.mergers.Get().(*merger)
-		ids = ids[:start+w.merge(&m.merges, ids[start:])]
-		m.mergers.Put(w)
+		count, err := m.merge(ids[start:])
+		if err != nil {
+			return nil, err
+		}
+		ids = ids[:start+count]
 	}
 	if len(ids)-start == 1 && ids[start] == whole {
 		m.merged[whole].Store(true)
 	}
-	return ids
+	return ids, nil
+}
+
+// A long word, as a whole text is to SentencePiece, is merged in runs of at least minRun symbols.
+// The time and memory that a run takes grow with its length, so maxRun bounds that.
+const (
+	minRun = 256
+	maxRun = 1 << 20
+)
+
+// merge merges a word's symbols in place, and returns how many tokens remain.
+func (m *bpe) merge(symbols []int32) (int, error) {
+	w := m.mergers.Get().(*merger)
+	defer m.mergers.Put(w)
+	count := 0
+	for rest := symbols; len(rest) > 0; {
+		end := min(minRun, len(rest))
+		for end < len(rest) && m.mayJoin(rest[end-1], rest[end]) {
+			end++
+		}
+		if end > maxRun {
+			return 0, fmt.Errorf("the text has a run of more than %d bytes that the tokenizer reads as one word; shorten it or break it up", maxRun)
+		}
+		count += copy(symbols[count:], rest[:w.merge(&m.merges, rest[:end])])
+		rest = rest[end:]
+	}
+	return count, nil
+}
+
+// mayJoin is false only if no token can reach across two adjacent symbols.
+func (m *bpe) mayJoin(left, right int32) bool {
+	before, after := m.vocab.names[left], m.vocab.names[right]
+	return before == "" || after == "" || m.merges.joins[before[len(before)-1]][after[0]]
 }
 
 // wholeWord returns the token that is spelled as word, or none.

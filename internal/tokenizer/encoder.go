@@ -75,7 +75,11 @@ func (e *encoder) plain(p piece) error {
 }
 
 func (e *encoder) word(p piece) error {
-	if e.ids = e.model.appendIDs(e.ids, p.text); len(e.ids) >= e.room && !e.truncatesLeft {
+	ids, err := e.model.appendIDs(e.ids, p.text)
+	if err != nil {
+		return err
+	}
+	if e.ids = ids; len(e.ids) >= e.room && !e.truncatesLeft {
 		return errEnough
 	}
 	return nil

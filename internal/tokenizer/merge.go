@@ -4,6 +4,8 @@ package tokenizer
 type mergeTable struct {
 	ranks   map[uint64]int32 // by pack(left, right)
 	results []int32          // by rank
+	// joins says, by the last byte of one token's name and the first of another's, whether any merge joins such tokens.
+	joins *[256][256]bool
 }
 
 func pack(high, low int32) uint64 { return uint64(high)<<32 | uint64(low) }

@@ -32,7 +32,7 @@ type Tokenizer struct {
 
 // A model turns one pre-tokenized word into ids. It is safe for concurrent use.
 type model interface {
-	appendIDs(ids []int32, word string) []int32
+	appendIDs(ids []int32, word string) ([]int32, error)
 	// coverage tells how much of a word one id can stand for.
 	coverage() bound
 	// unknownID is the token for what the vocabulary cannot spell, or none.
@@ -55,7 +55,7 @@ type sink func(piece) error
 
 // Encode returns the ids of text. With addSpecial it applies the post-processor,
 // which is what adds a BOS token. The text of a special token becomes that token
-// either way. Time is O(n log n) in the longest word and otherwise linear, unless
+// either way. Time is O(n log n) in the longest word, up to maxRun, and otherwise linear, unless
 // the file brings a split pattern of its own that backtracks; that has maxSplitTime.
 func (t *Tokenizer) Encode(text string, addSpecial bool) ([]int32, error) {
 	return t.encode(text, encoding{post: t.postIf(addSpecial), limit: noLimit})

@@ -56,6 +56,33 @@ func TestLongWords(t *testing.T) {
 	}
 }
 
+func TestMergingInRunsChangesNoToken(t *testing.T) {
+	for _, style := range []string{"llama2", "mistral", "unknowns", "gpt2", "qwen2"} {
+		tok, rng := loadStyle(t, style), rand.New(rand.NewPCG(5, 6))
+		var text []byte
+		for range 20000 {
+			text = append(text, tok.TokenBytes(rng.Int32N(int32(tok.Size())))...)
+		}
+		m, word := tok.model.(*bpe), strings.ToValidUTF8(string(text), "")
+		if !m.byteLevel {
+			word = strings.ReplaceAll(word, " ", "▁")
+		}
+		want := m.appendSymbols(nil, word)
+		want = want[:new(merger).merge(&m.merges, want)]
+		if got, err := m.appendIDs(nil, word); err != nil || !slices.Equal(got, want) {
+			t.Errorf("%s: got %d tokens (%v), which differ from the %d of one run", style, len(got), err, len(want))
+		}
+	}
+}
+
+func TestOnlyAnUnbrokenRunIsTooLong(t *testing.T) {
+	if _, err := loadStyle(t, "gpt2").Encode(strings.Repeat(" ", maxRun+1), false); err == nil || !strings.Contains(err.Error(), "one word") {
+		t.Errorf("got %v", err)
+	}
+	// SentencePiece takes all of this as one word.
+	encode(t, loadStyle(t, "llama2"), strings.Repeat("the ranks step.\n", maxRun/15), false)
+}
+
 func TestLongWordPieceTexts(t *testing.T) {
 	tok := loadStyle(t, "bert")
 	for unit, want := range map[string]int{"a": 1, "é": 1, ".": 1 << 18, "你": 1 << 18, "\u0301": 0, " ": 0} {

@@ -37,19 +37,19 @@ func parseWordPiece(fields map[string]gjson.Result, vocab *vocabulary) (*wordPie
 	return m, nil
 }
 
-func (m *wordPiece) appendIDs(ids []int32, word string) []int32 {
+func (m *wordPiece) appendIDs(ids []int32, word string) ([]int32, error) {
 	if len(word) > m.maxChars && utf8.RuneCountInString(word) > m.maxChars {
-		return append(ids, m.unknown)
+		return append(ids, m.unknown), nil
 	}
 	start := len(ids)
 	for tokens := m.vocab.ids; word != ""; tokens = m.inner {
 		id, size := longestPrefix(tokens, word[:min(len(word), m.vocab.longest)])
 		if size == 0 {
-			return append(ids[:start], m.unknown)
+			return append(ids[:start], m.unknown), nil
 		}
 		ids, word = append(ids, id), word[size:]
 	}
-	return ids
+	return ids, nil
 }
 
 // longestPrefix never cuts a character, as no token ends in part of one.
