@@ -17,14 +17,18 @@ type markers struct{ user, tool, assistant *tokenizer.Markers }
 
 // newMarkers learns a template's turn markers from what it writes around empty messages.
 func newMarkers(t *tokenizer.Tokenizer, template *chat.Template) markers {
-	frame := func(last string) string {
+	frame := func(roles ...string) string {
+		messages := make([]chat.Message, len(roles))
+		for i, role := range roles {
+			messages[i].Role = role
+		}
 		// A template that refuses this conversation leaves only the special tokens.
-		text, _ := template.Render(context.Background(), []chat.Message{{Role: "user"}, {Role: "assistant"}, {Role: last}}, false, nil)
+		text, _ := template.Render(context.Background(), messages, false, nil)
 		return text
 	}
-	user := frame("user")
+	user := frame("user", "assistant", "user") + frame("system", "user")
 	// An assistant's earlier turn may hold added tokens of its own, such as </think>, which templates look for.
-	return markers{user: t.Markers(user), tool: t.Markers(user + frame("tool")), assistant: t.Markers("")}
+	return markers{user: t.Markers(user), tool: t.Markers(user + frame("user", "assistant", "tool")), assistant: t.Markers("")}
 }
 
 // rewrite returns a request's messages and template variables, after change has seen each text that must

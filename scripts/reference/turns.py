@@ -12,6 +12,7 @@ from tokenizers import Tokenizer
 
 STYLES = Path(__file__).parents[2] / "internal/tokenizer/testdata"
 TURNS = "{% for m in messages %}<s>{{ m.role }}\n{{ m.content | trim }}</s>{% endfor %}"
+SYSTEM_ONLY = "{% for m in messages %}{% if m.role == 'system' %}<｜new｜>{% endif %}{{ m.content }}{% endfor %}"
 # Spaces stand around each instruction, as in Mistral's first template.
 INSTRUCTIONS = (
     "<s>{% for m in messages %}{% if m.role == 'user' %} [INST] {{ m.content }} [/INST]"
@@ -44,6 +45,7 @@ def cases() -> list[dict[str, Any]]:
         # An added token that is not special is a marker only if the template frames turns with it.
         case("options", "{{ messages[0].content }}", [("user", "a<｜new｜>b")], ["a", "<｜new｜>", "b"]),
         case("options", "<｜new｜>{{ messages[0].content }}", [("user", "a<｜new｜>b")], ["<｜new｜>", "a<｜new｜>b"]),
+        case("options", SYSTEM_ONLY, [("user", "a<｜new｜>b")], ["a<｜new｜>b"]),
         case(
             "llama3",
             "{{ start_token }}{{ documents[0].text }}",
