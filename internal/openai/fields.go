@@ -230,14 +230,16 @@ func valueOr[T any](p *T, unset T) T {
 	return *p
 }
 
-// neutral gives, for parameters that are not supported, the value that asks for
+// neutral gives, for parameters that are not supported, the values that ask for
 // nothing. Programs that write every parameter out send these.
-var neutral = map[string]string{
-	"best_of": "1", "echo": "false", "use_beam_search": "false", "length_penalty": "1", "bad_words": "[]",
-	"tools": "[]", "tool_calls": "[]", "annotations": "[]", "tool_choice": `"none"`,
-	"continue_final_message": "false", "continuous_usage_stats": "false",
-	"priority": "0", "spaces_between_special_tokens": "true", "suffix": `""`, "modalities": `["text"]`,
-	"functions": "[]", "function_call": `"none"`, "return_tokens_as_token_ids": "false", "mm_processor_kwargs": "{}", "vllm_xargs": "{}",
+var neutral = map[string][]string{
+	"best_of": {"1"}, "echo": {"false"}, "use_beam_search": {"false"}, "length_penalty": {"1"}, "bad_words": {"[]"},
+	"tools": {"[]"}, "tool_calls": {"[]"}, "annotations": {"[]"}, "functions": {"[]"}, "documents": {"[]"},
+	"tool_choice": {`"none"`, `"auto"`}, "function_call": {`"none"`, `"auto"`}, // there are no tools to choose from
+	"continue_final_message": {"false"}, "continuous_usage_stats": {"false"}, "include_reasoning": {"true"},
+	"priority": {"0"}, "spaces_between_special_tokens": {"true"}, "suffix": {`""`}, "modalities": {`["text"]`},
+	"return_tokens_as_token_ids": {"false"}, "mm_processor_kwargs": {"{}"}, "vllm_xargs": {"{}"},
+	"embed_dtype": {`"float32"`}, "endianness": {`"native"`},
 }
 
 // refuseRest refuses the first field that nothing has taken, unless it asks for nothing.
@@ -245,8 +247,8 @@ func (b *fields) refuseRest() {
 	for _, f := range b.left {
 		if only, known := neutral[f.name]; !known {
 			b.refuse(CodeUnsupported, f.name, "is not supported; remove it")
-		} else if canonical(f.value.Raw) != only {
-			b.refuse(CodeUnsupported, f.name, "is not supported, except as %s", only)
+		} else if !slices.Contains(only, canonical(f.value.Raw)) {
+			b.refuse(CodeUnsupported, f.name, "is not supported, except as %s", strings.Join(only, " or "))
 		}
 	}
 	b.left = nil

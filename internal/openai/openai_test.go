@@ -38,6 +38,7 @@ var accepted = map[string]func(*Request){
 		r.Format = Format{FormatParam: "guided_choice", Options: []string{"x"}}
 	},
 	chatWith(hello + `,"service_tier":"flex","store":true,"prompt_cache_key":"k","safety_identifier":"s","request_id":"r",` +
+		`"tool_choice":"auto","function_call":"auto","documents":[],"include_reasoning":true,` +
 		`"include_obfuscation":false,"parallel_tool_calls":true`): func(*Request) {},
 	chatWith(`"messages":[{"role":"user","content":"hi","parsed":{"a":1},"refusal":null}]`): func(*Request) {},
 	`{"url":"/chat/completions","body":{` + hello + `}}`:                                    func(*Request) {},
@@ -90,6 +91,7 @@ var refused = map[string]string{ // the code and the parameter
 	completion(`"prompt":["a",null]`):                                          "invalid_request prompt",
 	completion(`"n":128,"prompt":["a"` + strings.Repeat(`,"a"`, 8) + `]`):      "invalid_request prompt",
 	completion(`"prompt":"a","n":129`):                                         "invalid_request n",
+	completion(`"prompt":"a","tool_choice":"required"`):                        "unsupported_parameter tool_choice",
 	completion(`"prompt":"a","best_of":2`):                                     "unsupported_parameter best_of",
 	completion(`"prompt":"a","min_p":1.5`):                                     "invalid_request min_p",
 	completion(`"prompt":"a","repetition_penalty":0`):                          "invalid_request repetition_penalty",
