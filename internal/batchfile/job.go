@@ -17,6 +17,8 @@ type Setting struct {
 	Name, Value string
 	// Format1 is the value that output format 1 recorded for the same job, where that is not Value.
 	Format1 string
+	// OtherFormat1 is a second value that format 1 may have recorded, where only the output can tell which.
+	OtherFormat1 string
 }
 
 // dateSetting is the day on which a dated job began.
@@ -60,6 +62,9 @@ func (id *identity) hashIn(version int64) string {
 
 // adopts reports whether a stored result is this job's. A dated job takes the date of the first that it sees.
 func (id *identity) adopts(rec record) bool {
+	if rec.version == 1 && !id.fixed {
+		id.takeOtherFormat1(splitJob(string(rec.job)))
+	}
 	if id.date != "" && !id.fixed {
 		date := splitJob(string(rec.job))[dateSetting]
 		if _, err := time.Parse(time.DateOnly, date); err == nil {
@@ -69,6 +74,17 @@ func (id *identity) adopts(rec record) bool {
 	same := string(rec.job) == id.hashIn(rec.version)
 	id.fixed = id.fixed || same
 	return same
+}
+
+// takeOtherFormat1 expects a setting's OtherFormat1 from now on, if that is the stored value.
+func (id *identity) takeOtherFormat1(stored map[string]string) {
+	for i, s := range id.settings {
+		if s.OtherFormat1 != "" && stored[s.Name] == s.OtherFormat1 {
+			settings := slices.Clone(id.settings)
+			settings[i].Format1 = s.OtherFormat1
+			*id = identityOn(id.date, settings)
+		}
+	}
 }
 
 // stamp puts a dated job's date beside the url and body of a request.

@@ -81,6 +81,8 @@ type Digests struct {
 	Weights, Config, Tokenizer, Defaults string
 	// These are what output format 1 recorded for the same files, where that is not Tokenizer or Defaults.
 	Format1Tokenizer, Format1Defaults string
+	// Format1Unparsed is what format 1 recorded for Tokenizer if its release could not parse the chat template.
+	Format1Unparsed string
 }
 
 // Digests reads the weights only if they have changed since it last did. template
@@ -101,6 +103,9 @@ func (f *Folder) Digests(ctx context.Context, template string, defaults identity
 	d := Digests{
 		Weights: weights[:16], Config: f.Config.Identity().Digest(), Defaults: defaults.Digest(),
 		Tokenizer: identity.DigestList(xxh3.Hash(vocabulary), special.Fingerprint(), template),
+	}
+	if template != "" {
+		d.Format1Unparsed = identity.DigestList(xxh3.Hash(vocabulary), special.Fingerprint(), "")
 	}
 	if extra := special.ExtraTokens(vocabulary); extra != "" {
 		d.Format1Tokenizer = d.Tokenizer

@@ -88,7 +88,7 @@ func (o *opened) describe(capability string, d modeldir.Digests, defaults string
 		Digests: []batchfile.Setting{
 			{Name: "weights", Value: d.Weights},
 			{Name: "config", Value: d.Config},
-			{Name: "tokenizer", Value: d.Tokenizer, Format1: d.Format1Tokenizer},
+			{Name: "tokenizer", Value: d.Tokenizer, Format1: d.Format1Tokenizer, OtherFormat1: d.Format1Unparsed},
 			{Name: defaults, Value: d.Defaults, Format1: d.Format1Defaults},
 		},
 		Settings: slices.Concat([]batchfile.Setting{{Name: "max-model-len", Value: strconv.Itoa(maxLen)}}, more, o.Arithmetic),

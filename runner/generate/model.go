@@ -85,11 +85,7 @@ type Digests = modeldir.Digests
 
 // Digests reads the weights only if they have changed since it last did.
 func (m *Model) Digests(ctx context.Context) (Digests, error) {
-	var template string
-	if t, err := chat.Load(m.folder.Dir); err == nil {
-		template = t.Fingerprint()
-	}
-	digests, err := m.folder.Digests(ctx, template, m.defaults.identity())
+	digests, err := m.folder.Digests(ctx, chat.FingerprintIn(m.folder.Dir), m.defaults.identity())
 	if was := m.format1.identity().Digest(); was != digests.Defaults {
 		digests.Format1Defaults = was
 	}
