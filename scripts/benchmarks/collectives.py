@@ -47,6 +47,7 @@ def microseconds(commands: list[list[str]]) -> dict[int, float]:
 def contenders(row: Row, lockstep: Path, programs: dict[OpenMPI, str]) -> dict[str, list[list[str]]]:
     sizes, ranks = [str(size) for size in SIZES], f"--nproc-per-node={row.ranks}"
     ours = [str(lockstep), "bench", "collective", ranks, f"--transport={row.transport}"]
+    ours.append("--plaintext-collectives")  # as the peers send
     return {
         "Lockstep": [[*ours, "--op=barrier"], *([*ours, "--op=allreduce", f"--bytes={size}"] for size in sizes[1:])],
         **{mpi.name: [[*mpi.mpirun(row.btl, row.ranks), program, *sizes]] for mpi, program in programs.items()},
