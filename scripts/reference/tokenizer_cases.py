@@ -54,7 +54,9 @@ def answers(folder: Path, tokens: list[str], count: int, longest: int) -> dict[s
     rng = random.Random(folder.name if tokens else 0)
     size = max(tokenizer.get_vocab().values()) + 1
     # A token's offset is to be that of the space that it starts with.
-    untrimmed = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str().replace('"trim_offsets":true', '"trim_offsets":false'))
+    untrimmed = Tokenizer.from_str(
+        tokenizer.backend_tokenizer.to_str().replace('"trim_offsets":true', '"trim_offsets":false')
+    )
     encodes: list[dict[str, Any]] = []
     decodes = []
     for text in generate(rng, tokens or list(tokenizer.get_added_vocab()), count, longest):

@@ -71,7 +71,9 @@ def recent_cases() -> str:
 def recent_categories() -> str:
     """Tabulate the characters whose category in the regex engine is not Python's, which is older than Go's."""
     names = {unicodedata.category(c) for c in CHARS} - {"Cn"}
-    recent = sorted((ord(c), name) for name in names for c in matching(rf"\p{{{name}}}") if unicodedata.category(c) != name)
+    recent = sorted(
+        (ord(c), name) for name in names for c in matching(rf"\p{{{name}}}") if unicodedata.category(c) != name
+    )
     ranges: list[tuple[int, int, str]] = []
     for code, name in recent:
         if ranges and ranges[-1][1:] == (code - 1, name):

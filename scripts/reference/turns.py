@@ -25,7 +25,11 @@ def case(style: str, template: str, turns: list[tuple[str, str]], parts: list[st
     file = json.loads((STYLES / style / "tokenizer.json").read_text())
     added = {token["content"]: token["id"] for token in file["added_tokens"]}
     plain = Tokenizer.from_str(json.dumps(file | {"added_tokens": []}))
-    ids = [i for part in parts for i in ([added[part]] if part in added else plain.encode(part, add_special_tokens=False).ids)]
+    ids = [
+        i
+        for part in parts
+        for i in ([added[part]] if part in added else plain.encode(part, add_special_tokens=False).ids)
+    ]
     messages = [{"role": role, "content": content} for role, content in turns]
     return {"style": style, "template": template, "body": {"messages": messages, **body}, "ids": ids}
 
