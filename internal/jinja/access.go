@@ -102,8 +102,10 @@ func (r *renderer) attribute(v Value, name string) (Value, bool) {
 			return undefined{name, true}, true
 		}
 	case string:
+		r.scan(name)
 		f = stringMethods[name]
 	case markup:
+		r.scan(name)
 		f = markupMethod(name)
 	case []Value:
 		switch name {

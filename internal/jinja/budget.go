@@ -18,7 +18,8 @@ const (
 	baseSteps, stepsPerByte, maxSteps = 5_000_000, 100, 64_000_000
 	baseMemory, memoryPerByte         = 32 << 20, 12
 	baseOutput, outputPerByte         = 2 << 20, 4
-	maxDepth                          = 200 // of calls, nested values and chained generators
+	maxDepth                          = 200      // of calls, nested values and chained generators
+	maxStack                          = 32 << 20 // bytes, which do not grow with the input
 )
 
 // A step is about the work of evaluating one node. These rates price the rest.
@@ -31,13 +32,15 @@ const (
 
 	itemBytes   = 32  // the memory of an item of a list
 	objectBytes = 128 // the memory of a generator, a dict or an entry of one
+	slotBytes   = 16  // the stack of a variable or an argument
+	nodeBytes   = 512 // the stack of an expression while it is evaluated
 )
 
 // A budget is what one rendering may spend. Each operation pays before it works.
 // Memory counts all that is allocated, since nothing tells when a value is dropped.
 type budget struct {
 	ctx                            context.Context
-	steps, memory, depth           int
+	steps, memory, depth, stack    int
 	maxSteps, maxMemory, maxOutput int
 	nextPoll                       int
 }
@@ -140,6 +143,17 @@ func (b *budget) descend() {
 }
 
 func (b *budget) ascend() { b.depth-- }
+
+// hold pays for what lasts until the current expression or statement ends. The limit
+// on depth is not enough: each level may be a long chain of operators, or have many variables.
+func (b *budget) hold(bytes int) {
+	b.stack += bytes
+	if b.stack > maxStack {
+		panic(errStack)
+	}
+}
+
+var errStack = errorf("its stack is %w of %d MiB", ErrLimit, maxStack>>20)
 
 // A buffer builds a string, and pays for it as it grows.
 type buffer struct {

@@ -3,6 +3,7 @@ package jinja
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"strings"
 	"testing"
@@ -77,6 +78,35 @@ func TestRenderLimits(t *testing.T) {
 	} {
 		if _, err := render(t, source, nil); !errors.Is(err, ErrLimit) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want ErrLimit naming %q", source, err, want)
+		}
+	}
+}
+
+func TestRecursionPaysForEachLevel(t *testing.T) {
+	chains := "f()" // each chain is within the limit on nesting, and starts with all the others
+	for i := range 200 {
+		chains = "(" + chains + strings.Repeat("|e", 40+i) + strings.Repeat("+1", 40+i) + ")"
+	}
+	var variables strings.Builder
+	for i := range 20_000 {
+		fmt.Fprintf(&variables, "{%% set v%d = 1 %%}", i)
+	}
+	for name, body := range map[string]string{
+		"operators": "{{ " + chains + " }}",
+		"arguments": "{{ f(f()" + strings.Repeat(",n", 20_000) + ") }}",
+		"variables": "{{ f() }}" + variables.String(),
+	} {
+		if _, err := render(t, "{% macro f() %}"+body+"{% endmacro %}{{ f() }}", nil); !errors.Is(err, errStack.error) {
+			t.Errorf("%s: got %v, want %v", name, err, errStack)
+		}
+	}
+}
+
+func TestLongAttributeNamesArePaidFor(t *testing.T) {
+	for _, lookup := range []string{"'a'[name]", "('a'|safe)[name]", "'a'|attr(name)", "{}[name]", "namespace()[name]"} {
+		source := "{% set name = 'a' * 1000000 %}{% for i in range(1000) %}{{ " + lookup + " }}{% endfor %}"
+		if _, err := render(t, source, nil); !errors.Is(err, ErrLimit) {
+			t.Errorf("%s: got %v, want ErrLimit", lookup, err)
 		}
 	}
 }

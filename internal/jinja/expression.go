@@ -6,7 +6,11 @@ type expr interface {
 
 func (r *renderer) eval(e expr, f *frame) Value {
 	r.spend(1)
-	return e.eval(r, f)
+	stack := r.stack
+	r.hold(nodeBytes)
+	v := e.eval(r, f)
+	r.stack = stack
+	return v
 }
 
 type constant struct{ value Value }
@@ -214,6 +218,7 @@ func (e *argumentExprs) eval(r *renderer, f *frame) (a arguments) {
 	r.spend(2)
 	if len(e.list) > 0 {
 		r.spend(2 + len(e.list))
+		r.hold(len(e.list) * slotBytes)
 		a.list = make([]Value, len(e.list))
 	}
 	for i, item := range e.list {

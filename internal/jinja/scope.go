@@ -114,6 +114,7 @@ type frame struct {
 
 func (r *renderer) newFrame(s *scope, parent *frame) *frame {
 	r.spend(stepsPerObject)
+	r.hold(len(s.slots) * slotBytes)
 	f := &frame{s, parent, make([]Value, len(s.slots))}
 	r.reset(f)
 	return f

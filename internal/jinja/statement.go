@@ -23,10 +23,13 @@ const (
 func (exit flow) run(*renderer, *frame) flow { return exit }
 
 func (r *renderer) run(body []statement, f *frame) flow {
+	stack := r.stack
 	for _, s := range body {
 		r.line = s.line
 		r.spend(1)
-		if exit := s.run(r, f); exit != proceed {
+		exit := s.run(r, f)
+		r.stack = stack
+		if exit != proceed {
 			return exit
 		}
 	}
