@@ -170,3 +170,23 @@ func TestTheLogGivesWayOnASmallDisk(t *testing.T) {
 	r.must(r.engine.tidy(r.ctx, false))
 	r.equal(r.stateBytes() < 2<<20, true) // each commit has logged about ten pages
 }
+
+// The log holds more than the disk has room for. Half a move into the database would use up all that a deletion frees.
+func TestALogThatCannotBeEmptiedTakesNoMoreRoom(t *testing.T) {
+	dir := onSmallDisk(t)
+	if dir == "" {
+		return
+	}
+	r := newRig(t, Options{Dir: dir})
+	data, err := blob.Open(r.ctx, dir+"/data")
+	r.must(err)
+	r.must(errOf(r.AddFile(r.ctx, File{ID: "f"})))
+	r.must(errOf(data.Put(r.ctx, "files/f", bytes.NewReader(make([]byte, 5<<19)), -1)))
+	r.must(errOf(r.Submit(r.ctx, large(7<<19))))
+	r.refused(os.WriteFile(dir+"/filler", make([]byte, 8<<20), 0o600), syscall.ENOSPC, "")
+
+	r.must(r.DeleteFile(r.ctx, "f", data))
+	r.fails(r.engine.tidy(r.ctx, false), "no room")
+	r.must(r.Ping(r.ctx))
+	r.submit(noop, 1, 0)
+}

@@ -94,8 +94,11 @@ func (e *sqlite) shrink() error {
 func (e *sqlite) emptyLog() error {
 	e.turn.Lock()
 	defer e.turn.Unlock()
-	// Another program may read for hours, as a backup does, and writes wait while this does.
 	ctx := context.Background()
+	if err := e.checkRoomToGrow(ctx); err != nil {
+		return err
+	}
+	// Another program may read for hours, as a backup does, and writes wait while this does.
 	if _, err := e.writer.ExecContext(ctx, `PRAGMA busy_timeout = 500`); err != nil {
 		return err
 	}
@@ -106,6 +109,20 @@ func (e *sqlite) emptyLog() error {
 	}
 	_, err2 := e.writer.ExecContext(ctx, `PRAGMA busy_timeout = `+busyTimeout)
 	return errors.Join(err, err2)
+}
+
+// checkRoomToGrow fails unless the database's file can take the new pages in the log.
+// A move that stopped half way would free nothing, and leave no room for any write.
+func (e *sqlite) checkRoomToGrow(ctx context.Context) error {
+	var size int64
+	if err := e.writer.QueryRowContext(ctx, `SELECT page_count * page_size FROM pragma_page_count, pragma_page_size`).Scan(&size); err != nil {
+		return err
+	}
+	file, err := os.Stat(e.path)
+	if err == nil && size > file.Size() && uint64(size-file.Size()) > blob.FreeBytes(filepath.Dir(e.path)) {
+		return errors.New("the disk has no room to move the database's log into it")
+	}
+	return err
 }
 
 func (e *sqlite) checkRoom() error { return e.reserve.check() }
