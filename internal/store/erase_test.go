@@ -64,6 +64,40 @@ func linesGoWithFiles(r *rig) {
 	r.equal(r.batch("a").Succeeded, chunk+1)
 }
 
+func TestOnlyFilesOfBatchesWaitForAnErasure(t *testing.T) {
+	r := newRig(t, inFolder(t))
+	data, _ := r.data()
+	r.finishBatch("a", 1)
+	r.must(errOf(r.AddFile(r.ctx, File{ID: "other"})))
+	waits := make(chan struct{})
+	r.erased = waits // as if a call were waiting; only an erasure closes it
+	r.must(r.DeleteFile(r.ctx, "other", data))
+	select {
+	case <-waits:
+		t.Fatal("a file of no batch began an erasure")
+	default:
+	}
+	r.must(r.DeleteFile(r.ctx, "a-in", data))
+	<-waits
+}
+
+func TestTheSearchForOldCopiesLetsWritesPass(t *testing.T) {
+	r := newRig(t, inFolder(t))
+	r.must(errOf(r.Submit(r.ctx, large(3*wipeStep<<12))))
+	e := r.engine.(*sqlite)
+	r.must(e.wipeGaps(r.ctx))
+	r.must(r.write(r.ctx, func(*tx) error { // which holds the writer
+		searched := make(chan error, 1)
+		go func() { searched <- e.wipeGaps(r.ctx) }()
+		select {
+		case err := <-searched:
+			return err
+		case <-time.After(time.Minute):
+			return errors.New("the search waits for the writer")
+		}
+	}))
+}
+
 func listsPassWhatIsDeleted(r *rig) {
 	data, _ := r.data()
 	r.finishBatch("a", 1)

@@ -117,6 +117,7 @@ func (s *Store) page(ctx context.Context, table string, p Page) (where string, a
 // DeleteFile deletes a file and its bytes, unless an unfinished task or batch needs them.
 // The lines of the batches that read or wrote the file go too, as eraseSoon says. It works on a full disk.
 func (s *Store) DeleteFile(ctx context.Context, id string, data blob.Store) error {
+	var erasing []int64
 	err := s.writeToFree(ctx, func(t *tx) error {
 		if _, err := file(t.ctx, t, id); err != nil {
 			return err
@@ -130,8 +131,9 @@ func (s *Store) DeleteFile(ctx context.Context, id string, data blob.Store) erro
 			return refuse(ErrConflict, "the file %s is an input of %s; wait for that to end, or cancel it", id, user)
 		}
 		t.deleteFile(id)
-		t.exec(`UPDATE batches SET erasure = 1 WHERE erasure = 0 AND ended > 0 AND (input_file = $1 OR output_file = $1 OR error_file = $1)`, id)
-		return nil
+		erasing, err = collect(t.ctx, t, column[int64], `UPDATE batches SET erasure = 1
+			WHERE erasure < 2 AND ended > 0 AND (input_file = $1 OR output_file = $1 OR error_file = $1) RETURNING serial`, id)
+		return err
 	})
 	if err != nil {
 		return err
@@ -140,7 +142,9 @@ func (s *Store) DeleteFile(ctx context.Context, id string, data blob.Store) erro
 	if err := s.deleteData(ctx, data, File{ID: id}.Blob()); err != nil {
 		s.options.Log.Warn("a deleted file's data stays until the next prune", "error", err)
 	}
-	s.eraseSoon()
+	if erasing != nil {
+		s.eraseSoon()
+	}
 	return nil
 }
 

@@ -1,9 +1,12 @@
 package store
 
 import (
+	"bytes"
 	"context"
+	"database/sql"
 	"encoding/binary"
 	"errors"
+	"maps"
 	"slices"
 )
 
@@ -12,7 +15,7 @@ import (
 // wipeGaps clears the gaps itself. https://www.sqlite.org/fileformat.html#b_tree_pages describes the pages.
 
 const (
-	// wipeStep is the pages that are looked at in one turn at the writer.
+	// wipeStep is the pages that are looked at together, and so the most that one turn at the writer changes.
 	wipeStep = 256
 
 	// tableLeaf is the first byte of a page of rows. That of a page outside the b-trees is below 6,
@@ -22,39 +25,63 @@ const (
 	leafHeaderBytes = 8
 )
 
+// wipeGaps searches the whole file as a reader, and so holds up writes only for the pages that it must change.
 func (e *sqlite) wipeGaps(ctx context.Context) error {
-	for first, more := int64(2), true; more; first += wipeStep { // page 1 holds only the schema
-		if err := ctx.Err(); err != nil {
-			return err
+	for first := int64(2); ; first += wipeStep { // page 1 holds only the schema
+		numbers := make([]int64, wipeStep)
+		for i := range numbers {
+			numbers[i] = first + int64(i)
 		}
-		t, err := e.begin(ctx)
-		if err != nil {
-			return err
+		dirty, found, err := dirtyPages(ctx, e, numbers)
+		if err == nil && len(dirty) > 0 {
+			err = e.wipe(ctx, slices.Sorted(maps.Keys(dirty)))
 		}
-		more, err = wipeSome(ctx, t, first)
-		if err := errors.Join(err, t.end(ctx, err == nil)); err != nil {
+		if err != nil || found < wipeStep {
 			return err
 		}
 	}
-	return nil
 }
 
-func wipeSome(ctx context.Context, t transaction, first int64) (more bool, err error) {
+// dirtyPages reads pages, and returns by number those whose gaps are not all zeros. It also counts those that exist.
+func dirtyPages(ctx context.Context, q querier, numbers []int64) (dirty map[int64][]byte, found int, err error) {
+	dirty = map[int64][]byte{}
+	err = q.query(ctx, `SELECT pgno, data FROM sqlite_dbpage WHERE pgno IN $1`, []any{numbers}, func(r row) error {
+		var number int64
+		var page sql.RawBytes
+		err := r.Scan(&number, &page)
+		if gap := gapOf(page); bytes.Count(gap, []byte{0}) < len(gap) {
+			dirty[number] = bytes.Clone(page)
+		}
+		found++
+		return err
+	})
+	return dirty, found, err
+}
+
+func (e *sqlite) wipe(ctx context.Context, numbers []int64) error {
+	t, err := e.begin(ctx)
+	if err != nil {
+		return err
+	}
+	err = clearGaps(ctx, t, numbers)
+	return errors.Join(err, t.end(ctx, err == nil))
+}
+
+// clearGaps reads the pages again, since only what was read in this transaction may be written back.
+func clearGaps(ctx context.Context, t transaction, numbers []int64) error {
 	var count int64
 	if err := t.query(ctx, `SELECT * FROM pragma_page_count`, nil, into(&count)); err != nil || count >= maxWipedPages {
-		return false, err
+		return err
 	}
-	for number := first; number < first+wipeStep && number <= count; number++ {
-		var page []byte
-		if err := t.query(ctx, `SELECT data FROM sqlite_dbpage WHERE pgno = $1`, []any{number}, into(&page)); err != nil {
-			return false, err
-		}
-		if gap := gapOf(page); slices.ContainsFunc(gap, func(b byte) bool { return b != 0 }) {
-			clear(gap)
-			t.exec(`UPDATE sqlite_dbpage SET data = $2 WHERE pgno = $1`, number, page)
-		}
+	dirty, _, err := dirtyPages(ctx, t, numbers)
+	if err != nil {
+		return err
 	}
-	return first+wipeStep <= count, t.flush(ctx)
+	for number, page := range dirty {
+		clear(gapOf(page))
+		t.exec(`UPDATE sqlite_dbpage SET data = $2 WHERE pgno = $1`, number, page)
+	}
+	return t.flush(ctx)
 }
 
 // gapOf returns the unused bytes between the offsets of a page's rows and the rows. It is nil for any other page.
