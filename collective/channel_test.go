@@ -111,6 +111,9 @@ func TestATapReadsNothingUnlessPlaintextIsAskedFor(t *testing.T) {
 }
 
 func TestAnAlteredMessageFailsTheGroup(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	tapped(t, false, func(g collective.Group, p *tap) error {
 		if g.Rank() == 0 {
 			p.damage.Store(true)

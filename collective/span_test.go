@@ -20,6 +20,9 @@ import (
 
 // The suite forms groups of every size, so each layout also stands for its prefixes.
 func TestConformanceAcrossHosts(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	for _, layout := range []string{"abc", "aabb", "abbca"} {
 		t.Run(layout, func(t *testing.T) {
 			hosts := collectivetest.NewHosts(t, layout)

@@ -136,6 +136,9 @@ func TestALateRank(t *testing.T) {
 // Ranks 0 and 1 share a host, and wait for the lead throughout. A rank that runs for a whole timeout while
 // another is stopped is right to blame it, so the timeout leaves a busy machine ample time to pass the signals on.
 func TestNeitherIdlingNorSuspensionOfAllIsAFailure(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	const layout, lead, timeout, pause = "aab", 2, 5 * time.Second, 5500 * time.Millisecond
 	inProcesses(t, layout, timeout, func(p *collectivetest.Processes) []int {
 		p.Suspend()
@@ -162,6 +165,9 @@ func TestNeitherIdlingNorSuspensionOfAllIsAFailure(t *testing.T) {
 
 // A rank that wakes up finds the story that the others told.
 func TestAThawedRankLearnsOfItsBlame(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	inProcesses(t, "ab", short, func(p *collectivetest.Processes) []int {
 		p.Signal(0, syscall.SIGSTOP)
 		p.AwaitReadyOf(1)
@@ -178,6 +184,9 @@ func TestAThawedRankLearnsOfItsBlame(t *testing.T) {
 
 // The whole process counts here, signs of life included. The aim is 1%, and a spin would be 10 times over the bound.
 func TestAnIdleProcessUsesLittleOfACore(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	const idle = 3 * time.Second
 	inProcesses(t, "aab", 0, unattended, func(g collective.Group, child collectivetest.Child) error {
 		used := func() time.Duration {

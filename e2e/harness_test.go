@@ -3,6 +3,7 @@ package e2e
 import (
 	"bytes"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -22,7 +23,13 @@ var (
 	scratch    string
 )
 
+// shortTests is what go test -short runs of this package: quick cases of run, serve, worker and task.
+const shortTests = "^Test(Stored|MatchesTransformers$|BadLines|SignalsInterruptCleanly)"
+
 func TestMain(m *testing.M) {
+	if flag.Parse(); testing.Short() && flag.Lookup("test.run").Value.String() == "" {
+		_ = flag.Set("test.run", shortTests) // any text is a value of it
+	}
 	var err error
 	if scratch, err = os.MkdirTemp("", "lockstep-e2e"); err != nil {
 		panic(err)

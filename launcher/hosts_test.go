@@ -54,6 +54,9 @@ func TestUnevenNodesMeetInAnyOrder(t *testing.T) {
 }
 
 func TestUnnumberedNodesMeetAndOneTooManyIsToldWhy(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	s := newShow(t)
 	cfg := s.node(0, 2, 1, 0)
 	cfg.NodeRank = nil
@@ -89,6 +92,9 @@ func TestStrangersAreRefusedAndTheJobGoesOn(t *testing.T) {
 }
 
 func TestTimeoutListsTheMissingNodes(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	s := newShow(t)
 	guest := s.node(2, 4, 1, 0)
 	guest.JoinTimeout = 50 * time.Millisecond
@@ -146,6 +152,9 @@ func (c cuttable) Write(p []byte) (int, error) {
 }
 
 func TestACutLinkIsNamedOnBothSides(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	s := newShow(t)
 	host := s.start(s.node(0, 2, 1, 3))
 	s.awaitListener()

@@ -191,6 +191,9 @@ func (w *waiter) Step(emit runner.Emit) (uint64, error) {
 }
 
 func TestALengthyTickTellsHearsAndIsNotBlamed(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	const patience = 3 * time.Second
 	var given atomic.Int64
 	var got []string

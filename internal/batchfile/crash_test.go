@@ -45,6 +45,9 @@ func wantRecovery(t *testing.T, o Options, job []Setting, crashed disk, want str
 }
 
 func TestCrashAfterEveryStep(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	slow(t)
 	before := requests("a=1", "b=bad", "c=3", "d=4")
 	for name, tc := range map[string]struct {
@@ -135,6 +138,9 @@ func TestStoppedMigrationsDoNotPileUp(t *testing.T) {
 }
 
 func TestRecoveryFromEveryCut(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	slow(t)
 	o := newJob(t, requests("a=é", "b=2")...)
 	want := unbroken(t, o, jobA)

@@ -189,6 +189,9 @@ func TestAlteredResultIsNotPublished(t *testing.T) {
 // Whatever is edited between partial attempts, the end is an unbroken run's output,
 // and no answer that is still stored is computed again.
 func TestRandomHistories(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	slow(t)
 	for seed := range uint64(8) {
 		rng := rand.New(rand.NewPCG(seed, 1))

@@ -109,6 +109,9 @@ func TestARestartOfAStreamedJobNeedsTheSameJob(t *testing.T) {
 }
 
 func TestAStopDoesNotWaitForAPipe(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	slow(t)
 	stopped, stop := context.WithCancel(t.Context())
 	stop()

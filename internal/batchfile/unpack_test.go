@@ -20,6 +20,9 @@ func (e *endless) Read(p []byte) (int, error) {
 }
 
 func TestEndlessInputIsRefused(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	slow(t)
 	good := requestLine("a", "1") + "\n"
 	member := func(text string) string { return gzipped(strings.Repeat(text, 1<<20)) }

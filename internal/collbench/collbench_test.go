@@ -17,6 +17,9 @@ import (
 var shm = collectivetest.SharedMemory()
 
 func TestTheLeadPrintsALineForEachFigure(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	for _, c := range []struct {
 		size int
 		cfg  Config

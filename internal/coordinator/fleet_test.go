@@ -52,6 +52,9 @@ func TestDrainAndStop(t *testing.T) {
 }
 
 func TestHeartbeatsTellVitalsAndProgress(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	s := newSite(t, newPlace(t), Options{})
 	profile := model("w")
 	profile.Devices = []worker.Device{{Name: "cuda", Memory: 80 << 30}}

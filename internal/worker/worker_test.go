@@ -270,6 +270,9 @@ func TestASilentWorkerLosesItsLeases(t *testing.T) {
 }
 
 func TestStalledStorageIsNotSilence(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	m := newMemory(t, 1)
 	m.disk = func() error {
 		time.Sleep(2 * time.Second)

@@ -110,6 +110,9 @@ func mixedBodies(ref fixture.Reference) bodies {
 }
 
 func TestSameAnswerAtAnySplit(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	for _, name := range fixture.Models {
 		requests := mixedBodies(fixture.Of(t, name))
 		for _, float32 := range []bool{false, true} {

@@ -145,6 +145,9 @@ func (s *source) wantFailure(t *testing.T, i int, code, phrase string) {
 }
 
 func TestAFaultCostsOnlyItsItem(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
 	for _, c := range []struct {
 		do, code, phrase string
 		restarts         bool
