@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"lockstep/internal/auth"
-	"lockstep/internal/cluster"
 	"lockstep/internal/version"
+	"lockstep/launcher/cluster"
 	"lockstep/launcher/internal/meeting"
 	"lockstep/launcher/internal/wire"
 )

@@ -26,7 +26,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"lockstep/internal/cluster"
+	"lockstep/launcher/cluster"
 	"lockstep/launcher/stopsignal"
 )
 

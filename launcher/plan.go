@@ -12,8 +12,8 @@ import (
 	"strconv"
 	"strings"
 
-	"lockstep/internal/cluster"
 	"lockstep/internal/version"
+	"lockstep/launcher/cluster"
 	"lockstep/launcher/internal/meeting"
 	"lockstep/launcher/internal/wire"
 )

@@ -3,7 +3,7 @@ package launcher
 import (
 	"fmt"
 
-	"lockstep/internal/cluster"
+	"lockstep/launcher/cluster"
 )
 
 // This file weighs the flags against an outer launcher. Its tasks form one job, unless the flags say otherwise.

@@ -11,7 +11,7 @@ import (
 
 	"lockstep/collective"
 	"lockstep/collective/collectivetest"
-	"lockstep/internal/nvidia/driver"
+	"lockstep/device/nvidia/driver"
 )
 
 // Rank 1 stops, rank 0 meets an error, and only later does the host group hear of a death.

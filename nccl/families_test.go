@@ -10,8 +10,8 @@ import (
 
 	"lockstep/collective/collectivetest"
 	"lockstep/device/cuda"
-	"lockstep/internal/model"
-	"lockstep/internal/model/modeltest"
+	"lockstep/model"
+	"lockstep/model/modeltest"
 )
 
 func TestFamiliesMatchTransformers(t *testing.T) {

@@ -18,9 +18,9 @@ import (
 	"lockstep/device"
 	"lockstep/device/cpu"
 	"lockstep/device/cuda"
-	"lockstep/internal/collbench"
-	"lockstep/internal/nvidia/inventory"
+	"lockstep/device/nvidia/inventory"
 	"lockstep/nccl"
+	"lockstep/observe/collbench"
 )
 
 // These tests need a GPU, or the stand-in of scripts/standin-env. Their binary

@@ -6,7 +6,7 @@ import (
 	"errors"
 
 	"lockstep/collective"
-	"lockstep/internal/nvidia/driver"
+	"lockstep/device/nvidia/driver"
 )
 
 // Rank implements collective.Host.

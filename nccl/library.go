@@ -46,8 +46,8 @@ import (
 	"sync"
 	"unsafe"
 
-	"lockstep/internal/nvidia/driver"
-	"lockstep/internal/nvidia/libs"
+	"lockstep/device/nvidia/driver"
+	"lockstep/device/nvidia/libs"
 )
 
 // Version is a release of NCCL, as 10000*major + 100*minor + patch.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"lockstep/internal/nvidia/libs"
+	"lockstep/device/nvidia/libs"
 )
 
 func TestAnUnfitLibraryIsRefused(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 
 	"lockstep/collective"
 	"lockstep/device"
-	"lockstep/internal/nvidia/driver"
+	"lockstep/device/nvidia/driver"
 	"lockstep/internal/spin"
 )
 

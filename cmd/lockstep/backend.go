@@ -11,10 +11,10 @@ import (
 	"lockstep/collective"
 	"lockstep/device"
 	"lockstep/device/cpu"
-	"lockstep/internal/job"
-	"lockstep/internal/layout"
-	"lockstep/internal/nvidia/inventory"
-	"lockstep/internal/workload"
+	"lockstep/device/nvidia/inventory"
+	"lockstep/job"
+	"lockstep/job/placement"
+	"lockstep/job/workload"
 	"lockstep/launcher/rendezvous"
 	"lockstep/rank"
 	"lockstep/runner/generate"
@@ -27,7 +27,7 @@ type backend interface {
 	limits() generate.Limits
 	describe() workload.Hardware
 	// examine makes the checks of a start-up and times the links. Every rank calls it, and describes its own part.
-	examine(host collective.Group, part layout.Part, report io.Writer) error
+	examine(host collective.Group, part placement.Part, report io.Writer) error
 }
 
 // errNoCUDA is what a build without the cuda tag has in place of that back end.
@@ -114,18 +114,18 @@ func (h *hardware) onRanks(out *console, w *world, body func(context.Context, ra
 }
 
 // ownPart is what this rank of a group may use. Every rank calls it.
-func ownPart(out *console, g collective.Host, env rank.Env, h workload.Hardware) (layout.Part, error) {
+func ownPart(out *console, g collective.Host, env rank.Env, h workload.Hardware) (placement.Part, error) {
 	gpus, err := h.GPUs()
 	if err != nil {
-		return layout.Part{}, err
+		return placement.Part{}, err
 	}
-	seat, err := layout.OwnSeat(env, gpus)
+	seat, err := placement.OwnSeat(env, gpus)
 	if err != nil {
-		return layout.Part{}, err
+		return placement.Part{}, err
 	}
-	parts, notes, err := layout.DivideOver(g, seat, h.ShareGPUs)
+	parts, notes, err := placement.DivideOver(g, seat, h.ShareGPUs)
 	if err != nil {
-		return layout.Part{}, err
+		return placement.Part{}, err
 	}
 	for i := 0; i < len(notes) && rank.IsLead(g); i++ {
 		out.log.Warn(notes[i])

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"lockstep/collective"
-	"lockstep/internal/collbench"
 	"lockstep/launcher/rendezvous"
+	"lockstep/observe/collbench"
 	"lockstep/rank"
 )
 

@@ -14,9 +14,9 @@ import (
 
 	"lockstep/cmd/lockstep/internal/early"
 	"lockstep/internal/excerpt"
-	"lockstep/internal/job"
-	"lockstep/internal/progress"
+	"lockstep/job"
 	"lockstep/launcher"
+	"lockstep/observe/progress"
 )
 
 // console is standard error, which logs and progress share. It is ready once the flags are parsed.

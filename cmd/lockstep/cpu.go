@@ -10,9 +10,9 @@ import (
 
 	"lockstep/collective"
 	"lockstep/device/cpu"
-	"lockstep/internal/collbench"
-	"lockstep/internal/layout"
-	"lockstep/internal/workload"
+	"lockstep/job/placement"
+	"lockstep/job/workload"
+	"lockstep/observe/collbench"
 	"lockstep/runner/generate"
 )
 
@@ -29,15 +29,15 @@ func (b cpuBackend) describe() workload.Hardware {
 		kernels = cpu.Kernels()[0]
 	}
 	return workload.Hardware{
-		Kind: "cpu", GPUs: func() ([]layout.GPU, error) { return nil, nil }, Kernels: kernels, Open: b.open, WideCache: b.wide(),
+		Kind: "cpu", GPUs: func() ([]placement.GPU, error) { return nil, nil }, Kernels: kernels, Open: b.open, WideCache: b.wide(),
 	}
 }
 
-func (b cpuBackend) threadsFor(part layout.Part) int {
+func (b cpuBackend) threadsFor(part placement.Part) int {
 	return cmp.Or(b.threads, max(int(part.Cores), 1))
 }
 
-func (b cpuBackend) open(host collective.Group, part layout.Part, _ workload.Sizes) (workload.Backend, error) {
+func (b cpuBackend) open(host collective.Group, part placement.Part, _ workload.Sizes) (workload.Backend, error) {
 	threads := b.threadsFor(part)
 	// Compute threads spin, and must leave Go a place to run the work beside the tick.
 	runtime.GOMAXPROCS(threads + 2)
@@ -50,7 +50,7 @@ func (b cpuBackend) open(host collective.Group, part layout.Part, _ workload.Siz
 	return workload.Backend{Device: d, Group: host, Close: d.Close}, nil
 }
 
-func (b cpuBackend) examine(host collective.Group, part layout.Part, report io.Writer) error {
+func (b cpuBackend) examine(host collective.Group, part placement.Part, report io.Writer) error {
 	opened, err := b.open(host, part, workload.Sizes{})
 	if err != nil {
 		return err

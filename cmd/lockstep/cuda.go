@@ -15,11 +15,11 @@ import (
 	"lockstep/collective"
 	"lockstep/device/cpu"
 	"lockstep/device/cuda"
-	"lockstep/internal/collbench"
-	"lockstep/internal/layout"
-	"lockstep/internal/nvidia/inventory"
-	"lockstep/internal/workload"
+	"lockstep/device/nvidia/inventory"
+	"lockstep/job/placement"
+	"lockstep/job/workload"
 	"lockstep/nccl"
+	"lockstep/observe/collbench"
 	"lockstep/runner/generate"
 )
 
@@ -56,15 +56,15 @@ func (b cudaBackend) describe() workload.Hardware {
 	return workload.Hardware{Kind: "cuda", GPUs: listGPUs, GPULoad: inventory.Load, ShareGPUs: b.shareGPUs, Open: b.open, WideWeights: wide, WideCache: wide}
 }
 
-func listGPUs() (gpus []layout.GPU, err error) {
+func listGPUs() (gpus []placement.GPU, err error) {
 	found, err := inventory.List()
 	for _, gpu := range found {
-		gpus = append(gpus, layout.GPU{UUID: gpu.UUID, Free: cmp.Or(gpu.Free, gpu.Total)})
+		gpus = append(gpus, placement.GPU{UUID: gpu.UUID, Free: cmp.Or(gpu.Free, gpu.Total)})
 	}
 	return gpus, err
 }
 
-func (b cudaBackend) open(host collective.Group, part layout.Part, s workload.Sizes) (workload.Backend, error) {
+func (b cudaBackend) open(host collective.Group, part placement.Part, s workload.Sizes) (workload.Backend, error) {
 	d, _, err := b.openDevice(host, part, s)
 	if err != nil {
 		return workload.Backend{}, err
@@ -72,8 +72,8 @@ func (b cudaBackend) open(host collective.Group, part layout.Part, s workload.Si
 	return join(host, d, part)
 }
 
-func (b cudaBackend) openDevice(host collective.Group, part layout.Part, s workload.Sizes) (*cuda.Device, inventory.GPU, error) {
-	if part.Crowded && !b.shareGPUs { // layout.Divide refuses it within one launcher
+func (b cudaBackend) openDevice(host collective.Group, part placement.Part, s workload.Sizes) (*cuda.Device, inventory.GPU, error) {
+	if part.Crowded && !b.shareGPUs { // placement.Divide refuses it within one launcher
 		return nil, inventory.GPU{}, workload.Refuse(errors.New("two launchers on one machine have given their ranks the same GPU; " +
 			"start fewer ranks, or give each launcher its own CUDA_VISIBLE_DEVICES"))
 	}
@@ -100,7 +100,7 @@ func (b cudaBackend) openDevice(host collective.Group, part layout.Part, s workl
 	return d, gpu, err
 }
 
-func join(host collective.Group, d *cuda.Device, part layout.Part) (workload.Backend, error) {
+func join(host collective.Group, d *cuda.Device, part placement.Part) (workload.Backend, error) {
 	g, err := nccl.Join(host, d, nccl.Config{ShareGPU: part.Crowded})
 	if err != nil {
 		return workload.Backend{}, errors.Join(err, d.Close())
@@ -108,7 +108,7 @@ func join(host collective.Group, d *cuda.Device, part layout.Part) (workload.Bac
 	return workload.Backend{Device: d, Group: g, Close: func() error { return errors.Join(g.Close(), d.Close()) }}, nil
 }
 
-func (b cudaBackend) examine(host collective.Group, part layout.Part, report io.Writer) error {
+func (b cudaBackend) examine(host collective.Group, part placement.Part, report io.Writer) error {
 	d, gpu, err := b.openDevice(host, part, workload.Sizes{Rows: 256, Sequences: 8, Context: 2048})
 	if mismatch, ok := errors.AsType[*cuda.MismatchError](err); ok {
 		describeGPU(report, gpu, mismatch.Facts, mismatch.Checks)

@@ -16,10 +16,10 @@ import (
 
 	"lockstep/collective"
 	"lockstep/device/cpu"
-	"lockstep/internal/collbench"
 	"lockstep/internal/limits"
 	"lockstep/internal/version"
 	"lockstep/launcher/rendezvous"
+	"lockstep/observe/collbench"
 	"lockstep/rank"
 )
 

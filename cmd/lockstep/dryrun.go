@@ -9,12 +9,12 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"lockstep/cmd/lockstep/internal/early"
-	"lockstep/internal/batchfile"
 	"lockstep/internal/excerpt"
-	"lockstep/internal/hub"
-	"lockstep/internal/job"
-	"lockstep/internal/modeldir"
-	"lockstep/internal/workload"
+	"lockstep/job"
+	"lockstep/job/workload"
+	"lockstep/model/hub"
+	"lockstep/model/modeldir"
+	"lockstep/source/batchfile"
 )
 
 // dryRun checks a batch's input in this process, and prints what it finds.

@@ -12,13 +12,13 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"lockstep/internal/antgrid"
 	"lockstep/internal/auth"
-	"lockstep/internal/batchfile"
-	"lockstep/internal/job"
-	"lockstep/internal/lightx2v"
-	"lockstep/internal/workload"
+	"lockstep/job"
+	"lockstep/job/workload"
 	"lockstep/runner/handler"
+	"lockstep/source/antgrid"
+	"lockstep/source/batchfile"
+	"lockstep/source/lightx2v"
 )
 
 const mostPrefetch = 1 << 16

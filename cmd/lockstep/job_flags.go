@@ -11,13 +11,13 @@ import (
 
 	"lockstep/collective"
 	"lockstep/device/cpu"
-	"lockstep/internal/batchfile"
-	"lockstep/internal/job"
 	"lockstep/internal/version"
-	"lockstep/internal/workload"
+	"lockstep/job"
+	"lockstep/job/workload"
 	"lockstep/launcher/rendezvous"
 	"lockstep/rank"
 	"lockstep/runner/generate"
+	"lockstep/source/batchfile"
 )
 
 // jobFlags is the flags of `run` and `worker` that say what the ranks run, and on what.

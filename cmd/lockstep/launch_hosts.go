@@ -14,7 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/pflag"
 
-	"lockstep/internal/nvidia/inventory"
+	"lockstep/device/nvidia/inventory"
 	"lockstep/launcher"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"lockstep/cmd/lockstep/internal/early"
 	"lockstep/internal/excerpt"
-	"lockstep/internal/job"
+	"lockstep/job"
 	"lockstep/launcher/headstart"
 )
 

@@ -9,11 +9,11 @@ import (
 	"github.com/spf13/pflag"
 
 	"lockstep/collective"
-	"lockstep/internal/job"
-	"lockstep/internal/layout"
-	"lockstep/internal/metrics"
-	"lockstep/internal/workload"
+	"lockstep/job"
+	"lockstep/job/placement"
+	"lockstep/job/workload"
 	"lockstep/launcher"
+	"lockstep/observe/metrics"
 )
 
 // monitorFlags is the flags that say where a job's figures go.
@@ -109,7 +109,7 @@ func record(out *console, rank int, h *workload.Hardware) *metrics.Recorder {
 		out.log.Warn("the metrics will lack this rank's work", "rank", rank, "error", err)
 	}
 	open := h.Open
-	h.Open = func(host collective.Group, part layout.Part, s workload.Sizes) (workload.Backend, error) {
+	h.Open = func(host collective.Group, part placement.Part, s workload.Sizes) (workload.Backend, error) {
 		b, err := open(host, part, s)
 		if err == nil {
 			b.Group = recorder.Meter(b.Group)

@@ -5,8 +5,8 @@ package main
 import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
-	"lockstep/internal/metrics"
-	"lockstep/internal/nvidia/health"
+	"lockstep/observe/health"
+	"lockstep/observe/metrics"
 )
 
 func gpuSensors() metrics.Sensors { return health.Open(nvml.New()) }

@@ -2,7 +2,7 @@
 
 package main
 
-import "lockstep/internal/metrics"
+import "lockstep/observe/metrics"
 
 // gpuSensors finds none, since this build cannot load NVML.
 func gpuSensors() metrics.Sensors { return nil }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"lockstep/internal/feed"
 	"lockstep/internal/retry"
+	"lockstep/source/feed"
 )
 
 // declaredOnlyVariable tells a handler that no file beside a declared one is moved.

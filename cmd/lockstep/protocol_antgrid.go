@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"lockstep/internal/antgrid"
-	"lockstep/internal/feed"
 	"lockstep/internal/retry"
+	"lockstep/source/antgrid"
+	"lockstep/source/feed"
 )
 
 // antgridFlags is the flags of a worker for an AntGrid scheduler.

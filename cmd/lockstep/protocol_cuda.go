@@ -2,7 +2,7 @@
 
 package main
 
-import "lockstep/internal/nvidia/inventory"
+import "lockstep/device/nvidia/inventory"
 
 // gpuName is the model of a GPU that this process sees, or "".
 func gpuName(uuid string) string {

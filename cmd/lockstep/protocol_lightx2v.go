@@ -15,9 +15,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"lockstep/internal/feed"
-	"lockstep/internal/lightx2v"
 	"lockstep/internal/retry"
+	"lockstep/source/feed"
+	"lockstep/source/lightx2v"
 )
 
 const (

@@ -5,9 +5,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"lockstep/internal/fixture"
-	"lockstep/internal/lightx2v"
 	"lockstep/internal/retry"
+	"lockstep/source/lightx2v"
+	"lockstep/test/fixture"
 )
 
 func TestLightX2VsOtherNamesAndItsMetricPort(t *testing.T) {

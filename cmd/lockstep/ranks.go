@@ -17,10 +17,10 @@ import (
 
 	"lockstep/cmd/lockstep/internal/early"
 	"lockstep/collective"
-	"lockstep/internal/cluster"
-	"lockstep/internal/job"
 	"lockstep/internal/limits"
+	"lockstep/job"
 	"lockstep/launcher"
+	"lockstep/launcher/cluster"
 	"lockstep/launcher/rendezvous"
 	"lockstep/rank"
 )

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"lockstep/internal/fixture"
+	"lockstep/test/fixture"
 )
 
 // execute returns what a command that starts no ranks prints.

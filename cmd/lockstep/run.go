@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"lockstep/internal/batchfile"
-	"lockstep/internal/job"
+	"lockstep/job"
+	"lockstep/source/batchfile"
 )
 
 func runCommand(out *console) *cobra.Command {

@@ -16,11 +16,11 @@ import (
 
 	"lockstep/cmd/lockstep/internal/early"
 	"lockstep/internal/auth"
-	"lockstep/internal/coordinator"
-	"lockstep/internal/job"
-	"lockstep/internal/metrics"
-	"lockstep/internal/pipeline"
-	"lockstep/internal/server"
+	"lockstep/job"
+	"lockstep/observe/metrics"
+	"lockstep/service/dispatch"
+	"lockstep/service/pipeline"
+	"lockstep/service/server"
 )
 
 func serveCommand(out *console) *cobra.Command {
@@ -162,7 +162,7 @@ func (m *servedModels) configure(out *console, o *server.Options, noWorker bool)
 		}
 	}
 	for _, name := range loadable {
-		o.Loadable = append(o.Loadable, coordinator.Model{Name: name, Bytes: weightBytes(name)})
+		o.Loadable = append(o.Loadable, dispatch.Model{Name: name, Bytes: weightBytes(name)})
 	}
 	return nil
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"lockstep/cmd/lockstep/internal/early"
-	"lockstep/internal/httpapi"
+	"lockstep/service/httpapi"
 )
 
 func statusCommand(out *console) *cobra.Command {

@@ -8,8 +8,8 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"lockstep/cmd/lockstep/internal/early"
-	"lockstep/internal/httpapi"
-	"lockstep/internal/metrics"
+	"lockstep/observe/metrics"
+	"lockstep/service/httpapi"
 )
 
 func serverScreen(c *caller) screen[httpapi.Status] {

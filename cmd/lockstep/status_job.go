@@ -9,7 +9,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"lockstep/cmd/lockstep/internal/early"
-	"lockstep/internal/metrics"
+	"lockstep/observe/metrics"
 )
 
 // jobScreen shows the hosts of one job.

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/term"
 
 	"lockstep/cmd/lockstep/internal/early"
-	"lockstep/internal/metrics"
+	"lockstep/observe/metrics"
 )
 
 // window is how far back a watch looks for its rates and verdicts.

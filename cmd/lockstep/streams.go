@@ -12,9 +12,9 @@ import (
 	"golang.org/x/term"
 
 	"lockstep/cmd/lockstep/internal/early"
-	"lockstep/internal/batchfile"
-	"lockstep/internal/cluster"
-	"lockstep/internal/job"
+	"lockstep/job"
+	"lockstep/launcher/cluster"
+	"lockstep/source/batchfile"
 )
 
 // spoolVariable gives the ranks their launcher's batchfile.Spool, as JSON.

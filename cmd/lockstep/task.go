@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"lockstep/cmd/lockstep/internal/early"
-	"lockstep/internal/httpapi"
-	"lockstep/internal/job"
-	"lockstep/internal/store"
+	"lockstep/job"
+	"lockstep/service/httpapi"
+	"lockstep/service/store"
 )
 
 func taskCommand(out *console) *cobra.Command {

@@ -19,9 +19,9 @@ import (
 
 	"lockstep/cmd/lockstep/internal/early"
 	"lockstep/internal/auth"
-	"lockstep/internal/client"
 	"lockstep/internal/excerpt"
-	"lockstep/internal/job"
+	"lockstep/job"
+	"lockstep/service/client"
 )
 
 // caller is what the commands that call a server share.

@@ -16,9 +16,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"lockstep/cmd/lockstep/internal/early"
-	"lockstep/internal/httpapi"
-	"lockstep/internal/job"
-	"lockstep/internal/store"
+	"lockstep/job"
+	"lockstep/service/httpapi"
+	"lockstep/service/store"
 )
 
 func taskResultCommand(out *console) *cobra.Command {

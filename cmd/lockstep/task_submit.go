@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"lockstep/cmd/lockstep/internal/early"
-	"lockstep/internal/batchfile"
-	"lockstep/internal/httpapi"
+	"lockstep/service/httpapi"
+	"lockstep/source/batchfile"
 )
 
 // submission is the flags of `task submit`.

@@ -11,10 +11,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"lockstep/internal/auth"
-	"lockstep/internal/feed/native"
-	"lockstep/internal/job"
 	"lockstep/internal/retry"
-	"lockstep/internal/staging"
+	"lockstep/job"
+	"lockstep/source/feed/native"
+	"lockstep/source/staging"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"lockstep/internal/metrics"
+	"lockstep/observe/metrics"
 )
 
 // localWorker is the worker that `serve` starts beside itself, by running `lockstep worker`.

@@ -9,7 +9,7 @@ import (
 
 	"lockstep/cmd/lockstep/internal/early"
 	"lockstep/internal/auth"
-	"lockstep/internal/worker"
+	"lockstep/source/worker"
 )
 
 // orderCommand is `worker drain` or `worker stop`.

@@ -42,8 +42,8 @@ import (
 	"unsafe"
 
 	"lockstep/device"
-	"lockstep/internal/nvidia/driver"
-	"lockstep/internal/nvidia/libs"
+	"lockstep/device/nvidia/driver"
+	"lockstep/device/nvidia/libs"
 )
 
 // workspaceBytes is what NVIDIA recommends for Hopper. With a workspace of its

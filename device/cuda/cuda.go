@@ -12,7 +12,7 @@ import (
 	"gorgonia.org/cu"
 
 	"lockstep/device"
-	"lockstep/internal/nvidia/driver"
+	"lockstep/device/nvidia/driver"
 )
 
 // Options configures a Device.

@@ -11,7 +11,7 @@ import (
 	"lockstep/device"
 	"lockstep/device/cpu"
 	"lockstep/device/devicetest"
-	"lockstep/internal/nvidia/driver"
+	"lockstep/device/nvidia/driver"
 )
 
 // complete fills in the limits and the reference. It skips the test on a host with no driver.

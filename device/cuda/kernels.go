@@ -11,7 +11,7 @@ import (
 
 	"lockstep/device"
 	"lockstep/device/internal/intmath"
-	"lockstep/internal/nvidia/driver"
+	"lockstep/device/nvidia/driver"
 )
 
 //go:embed kernels/kernels.fatbin

@@ -9,7 +9,7 @@ import (
 
 	"lockstep/device"
 	"lockstep/device/internal/intmath"
-	"lockstep/internal/nvidia/driver"
+	"lockstep/device/nvidia/driver"
 )
 
 // measureFor is long enough that the host's share of a measurement vanishes.

@@ -10,7 +10,7 @@ import (
 	"gorgonia.org/cu"
 
 	"lockstep/device"
-	"lockstep/internal/nvidia/driver"
+	"lockstep/device/nvidia/driver"
 )
 
 // memory is an allocation on the GPU. It starts at a multiple of 256 bytes.

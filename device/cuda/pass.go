@@ -9,7 +9,7 @@ import (
 	"unsafe"
 
 	"lockstep/device/internal/intmath"
-	"lockstep/internal/nvidia/driver"
+	"lockstep/device/nvidia/driver"
 )
 
 var errAbandoned = errors.New("the recording of a pass was abandoned")

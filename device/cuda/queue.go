@@ -11,7 +11,7 @@ import (
 	"gorgonia.org/cu"
 
 	"lockstep/device"
-	"lockstep/internal/nvidia/driver"
+	"lockstep/device/nvidia/driver"
 	"lockstep/internal/spin"
 )
 

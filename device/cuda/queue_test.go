@@ -12,7 +12,7 @@ import (
 	"gorgonia.org/cu"
 
 	"lockstep/device"
-	"lockstep/internal/nvidia/driver"
+	"lockstep/device/nvidia/driver"
 )
 
 // stall holds the stream until the test ends, as a collective with a dead peer

@@ -9,7 +9,7 @@ import (
 
 	"lockstep/device"
 	"lockstep/device/internal/intmath"
-	"lockstep/internal/nvidia/driver"
+	"lockstep/device/nvidia/driver"
 )
 
 // The slots are large enough that a copy runs at the link's speed, and many

@@ -7,7 +7,7 @@ import (
 	"os"
 	"testing"
 
-	"lockstep/internal/fixture"
+	"lockstep/test/fixture"
 )
 
 func TestRenewedCertificateIsServed(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"lockstep/internal/fixture"
+	"lockstep/test/fixture"
 )
 
 const patience = time.Minute // bounds every wait of a test

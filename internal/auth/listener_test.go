@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"lockstep/internal/fixture"
+	"lockstep/test/fixture"
 )
 
 const (

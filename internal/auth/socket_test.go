@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"lockstep/internal/fixture"
+	"lockstep/test/fixture"
 )
 
 func TestUnixSocket(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/minio/minio-go/v7"
 
-	"lockstep/internal/fixture"
+	"lockstep/test/fixture"
 )
 
 // forgetAWS leaves a test no settings but an empty home, which it returns, and no way to a real metadata service.

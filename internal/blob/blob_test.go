@@ -15,7 +15,7 @@ import (
 	"testing/iotest"
 	"time"
 
-	"lockstep/internal/fixture"
+	"lockstep/test/fixture"
 )
 
 func put(t *testing.T, s Store, name string, data []byte, size int64) {

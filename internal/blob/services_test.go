@@ -14,8 +14,8 @@ import (
 
 	"github.com/minio/minio-go/v7"
 
-	"lockstep/internal/fixture"
-	"lockstep/internal/fixture/services"
+	"lockstep/test/fixture"
+	"lockstep/test/fixture/services"
 )
 
 func TestServicesS3(t *testing.T) { suite(t, services.Bucket) }

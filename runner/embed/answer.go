@@ -5,8 +5,8 @@ import (
 	"math"
 
 	"lockstep/device"
-	"lockstep/internal/openai"
 	"lockstep/runner"
+	"lockstep/text/openai"
 )
 
 // answer is the runner.Collector of a request. It gets the pooled rows of the inputs in order, some at a time.

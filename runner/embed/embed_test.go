@@ -13,9 +13,9 @@ import (
 	"lockstep/collective"
 	"lockstep/device"
 	"lockstep/device/cpu"
-	"lockstep/internal/fixture"
 	"lockstep/runner"
 	"lockstep/runner/embed"
+	"lockstep/test/fixture"
 )
 
 const bert = "embedders/bert-mean"

@@ -3,10 +3,10 @@ package embed
 import (
 	"fmt"
 
-	"lockstep/internal/modeldir"
-	"lockstep/internal/openai"
-	"lockstep/internal/tokenizer"
+	"lockstep/model/modeldir"
 	"lockstep/runner"
+	"lockstep/text/openai"
+	"lockstep/text/tokenizer"
 )
 
 // Checker turns requests into tokens, and needs no weights. It is safe for concurrent use.

@@ -5,9 +5,9 @@ import (
 	"context"
 
 	"lockstep/device"
-	"lockstep/internal/model"
-	"lockstep/internal/modeldir"
-	"lockstep/internal/sentence"
+	"lockstep/model"
+	"lockstep/model/modeldir"
+	"lockstep/model/sentence"
 )
 
 // Options is what a job chooses about a model's answers.

@@ -16,10 +16,10 @@ import (
 
 	"lockstep/collective"
 	"lockstep/device"
-	"lockstep/internal/model"
-	"lockstep/internal/modeldir"
-	"lockstep/internal/schedule"
+	"lockstep/model"
+	"lockstep/model/modeldir"
 	"lockstep/runner"
+	"lockstep/runner/schedule"
 )
 
 // Stats is a Runner's work so far, and its present load. Only PromptTokens, Running and Waiting apply.

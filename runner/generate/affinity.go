@@ -5,7 +5,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
-	"lockstep/internal/openai"
+	"lockstep/text/openai"
 )
 
 // fewestSharedBytes is about a page of tokens. A shorter prefix saves nothing.

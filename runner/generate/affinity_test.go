@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"lockstep/internal/fixture"
 	"lockstep/runner/generate"
+	"lockstep/test/fixture"
 )
 
 func TestPrefixKey(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"lockstep/device"
-	"lockstep/internal/openai"
-	"lockstep/internal/schedule"
 	"lockstep/runner"
+	"lockstep/runner/schedule"
+	"lockstep/text/openai"
 )
 
 // codeNoRoom is the code of a valid request that the KV cache cannot hold.

@@ -5,9 +5,9 @@ import (
 	"testing"
 
 	"lockstep/device"
-	"lockstep/internal/fixture"
-	"lockstep/internal/schedule"
 	"lockstep/runner"
+	"lockstep/runner/schedule"
+	"lockstep/test/fixture"
 )
 
 func TestAResponseWithoutMaxTokensFailsOnceItOutgrowsTheLimit(t *testing.T) {

@@ -1,7 +1,7 @@
 package generate
 
 import (
-	"lockstep/internal/modeldir"
+	"lockstep/model/modeldir"
 	"lockstep/runner"
 )
 

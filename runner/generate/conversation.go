@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"lockstep/internal/chat"
-	"lockstep/internal/openai"
-	"lockstep/internal/tokenizer"
+	"lockstep/text/chat"
+	"lockstep/text/openai"
+	"lockstep/text/tokenizer"
 )
 
 // markers holds the tokens that the text of each kind of message must not turn into.

@@ -8,13 +8,13 @@ import (
 	"strings"
 	"testing"
 
-	"lockstep/internal/fixture"
-	"lockstep/internal/openai"
 	"lockstep/runner"
+	"lockstep/test/fixture"
+	"lockstep/text/openai"
 )
 
 func styleDir(style string) string {
-	return filepath.Join(fixture.Root(), "internal", "tokenizer", "testdata", style)
+	return filepath.Join(fixture.Root(), "text", "tokenizer", "testdata", style)
 }
 
 // frontWith has one of the tokenizer's test styles, and a template.

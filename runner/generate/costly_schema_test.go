@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"lockstep/internal/fixture"
+	"lockstep/test/fixture"
 )
 
 func TestACostlySchemaFailsAloneOnEveryRank(t *testing.T) {

@@ -10,9 +10,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"lockstep/internal/identity"
-	"lockstep/internal/modeldir"
-	"lockstep/internal/openai"
+	"lockstep/model/identity"
+	"lockstep/model/modeldir"
+	"lockstep/text/openai"
 )
 
 // defaults is what a model's files say of a request that does not say otherwise.

@@ -3,7 +3,7 @@ package generate
 import (
 	"testing"
 
-	"lockstep/internal/identity/identitytest"
+	"lockstep/model/identity/identitytest"
 )
 
 func TestEveryDefaultIsInTheIdentity(t *testing.T) {

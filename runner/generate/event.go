@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"lockstep/device"
-	"lockstep/internal/schedule"
+	"lockstep/runner/schedule"
 )
 
 // event is a schedule.Event as a Collector gets it.

@@ -10,12 +10,12 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"lockstep/device"
-	"lockstep/internal/chat"
-	"lockstep/internal/grammar"
-	"lockstep/internal/openai"
-	"lockstep/internal/schedule"
-	"lockstep/internal/tokenizer"
 	"lockstep/runner"
+	"lockstep/runner/schedule"
+	"lockstep/text/chat"
+	"lockstep/text/grammar"
+	"lockstep/text/openai"
+	"lockstep/text/tokenizer"
 )
 
 // front turns requests into tokens. The lead has one, and the other ranks make theirs when they first meet a schema.

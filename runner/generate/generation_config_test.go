@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"lockstep/internal/fixture"
 	"lockstep/runner/generate"
+	"lockstep/test/fixture"
 )
 
 // withGenerationKeys gives two copies of a model with those keys: in generation_config.json, and as older models have them, in config.json.

@@ -4,10 +4,10 @@ import (
 	"context"
 	"slices"
 
-	"lockstep/internal/grammar"
-	"lockstep/internal/openai"
-	"lockstep/internal/schedule"
 	"lockstep/runner"
+	"lockstep/runner/schedule"
+	"lockstep/text/grammar"
+	"lockstep/text/openai"
 )
 
 // constrain checks a request's format, and puts it in the work. On the lead, that compiles a schema ahead of the tick.

@@ -11,9 +11,9 @@ import (
 
 	"lockstep/collective"
 	"lockstep/device/cpu"
-	"lockstep/internal/fixture"
 	"lockstep/runner"
 	"lockstep/runner/generate"
+	"lockstep/test/fixture"
 )
 
 const personSchema = `{"type":"object","required":["name","age","pets"],"additionalProperties":false,"properties":{

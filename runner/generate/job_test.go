@@ -14,10 +14,10 @@ import (
 	"lockstep/collective"
 	"lockstep/device"
 	"lockstep/device/cpu"
-	"lockstep/internal/fixture"
 	"lockstep/rank"
 	"lockstep/runner"
 	"lockstep/runner/generate"
+	"lockstep/test/fixture"
 )
 
 type bodies = map[string]map[string]any

@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"lockstep/internal/modeldir"
+	"lockstep/model/modeldir"
 )
 
 // Limits sizes a Runner. A zero field takes its value from CPULimits. On a CPU

@@ -5,9 +5,9 @@ import (
 	"context"
 
 	"lockstep/device"
-	"lockstep/internal/chat"
-	"lockstep/internal/model"
-	"lockstep/internal/modeldir"
+	"lockstep/model"
+	"lockstep/model/modeldir"
+	"lockstep/text/chat"
 )
 
 // Options is what a job chooses about a model's answers.

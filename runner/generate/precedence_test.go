@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"testing"
 
-	"lockstep/internal/fixture"
 	"lockstep/runner"
 	"lockstep/runner/generate"
+	"lockstep/test/fixture"
 )
 
 func TestAWideRequestThatIsWaitedForGivesWay(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"lockstep/internal/openai"
-	"lockstep/internal/schedule"
 	"lockstep/runner"
+	"lockstep/runner/schedule"
+	"lockstep/text/openai"
 )
 
 // completionTokens is the OpenAI API's max_tokens for a completion that gives none.

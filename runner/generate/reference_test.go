@@ -7,8 +7,8 @@ import (
 
 	"lockstep/device"
 	"lockstep/device/cpu"
-	"lockstep/internal/fixture"
 	"lockstep/runner/generate"
+	"lockstep/test/fixture"
 )
 
 func TestMatchesTransformers(t *testing.T) {

@@ -15,9 +15,9 @@ import (
 	"lockstep/collective"
 	"lockstep/device"
 	"lockstep/device/cpu"
-	"lockstep/internal/fixture"
 	"lockstep/runner"
 	"lockstep/runner/generate"
+	"lockstep/test/fixture"
 )
 
 const tiny = "llama-f32"

@@ -13,8 +13,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"lockstep/internal/fixture"
 	"lockstep/runner/generate"
+	"lockstep/test/fixture"
 )
 
 // sampled is the checkpoint of testdata/sampling.json. It has a BOS, and two eos ids.

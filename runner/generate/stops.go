@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"lockstep/internal/openai"
+	"lockstep/text/openai"
 )
 
 // skipped is a special token that was left out of a choice's text, and that a stop string spells.

@@ -9,7 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"lockstep/internal/fixture"
+	"lockstep/test/fixture"
 )
 
 // join adds up chunks as a client does.

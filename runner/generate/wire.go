@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"unsafe"
 
-	"lockstep/internal/schedule"
+	"lockstep/runner/schedule"
 )
 
 // work is a request as the lead broadcasts it.

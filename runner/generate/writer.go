@@ -5,9 +5,9 @@ import (
 	"unicode/utf8"
 
 	"lockstep/device"
-	"lockstep/internal/openai"
-	"lockstep/internal/schedule"
-	"lockstep/internal/tokenizer"
+	"lockstep/runner/schedule"
+	"lockstep/text/openai"
+	"lockstep/text/tokenizer"
 )
 
 // writer turns the tokens of one choice into its text, and finds where that ends.

@@ -6,10 +6,10 @@ import (
 	"testing"
 
 	"lockstep/device"
-	"lockstep/internal/fixture"
-	"lockstep/internal/openai"
-	"lockstep/internal/schedule"
-	"lockstep/internal/tokenizer"
+	"lockstep/runner/schedule"
+	"lockstep/test/fixture"
+	"lockstep/text/openai"
+	"lockstep/text/tokenizer"
 )
 
 // write gives a writer ids until it ends. It calls each, unless that is nil, after every id.

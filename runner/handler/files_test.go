@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"lockstep/internal/fixture"
+	"lockstep/test/fixture"
 )
 
 // tree is the texts of files, by path.

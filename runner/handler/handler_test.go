@@ -18,10 +18,10 @@ import (
 	"time"
 
 	"lockstep/collective"
-	"lockstep/internal/fixture"
-	"lockstep/internal/fixture/puppet"
 	"lockstep/rank"
 	"lockstep/runner"
+	"lockstep/test/fixture"
+	"lockstep/test/fixture/puppet"
 )
 
 // source hands out its subtasks, and cancels each that tells of progress.

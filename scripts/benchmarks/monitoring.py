@@ -52,7 +52,7 @@ def scraping(port: int) -> Iterator[list[float]]:
 
 def tick_seconds() -> float:
     """What a rank's counting adds to one tick of a large model."""
-    command = ["go", "test", "-run=^$", "-bench=^BenchmarkTick$", "./internal/metrics"]
+    command = ["go", "test", "-run=^$", "-bench=^BenchmarkTick$", "./observe/metrics"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], check=True, capture_output=True, text=True)
     return float(re.findall(r"([\d.]+) ns/op", done.stdout)[0]) / 1e9
 

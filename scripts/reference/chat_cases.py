@@ -1,6 +1,6 @@
-"""Record what Transformers' apply_chat_template renders, for the tests of internal/chat.
+"""Record what Transformers' apply_chat_template renders, for the tests of text/chat.
 
-python scripts/reference/chat_cases.py internal/chat/testdata/cases.json
+python scripts/reference/chat_cases.py text/chat/testdata/cases.json
 python scripts/reference/chat_cases.py cases.json --model MODEL_DIR --count 10000
 """
 

@@ -1,6 +1,6 @@
 """Record schemas as Pydantic writes them, with values as it writes those.
 
-python scripts/reference/grammar_pydantic.py > internal/grammar/testdata/pydantic.json
+python scripts/reference/grammar_pydantic.py > text/grammar/testdata/pydantic.json
 """
 
 import datetime as dt

@@ -1,6 +1,6 @@
-"""Record what Transformers' Jinja2 environment renders, for the tests of internal/jinja.
+"""Record what Transformers' Jinja2 environment renders, for the tests of text/jinja.
 
-python scripts/reference/jinja_cases.py internal/jinja/testdata/cases.json
+python scripts/reference/jinja_cases.py text/jinja/testdata/cases.json
 python scripts/reference/jinja_cases.py cases.json --seed 1 --count 100000
 """
 

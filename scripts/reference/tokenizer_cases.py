@@ -1,6 +1,6 @@
-"""Record Python's answers for the tests of internal/tokenizer.
+"""Record Python's answers for the tests of text/tokenizer.
 
-    python scripts/reference/tokenizer_cases.py styles internal/tokenizer/testdata
+    python scripts/reference/tokenizer_cases.py styles text/tokenizer/testdata
     python scripts/reference/tokenizer_cases.py models OUT_DIR FOLDER_OR_NAME... --count 10000
     python scripts/reference/tokenizer_cases.py unicode cases.json
 

@@ -1,9 +1,9 @@
-"""Write internal/tokenizer/tables.go by asking `tokenizers` about every code point.
+"""Write text/tokenizer/tables.go by asking `tokenizers` about every code point.
 
 The library draws on three versions of Unicode (its regex engine's, Rust's and its
 normalizer's), and none is Go's. Run this again when the library is upgraded:
 
-    python scripts/reference/tokenizer_unicode.py > internal/tokenizer/tables.go
+    python scripts/reference/tokenizer_unicode.py > text/tokenizer/tables.go
 """
 
 import unicodedata

@@ -10,7 +10,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-STYLES = Path(__file__).parents[2] / "internal/tokenizer/testdata"
+STYLES = Path(__file__).parents[2] / "text/tokenizer/testdata"
 TURNS = "{% for m in messages %}<s>{{ m.role }}\n{{ m.content | trim }}</s>{% endfor %}"
 SYSTEM_ONLY = "{% for m in messages %}{% if m.role == 'system' %}<｜new｜>{% endif %}{{ m.content }}{% endfor %}"
 # Spaces stand around each instruction, as in Mistral's first template.

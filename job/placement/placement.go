@@ -1,0 +1,200 @@
+// Package placement decides how the ranks of a job divide their hosts' cores,
+// memory and GPUs, and how many of them share one copy of the model.
+//
+// Each rank describes itself in a Seat. The rest is a function of all the
+// seats, with no I/O. It fails only if the ranks cannot be given what they need.
+package placement
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+
+	"lockstep/collective"
+	"lockstep/internal/limits"
+	"lockstep/rank"
+)
+
+// GPU is a device that a rank sees.
+type GPU struct {
+	UUID string
+	Free int // bytes
+}
+
+// Seat is what one rank finds around it, before any has loaded anything.
+type Seat struct {
+	Host     int // the first rank of its host
+	Hostname string
+	Claim    limits.Claim
+	GPUs     []GPU // none for a CPU rank
+	Allotted int   // GPUs that Slurm gave the job on this host, seen or not
+}
+
+// Hostname names this host in messages.
+func Hostname() string {
+	name, _ := os.Hostname()
+	return cmp.Or(os.Getenv("SLURMD_NODENAME"), name, "this host")
+}
+
+// OwnSeat describes this process, which sees gpus.
+func OwnSeat(env rank.Env, gpus []GPU) (Seat, error) {
+	claim, err := limits.OwnClaim()
+	allotted, _ := strconv.Atoi(os.Getenv("SLURM_GPUS_ON_NODE")) // 0 outside Slurm
+	return Seat{env.Rank - env.LocalRank, Hostname(), claim, gpus, allotted}, err
+}
+
+// Part is what one rank may use.
+type Part struct {
+	limits.Share
+	Host int    // as in Seat
+	GPU  int    // its place in the seat's list
+	UUID string // of that GPU
+	// Crowded says that two ranks of its group have one GPU. Layout.Group sets it, alike for them all.
+	Crowded bool
+	// DeviceMemory is the rank's part of its GPU's memory, or else of the host's.
+	DeviceMemory int
+}
+
+// Layout has a Part for each rank.
+type Layout []Part
+
+// Divide shares out the hosts. Ranks get a GPU each, unless shareGPUs allows less. The notes tell of GPUs that stay idle.
+func Divide(seats []Seat, shareGPUs bool) (l Layout, notes []string, err error) {
+	claims := make([]limits.Claim, len(seats))
+	for r, s := range seats {
+		claims[r] = s.Claim
+	}
+	for r, share := range limits.Divide(claims) {
+		l = append(l, Part{Share: share, Host: seats[r].Host, DeviceMemory: share.Memory})
+	}
+	if slices.ContainsFunc(seats, func(s Seat) bool { return len(s.GPUs) == 0 }) {
+		return l, nil, nil
+	}
+	l.chooseGPUs(seats)
+	for first := 0; first < len(seats); {
+		end := first + l.ranksOn(first)
+		seen, users := map[string]bool{}, map[string]int{}
+		for r := first; r < end; r++ {
+			users[seats[r].GPUs[l[r].GPU].UUID]++
+			for _, gpu := range seats[r].GPUs {
+				seen[gpu.UUID] = true
+			}
+		}
+		for r := first; r < end; r++ {
+			gpu := seats[r].GPUs[l[r].GPU]
+			l[r].DeviceMemory = gpu.Free / users[gpu.UUID]
+		}
+		host, have := seats[first].Hostname, max(len(seen), seats[first].Allotted)
+		if len(users) < end-first && !shareGPUs {
+			return nil, nil, fmt.Errorf("%d ranks on %s need a GPU each, and have %d GPUs between them; start fewer ranks, or give the job more GPUs (see CUDA_VISIBLE_DEVICES)",
+				end-first, host, len(users))
+		}
+		if len(users) < have {
+			notes = append(notes, fmt.Sprintf("%d of the %d GPUs on %s stay idle; start a rank for each to use them", have-len(users), have, host))
+		}
+		first = end
+	}
+	return l, notes, nil
+}
+
+// DivideOver is Divide for ranks that are already one group. Each calls it with its own seat.
+func DivideOver(g collective.Host, own Seat, shareGPUs bool) (l Layout, notes []string, err error) {
+	seats := make([]Seat, g.Size())
+	for r := range seats {
+		text, _ := json.Marshal(own) // only plain values are in it
+		if text, err = g.Announce(text, r); err == nil {
+			err = json.Unmarshal(text, &seats[r])
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+	}
+	l, notes, err = Divide(seats, shareGPUs)
+	return l.Group(0, len(l)), notes, err
+}
+
+// Group returns the parts of n ranks from first, as those of one group.
+func (l Layout) Group(first, n int) Layout {
+	group, used, crowded := slices.Clone(l[first:][:n]), map[string]bool{}, false
+	for _, p := range group {
+		crowded, used[p.UUID] = crowded || used[p.UUID], p.UUID != ""
+	}
+	for r := range group {
+		group[r].Crowded = crowded
+	}
+	return group
+}
+
+// chooseGPUs gives each rank the least used GPU that it sees. Those with the fewest to choose from go first.
+func (l Layout) chooseGPUs(seats []Seat) {
+	order := make([]int, len(seats))
+	for r := range order {
+		order[r] = r
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return len(seats[a].GPUs) - len(seats[b].GPUs) })
+	users := map[[2]string]int{}
+	for _, r := range order {
+		name := func(gpu GPU) [2]string { return [2]string{seats[r].Claim.Machine, gpu.UUID} }
+		gpu := slices.MinFunc(seats[r].GPUs, func(a, b GPU) int { return users[name(a)] - users[name(b)] })
+		users[name(gpu)]++
+		l[r].GPU, l[r].UUID = slices.Index(seats[r].GPUs, gpu), gpu.UUID
+	}
+}
+
+func (l Layout) ranksOn(host int) (n int) {
+	for _, p := range l {
+		if p.Host == host {
+			n++
+		}
+	}
+	return n
+}
+
+// Cores is how many whole cores these ranks have between them on a host, and at least 1.
+func (l Layout) Cores(host int) int {
+	cores := 1e-3 // for rounding
+	for _, p := range l {
+		if p.Host == host {
+			cores += p.Cores
+		}
+	}
+	return max(int(cores), 1)
+}
+
+// Need says what a model asks of a replica.
+type Need struct {
+	MostRanks int
+	Bytes     func(ranks int) int // on each rank's device
+	// Fewest prefers small replicas, as GPUs do. CPU ranks on a host share its memory
+	// bandwidth, so there one large replica reads the weights once for them all.
+	Fewest bool
+}
+
+// ReplicaSize is the default number of ranks in a replica. It divides the world, so that no rank
+// is idle. Sizes that keep every replica on one host come first. If none fits, it is the largest.
+func (l Layout) ReplicaSize(n Need) int {
+	var within, across []int
+	for size := 1; size <= min(len(l), n.MostRanks); size++ {
+		switch {
+		case len(l)%size != 0:
+		case slices.ContainsFunc(l, func(p Part) bool { return p.Host%size != 0 }):
+			across = append(across, size)
+		default:
+			within = append(within, size)
+		}
+	}
+	if !n.Fewest {
+		slices.Reverse(within)
+	}
+	sizes := slices.Concat(within, across)
+	least := slices.MinFunc(l, func(a, b Part) int { return cmp.Compare(a.DeviceMemory, b.DeviceMemory) }).DeviceMemory
+	for _, size := range sizes {
+		if n.Bytes(size) <= least {
+			return size
+		}
+	}
+	return slices.Max(sizes)
+}

@@ -1,0 +1,140 @@
+package job
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"lockstep/rank"
+	"lockstep/source/feed"
+)
+
+// Worker is a job that works for a server, until that or a signal ends it.
+type Worker struct {
+	Feed     feed.Feed
+	Name     string        // by which the server knows it; one is made up if it is empty
+	IdleExit time.Duration // for which no replica may have had work; 0 is for ever
+	Grace    time.Duration // for work in hand after a signal
+	Scratch  string        // an existing folder, in which each lead makes its own
+}
+
+// The notes by which an order that one lead hears reaches all ranks.
+const (
+	drainNote note[bool] = "worker/drain"
+	stopNote  note[bool] = "worker/stop"
+)
+
+// idleNote says whether a lead has been without work for IdleExit.
+func idleNote(lead int) note[bool] { return note[bool](fmt.Sprint("worker/idle/", lead)) }
+
+// leftNote says that a guest has reported all that it ever will.
+func leftNote(rank int) note[bool] { return note[bool](fmt.Sprint("worker/left/", rank)) }
+
+// What a worker keeps through restarts and reloads.
+const (
+	keptName    = "worker/name"
+	keptLeaving = "worker/leaving" // why it is to exit
+	keptNext    = "worker/next"    // the model that it is to load
+	keptUnfit   = "worker/unfit"   // feed.Offer's, as JSON
+)
+
+// working is what the ranks of a Worker have in common.
+type working struct {
+	*member
+	worker Worker
+
+	fetching     context.Context // ends when the replica is to take no more work
+	stopFetching context.CancelFunc
+	graceEnds    atomic.Pointer[time.Time] // once it is signalled
+	stoppedAt    atomic.Pointer[time.Time] // once the whole worker is stopping
+	source       atomic.Pointer[fed]       // of a lead, once it has joined
+}
+
+// Run does this rank's part and returns its exit code. Ending ctx starts the
+// grace. The process must then exit: a device op may still be running.
+func (k Worker) Run(ctx context.Context, world World, o Options) int {
+	w := &working{member: newMember(ctx, world, o), worker: k}
+	defer w.halt(nil)
+	w.fetching, w.stopFetching = context.WithCancel(context.Background())
+	defer w.stopFetching()
+	defer context.AfterFunc(ctx, func() { w.onSignal(rank.Interruption(ctx)) })()
+	go func() {
+		if _, err := drainNote.await(w.ctx, w.Agent); err == nil {
+			w.stopFetching()
+		}
+	}()
+	go func() {
+		// A follower hears it from its lead, which must not take it for a signal.
+		if _, err := stopNote.await(w.ctx, w.Agent); err == nil && !w.follows.Load() {
+			w.stoppedAt.Store(new(time.Now()))
+			w.halt(errOver)
+		}
+	}()
+	if !w.owns() {
+		return (&guest{member: w.member, supply: w}).run()
+	}
+	own := &workerOwner{owner: owner{member: w.member}, w: w}
+	return own.run(own.work, own.verdict)
+}
+
+// onSignal affects this replica alone, since the launcher also signals the survivors of a crash.
+func (w *working) onSignal(cause error) {
+	w.graceEnds.Store(new(time.Now().Add(w.worker.Grace)))
+	source := w.source.Load()
+	if w.worker.Grace == 0 || source == nil && !w.follows.Load() {
+		w.halt(cause)
+		return
+	}
+	w.stopFetching()
+	if source != nil {
+		w.Log.Info("signalled; finishing the work in hand", "subtasks", source.held.Load(), "grace", w.worker.Grace.String())
+	}
+	time.AfterFunc(w.worker.Grace, func() { w.halt(cause) })
+}
+
+// assignable says whether the server chooses the model.
+func (w *working) assignable() bool { return w.Model == "" && w.Engine.NeedsModel() }
+
+// obey passes an order to all ranks. why is what the log will give for an exit.
+func (w *working) obey(order feed.Order, why string) {
+	key, value, wake := keptLeaving, why, drainNote
+	switch {
+	case order.Verb == feed.Stop:
+		wake = stopNote
+	case order.Verb == feed.Load && !w.assignable():
+		w.Log.Warn("the server asks for another model, which a worker that was given its own does not load", "model", order.Model)
+		return
+	case order.Verb == feed.Load:
+		key, value = keptNext, order.Model
+	}
+	w.tell(func(ctx context.Context) error { return w.Agent.Keep(ctx, key, []byte(value)) })
+	w.tell(func(ctx context.Context) error { return wake.post(ctx, w.Agent, true) })
+}
+
+func (w *working) obeyServer(order feed.Order) {
+	if order.Verb == feed.Stop {
+		w.obey(order, "the server stopped it")
+	} else {
+		w.obey(order, "the server drained it")
+	}
+}
+
+// leave implements supply.
+func (w *working) leave(err error) error {
+	if source := w.source.Load(); source != nil {
+		if closeErr := source.close(); closeErr != nil {
+			w.Log.Warn("the server may lack this worker's last reports, and will then run those subtasks again", "cause", closeErr)
+		}
+	}
+	if err == nil || interrupted(err) || asHopeless(err) != nil { // else it will be back
+		w.tell(func(ctx context.Context) error { return leftNote(w.Rank).post(ctx, w.Agent, true) })
+	}
+	return err
+}
+
+// ownerIsStopping implements supply.
+func (w *working) ownerIsStopping() bool {
+	at := w.stoppedAt.Load()
+	return at != nil && time.Since(*at) < 2*leaveGrace
+}

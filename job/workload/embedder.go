@@ -1,0 +1,70 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/dustin/go-humanize"
+
+	"lockstep/job/placement"
+	"lockstep/runner/embed"
+)
+
+// embedder is a model that answers embedding requests.
+type embedder struct {
+	opened
+	model  *embed.Model
+	limits embed.Limits
+}
+
+func (m Models) embedOptions(f Folder) embed.Options {
+	return embed.Options{Name: f.Name, MaxModelLen: m.Answers.MaxModelLen}
+}
+
+func (m Models) openEmbedder(f Folder) (Workload, error) {
+	model, err := embed.OpenModel(f.Dir, m.embedOptions(f), f.Ranks)
+	if err != nil {
+		return nil, classify(err)
+	}
+	if err := m.checkWeightType(model.WeightType()); err != nil {
+		return nil, errors.Join(err, model.Close())
+	}
+	l := m.Limits
+	return &embedder{opened{Models: m, closeFiles: sync.OnceValue(model.Close)}, model, embed.Limits{
+		MaxSeqs: min(l.MaxSeqs, l.MaxBatchedTokens), MaxBatchedTokens: l.MaxBatchedTokens, Headroom: l.Headroom,
+		OwnMemory: l.OwnMemory, ReduceProjections: l.ReduceProjections, Overlap: l.Overlap,
+	}}, nil
+}
+
+func (e *embedder) Describe(ctx context.Context) (Description, error) {
+	digests, err := e.model.Digests(ctx)
+	d := e.describe("embed", digests, "pooling", e.model.MaxModelLen())
+	d.Facts = []any{"embedding", e.model.Recipe(), "dimensions", e.model.Dimensions(), "max_tokens", e.model.MaxModelLen()}
+	return d, classify(err)
+}
+
+// ReplicaSize is the fewest ranks that hold the model, even on a CPU, since whole passes need no collectives.
+func (e *embedder) ReplicaSize(l placement.Layout) int {
+	return l.ReplicaSize(placement.Need{
+		MostRanks: e.model.MostRanks(), Fewest: true,
+		Bytes: func(ranks int) int { return e.model.Footprint(ranks, e.limits, e.Hardware.WideWeights) },
+	})
+}
+
+func (e *embedder) Start(_ context.Context, s Site) (*Instance, error) {
+	b, err := e.Hardware.Open(s.Group, s.Part, Sizes{e.model.MaxRows(e.limits), e.limits.MaxSeqs, e.model.MaxModelLen()})
+	if err != nil {
+		return nil, err
+	}
+	e.backend = b
+	r, err := embed.New(e.model, b.Device, b.Group, e.limits)
+	if err != nil {
+		return nil, classify(err)
+	}
+	return &Instance{
+		Runner: r, Group: b.Group, Slots: e.limits.MaxSeqs,
+		Facts: []any{"device", b.Device.Name(), "weights", humanize.IBytes(uint64(r.WeightBytes()))},
+		Stats: r.Stats,
+	}, e.closeFiles()
+}

@@ -1,0 +1,72 @@
+package workload
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strconv"
+	"sync"
+
+	"github.com/dustin/go-humanize"
+
+	"lockstep/job/placement"
+	"lockstep/runner/generate"
+	"lockstep/source/batchfile"
+)
+
+// generator is a decoder that answers chat and completion requests.
+type generator struct {
+	opened
+	model *generate.Model
+}
+
+func (m Models) openGenerator(f Folder) (Workload, error) {
+	m.Answers.Name = f.Name
+	model, err := generate.OpenModel(f.Dir, m.Answers, f.Ranks)
+	if err != nil {
+		return nil, classify(err)
+	}
+	if err := m.checkWeightType(model.WeightType()); err != nil {
+		return nil, errors.Join(err, model.Close())
+	}
+	return &generator{opened{Models: m, closeFiles: sync.OnceValue(model.Close)}, model}, nil
+}
+
+func (g *generator) Describe(ctx context.Context) (Description, error) {
+	digests, err := g.model.Digests(ctx)
+	d := g.describe("generate", digests, "generation-config", g.model.MaxModelLen(),
+		batchfile.Setting{Name: "seed", Value: strconv.FormatInt(g.Answers.Seed, 10)})
+	d.Facts, d.Key = []any{"defaults", g.model.Defaults()}, generate.PrefixKey
+	d.Dated = g.model.Dated()
+	return d, classify(err)
+}
+
+func (g *generator) ReplicaSize(l placement.Layout) int {
+	limits := g.Limits
+	if !limits.OwnMemory {
+		limits.MaxSeqs = 1 // a host's cache takes memory only as it is used, so a little is enough
+	}
+	return l.ReplicaSize(placement.Need{
+		MostRanks: g.model.MostRanks(), Fewest: limits.OwnMemory,
+		Bytes: func(ranks int) int {
+			return g.model.Footprint(ranks, limits, g.Hardware.WideWeights, g.Hardware.WideCache)
+		},
+	})
+}
+
+func (g *generator) Start(_ context.Context, s Site) (*Instance, error) {
+	b, err := g.Hardware.Open(s.Group, s.Part, Sizes{g.Limits.MaxBatchedTokens, g.Limits.MaxDraws(), g.model.MaxModelLen()})
+	if err != nil {
+		return nil, err
+	}
+	g.backend = b
+	r, err := generate.New(g.model, b.Device, b.Group, g.Limits)
+	if err != nil {
+		return nil, classify(err)
+	}
+	return &Instance{
+		Runner: r, Group: b.Group, Slots: cmp.Or(g.Limits.HopefulSeqs, g.Limits.MaxSeqs),
+		Facts: []any{"device", b.Device.Name(), "weights", humanize.IBytes(uint64(r.WeightBytes())), "kv_tokens", r.KVTokens()},
+		Stats: r.Stats,
+	}, g.closeFiles()
+}

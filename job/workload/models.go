@@ -1,0 +1,103 @@
+package workload
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"lockstep/device"
+	"lockstep/model/checkpoint"
+	"lockstep/model/modeldir"
+	"lockstep/runner/embed"
+	"lockstep/runner/generate"
+	"lockstep/source/batchfile"
+)
+
+// Models is the Engine for model folders. A folder either embeds or generates.
+type Models struct {
+	Hardware   Hardware
+	Arithmetic []batchfile.Setting // the flags that Hardware applies and that change answers
+	WeightType device.DType        // that --dtype says the weights have, or 0 for any
+	Answers    generate.Options    // but for Name, which is the Folder's
+	Limits     generate.Limits     // with no field left to default
+}
+
+// NeedsModel implements Engine.
+func (Models) NeedsModel() bool { return true }
+
+// Check implements Engine.
+func (m Models) Check(f Folder) (err error) {
+	if embed.Takes(f.Dir) {
+		err = embed.Check(f.Dir, m.embedOptions(f), f.Ranks)
+	} else {
+		err = generate.Check(f.Dir, m.Answers, f.Ranks)
+	}
+	// The tokenizer is slow to load, so it is tried this early only if that may save a download.
+	if err == nil && len(checkpoint.Missing(f.Dir)) > 0 {
+		_, err = m.Checker(f.Dir)
+	}
+	return classify(err)
+}
+
+// checkWeightType refuses weights that would have to be converted to m.WeightType.
+func (m Models) checkWeightType(stored device.DType) error {
+	if m.WeightType != 0 && m.WeightType != stored {
+		return Refuse(fmt.Errorf("--dtype %v needs weights of that type, and the model's are %v; pass --dtype auto or float32", m.WeightType, stored))
+	}
+	return nil
+}
+
+// Open implements Engine.
+func (m Models) Open(f Folder) (Workload, error) {
+	if embed.Takes(f.Dir) {
+		return m.openEmbedder(f)
+	}
+	return m.openGenerator(f)
+}
+
+// Checker returns what checks requests against the model in dir, which needs no weights. It uses only m.Answers.
+func (m Models) Checker(dir string) (batchfile.Checker, error) {
+	if embed.Takes(dir) {
+		return embed.NewChecker(dir, m.embedOptions(Folder{}))
+	}
+	return generate.NewChecker(dir, m.Answers)
+}
+
+func classify(err error) error {
+	switch {
+	case errors.As(err, new(modeldir.Error)):
+		return Refuse(err)
+	case errors.As(err, new(modeldir.MemoryError)):
+		return Lasting(err)
+	}
+	return err
+}
+
+// opened is what the workloads of both kinds of model hold.
+type opened struct {
+	Models
+	closeFiles func() error
+	backend    Backend // once it is started
+}
+
+// describe gives d.Defaults the name defaults.
+func (o *opened) describe(capability string, d modeldir.Digests, defaults string, maxLen int, more ...batchfile.Setting) Description {
+	return Description{
+		Capabilities: []string{capability},
+		Digests: []batchfile.Setting{
+			{Name: "weights", Value: d.Weights},
+			{Name: "config", Value: d.Config},
+			{Name: "tokenizer", Value: d.Tokenizer, Format1: d.Format1Tokenizer, OtherFormat1: d.Format1Unparsed},
+			{Name: defaults, Value: d.Defaults, Format1: d.Format1Defaults},
+		},
+		Settings: slices.Concat([]batchfile.Setting{{Name: "max-model-len", Value: strconv.Itoa(maxLen)}}, more, o.Arithmetic),
+	}
+}
+
+func (o *opened) Close() error {
+	if o.backend.Close == nil {
+		return o.closeFiles()
+	}
+	return errors.Join(o.closeFiles(), o.backend.Close())
+}

@@ -1,0 +1,80 @@
+// Package workload is what the ranks of a job can run, from a model's folder to a
+// runner.Runner. A job knows no more of a runner than is said here.
+//
+// An error from Refuse or Lasting ends the job. Any other restarts the replica.
+package workload
+
+import (
+	"context"
+
+	"lockstep/collective"
+	"lockstep/job/placement"
+	"lockstep/runner"
+	"lockstep/runner/schedule"
+	"lockstep/source/batchfile"
+)
+
+// Engine makes workloads.
+type Engine interface {
+	// NeedsModel is false if there is no folder to fetch. Check is then not called, and Folder.Dir is empty.
+	NeedsModel() bool
+	// Check refuses a folder that cannot run. It is called before the weights are fetched.
+	Check(Folder) error
+	// Open is quick, and loads nothing. One rank of each host first opens the folder only to describe it.
+	Open(Folder) (Workload, error)
+}
+
+// Folder is a model as a job wants it.
+type Folder struct {
+	Dir   string
+	Name  string // in responses
+	Ranks int    // that share it; 1 until that is known
+}
+
+// Workload is an opened model or a handler.
+type Workload interface {
+	Describe(ctx context.Context) (Description, error)
+	// ReplicaSize is the default number of ranks in a replica. It divides len(l).
+	ReplicaSize(l placement.Layout) int
+	// Start loads this rank's part. All ranks of a replica call it, and none returns before all are ready.
+	Start(ctx context.Context, s Site) (*Instance, error)
+	// Close frees all that Open and Start took, even if Start failed. After a failure the group is aborted first.
+	Close() error
+}
+
+// Description identifies a workload. Nothing in it depends on a path.
+type Description struct {
+	Capabilities []string            // as in feed.Offer
+	Digests      []batchfile.Setting // of its files, which must be the same on every host
+	Settings     []batchfile.Setting // the rest that decides its answers
+	Facts        []any               // names and values, for the log
+	Dated        bool                // its answers depend on the day, unless a payload names one
+	// Key is equal for payloads that one replica runs more cheaply than two, or 0. It may be nil.
+	Key func(payload []byte) uint64
+}
+
+// Instance is one rank's part of a workload, ready to run.
+type Instance struct {
+	Runner runner.Runner
+	Group  collective.Group // for the rank loop: the site's, or the device's over it
+	Slots  int              // subtasks that run at once
+	Facts  []any            // names and values, for the log
+
+	// Stats is nil unless it runs a model. Any goroutine may call it.
+	Stats func() schedule.Stats
+}
+
+// Error is a failure that no restart would mend.
+type Error struct {
+	Usage bool // what was asked for can never run
+	Err   error
+}
+
+func (e *Error) Error() string { return e.Err.Error() }
+func (e *Error) Unwrap() error { return e.Err }
+
+// Refuse marks an error as the user's to mend, in the command or in the model's files.
+func Refuse(err error) error { return &Error{true, err} }
+
+// Lasting marks an error that the same start would meet again.
+func Lasting(err error) error { return &Error{false, err} }

@@ -1,0 +1,105 @@
+// Package model is the transformer, written once against a device and a group.
+// Families differ only by config and by the names of their tensors. Each rank
+// loads and computes only its shard; one rank is a group of one.
+//
+// What it cannot compute exactly as Transformers does, it refuses by name in
+// ReadConfig or Find. A forward pass fails only if the device or group does.
+package model
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+
+	"lockstep/device"
+	"lockstep/model/modelfile"
+)
+
+// Config is the architecture of a model: all of config.json that bears on its answers.
+type Config struct {
+	Type                    string // model_type
+	Layers, Hidden          int
+	Intermediate            int // 0 if every layer has experts
+	Heads, KVHeads, HeadDim int
+	Vocab, Context          int
+	NormEps                 float32
+	Activation              device.Activation
+
+	QKVBias, OutBias, MLPBias bool
+
+	Bidirectional bool // each token sees the whole sequence, as in an encoder
+	Headless      bool // the model embeds, and cannot generate
+	TiedHead      bool
+
+	RoPE          RoPE  // zero if positions are learned
+	FirstPosition int   // the row of learned positions for a sequence's first token
+	TokenTypes    int   // rows of a table whose first is added to every token
+	Windows       []int // for each layer, how many positions a token sees; 0 is all
+	Experts       Experts
+
+	DraftLayers int // that may be stored after the last, for multi-token prediction; they are not run
+}
+
+// Experts describes a mixture of experts. It is zero in a model that has none.
+type Experts struct {
+	Count, Chosen int
+	Intermediate  int
+	Renormalize   bool   // the chosen experts' shares add up to 1
+	Layers        []bool // which layers have experts in place of an MLP
+}
+
+func (e Experts) in(layer int) bool { return e.Count > 0 && e.Layers[layer] }
+
+// ReadConfig reads config.json in dir.
+func ReadConfig(dir string) (Config, error) {
+	path := filepath.Join(dir, "config.json")
+	data, err := modelfile.Read(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Config{}, fmt.Errorf("not a Hugging Face model folder: %w", err)
+	}
+	if err != nil {
+		return Config{}, err
+	}
+	c, err := parseConfig(data)
+	if err != nil {
+		return Config{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return c, nil
+}
+
+// CheckRanks says whether the model can be sharded over that many ranks.
+func (c Config) CheckRanks(ranks int) error {
+	if ranks > c.Heads {
+		return fmt.Errorf("%d ranks exceed the model's %d attention heads; lower --tensor-parallel-size", ranks, c.Heads)
+	}
+	return nil
+}
+
+// CheckHead says whether the model can generate.
+func (c Config) CheckHead() error {
+	if c.Headless {
+		return fmt.Errorf("this %s model has no causal language-model head, so it can embed text but not generate it", c.Type)
+	}
+	return nil
+}
+
+// CheckTokens says whether an Embedder can take a sequence.
+func (c Config) CheckTokens(tokens []int32) error {
+	if len(tokens) == 0 {
+		return errors.New("the input has no tokens")
+	}
+	if len(tokens) > c.Context {
+		return fmt.Errorf("the input has %d tokens, and the model takes at most %d", len(tokens), c.Context)
+	}
+	for _, id := range tokens {
+		if id < 0 || int(id) >= c.Vocab {
+			return fmt.Errorf("token id %d is outside the model's vocabulary of %d", id, c.Vocab)
+		}
+		// Transformers gives RoBERTa's padding no position, which moves all the tokens after it.
+		if int(id) == c.FirstPosition-1 {
+			return fmt.Errorf("the input holds the model's padding token (id %d); remove it", id)
+		}
+	}
+	return nil
+}

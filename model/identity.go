@@ -1,0 +1,55 @@
+package model
+
+import "lockstep/model/identity"
+
+// Identity is the config's part in a job's identity. A new field goes in with identity.IfSet,
+// and its zero value must stand for what models did before it existed.
+func (c Config) Identity() identity.Record {
+	return identity.Record{
+		identity.Always("Type", c.Type),
+		identity.Always("Layers", c.Layers),
+		identity.Always("Hidden", c.Hidden),
+		identity.Always("Intermediate", c.Intermediate),
+		identity.Always("Heads", c.Heads),
+		identity.Always("KVHeads", c.KVHeads),
+		identity.Always("HeadDim", c.HeadDim),
+		identity.Always("Vocab", c.Vocab),
+		identity.Always("Context", c.Context),
+		identity.Always("NormEps", c.NormEps),
+		identity.Always("Activation", uint8(c.Activation)),
+		identity.Always("QKVBias", c.QKVBias),
+		identity.Always("OutBias", c.OutBias),
+		identity.Always("MLPBias", c.MLPBias),
+		identity.Always("Bidirectional", c.Bidirectional),
+		identity.Always("Headless", c.Headless),
+		identity.Always("TiedHead", c.TiedHead),
+		identity.Always("RoPE", c.RoPE.identity()),
+		identity.Always("FirstPosition", c.FirstPosition),
+		identity.Always("TokenTypes", c.TokenTypes),
+		identity.Always("Windows", c.Windows),
+		identity.Always("Experts", c.Experts.identity()),
+	}
+}
+
+func (r RoPE) identity() identity.Record {
+	return identity.Record{
+		identity.Always("Type", r.Type),
+		identity.Always("Theta", r.Theta),
+		identity.Always("Factor", r.Factor),
+		identity.Always("OriginalContext", r.OriginalContext),
+		identity.Always("Slow", r.Slow),
+		identity.Always("Fast", r.Fast),
+		identity.Always("WholePairs", r.WholePairs),
+		identity.Always("Scale", r.Scale),
+	}
+}
+
+func (e Experts) identity() identity.Record {
+	return identity.Record{
+		identity.Always("Count", e.Count),
+		identity.Always("Chosen", e.Chosen),
+		identity.Always("Intermediate", e.Intermediate),
+		identity.Always("Renormalize", e.Renormalize),
+		identity.Always("Layers", e.Layers),
+	}
+}

@@ -1,0 +1,132 @@
+// Package modeldir is what every runner does with a Hugging Face model folder
+// before it loads a weight: check it, identify it, and see that it fits.
+package modeldir
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/zeebo/xxh3"
+
+	"lockstep/model"
+	"lockstep/model/checkpoint"
+	"lockstep/model/identity"
+	"lockstep/model/modelfile"
+	"lockstep/text/tokenizer"
+)
+
+// Error says that a model's files are damaged or unsupported, so that it will never run as asked.
+type Error struct{ error }
+
+func (e Error) Unwrap() error { return e.error }
+
+// Refuse makes an Error of any error but nil.
+func Refuse(err error) error {
+	if err == nil {
+		return nil
+	}
+	return Error{err}
+}
+
+// Folder is a model folder whose configuration has been checked.
+type Folder struct {
+	Dir     string
+	Config  model.Config
+	Stored  *model.Stored // once it is open
+	weights *checkpoint.Checkpoint
+}
+
+// Read refuses a model that cannot run on that many ranks, or take maxLen tokens. It needs no weights in dir.
+func Read(dir string, ranks, maxLen int) (*Folder, error) {
+	if err := refuseFiles(dir); err != nil {
+		return nil, err
+	}
+	config, err := model.ReadConfig(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := config.CheckRanks(ranks); err != nil {
+		return nil, err
+	}
+	if err := checkFiles(dir); err != nil {
+		return nil, err
+	}
+	if maxLen > config.Context {
+		return nil, fmt.Errorf("--max-model-len %d exceeds the model's context of %d tokens", maxLen, config.Context)
+	}
+	return &Folder{Dir: dir, Config: config}, nil
+}
+
+// Open opens the weights, and has find check them. After an error there is nothing to close.
+func (f *Folder) Open(find func(model.Config, *checkpoint.Checkpoint) (*model.Stored, error)) (err error) {
+	if f.weights, err = checkpoint.Open(f.Dir); err != nil {
+		return Refuse(err)
+	}
+	if f.Stored, err = find(f.Config, f.weights); err != nil {
+		return errors.Join(Refuse(err), f.Close())
+	}
+	return nil
+}
+
+// Close releases the weights' files.
+func (f *Folder) Close() error { return f.weights.Close() }
+
+// Digests identifies, in hex, the parts of a model that decide its answers. None depends on a path.
+type Digests struct {
+	Weights, Config, Tokenizer, Defaults string
+	// These are what output format 1 recorded for the same files, where that is not Tokenizer or Defaults.
+	Format1Tokenizer, Format1Defaults string
+	// Format1Unparsed is what format 1 recorded for Tokenizer if its release could not parse the chat template.
+	Format1Unparsed string
+}
+
+// Digests reads the weights only if they have changed since it last did. template
+// identifies any chat template, and defaults is what the runner took from other files.
+func (f *Folder) Digests(ctx context.Context, template string, defaults identity.Record) (Digests, error) {
+	weights, err := f.weights.Fingerprint(ctx)
+	if err != nil {
+		return Digests{}, err
+	}
+	vocabulary, err := modelfile.Read(filepath.Join(f.Dir, tokenizerFile))
+	if err != nil {
+		return Digests{}, err
+	}
+	special, err := tokenizer.ReadConfig(f.Dir)
+	if err != nil {
+		return Digests{}, Refuse(err)
+	}
+	d := Digests{
+		Weights: weights[:16], Config: f.Config.Identity().Digest(), Defaults: defaults.Digest(),
+		Tokenizer: identity.DigestList(xxh3.Hash(vocabulary), special.Fingerprint(), template),
+	}
+	if template != "" {
+		d.Format1Unparsed = identity.DigestList(xxh3.Hash(vocabulary), special.Fingerprint(), "")
+	}
+	if extra := special.ExtraTokens(vocabulary); extra != "" {
+		d.Format1Tokenizer = d.Tokenizer
+		d.Tokenizer = identity.DigestList(d.Format1Tokenizer, extra)
+	}
+	return d, nil
+}
+
+// ReadJSON reads one of a model's files into v.
+func ReadJSON(path string, v any) error {
+	data, err := modelfile.Read(path)
+	if err != nil {
+		return err
+	}
+	err = json.Unmarshal(data, v)
+	if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		key := cmp.Or(mistyped.Field[strings.LastIndex(mistyped.Field, ".")+1:], "the file")
+		return fmt.Errorf("%s: %s cannot be a JSON %.80s", path, key, mistyped.Value)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}

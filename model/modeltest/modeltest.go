@@ -1,0 +1,119 @@
+// Package modeltest runs the tiny checkpoints in testdata/families on any device
+// and group, and holds the results to Transformers'. Only tests import it.
+package modeltest
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"lockstep/collective"
+	"lockstep/device"
+	"lockstep/model"
+	"lockstep/model/checkpoint"
+	"lockstep/test/fixture"
+)
+
+// Batches stay within these limits.
+const (
+	MaxRows    = 160
+	MaxDraws   = 96
+	MaxContext = 128
+)
+
+// Checkpoints lists the folders.
+func Checkpoints() []string {
+	dirs, _ := filepath.Glob(Dir("*"))
+	if len(dirs) == 0 {
+		panic("testdata/families is missing")
+	}
+	return dirs
+}
+
+// Dir is the folder of one checkpoint.
+func Dir(name string) string { return fixture.Dir(filepath.Join("families", name)) }
+
+// Options says how to divide the work.
+type Options struct {
+	Split model.Split
+	// Chunk is the most tokens of a sequence in one pass of a decoder. 0 is a whole prompt.
+	Chunk int
+	// Alone gives each sequence passes of its own.
+	Alone bool
+}
+
+// Result is what a model computed for the reference's sequences, one after the other.
+type Result struct {
+	Logprobs, Pooled []float32
+	want             reference
+}
+
+// reference is reference.json.
+type reference struct {
+	Tokens           [][]int32
+	Logprobs, Pooled measure
+}
+
+type measure struct {
+	Values    [][]float64 // for each sequence
+	BF16Error float64     `json:"bf16_error"`
+}
+
+// Run computes all that the reference in dir holds. Every rank calls it. What it allocates lives as long as d and g.
+func Run(dir string, d device.Device, g collective.Group, o Options) (r Result, err error) {
+	data, err := os.ReadFile(filepath.Join(dir, "reference.json"))
+	if err := cmp.Or(err, json.Unmarshal(data, &r.want)); err != nil {
+		return r, err
+	}
+	c, err := model.ReadConfig(dir)
+	if err != nil {
+		return r, err
+	}
+	ckpt, err := checkpoint.Open(dir)
+	if err != nil {
+		return r, err
+	}
+	defer ckpt.Close()
+
+	w := work{o, r.want, c, ckpt, d, g}
+	if r.want.Logprobs.Values != nil {
+		r.Logprobs, err = w.score()
+	}
+	if r.want.Pooled.Values != nil && err == nil {
+		r.Pooled, err = w.embed()
+	}
+	return r, cmp.Or(err, g.Err())
+}
+
+// MatchFloat32 holds every number to what a device gives that keeps all in float32.
+func (r Result) MatchFloat32() error {
+	return r.match(func(_ measure, _, worst float64) bool { return worst <= 1e-4 })
+}
+
+// Match16 holds the numbers to being, on average, no further from float32 than Transformers' own bfloat16.
+func (r Result) Match16() error {
+	return r.match(func(m measure, mean, _ float64) bool { return mean <= m.BF16Error })
+}
+
+func (r Result) match(near func(m measure, mean, worst float64) bool) error {
+	compare := func(name string, got []float32, m measure) error {
+		want := slices.Concat(m.Values...)
+		if len(got) != len(want) {
+			return fmt.Errorf("got %d %s, want %d", len(got), name, len(want))
+		}
+		var mean, worst float64
+		for i, v := range got {
+			off := math.Abs(float64(v) - want[i])
+			mean, worst = mean+off/float64(len(got)), max(worst, off)
+		}
+		if !near(m, mean, worst) {
+			return fmt.Errorf("%s are up to %.2g from Transformers', and %.2g on average; its bfloat16 is %.2g on average", name, worst, mean, m.BF16Error)
+		}
+		return nil
+	}
+	return cmp.Or(compare("logprobs", r.Logprobs, r.want.Logprobs), compare("pooled states", r.Pooled, r.want.Pooled))
+}

@@ -1,0 +1,83 @@
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"lockstep/runner"
+	"lockstep/service/store"
+	"lockstep/source/worker"
+)
+
+// forWorker hides where a subtask's files are kept. A worker asks for them by lease and name.
+func forWorker(l store.Lease) runner.Subtask {
+	names := func(blobs map[string]string) map[string]string {
+		if len(blobs) == 0 {
+			return nil
+		}
+		files := make(map[string]string, len(blobs))
+		for name := range blobs {
+			files[name] = name
+		}
+		return files
+	}
+	l.Inputs, l.Outputs = names(l.Inputs), names(l.Outputs)
+	return l.Subtask
+}
+
+func (s *seat) lease(l worker.Lease) (store.Lease, error) {
+	s.c.mu.Lock()
+	defer s.c.mu.Unlock()
+	if h := s.held[store.Held(l)]; h != nil {
+		return h.Lease, nil
+	}
+	return store.Lease{}, worker.ErrNoLease
+}
+
+// Download implements worker.Tenancy.
+func (s *seat) Download(ctx context.Context, l worker.Lease, name string) (io.ReadCloser, error) {
+	lease, err := s.lease(l)
+	if err != nil {
+		return nil, err
+	}
+	blob, declared := lease.Inputs[name]
+	if !declared {
+		return nil, fmt.Errorf("the subtask has no input %q", name)
+	}
+	content, _, err := s.c.data.Get(ctx, blob)
+	return content, err
+}
+
+// Upload implements worker.Tenancy. Each attempt has its own place for an output, so even
+// an upload that outruns the news of its lease's end overwrites no other attempt's.
+func (s *seat) Upload(ctx context.Context, l worker.Lease, name string, content io.Reader) error {
+	lease, err := s.lease(l)
+	if err != nil {
+		return err
+	}
+	blob, declared := lease.Outputs[name]
+	if !declared {
+		return fmt.Errorf("the subtask has no output %q", name)
+	}
+	_, err = s.c.data.Put(ctx, blob, fenced{content, s, l}, -1)
+	return err
+}
+
+// fenced is an upload that fails in place of its end, unless its lease still stands.
+type fenced struct {
+	io.Reader
+	seat  *seat
+	lease worker.Lease
+}
+
+func (f fenced) Read(b []byte) (int, error) {
+	n, err := f.Reader.Read(b)
+	if errors.Is(err, io.EOF) {
+		if _, lost := f.seat.lease(f.lease); lost != nil {
+			return n, lost
+		}
+	}
+	return n, err
+}

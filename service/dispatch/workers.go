@@ -1,0 +1,127 @@
+package dispatch
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"lockstep/service/pipeline"
+	"lockstep/service/store"
+	"lockstep/source/worker"
+)
+
+// Worker is a member of the fleet, as of its last heartbeat.
+type Worker struct {
+	worker.Profile
+	Status
+	Leases int       `json:"leases"`
+	Joined time.Time `json:"joined"`
+	Seen   time.Time `json:"seen"`
+
+	offers []store.Offer
+}
+
+// Status is the part of a Worker that heartbeats renew.
+type Status struct {
+	worker.Vitals
+	Orders worker.Orders `json:"orders"`
+	// Progress has the last partial result of its subtasks, by id. Streams are left out.
+	Progress map[string]json.RawMessage `json:"progress,omitempty"`
+}
+
+// status needs the lock.
+func (s *seat) status() Status {
+	status := Status{Vitals: s.vitals, Orders: s.line.Orders(), Progress: map[string]json.RawMessage{}}
+	for _, h := range s.held {
+		if h.progress != nil {
+			status.Progress[h.ID] = h.progress
+		}
+	}
+	return status
+}
+
+// Runs reports whether the worker has that model loaded, or is that handler.
+func (w Worker) Runs(r pipeline.Runner) bool { return able(w.offers, store.Queue{Runner: r}) }
+
+// Takes reports whether the worker may run the subtasks of a queue.
+func (w Worker) Takes(q store.Queue) bool { return able(w.offers, q) }
+
+// State is one word for what the worker is doing.
+func (w Worker) State() string {
+	switch {
+	case w.Orders.Stop:
+		return "stopping"
+	case w.Orders.Drain:
+		return "draining"
+	case w.Orders.Model != "":
+		return "loading"
+	case w.Slots == 0:
+		return "unassigned"
+	case w.Leases > 0:
+		return "busy"
+	}
+	return "idle"
+}
+
+// Workers lists the workers of all the servers on the database.
+func (c *Coordinator) Workers(ctx context.Context) ([]Worker, error) {
+	rows, err := c.store.Workers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	fleet := make([]Worker, len(rows))
+	for i, row := range rows {
+		w := Worker{Leases: row.Leases, Joined: row.Joined, Seen: row.Seen}
+		err := json.Unmarshal(row.Info, &w.Profile)
+		if len(row.Status) > 0 {
+			err = errors.Join(err, json.Unmarshal(row.Status, &w.Status))
+		}
+		if err != nil {
+			return nil, fmt.Errorf("the record of worker %q: %w", row.ID, err)
+		}
+		if w.Orders.Model == w.Model { // from its session before it loaded that
+			w.Orders.Model = ""
+		}
+		w.Orders, w.offers = w.Orders.And(decodeOrder(row.Order)), offers(w.Profile)
+		fleet[i] = w
+	}
+	return fleet, nil
+}
+
+// Order implements worker.Commander, on whichever server the workers are. It counts the
+// replicas of a worker as one. A name that no worker has is store.ErrNotFound.
+func (c *Coordinator) Order(ctx context.Context, name string, o worker.Orders) (int, error) {
+	order := store.Drain
+	if o.Stop {
+		order = store.Stop
+	}
+	targets := []string{""}
+	if name != "" {
+		fleet, err := c.Workers(ctx)
+		if err != nil {
+			return 0, err
+		}
+		targets = nil
+		for _, w := range fleet {
+			if w.ID == name || w.Name() == name {
+				targets = append(targets, w.ID)
+			}
+		}
+	}
+	names := map[string]bool{}
+	for _, target := range targets {
+		ids, err := c.store.Order(ctx, target, order)
+		if err != nil && !errors.Is(err, store.ErrNotFound) { // else it has just left
+			return 0, err
+		}
+		for _, id := range ids {
+			names[worker.Profile{ID: id}.Name()] = true
+		}
+	}
+	if name != "" && len(names) == 0 {
+		return 0, fmt.Errorf("worker %q: %w; lockstep status lists the workers", name, store.ErrNotFound)
+	}
+	return len(names), nil
+}
