@@ -19,7 +19,7 @@ type answer struct {
 }
 
 func (a *answer) Add(data []byte) (ended bool) {
-	vector := make([]float32, a.model.folder.Config.Hidden)
+	vector := make([]float32, a.model.Folder.Config.Hidden)
 	for len(data) > 0 {
 		data = data[copy(device.Raw(vector), data):]
 		if a.failure = a.add(vector); a.failure != nil {

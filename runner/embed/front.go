@@ -26,7 +26,7 @@ func NewChecker(dir string, o Options) (*Checker, error) {
 }
 
 func newChecker(m *Model) (*Checker, error) {
-	t, err := tokenizer.LoadForEmbedding(m.folder.Dir, m.recipe.Lowercase)
+	t, err := tokenizer.LoadForEmbedding(m.Folder.Dir, m.recipe.Lowercase)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +86,7 @@ func (c *Checker) tokens(r *openai.EmbeddingRequest, input openai.Prompt) ([]int
 			`the input has more than the %d tokens that the model takes; shorten it, or set "truncate_prompt_tokens": -1 to have it cut`, limit)
 	}
 	if err == nil {
-		err = c.model.folder.Config.CheckTokens(ids)
+		err = c.model.Folder.Config.CheckTokens(ids)
 	}
 	if err != nil {
 		return nil, openai.Refuse(openai.CodeInvalid, "input", "%v", err)

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 
-	"lockstep/device"
 	"lockstep/model"
 	"lockstep/model/modeldir"
 	"lockstep/model/sentence"
+	"lockstep/runner/shell"
 )
 
 // Options is what a job chooses about a model's answers.
@@ -23,7 +23,7 @@ type ModelError = modeldir.Error
 
 // Model is a model folder, checked and opened, with no weight read yet.
 type Model struct {
-	folder  *modeldir.Folder
+	shell.Model
 	options Options
 	recipe  *sentence.Recipe
 }
@@ -50,8 +50,8 @@ func describe(dir string, o Options, ranks int) (*Model, error) {
 	if err != nil {
 		return nil, modeldir.Refuse(err)
 	}
-	o.MaxModelLen = min(cmp.Or(o.MaxModelLen, recipe.MaxTokens, c.Context), c.Context)
-	return &Model{folder, o, recipe}, nil
+	maxLen := min(cmp.Or(o.MaxModelLen, recipe.MaxTokens, c.Context), c.Context)
+	return &Model{Model: shell.NewModel(folder, maxLen), options: o, recipe: recipe}, nil
 }
 
 // OpenModel opens a Hugging Face model folder to run on that many ranks.
@@ -60,24 +60,15 @@ func OpenModel(dir string, o Options, ranks int) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := m.folder.Open(model.FindEmbedder); err != nil {
+	if err := m.Folder.Open(model.FindEmbedder); err != nil {
 		return nil, err
 	}
 	return m, nil
 }
 
-// Close releases the files. A Runner made from the model does not need them.
-func (m *Model) Close() error { return m.folder.Close() }
-
-// MaxModelLen is the most tokens in an input.
-func (m *Model) MaxModelLen() int { return m.options.MaxModelLen }
-
-// WeightType is the type in which the model's matrices are stored, or float32 if they differ.
-func (m *Model) WeightType() device.DType { return m.folder.Stored.WeightType() }
-
 // Dimensions is the length of a whole embedding.
 func (m *Model) Dimensions() int {
-	return min(cmp.Or(m.recipe.Dimensions, m.folder.Config.Hidden), m.folder.Config.Hidden)
+	return min(cmp.Or(m.recipe.Dimensions, m.Folder.Config.Hidden), m.Folder.Config.Hidden)
 }
 
 // Recipe describes how hidden states become an embedding.
@@ -85,7 +76,7 @@ func (m *Model) Recipe() string { return m.recipe.String() }
 
 // Digests identifies the parts of the model that decide its answers. Defaults stands for the Recipe.
 func (m *Model) Digests(ctx context.Context) (modeldir.Digests, error) {
-	return m.folder.Digests(ctx, "", m.recipe.Identity())
+	return m.Folder.Digests(ctx, "", m.recipe.Identity())
 }
 
 // Limits sizes a Runner. On a CPU only ReduceProjections changes an answer.
@@ -104,15 +95,12 @@ type Limits struct {
 // MaxRows is the most tokens in a pass, which takes an input whole.
 func (m *Model) MaxRows(l Limits) int { return max(l.MaxBatchedTokens, m.MaxModelLen()) }
 
-// MostRanks is the largest group that can run the model.
-func (m *Model) MostRanks() int { return m.folder.Config.Heads }
-
 // Footprint estimates, before any device is open, the memory that each of that many ranks needs.
 func (m *Model) Footprint(ranks int, l Limits, float32Weights bool) int {
-	need := m.folder.Stored.HostBytes(float32Weights)/ranks + m.buffers(l) + l.Headroom
+	need := m.Folder.Stored.HostBytes(float32Weights)/ranks + m.buffers(l) + l.Headroom
 	return need + need/16 // more than the share that New leaves for uneven shards
 }
 
 func (m *Model) buffers(l Limits) int {
-	return m.folder.Config.EmbedderBufferBytes(m.MaxRows(l), l.MaxSeqs)
+	return m.Folder.Config.EmbedderBufferBytes(m.MaxRows(l), l.MaxSeqs)
 }

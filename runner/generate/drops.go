@@ -27,7 +27,7 @@ func (r *Runner) applyDrops() (err error) {
 	d.mu.Lock()
 	d.told, d.pending = d.pending, d.told[:0]
 	d.mu.Unlock()
-	if d.told, err = r.g.Announce(d.told, r.g.Size()-1); err != nil {
+	if d.told, err = r.Group.Announce(d.told, r.Group.Size()-1); err != nil {
 		return err
 	}
 	for rest := d.told; len(rest) > 0; rest = rest[16:] {

@@ -34,13 +34,13 @@ type front struct {
 func newFront(m *Model) (*front, error) {
 	f := &front{Model: m, eos: slices.Clone(m.defaults.EOS)}
 	var err error
-	if f.tokenizer, err = tokenizer.Load(m.folder.Dir); err != nil {
+	if f.tokenizer, err = tokenizer.Load(m.Folder.Dir); err != nil {
 		return nil, err
 	}
-	if f.template, f.noChat = chat.Load(m.folder.Dir); f.noChat == nil {
+	if f.template, f.noChat = chat.Load(m.Folder.Dir); f.noChat == nil {
 		f.markers = newMarkers(f.tokenizer, f.template)
 	}
-	special, err := tokenizer.ReadConfig(m.folder.Dir)
+	special, err := tokenizer.ReadConfig(m.Folder.Dir)
 	if err != nil {
 		return nil, err
 	}
@@ -132,6 +132,3 @@ func (f *front) sampling(r *openai.Request) device.Sampling {
 	}
 	return s
 }
-
-// OpensConcurrently implements runner.ConcurrentOpener.
-func (*Runner) OpensConcurrently() {}

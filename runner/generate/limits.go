@@ -62,12 +62,12 @@ type MemoryError = modeldir.MemoryError
 
 // agreePages returns the fewest pages that any rank can offer, and no more than could be used.
 func (r *Runner) agreePages(l Limits, maxLen int) (int, error) {
-	offers := make([]uint64, r.g.Size())
+	offers := make([]uint64, r.Group.Size())
 	// Ranks on one host may share its memory, so none looks before all have their weights.
-	if err := r.g.Exchange(0, offers); err != nil {
+	if err := r.Group.Exchange(0, offers); err != nil {
 		return 0, err
 	}
-	free, err := r.d.Available()
+	free, err := r.Device.Available()
 	if err != nil {
 		return 0, err
 	}
@@ -75,20 +75,17 @@ func (r *Runner) agreePages(l Limits, maxLen int) (int, error) {
 		return 0, modeldir.TooLarge("--kv-cache-memory-bytes asks for %s, and the weights leave %s for each rank", modeldir.IBytes(l.KVBytes), modeldir.IBytes(free))
 	}
 	budget := cmp.Or(l.KVBytes, max(int(l.KVShare*float64(free))-l.Headroom, 0))
-	pageBytes := r.d.PageBytes(r.decoder.CacheSpec())
+	pageBytes := r.Device.PageBytes(r.decoder.CacheSpec())
 	if budget < pageBytes {
 		return 0, modeldir.TooLarge("%s for the KV cache is less than one page of %s; allow more memory", modeldir.IBytes(budget), modeldir.IBytes(pageBytes))
 	}
 	useful := (r.limits.Sequences + 1) * (maxLen/r.limits.PageSize + 2)
-	err = r.g.Exchange(uint64(min(budget/pageBytes, useful+min(r.limits.Reserve, useful))), offers)
+	err = r.Group.Exchange(uint64(min(budget/pageBytes, useful+min(r.limits.Reserve, useful))), offers)
 	return int(slices.Min(offers)), err
 }
 
 // usefulKVTokens is a KV cache that keeps a device busy with requests of ordinary length.
 const usefulKVTokens = 64 << 10
-
-// MostRanks is the largest group that can run the model.
-func (m *Model) MostRanks() int { return m.config.Heads }
 
 // Footprint estimates, before any device is open, the memory in which each of that many
 // ranks holds its weights and a useful KV cache: one for the longest request, and for many ordinary ones.
@@ -99,7 +96,7 @@ func (m *Model) Footprint(ranks int, l Limits, float32Weights, float32Cache bool
 	}
 	tokens := min(l.MaxSeqs*m.MaxModelLen(), max(m.MaxModelLen(), usefulKVTokens))
 	kv := tokens * c.Layers * 2 * ((c.KVHeads + ranks - 1) / ranks) * c.HeadDim * width
-	return m.folder.Stored.HostBytes(float32Weights)/ranks + m.buffers(l) + int(float64(cmp.Or(l.KVBytes, kv)+l.Headroom)/l.KVShare)
+	return m.Folder.Stored.HostBytes(float32Weights)/ranks + m.buffers(l) + int(float64(cmp.Or(l.KVBytes, kv)+l.Headroom)/l.KVShare)
 }
 
 func (m *Model) buffers(l Limits) int {

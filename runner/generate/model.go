@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 
-	"lockstep/device"
 	"lockstep/model"
 	"lockstep/model/modeldir"
+	"lockstep/runner/shell"
 	"lockstep/text/chat"
 )
 
@@ -24,8 +24,8 @@ type Options struct {
 
 // Model is a model folder, checked and opened, with no weight read yet.
 type Model struct {
+	shell.Model
 	options  Options
-	folder   *modeldir.Folder
 	config   *model.Config // the folder's
 	defaults defaults
 	format1  defaults // as readDefaults says
@@ -45,9 +45,9 @@ func describe(dir string, o Options, ranks int) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	o.MaxModelLen = cmp.Or(o.MaxModelLen, folder.Config.Context)
-	d, format1, err := readDefaults(dir, o.NeutralDefaults)
-	return &Model{options: o, folder: folder, config: &folder.Config, defaults: d, format1: format1}, err
+	m := &Model{Model: shell.NewModel(folder, cmp.Or(o.MaxModelLen, folder.Config.Context)), options: o, config: &folder.Config}
+	m.defaults, m.format1, err = readDefaults(dir, o.NeutralDefaults)
+	return m, err
 }
 
 // OpenModel opens a Hugging Face model folder to run on that many ranks.
@@ -56,27 +56,18 @@ func OpenModel(dir string, o Options, ranks int) (*Model, error) {
 	if err != nil {
 		return nil, modeldir.Refuse(err)
 	}
-	if err := m.folder.Open(model.Find); err != nil {
+	if err := m.Folder.Open(model.Find); err != nil {
 		return nil, err
 	}
 	return m, nil
 }
-
-// Close releases the files. A Runner made from the model does not need them.
-func (m *Model) Close() error { return m.folder.Close() }
-
-// MaxModelLen is the bound on prompt plus output.
-func (m *Model) MaxModelLen() int { return m.options.MaxModelLen }
-
-// WeightType is the type in which the model's matrices are stored, or float32 if they differ.
-func (m *Model) WeightType() device.DType { return m.folder.Stored.WeightType() }
 
 // Defaults describes the sampling of a request that sets none.
 func (m *Model) Defaults() string { return m.defaults.String() }
 
 // Dated reports whether the chat template can print the date.
 func (m *Model) Dated() bool {
-	t, err := chat.Load(m.folder.Dir)
+	t, err := chat.Load(m.Folder.Dir)
 	return err == nil && t.Dated()
 }
 
@@ -85,7 +76,7 @@ type Digests = modeldir.Digests
 
 // Digests reads the weights only if they have changed since it last did.
 func (m *Model) Digests(ctx context.Context) (Digests, error) {
-	digests, err := m.folder.Digests(ctx, chat.FingerprintIn(m.folder.Dir), m.defaults.identity())
+	digests, err := m.Folder.Digests(ctx, chat.FingerprintIn(m.Folder.Dir), m.defaults.identity())
 	if was := m.format1.identity().Digest(); was != digests.Defaults {
 		digests.Format1Defaults = was
 	}

@@ -57,7 +57,7 @@ func (f *front) prompts(ctx context.Context, r *openai.Request) ([]schedule.Prom
 func (f *front) tokens(r *openai.Request, p *openai.Prompt, param string, encode func(string) ([]int32, error)) ([]int32, *runner.Failure) {
 	ids := p.Tokens
 	if ids == nil {
-		if least := f.tokenizer.MinTokens(p.Text); least > f.options.MaxModelLen && r.Truncate == 0 {
+		if least := f.tokenizer.MinTokens(p.Text); least > f.MaxModelLen() && r.Truncate == 0 {
 			return nil, f.tooLong(param, fmt.Sprintf("the prompt has at least %d tokens", least))
 		}
 		var err error
@@ -77,7 +77,7 @@ func (f *front) tokens(r *openai.Request, p *openai.Prompt, param string, encode
 	}
 	keep := r.Truncate
 	if keep < 0 {
-		keep = max(f.options.MaxModelLen-f.wanted(r, 1), 1)
+		keep = max(f.MaxModelLen()-f.wanted(r, 1), 1)
 	}
 	if keep > 0 && keep < len(ids) {
 		last := append([]int32(nil), ids[len(ids)-keep:]...)
@@ -101,7 +101,7 @@ func (f *front) wanted(r *openai.Request, rest int) int {
 }
 
 func (f *front) maxTokens(r *openai.Request, prompt int, param string) (int, *runner.Failure) {
-	room := f.options.MaxModelLen - prompt
+	room := f.MaxModelLen() - prompt
 	limit := min(f.wanted(r, room), room)
 	switch {
 	case room < 0, room == 0 && f.wanted(r, 1) > 0:
@@ -115,7 +115,7 @@ func (f *front) maxTokens(r *openai.Request, prompt int, param string) (int, *ru
 }
 
 func (f *front) tooLong(param, what string) *runner.Failure {
-	return openai.Refuse(openai.CodeTooLong, param, "%s, but the context holds %d for prompt and output together", what, f.options.MaxModelLen)
+	return openai.Refuse(openai.CodeTooLong, param, "%s, but the context holds %d for prompt and output together", what, f.MaxModelLen())
 }
 
 // echo sets the text of an input, and the offsets of any scores in that text.
