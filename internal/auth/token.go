@@ -15,6 +15,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"lockstep/internal/draft"
 )
 
 // TokenVar is the environment variable that holds the token.
@@ -64,21 +66,16 @@ func readToken(path string) ([]byte, error) {
 	return token, err
 }
 
-// makeToken publishes a whole file with a link, which unlike a rename never replaces another's.
+// makeToken never replaces a token that another process has made meanwhile.
 func makeToken(path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	f, err := os.CreateTemp(filepath.Dir(path), ".token-*")
+	token, err := draft.Write(path, 0o600, draft.Bytes([]byte(rand.Text()+"\n")))
 	if err != nil {
 		return err
 	}
-	defer os.Remove(f.Name())
-	_, err = fmt.Fprintln(f, rand.Text())
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	if err := os.Link(f.Name(), path); !errors.Is(err, fs.ErrExist) {
+	if err := token.Create(); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	return nil

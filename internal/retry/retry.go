@@ -17,6 +17,11 @@ const (
 	longestPause = 5 * time.Second
 )
 
+// Pauses doubles from first up to longest, give or take a quarter.
+func Pauses(first, longest time.Duration) *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: first, MaxInterval: longest, Multiplier: 2, RandomizationFactor: 0.25}
+}
+
 // Policy says for how long calls may fail.
 type Policy struct {
 	Outage time.Duration // from the first failure; 0 is for ever
@@ -29,7 +34,7 @@ func Final(err error) error { return backoff.Permanent(err) }
 // Do calls try, with growing pauses, until it succeeds or fails for good, or ctx ends.
 // The log gets the first failure, and says what was being done.
 func (p Policy) Do(ctx context.Context, what string, try func() error) error {
-	pauses := backoff.ExponentialBackOff{InitialInterval: firstPause, MaxInterval: longestPause, Multiplier: 2, RandomizationFactor: 0.25}
+	pauses := Pauses(firstPause, longestPause)
 	var since time.Time
 	for {
 		err := try()

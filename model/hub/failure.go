@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"lockstep/internal/excerpt"
+	"lockstep/internal/retry"
 )
 
 const (
@@ -36,6 +37,7 @@ func (t transient) Unwrap() error { return t.error }
 // gained something starts the count again, so a bad link still gets a large
 // file through.
 func (c *client) retry(ctx context.Context, file string, attempt func() (gained bool, err error)) error {
+	pauses := retry.Pauses(c.patience.backoff, maxWait)
 	for failures := 1; ; failures++ {
 		gained, err := attempt()
 		if err != nil && ctx.Err() != nil {
@@ -43,6 +45,7 @@ func (c *client) retry(ctx context.Context, file string, attempt func() (gained 
 		}
 		if gained {
 			failures = 1
+			pauses.Reset()
 		}
 		t, ok := errors.AsType[transient](err)
 		if !ok || failures == maxAttempts {
@@ -51,7 +54,7 @@ func (c *client) retry(ctx context.Context, file string, attempt func() (gained 
 		if t.wait > maxWait {
 			return fmt.Errorf("%w, in %v", err, t.wait)
 		}
-		wait := max(t.wait, c.patience.backoff<<(failures-1))
+		wait := max(t.wait, pauses.NextBackOff().Round(time.Millisecond))
 		c.log.Warn("retrying a request to the hub", "file", file, "in", wait, "error", err)
 		select {
 		case <-ctx.Done():

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"lockstep/internal/draft"
 )
 
 // writeSecret atomically replaces the file that path leads to with one that only its owner can read.
@@ -14,29 +16,21 @@ func writeSecret(path string, text []byte) error {
 	if err != nil {
 		return err
 	}
-	defer d.discard()
-	return os.Rename(d.temp, d.target)
+	return d.Replace()
 }
 
-// secretDraft is a file that is ready to replace target.
-type secretDraft struct{ temp, target string }
-
-func (d secretDraft) discard() { _ = os.Remove(d.temp) }
-
-func draftSecret(path string, text []byte) (secretDraft, error) {
+func draftSecret(path string, text []byte) (draft.File, error) {
 	target, err := filepath.EvalSymlinks(path)
 	if err != nil {
-		return secretDraft{}, err
+		return draft.File{}, err
 	}
-	temp, err := os.CreateTemp(filepath.Dir(target), ".lockstep-*")
+	d, err := draft.Write(target, 0o600, draft.Bytes(text))
 	if err != nil {
-		return secretDraft{}, err
+		return draft.File{}, err
 	}
-	d := secretDraft{temp.Name(), target}
-	_, err = temp.Write(text)
-	if err := errors.Join(err, temp.Sync(), temp.Close(), copyOwner(target, d.temp)); err != nil {
-		d.discard()
-		return secretDraft{}, err
+	if err := copyOwner(target, d.Path); err != nil {
+		d.Discard()
+		return draft.File{}, err
 	}
 	return d, nil
 }

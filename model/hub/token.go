@@ -146,11 +146,11 @@ func (c *client) renew(ctx context.Context) error {
 		return nil // another process has renewed it, or logged out
 	}
 	// This shows that the answer can be stored, before the old token is spent.
-	draft, err := draftSecret(storedTokensPath(), []byte("\n"))
+	trial, err := draftSecret(storedTokensPath(), []byte("\n"))
 	if err != nil {
 		return err
 	}
-	draft.discard()
+	trial.Discard()
 	renewed, err := c.exchange(ctx, field(section, "refresh_token"))
 	if err != nil {
 		return err

@@ -3,7 +3,6 @@ package metrics
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,6 +16,7 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"golang.org/x/sys/unix"
 
+	"lockstep/internal/draft"
 	"lockstep/observe/trace"
 )
 
@@ -32,13 +32,11 @@ func (o Outlets) checkFiles() error {
 		if info, err := os.Stat(path); path == "-" || strings.HasSuffix(path, "/") || strings.HasPrefix(path, "/dev/std") || err == nil && !info.Mode().IsRegular() {
 			return fmt.Errorf("%s %s: want a plain file, since it is replaced as a whole", flag, path)
 		}
-		f, _, err := draft(path) // permissions would not tell of a quota, a name that is too long, or where a link leads
-		if err == nil {
-			err = errors.Join(f.Close(), os.Remove(f.Name()))
-		}
+		trial, err := draftFor(path, draft.Bytes(nil)) // permissions would not tell of a quota, a name that is too long, or where a link leads
 		if err != nil {
 			return fmt.Errorf("%s %s: cannot write in its folder: %w", flag, path, err)
 		}
+		trial.Discard()
 	}
 	return nil
 }
@@ -134,24 +132,17 @@ func (h *Host) replace(path string, write func(io.Writer) error) error {
 	if path == "" {
 		return nil
 	}
-	f, path, err := draft(h.own(path))
+	file, err := draftFor(h.own(path), write)
 	if err != nil {
 		return err
 	}
-	if err = cmp.Or(write(f), f.Sync(), f.Close()); err == nil {
-		err = os.Rename(f.Name(), path)
-	}
-	if err != nil {
-		_ = os.Remove(f.Name()) // the first error is the one to tell
-	}
-	return err
+	return file.Replace()
 }
 
-// draft makes a file that can be renamed to target, which is path or what that links to.
-func draft(path string) (f *os.File, target string, err error) {
-	if target, err = filepath.EvalSymlinks(path); err != nil {
-		target = path
+// draftFor makes a draft that can replace path, or what that links to.
+func draftFor(path string, write func(io.Writer) error) (draft.File, error) {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
 	}
-	f, err = os.OpenFile(target+"."+rand.Text()[:10]+".tmp", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	return f, target, err
+	return draft.Write(path, 0o666, write)
 }
