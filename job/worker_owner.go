@@ -41,7 +41,7 @@ func (o *workerOwner) work() error {
 	model := cmp.Or(o.Model, o.assigned)
 	loading, loaded := context.WithCancel(o.ctx)
 	defer loaded()
-	go o.mind(loading)
+	go o.watchLoad(loading)
 	if err := o.agree(model); err != nil {
 		return err
 	}
@@ -67,12 +67,12 @@ func (o *workerOwner) work() error {
 	return err
 }
 
-func (o *workerOwner) mind(ctx context.Context) {
-	minder, ok := o.w.worker.Feed.(feed.Minder)
+func (o *workerOwner) watchLoad(ctx context.Context) {
+	watcher, ok := o.w.worker.Feed.(feed.LoadWatcher)
 	if !ok {
 		return
 	}
-	if order, err := minder.Mind(ctx); order.Verb != 0 {
+	if order, err := watcher.WatchLoad(ctx); order.Verb != 0 {
 		o.w.obeyServer(order)
 	} else if err != nil && ctx.Err() == nil {
 		o.giveUpIf(err)

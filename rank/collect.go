@@ -38,7 +38,7 @@ func (l *lead) collect(stopFetching func()) {
 
 // feed gives a tick's output to the collectors.
 func (l *lead) feed(output records) {
-	if l.lengthy != nil {
+	if l.blocking != nil {
 		l.feeding.Lock()
 		defer l.feeding.Unlock()
 	}

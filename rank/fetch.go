@@ -25,8 +25,8 @@ type lane struct {
 
 func (l *lead) startLanes(ctx context.Context, stopFetching func()) {
 	l.lanes = []*lane{{fetch: l.source.Fetch}}
-	if express, ok := l.source.(Express); ok {
-		l.lanes = append(l.lanes, &lane{fetch: express.FetchUrgent})
+	if urgent, ok := l.source.(UrgentSource); ok {
+		l.lanes = append(l.lanes, &lane{fetch: urgent.FetchUrgent})
 	}
 	var fetchers sync.WaitGroup
 	for i, ln := range l.lanes {

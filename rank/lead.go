@@ -17,7 +17,7 @@ const backlog = 64
 type lead struct {
 	g        collective.Group
 	r        runner.Runner
-	lengthy  runner.Lengthy // r, or nil
+	blocking runner.Blocking // r, or nil
 	source   Source
 	listener Listener // source, or nil
 	queues   bool     // r says when it starts on a subtask
@@ -38,7 +38,7 @@ type lead struct {
 
 	lanes        []*lane
 	opening      sync.Mutex // for a runner that opens one subtask at a time
-	feeding      sync.Mutex // before mu; keeps the results of a lengthy tick together, so that they make room for a whole batch
+	feeding      sync.Mutex // before mu; keeps the results of a blocking tick together, so that they make room for a whole batch
 	news, toSave signal     // for the tick; for the reporter
 
 	output                   records // of this tick
@@ -76,8 +76,8 @@ func startLead(g collective.Group, r runner.Runner, source Source, o Observer) *
 		fetched: make(chan struct{}), collected: make(chan struct{}), done: make(chan struct{}),
 	}
 	l.listener, _ = source.(Listener)
-	if l.lengthy, _ = r.(runner.Lengthy); l.lengthy != nil {
-		l.lengthy.Attach(l.tell)
+	if l.blocking, _ = r.(runner.Blocking); l.blocking != nil {
+		l.blocking.Attach(l.tell)
 	}
 	if q, ok := r.(runner.Queuer); ok {
 		l.queues = true

@@ -160,7 +160,7 @@ func TestACancelThatOvertakesItsSubtaskIsKeptForAMoment(t *testing.T) {
 	}
 }
 
-// waiter is a Lengthy runner. In its first tick the lead tells of progress and waits
+// waiter is a Blocking runner. In its first tick the lead tells of progress and waits
 // until the cancel that follows has been reported. The other rank then dawdles.
 type waiter struct {
 	countdown
@@ -190,7 +190,7 @@ func (w *waiter) Step(emit runner.Emit) (uint64, error) {
 	return w.countdown.Step(emit)
 }
 
-func TestALengthyTickTellsHearsAndIsNotBlamed(t *testing.T) {
+func TestABlockingTickTellsHearsAndIsNotBlamed(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it takes over a second")
 	}

@@ -37,7 +37,7 @@ func Run(ctx context.Context, g collective.Group, r runner.Runner, source Source
 func RunObserved(ctx context.Context, g collective.Group, r runner.Runner, source Source, o Observer) error {
 	defer context.AfterFunc(ctx, func() { g.Abort(Interruption(ctx)) })()
 
-	if _, lengthy := r.(runner.Lengthy); lengthy {
+	if _, blocking := r.(runner.Blocking); blocking {
 		defer Attend(g)()
 	}
 	l := &loop{g: g, r: r, observer: o, words: make([]uint64, g.Size()), busy: make([]uint32, g.Size()), emit: func(uint64, []byte) {}}

@@ -29,7 +29,7 @@ func (l *lead) openInTurn(ln *lane) {
 			l.opening.Lock()
 			ready = l.open(ready, e)
 			l.opening.Unlock()
-			if l.lengthy == nil {
+			if l.blocking == nil {
 				ready = l.offer(ready)
 			}
 		}

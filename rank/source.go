@@ -32,8 +32,8 @@ type Listener interface {
 	Partial(id string, attempt int, data []byte)
 }
 
-// Express is a Source that has interactive subtasks, which must not wait for the others to make room.
-type Express interface {
+// UrgentSource is a Source that has interactive subtasks, which must not wait for the others to make room.
+type UrgentSource interface {
 	// FetchUrgent is Fetch for those alone. It runs beside Fetch, which may return them
 	// too, and has as much room again. Its context ends when Fetch has returned an error.
 	FetchUrgent(ctx context.Context, limit int) ([]runner.Subtask, error)
@@ -58,9 +58,9 @@ func (r Relay) Partial(id string, attempt int, data []byte) {
 	}
 }
 
-// FetchUrgent implements Express.
+// FetchUrgent implements UrgentSource.
 func (r Relay) FetchUrgent(ctx context.Context, limit int) ([]runner.Subtask, error) {
-	if e, ok := r.Source.(Express); ok {
+	if e, ok := r.Source.(UrgentSource); ok {
 		return e.FetchUrgent(ctx, limit)
 	}
 	return nil, io.EOF

@@ -46,11 +46,11 @@ type Streamer interface {
 	Partial() []byte
 }
 
-// Lengthy is a Runner whose tick is one long call of something else, such as another process.
+// Blocking is a Runner whose tick is one long call of something else, such as another process.
 //
 // Its ranks are not taken for stuck however long a tick lasts, so it must bound that
 // itself. The subtasks of one fetch are admitted in one tick.
-type Lengthy interface {
+type Blocking interface {
 	// Attach comes before the first Open, on the lead only. tell passes on a partial result of
 	// admitted work without waiting for the tick to end. It keeps data, and any goroutine may call it.
 	Attach(tell func(key uint64, data []byte))

@@ -90,7 +90,7 @@ type Runner struct {
 
 var _ interface {
 	runner.Runner
-	runner.Lengthy
+	runner.Blocking
 } = (*Runner)(nil)
 
 // item is an admitted subtask.
@@ -203,7 +203,7 @@ func (r *Runner) Abort(key uint64) {
 	}
 }
 
-// Attach implements runner.Lengthy.
+// Attach implements runner.Blocking.
 func (r *Runner) Attach(tell func(key uint64, data []byte)) { r.tell = tell }
 
 // Busy implements runner.Runner.

@@ -28,7 +28,7 @@ func (s *seat) Fetch(ctx context.Context, limit int) ([]runner.Subtask, error) {
 	return s.fetch(ctx, limit, false)
 }
 
-// FetchUrgent implements rank.Express.
+// FetchUrgent implements rank.UrgentSource.
 func (s *seat) FetchUrgent(ctx context.Context, limit int) ([]runner.Subtask, error) {
 	return s.fetch(ctx, limit, true)
 }

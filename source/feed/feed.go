@@ -31,15 +31,15 @@ type Feed interface {
 	Join(ctx context.Context, o Offer) (Session, error)
 }
 
-// Minder is a Feed that minds the server while a model is fetched and loaded, which may take long.
-type Minder interface {
-	// Mind is called in Assign's process, after any Assign. It returns an order or an error that
+// LoadWatcher is a Feed that watches the server while a model is fetched and loaded, which may take long.
+type LoadWatcher interface {
+	// WatchLoad is called in Assign's process, after any Assign. It returns an order or an error that
 	// should not wait for Join, or else neither. ctx ends before that process joins.
-	Mind(ctx context.Context) (Order, error)
+	WatchLoad(ctx context.Context) (Order, error)
 }
 
 // Session is a replica's source of work. It may also be a rank.Canceller, a
-// rank.Listener and a rank.Express.
+// rank.Listener and a rank.UrgentSource.
 //
 // The worker stops fetching by ending Fetch's context. io.EOF from Fetch counts as a
 // Drain, unless an order is in the channel by then.

@@ -38,8 +38,8 @@ func (*Feed) Assign(context.Context, feed.Offer) (feed.Order, error) {
 	return feed.Order{}, &feed.Error{Refused: true, Err: errors.New("a LightX2V server assigns no model; give --model or --handler")}
 }
 
-// Mind implements feed.Minder. It finds a fault in the data's place before a long load.
-func (f *Feed) Mind(ctx context.Context) (feed.Order, error) {
+// WatchLoad implements feed.LoadWatcher. It finds a fault in the data's place before a long load.
+func (f *Feed) WatchLoad(ctx context.Context) (feed.Order, error) {
 	_, err := f.Data.open(ctx, f.Retry)
 	return feed.Order{}, err
 }

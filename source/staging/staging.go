@@ -55,7 +55,7 @@ var _ interface {
 	rank.Source
 	rank.Canceller
 	rank.Listener
-	rank.Express
+	rank.UrgentSource
 } = (*Source)(nil)
 
 // New wraps inner. Every rank must reach scratch at the same path. Transfers end with ctx.
@@ -102,7 +102,7 @@ func (s *Source) Fetch(ctx context.Context, limit int) ([]runner.Subtask, error)
 	return s.fetch(ctx, limit, s.Relay.Fetch)
 }
 
-// FetchUrgent implements rank.Express.
+// FetchUrgent implements rank.UrgentSource.
 func (s *Source) FetchUrgent(ctx context.Context, limit int) ([]runner.Subtask, error) {
 	return s.fetch(ctx, limit, s.Relay.FetchUrgent)
 }

@@ -61,7 +61,7 @@ var _ interface {
 	rank.Source
 	rank.Canceller
 	rank.Listener
-	rank.Express
+	rank.UrgentSource
 	staging.Files
 } = (*Client)(nil)
 

@@ -58,7 +58,7 @@ type Seat interface {
 // Tenancy is a Seat whose leases outlive it, and whose subtasks may be urgent, streamed or have files.
 type Tenancy interface {
 	Seat
-	rank.Express
+	rank.UrgentSource
 	Relay([]Partial)
 	Download(ctx context.Context, l Lease, name string) (io.ReadCloser, error)
 	Upload(ctx context.Context, l Lease, name string, content io.Reader) error

@@ -28,7 +28,7 @@ func (c *Client) Fetch(ctx context.Context, limit int) ([]runner.Subtask, error)
 	return c.fetch(ctx, ordinary, limit)
 }
 
-// FetchUrgent implements rank.Express.
+// FetchUrgent implements rank.UrgentSource.
 func (c *Client) FetchUrgent(ctx context.Context, limit int) ([]runner.Subtask, error) {
 	if !c.lasting() {
 		return nil, io.EOF

@@ -54,8 +54,8 @@ func (f *Feed) Assign(ctx context.Context, o feed.Offer) (feed.Order, error) {
 	return order, nil
 }
 
-// Mind implements feed.Minder. It hears a stop, or finds that the token is wrong.
-func (f *Feed) Mind(ctx context.Context) (feed.Order, error) {
+// WatchLoad implements feed.LoadWatcher. It hears a stop, or finds that the token is wrong.
+func (f *Feed) WatchLoad(ctx context.Context) (feed.Order, error) {
 	if f.asking != nil {
 		select {
 		case <-f.asking.Stopping():
