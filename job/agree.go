@@ -16,7 +16,7 @@ func (o *owner) divideHosts() ([]placement.Seat, error) {
 	defer cancel()
 	seats, mixed := make([]placement.Seat, o.Size), false
 	for r := range seats {
-		s, err := seatNote(r).await(ctx, o.Agent)
+		s, err := helloKey(r).await(ctx, o.Agent)
 		if err != nil {
 			if ctx.Err() != nil && o.ctx.Err() == nil {
 				err = fmt.Errorf("rank %d did not start within %v", r, timeout)
@@ -47,7 +47,7 @@ func (o *owner) divideHosts() ([]placement.Seat, error) {
 
 // sameCommand refuses a rank that was asked for something else. Only the owner opens
 // the files, but a rank that names others would report success for a job that never ran.
-func (o *owner) sameCommand(rank int, s seat) error {
+func (o *owner) sameCommand(rank int, s hello) error {
 	name, theirs, ours := firstDifference(s.Paths, o.paths)
 	wayOn := "these ranks form one job, so give them all the same absolute paths; " +
 		"independent jobs each need their own launch or --rdzv-id, or --shard in a job array"
@@ -81,7 +81,7 @@ func (o *owner) compareModels(seats []placement.Seat) error {
 		if r+1 == len(seats) || seats[r+1].Host == s.Host {
 			continue // only the last rank of another host fetches
 		}
-		local, err := modelNote(s.Host).await(o.ctx, o.Agent)
+		local, err := modelKey(s.Host).await(o.ctx, o.Agent)
 		if err != nil {
 			return err
 		}

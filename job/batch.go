@@ -34,8 +34,8 @@ func (b Batch) Run(ctx context.Context, w World, o Options) int {
 	in, inErr := filepath.Abs(b.Files.Input)
 	out, outErr := filepath.Abs(b.Files.Output)
 	if err := cmp.Or(inErr, outErr); err != nil {
-		m.giveUpIf(lasts(err.Error()))
-		m.halt(lasts(err.Error()))
+		m.giveUpIf(permanentFailure(err.Error()))
+		m.halt(permanentFailure(err.Error()))
 	}
 	m.paths = []batchfile.Setting{{Name: "--input-file", Value: in}, {Name: "--output-file", Value: out}}
 	if !m.owns() {
@@ -49,8 +49,8 @@ func (b Batch) Run(ctx context.Context, w World, o Options) int {
 type batchOwner struct {
 	owner
 	Batch
-	file  watched
-	noted noted // file, as the ranks report to it
+	file     watched
+	failures failureWatch // file, as the ranks report to it
 
 	// These are set once the model is loaded and the attempt has begun.
 	started      time.Time
@@ -72,7 +72,7 @@ func (o *batchOwner) work() (err error) {
 		return err
 	}
 	// After a failure to store, closing only repeats it.
-	defer func() { err = graver(err, o.file.Close()) }()
+	defer func() { err = firstCause(err, o.file.Close()) }()
 	untrack := o.Recorder.Track(o.snapshotFile)
 	if counts := o.file.Counts(); counts.Pending == 0 {
 		err = o.begin(o.ctx)
@@ -115,7 +115,7 @@ func (o *batchOwner) answer(counts batchfile.Counts) error {
 	}
 	err := o.start(o.openSource, facts...)
 	if o.pool != nil {
-		err = graver(err, o.pool.Close(reportGrace))
+		err = firstCause(err, o.pool.Close(reportGrace))
 	}
 	if o.stopProgress != nil {
 		o.stopProgress()
@@ -128,8 +128,8 @@ func (o *batchOwner) openSource(ctx context.Context) (source rank.Source, err er
 	if err := o.begin(ctx); err != nil {
 		return nil, err
 	}
-	o.noted.files, o.noted.allowed, o.noted.halt = o.file, o.MaxFailures, o.halt
-	source = &o.noted
+	o.failures.files, o.failures.allowed, o.failures.halt = o.file, o.MaxFailures, o.halt
+	source = &o.failures
 	if o.replicas() > 1 {
 		if source, err = o.share(ctx, source); err != nil {
 			return nil, err

@@ -10,64 +10,46 @@ import (
 	"time"
 
 	"lockstep/collective"
-	"lockstep/job/workload"
-	"lockstep/model/hub"
-	"lockstep/source/batchfile"
-	"lockstep/source/feed"
-	"lockstep/source/lease"
+	"lockstep/internal/permanent"
 )
 
 // lastWordTimeout bounds what a rank tells the coordinator on its way out.
 const lastWordTimeout = 5 * time.Second
 
-// hopeless is a failure that no restart would mend.
-type hopeless struct {
-	Code    int
-	Message string
-	Server  bool // is its cause, so that another model would fare no better
-}
-
-func (h *hopeless) Error() string { return h.Message }
-
+// refuse says that what the user asked for can never run.
 func refuse(format string, args ...any) error {
-	return &hopeless{Code: ExitUsage, Message: fmt.Sprintf(format, args...)}
+	return permanent.Usage(fmt.Errorf(format, args...))
 }
 
-func lasts(message string) *hopeless { return &hopeless{Code: ExitError, Message: message} }
+// permanentFailure ends the job with ExitError. It takes text, so that nothing in the cause can give it another meaning.
+func permanentFailure(message string) error { return permanent.Mark(errors.New(message)) }
 
-// lasting are the failures of storage that wait for a person.
-var lasting = []error{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG, syscall.EROFS, fs.ErrPermission, lease.ErrLost, batchfile.ErrInputChanged}
+// storageFaults wait for a person. They come from the system, which cannot mark them.
+var storageFaults = []error{syscall.ENOSPC, syscall.EDQUOT, syscall.EFBIG, syscall.EROFS, fs.ErrPermission}
 
-// asHopeless returns nil for a failure that is worth a restart.
-func asHopeless(err error) *hopeless {
-	if h, ok := errors.AsType[*hopeless](err); ok {
-		return h
-	}
-	if e, ok := errors.AsType[*feed.Error](err); ok {
-		h := &hopeless{Code: ExitError, Message: err.Error(), Server: true}
-		if e.Refused {
-			h.Code = ExitUsage
-		}
-		return h
-	}
-	marked, isMarked := errors.AsType[*workload.Error](err)
-	switch {
-	case isMarked && marked.Usage, errors.Is(err, batchfile.ErrRefused), errors.Is(err, hub.ErrBadName):
-		return &hopeless{Code: ExitUsage, Message: err.Error()}
-	case isMarked, slices.ContainsFunc(lasting, func(e error) bool { return errors.Is(err, e) }):
-		return lasts(err.Error())
-	}
-	return nil
+// isPermanent is false for a failure that is worth a restart, and for nil.
+func isPermanent(err error) bool {
+	return permanent.Is(err) || slices.ContainsFunc(storageFaults, func(fault error) bool { return errors.Is(err, fault) })
 }
 
-func interrupted(err error) bool { return errors.Is(err, collective.ErrInterrupted) }
+// isRemote says whether a worker's server is the cause of a permanent failure.
+func isRemote(err error) bool {
+	marked, ok := errors.AsType[*permanent.Error](err)
+	return ok && marked.Remote
+}
 
-// graver returns the first error, unless that is none or a mere interruption.
-func graver(first, second error) error {
-	if second != nil && (first == nil || interrupted(first) || errors.Is(first, context.Canceled)) {
-		return second
-	}
-	return first
+// fatalReport is a guest's permanent failure, on its way to the owner.
+type fatalReport struct {
+	Message       string
+	Usage, Remote bool
+}
+
+func reportFatal(where string, err error) fatalReport {
+	return fatalReport{Message: where + ": " + err.Error(), Usage: errors.Is(err, permanent.ErrUsage), Remote: isRemote(err)}
+}
+
+func (r fatalReport) err() error {
+	return &permanent.Error{Err: errors.New(r.Message), Usage: r.Usage, Remote: r.Remote}
 }
 
 // tell makes a call of the coordinator that must outlive m.ctx. Its error is of
@@ -78,18 +60,17 @@ func (m *member) tell(call func(context.Context) error) {
 	_ = call(ctx)
 }
 
-// giveUpIf stops the restarts if err is hopeless, and has the owner end the job with it.
+// giveUpIf stops the restarts if err is permanent, and has the owner end the job with it.
 // A rank calls it before it aborts its group, across which only the text of an error passes.
 func (m *member) giveUpIf(err error) {
-	h := asHopeless(err)
-	if h == nil {
+	if !isPermanent(err) {
 		return
 	}
 	m.gaveUp.Do(func() {
 		m.tell(m.Agent.GiveUp)
 		if !m.owns() {
-			h = &hopeless{h.Code, fmt.Sprintf("rank %d on %s: %s", m.Rank, m.hostname, h.Message), h.Server}
-			m.tell(func(ctx context.Context) error { return fatalNote.post(ctx, m.Agent, h) })
+			report := reportFatal(fmt.Sprintf("rank %d on %s", m.Rank, m.hostname), err)
+			m.tell(func(ctx context.Context) error { return fatalKey.put(ctx, m.Agent, report) })
 		}
 	})
 }
@@ -109,9 +90,7 @@ func (m *member) explain(err error) (explained error) {
 		return err
 	}
 	defer func() { m.explained = explained }()
-	if cause := context.Cause(m.ctx); cause != nil && (errors.Is(err, context.Canceled) || errors.Is(err, cause) || interrupted(err)) {
-		err = cause
-	}
+	err = rootCause(err, context.Cause(m.ctx))
 	m.giveUpIf(err)
 	if m.g != nil {
 		m.g.Abort(err)

@@ -35,7 +35,7 @@ type guest struct {
 type supply interface {
 	// open is an opener. It calls relieve if the rank is watched by other means from then on.
 	open(ctx context.Context, relieve func()) (rank.Source, error)
-	// leave is called on every guest with the cause of its end, and returns that or a graver one.
+	// leave is called on every guest with the cause of its end, and returns that or a more serious one.
 	leave(err error) error
 	// ownerIsStopping says whether a verdict is known to be on its way.
 	ownerIsStopping() bool
@@ -44,7 +44,7 @@ type supply interface {
 func (g *guest) run() int {
 	g.decided = make(chan struct{})
 	go func() {
-		code, err := verdictNote.await(context.Background(), g.Agent)
+		code, err := verdictKey.await(context.Background(), g.Agent)
 		if err == nil { // else the agent stops this rank
 			g.verdict = code
 			close(g.decided)
@@ -78,7 +78,7 @@ func (g *guest) work() error {
 	if err != nil {
 		return err
 	}
-	if g.plan, err = planNote.await(g.ctx, g.Agent); err != nil {
+	if g.plan, err = planKey.await(g.ctx, g.Agent); err != nil {
 		return err
 	}
 	// The owner has compared them, but a restarted replica may find the files changed.
@@ -109,9 +109,9 @@ func (g *guest) hangUpIfHostLost(pool *worker.Client) {
 
 func (g *guest) findModel() (localModel, error) {
 	if !g.fetchesModel() {
-		return modelNote(g.host()).await(g.ctx, g.Agent)
+		return modelKey(g.host()).await(g.ctx, g.Agent)
 	}
-	c, err := choiceNote.await(g.ctx, g.Agent)
+	c, err := choiceKey.await(g.ctx, g.Agent)
 	if err != nil {
 		return localModel{}, err
 	}
@@ -129,30 +129,25 @@ func (g *guest) exitCode(err error) int {
 	if errors.Is(err, worker.ErrSilent) {
 		g.blameSilence(g.Size - 1)
 	}
-	switch {
-	case err == nil, asHopeless(err) != nil:
+	switch waitForVerdict(err) {
+	case waitForEver:
 		g.awaitVerdict(nil)
-	case interrupted(err) && !errors.Is(err, errOver):
+	case waitEcho:
 		g.awaitVerdict(time.After(echoGrace))
-	case interrupted(err), errors.Is(err, worker.ErrCutOff):
+	case waitCutOff:
 		g.awaitVerdict(time.After(cutOffGrace))
-	default:
+	case waitNot:
 		g.Log.Error(fmt.Sprintf("the replica of rank %d has failed: %v", g.Rank, err))
 		return ExitError
 	}
-
-	select {
-	case <-g.decided:
+	if closed(g.decided) {
 		return g.verdict
-	case <-g.signalled:
-		return ExitInterrupted
-	default:
 	}
-	if interrupted(err) && !errors.Is(err, errOver) {
-		return ExitInterrupted
+	code := codeWithoutVerdict(err, closed(g.signalled))
+	if code == ExitError {
+		g.Log.Error(fmt.Sprintf("rank %d has lost rank %d, which owns the job: %v", g.Rank, g.Size-1, err))
 	}
-	g.Log.Error(fmt.Sprintf("rank %d has lost rank %d, which owns the job: %v", g.Rank, g.Size-1, err))
-	return ExitError
+	return code
 }
 
 // awaitVerdict waits until timeout, or until shortly after a signal. It goes on

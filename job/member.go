@@ -60,13 +60,13 @@ func (m *member) fetchesModel() bool { return m.LocalRank == m.LocalSize-1 }
 
 func (m *member) introduce() (err error) {
 	if m.gpus, err = m.Hardware.GPUs(); err != nil {
-		return lasts(err.Error())
+		return permanentFailure(err.Error())
 	}
 	s, err := placement.OwnSeat(m.Env, m.gpus)
 	if err != nil {
 		return err
 	}
-	return seatNote(m.Rank).post(m.ctx, m.Agent, seat{s, m.paths, m.Common, m.Hardware.Kernels, os.Getpid()})
+	return helloKey(m.Rank).put(m.ctx, m.Agent, hello{s, m.paths, m.Common, m.Hardware.Kernels, os.Getpid()})
 }
 
 // fetchModel finds or downloads the model for this host, and returns its folder.
@@ -90,8 +90,8 @@ func (m *member) fetchModel(c choice, found func(commit string) error) (string, 
 	})
 	stop()
 	if err != nil {
-		if m.ctx.Err() == nil && asHopeless(err) == nil {
-			err = lasts(err.Error()) // the hub has retried what was worth it
+		if m.ctx.Err() == nil && !isPermanent(err) {
+			err = permanentFailure(err.Error()) // the hub has retried what was worth it
 		}
 		return "", err
 	}
@@ -109,7 +109,7 @@ func (m *member) describe(dir string, inspect func(workload.Workload)) (workload
 	if err := cmp.Or(err, w.Close()); err != nil {
 		return d, err
 	}
-	return d, modelNote(m.host()).post(m.ctx, m.Agent, localModel{dir, d.Digests})
+	return d, modelKey(m.host()).put(m.ctx, m.Agent, localModel{dir, d.Digests})
 }
 
 // join forms this rank's replica, as the plan says, and ties it to m.ctx.

@@ -21,8 +21,8 @@ type owner struct {
 // run does work, and has all ranks exit with the code that verdict makes of its error.
 func (o *owner) run(work func() error, verdict func(error) int) int {
 	go func() {
-		if h, err := fatalNote.await(o.ctx, o.Agent); err == nil {
-			o.halt(h)
+		if report, err := fatalKey.await(o.ctx, o.Agent); err == nil {
+			o.halt(report.err())
 		}
 	}()
 	if o.Size > 1 {
@@ -36,9 +36,8 @@ func (o *owner) run(work func() error, verdict func(error) int) int {
 	}
 	err = o.explain(err)
 	code := verdict(err)
-	// Before a restart the guests wait to be stopped, so that none is taken for the cause.
-	if code != ExitError || asHopeless(err) != nil {
-		o.tell(func(ctx context.Context) error { return verdictNote.post(ctx, o.Agent, code) })
+	if isFinal(code, err) {
+		o.tell(func(ctx context.Context) error { return verdictKey.put(ctx, o.Agent, code) })
 	}
 	if o.g != nil {
 		_, _ = o.g.Conclude(code) // which cannot fail on a lead
@@ -62,7 +61,7 @@ func (o *owner) gather() (err error) {
 
 // agree completes the plan, once all hosts have shown the same model.
 func (o *owner) agree(model string) (err error) {
-	o.dir, err = o.fetchModel(choice{model, o.Revision}, func(commit string) error { return choiceNote.post(o.ctx, o.Agent, choice{model, commit}) })
+	o.dir, err = o.fetchModel(choice{model, o.Revision}, func(commit string) error { return choiceKey.put(o.ctx, o.Agent, choice{model, commit}) })
 	if err != nil {
 		return err
 	}
@@ -81,7 +80,7 @@ func (o *owner) start(open opener, facts ...any) error {
 	if err := o.Agent.SetReplicaSize(o.ctx, o.plan.ReplicaSize); err != nil {
 		return err
 	}
-	if err := planNote.post(o.ctx, o.Agent, o.plan); err != nil {
+	if err := planKey.put(o.ctx, o.Agent, o.plan); err != nil {
 		return err
 	}
 	if err := o.join(); err != nil {

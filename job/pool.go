@@ -2,7 +2,6 @@ package job
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"time"
@@ -28,7 +27,7 @@ func (o *batchOwner) share(ctx context.Context, source rank.Source) (rank.Source
 	o.pool = worker.NewPool(source, worker.Options{Workers: o.replicas(), Gather: gatherTimeout, Key: o.description.Key})
 	context.AfterFunc(o.ctx, o.pool.Stop)
 	worker.Serve(l, o.pool, worker.ServerOptions{TLS: o.Agent.Key().ServerTLS(), Patience: o.Patience, Silent: func(w worker.Profile) { o.blameSilence(w.Rank) }})
-	return o.pool.Join(o.profile()), poolNote.post(ctx, o.Agent, l.Addr().String())
+	return o.pool.Join(o.profile()), poolKey.put(ctx, o.Agent, l.Addr().String())
 }
 
 // profile describes the replica that this rank leads, once it is loaded.
@@ -46,7 +45,7 @@ type poolGuest struct {
 // open joins the owner's pool, and ties the replica to that session.
 func (g *poolGuest) open(ctx context.Context, relieve func()) (rank.Source, error) {
 	defer relieve()
-	address, err := poolNote.await(ctx, g.Agent)
+	address, err := poolKey.await(ctx, g.Agent)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +70,7 @@ func (g *poolGuest) open(ctx context.Context, relieve func()) (rank.Source, erro
 
 // leave tells the pool of an interruption, which it would otherwise take for a crash if nothing unfinished was reported.
 func (g *poolGuest) leave(err error) error {
-	if g.client != nil && interrupted(err) && !errors.Is(err, errOver) {
+	if g.client != nil && bySignal(err) {
 		_ = g.client.Leave() // a failure to report is in err already
 	}
 	return err

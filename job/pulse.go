@@ -17,7 +17,7 @@ type pulse struct {
 	Relieved       bool // the rank's group or the pool watches it from now on
 }
 
-func pulseNote(rank int) note[pulse] { return note[pulse](fmt.Sprint("run/pulse/", rank)) }
+func pulseKey(rank int) key[pulse] { return key[pulse](fmt.Sprint("run/pulse/", rank)) }
 
 func (m *member) beat() time.Duration { return min(m.Patience/8, time.Second) }
 
@@ -25,12 +25,12 @@ func (m *member) beat() time.Duration { return min(m.Patience/8, time.Second) }
 func (m *member) startPulse() (relieve func()) {
 	watched, relieve := context.WithCancel(context.Background())
 	p := pulse{Attempt: m.Agent.Attempt()}
-	_ = pulseNote(m.Rank).post(m.ctx, m.Agent, p) // the agent names a lost coordinator
+	_ = pulseKey(m.Rank).put(m.ctx, m.Agent, p) // the agent names a lost coordinator
 	go func() {
 		for tick := time.Tick(m.beat()); !p.Relieved; {
 			<-tick
 			p.Beats, p.Relieved = p.Beats+1, watched.Err() != nil
-			if pulseNote(m.Rank).post(context.Background(), m.Agent, p) != nil {
+			if pulseKey(m.Rank).put(context.Background(), m.Agent, p) != nil {
 				return
 			}
 		}
@@ -43,14 +43,14 @@ func (m *member) startPulse() (relieve func()) {
 func (m *member) watchPulse(rank int) {
 	first, cancel := context.WithTimeout(m.ctx, m.startTimeout())
 	defer cancel()
-	last, err := pulseNote(rank).await(first, m.Agent)
+	last, err := pulseKey(rank).await(first, m.Agent)
 	if err != nil && first.Err() != nil && m.ctx.Err() == nil {
 		m.blameSilence(rank)
 	}
 	for left, tick := m.Patience, time.Tick(m.beat()); err == nil; {
 		<-tick
 		var now pulse
-		if now, err = pulseNote(rank).await(m.ctx, m.Agent); now != last || now.Relieved {
+		if now, err = pulseKey(rank).await(m.ctx, m.Agent); now != last || now.Relieved {
 			last, left = now, m.Patience
 		}
 		if left -= m.beat(); left <= 0 && err == nil {

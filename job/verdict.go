@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"lockstep/observe/progress"
+	"lockstep/source/batchfile"
 )
 
 // snapshotFile leaves out the tokens.
@@ -50,48 +51,45 @@ func (o *batchOwner) verdict(err error) int {
 	if ran || err == nil {
 		o.summarize()
 	}
-	hint := "run the same command again"
-	if ran {
-		hint = o.resumeHint()
+	var counts batchfile.Counts
+	if err == nil { // else the files may never have been opened
+		counts = o.file.Counts()
 	}
-	h := asHopeless(err)
+	code := batchCode(err, counts, o.MaxFailures)
 	switch {
-	case interrupted(err):
-		o.Log.Warn("interrupted; " + hint)
-		return ExitInterrupted
-	case h != nil && h.Code == ExitUsage:
-		o.Log.Error(h.Message)
-		return ExitUsage
-	case err != nil && ran:
-		o.Log.Error(fmt.Sprintf("%v; %s", err, hint))
-		return ExitError
-	case err != nil:
+	case err == nil:
+		o.logComplete(counts.Failed)
+	case code == ExitInterrupted && ran:
+		o.Log.Warn("interrupted; " + o.resumeHint())
+	case code == ExitInterrupted:
+		o.Log.Warn("interrupted; run the same command again")
+	case code == ExitError && ran:
+		o.Log.Error(fmt.Sprintf("%v; %s", err, o.resumeHint()))
+	default:
 		o.Log.Error(err.Error())
-		return ExitError
 	}
+	return code
+}
 
-	counts := o.file.Counts()
+// logComplete tells of a job in which every request has its line.
+func (o *batchOwner) logComplete(failed int) {
 	caveat := progress.Caveat(o.snapshotFile())
 	switch {
-	case counts.Failed == 0 && caveat == "":
+	case failed == 0 && caveat == "":
 		o.Log.Info("complete", "output", o.Files.Output)
-		return ExitOK
-	case counts.Failed == 0:
+		return
+	case failed == 0:
 		o.Log.Warn("complete, but "+caveat, "output", o.Files.Output)
-		return ExitOK
+		return
 	}
-	facts := []any{"output", o.Files.Output, "failed", counts.Failed}
-	if f := o.noted.first.Load(); f != nil {
+	facts := []any{"output", o.Files.Output, "failed", failed}
+	if f := o.failures.first.Load(); f != nil {
 		facts = append(facts, "first", headline(f))
 	}
 	if caveat != "" {
 		caveat = "; and " + caveat
 	}
 	o.Log.Warn("complete, but some requests failed; their lines give the cause under \"error\", and the same command tries again all but request_crashed"+caveat, facts...)
-	if o.MaxFailures.Covers(counts.Failed, counts.Total) {
-		return ExitOK
-	}
-	return ExitSomeFailed
 }
 
 func (o *Batch) resumeHint() string {

@@ -19,17 +19,17 @@ type Worker struct {
 	Scratch  string        // an existing folder, in which each lead makes its own
 }
 
-// The notes by which an order that one lead hears reaches all ranks.
+// The keys by which an order that one lead hears reaches all ranks.
 const (
-	drainNote note[bool] = "worker/drain"
-	stopNote  note[bool] = "worker/stop"
+	drainKey key[bool] = "worker/drain"
+	stopKey  key[bool] = "worker/stop"
 )
 
-// idleNote says whether a lead has been without work for IdleExit.
-func idleNote(lead int) note[bool] { return note[bool](fmt.Sprint("worker/idle/", lead)) }
+// idleKey says whether a lead has been without work for IdleExit.
+func idleKey(lead int) key[bool] { return key[bool](fmt.Sprint("worker/idle/", lead)) }
 
-// leftNote says that a guest has reported all that it ever will.
-func leftNote(rank int) note[bool] { return note[bool](fmt.Sprint("worker/left/", rank)) }
+// leftKey says that a guest has reported all that it ever will.
+func leftKey(rank int) key[bool] { return key[bool](fmt.Sprint("worker/left/", rank)) }
 
 // What a worker keeps through restarts and reloads.
 const (
@@ -60,13 +60,13 @@ func (k Worker) Run(ctx context.Context, world World, o Options) int {
 	defer w.stopFetching()
 	defer context.AfterFunc(ctx, func() { w.onSignal(rank.Interruption(ctx)) })()
 	go func() {
-		if _, err := drainNote.await(w.ctx, w.Agent); err == nil {
+		if _, err := drainKey.await(w.ctx, w.Agent); err == nil {
 			w.stopFetching()
 		}
 	}()
 	go func() {
 		// A follower hears it from its lead, which must not take it for a signal.
-		if _, err := stopNote.await(w.ctx, w.Agent); err == nil && !w.follows.Load() {
+		if _, err := stopKey.await(w.ctx, w.Agent); err == nil && !w.follows.Load() {
 			w.stoppedAt.Store(new(time.Now()))
 			w.halt(errOver)
 		}
@@ -98,18 +98,18 @@ func (w *working) assignable() bool { return w.Model == "" && w.Engine.NeedsMode
 
 // obey passes an order to all ranks. why is what the log will give for an exit.
 func (w *working) obey(order feed.Order, why string) {
-	key, value, wake := keptLeaving, why, drainNote
+	name, value, wake := keptLeaving, why, drainKey
 	switch {
 	case order.Verb == feed.Stop:
-		wake = stopNote
+		wake = stopKey
 	case order.Verb == feed.Load && !w.assignable():
 		w.Log.Warn("the server asks for another model, which a worker that was given its own does not load", "model", order.Model)
 		return
 	case order.Verb == feed.Load:
-		key, value = keptNext, order.Model
+		name, value = keptNext, order.Model
 	}
-	w.tell(func(ctx context.Context) error { return w.Agent.Keep(ctx, key, []byte(value)) })
-	w.tell(func(ctx context.Context) error { return wake.post(ctx, w.Agent, true) })
+	w.tell(func(ctx context.Context) error { return w.Agent.Keep(ctx, name, []byte(value)) })
+	w.tell(func(ctx context.Context) error { return wake.put(ctx, w.Agent, true) })
 }
 
 func (w *working) obeyServer(order feed.Order) {
@@ -127,8 +127,8 @@ func (w *working) leave(err error) error {
 			w.Log.Warn("the server may lack this worker's last reports, and will then run those subtasks again", "cause", closeErr)
 		}
 	}
-	if err == nil || interrupted(err) || asHopeless(err) != nil { // else it will be back
-		w.tell(func(ctx context.Context) error { return leftNote(w.Rank).post(ctx, w.Agent, true) })
+	if leavesForGood(err) {
+		w.tell(func(ctx context.Context) error { return leftKey(w.Rank).put(ctx, w.Agent, true) })
 	}
 	return err
 }

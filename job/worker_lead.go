@@ -99,7 +99,7 @@ func (w *working) offer(ctx context.Context, first, n int) (feed.Offer, error) {
 		o.GPULoad = func() (float64, int64) { return load(near) }
 	}
 	for r := first; r < first+n; r++ {
-		s, err := seatNote(r).await(ctx, w.Agent)
+		s, err := helloKey(r).await(ctx, w.Agent)
 		if err != nil {
 			return o, err
 		}
@@ -224,7 +224,7 @@ func (f *fed) watchIdle() {
 		}
 		if idle := w.worker.IdleExit > 0 && quiet >= w.worker.IdleExit; first || idle != told {
 			told = idle
-			_ = idleNote(w.Rank).post(w.ctx, w.Agent, idle) // the agent names a lost coordinator
+			_ = idleKey(w.Rank).put(w.ctx, w.Agent, idle) // the agent names a lost coordinator
 		}
 		<-tick
 	}

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"time"
 
+	"lockstep/internal/permanent"
 	"lockstep/rank"
 	"lockstep/source/feed"
 	"lockstep/source/worker"
@@ -54,15 +54,15 @@ func (o *workerOwner) work() error {
 		return o.w.open(ctx, nil)
 	}
 	err := o.explain(o.start(open, "worker", o.plan.Worker, "model", cmp.Or(model, o.Name)))
-	if err != nil && (!interrupted(err) || !closed(o.signalled)) {
+	if stopsOtherReplicas(err, closed(o.signalled)) {
 		// The other replicas end with this one, and should hand their subtasks back first.
-		o.tell(func(ctx context.Context) error { return stopNote.post(ctx, o.Agent, true) })
+		o.tell(func(ctx context.Context) error { return stopKey.put(ctx, o.Agent, true) })
 		o.halt(err)
 	}
 	err = o.w.leave(err)
 	o.awaitReplicas()
-	if h, ok := errors.AsType[*hopeless](context.Cause(o.ctx)); ok && err == nil {
-		return h
+	if cause := context.Cause(o.ctx); err == nil && permanent.Is(cause) {
+		return cause
 	}
 	return err
 }
@@ -120,7 +120,7 @@ func (o *workerOwner) assign() error {
 		return nil
 	}
 	if why, tried := offer.Unfit[order.Model]; tried {
-		return lasts(fmt.Sprintf("the server asks again for %s, which cannot run here: %s", order.Model, why))
+		return permanentFailure(fmt.Sprintf("the server asks again for %s, which cannot run here: %s", order.Model, why))
 	}
 	o.assigned = order.Model
 	return o.Agent.Keep(o.ctx, keptNext, nil)
@@ -146,7 +146,7 @@ func (o *workerOwner) exitWhenIdle() {
 	for tick := time.Tick(o.w.idleBeat()); o.w.fetching.Err() == nil; <-tick {
 		all := true
 		for lead := range o.leads {
-			idle, err := idleNote(lead).await(o.ctx, o.Agent)
+			idle, err := idleKey(lead).await(o.ctx, o.Agent)
 			if err != nil {
 				return
 			}
@@ -176,7 +176,7 @@ func (o *workerOwner) awaitReplicas() {
 	})()
 	for lead := range o.leads {
 		if lead != o.Rank {
-			_, _ = leftNote(lead).await(ctx, o.Agent) // the launcher ends one that is late
+			_, _ = leftKey(lead).await(ctx, o.Agent) // the launcher ends one that is late
 		}
 	}
 }
@@ -185,18 +185,17 @@ func (o *workerOwner) awaitReplicas() {
 func (o *workerOwner) verdict(err error) int {
 	ctx, cancel := context.WithTimeout(context.Background(), lastWordTimeout)
 	defer cancel()
-	h := asHopeless(err)
-	switch {
-	case closed(o.signalled) && h == nil && (err == nil || interrupted(err)), interrupted(err) && !errors.Is(err, errOver):
+	switch endOfWorker(err, closed(o.signalled), o.assigned != "") {
+	case endInterrupted:
 		o.Log.Warn("the worker exits, since it was interrupted")
 		return ExitInterrupted
-	case h != nil && !h.Server && o.assigned != "":
-		o.Log.Error(fmt.Sprintf("%s cannot run here, so the server will be asked for another model: %s", o.assigned, h.Message))
-		err = o.reject(ctx, h.Message)
-	case h != nil:
-		o.Log.Error(h.Message)
-		return h.Code
-	case err == nil, errors.Is(err, errOver):
+	case endFailed:
+		o.Log.Error(err.Error())
+		return failureCode(err)
+	case endRejectModel:
+		o.Log.Error(fmt.Sprintf("%s cannot run here, so the server will be asked for another model: %v", o.assigned, err))
+		err = o.reject(ctx, err.Error())
+	case endExitOrReload:
 		err = o.exitOrReload(ctx)
 	}
 	if err != nil {

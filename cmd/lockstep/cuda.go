@@ -16,6 +16,7 @@ import (
 	"lockstep/device/cpu"
 	"lockstep/device/cuda"
 	"lockstep/device/nvidia/inventory"
+	"lockstep/internal/permanent"
 	"lockstep/job/placement"
 	"lockstep/job/workload"
 	"lockstep/nccl"
@@ -74,7 +75,7 @@ func (b cudaBackend) open(host collective.Group, part placement.Part, s workload
 
 func (b cudaBackend) openDevice(host collective.Group, part placement.Part, s workload.Sizes) (*cuda.Device, inventory.GPU, error) {
 	if part.Crowded && !b.shareGPUs { // placement.Divide refuses it within one launcher
-		return nil, inventory.GPU{}, workload.Refuse(errors.New("two launchers on one machine have given their ranks the same GPU; " +
+		return nil, inventory.GPU{}, permanent.Usage(errors.New("two launchers on one machine have given their ranks the same GPU; " +
 			"start fewer ranks, or give each launcher its own CUDA_VISIBLE_DEVICES"))
 	}
 	gpus, err := inventory.List()

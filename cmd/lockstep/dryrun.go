@@ -10,6 +10,7 @@ import (
 
 	"lockstep/cmd/lockstep/internal/early"
 	"lockstep/internal/excerpt"
+	"lockstep/internal/permanent"
 	"lockstep/job"
 	"lockstep/job/workload"
 	"lockstep/model/hub"
@@ -23,7 +24,7 @@ func dryRun(out *console, batch job.Batch, flags *jobFlags) error {
 		return out.failOnFiles(err)
 	}
 	checker, err := flags.checker(out)
-	if errors.Is(err, hub.ErrBadName) || errors.As(err, new(modeldir.Error)) {
+	if errors.Is(err, permanent.ErrUsage) || errors.As(err, new(modeldir.Error)) {
 		out.log.Error(err.Error())
 		return exit(job.ExitUsage)
 	} else if err != nil {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/term"
 
 	"lockstep/cmd/lockstep/internal/early"
+	"lockstep/internal/permanent"
 	"lockstep/job"
 	"lockstep/launcher/cluster"
 	"lockstep/source/batchfile"
@@ -75,7 +76,7 @@ func (c *console) failOnFiles(err error) error {
 	case errors.Is(err, context.Canceled):
 		c.log.Warn("interrupted; run the job again", "how", err)
 		return exit(job.ExitInterrupted)
-	case errors.Is(err, batchfile.ErrRefused):
+	case errors.Is(err, permanent.ErrUsage):
 		c.log.Error(err.Error())
 		return exit(job.ExitUsage)
 	}

@@ -3,7 +3,6 @@ package workload
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -14,7 +13,6 @@ import (
 
 	"lockstep/job/placement"
 	"lockstep/rank"
-	"lockstep/runner"
 	"lockstep/runner/handler"
 	"lockstep/source/batchfile"
 )
@@ -117,25 +115,10 @@ func (e *external) Start(_ context.Context, s Site) (*Instance, error) {
 	}
 	r, err := handler.Start(s.Group, o)
 	if err != nil {
-		return nil, lastingIfBroken(err)
+		return nil, err
 	}
 	e.Runner = r
 	return &Instance{Runner: e, Group: s.Group, Slots: o.BatchSize}, nil
-}
-
-func (e *external) Step(emit runner.Emit) (uint64, error) {
-	digest, err := e.Runner.Step(emit)
-	return digest, lastingIfBroken(err)
-}
-
-func lastingIfBroken(err error) error {
-	switch broken, ok := errors.AsType[handler.BrokenError](err); {
-	case ok && broken.Refused:
-		return Refuse(err)
-	case ok:
-		return Lasting(err)
-	}
-	return err
 }
 
 func (e *external) Close() error {

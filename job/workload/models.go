@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"lockstep/device"
+	"lockstep/internal/permanent"
 	"lockstep/model/checkpoint"
 	"lockstep/model/modeldir"
 	"lockstep/runner/embed"
@@ -43,7 +44,7 @@ func (m Models) Check(f Folder) (err error) {
 // checkWeightType refuses weights that would have to be converted to m.WeightType.
 func (m Models) checkWeightType(stored device.DType) error {
 	if m.WeightType != 0 && m.WeightType != stored {
-		return Refuse(fmt.Errorf("--dtype %v needs weights of that type, and the model's are %v; pass --dtype auto or float32", m.WeightType, stored))
+		return permanent.Usage(fmt.Errorf("--dtype %v needs weights of that type, and the model's are %v; pass --dtype auto or float32", m.WeightType, stored))
 	}
 	return nil
 }
@@ -67,9 +68,9 @@ func (m Models) Checker(dir string) (batchfile.Checker, error) {
 func classify(err error) error {
 	switch {
 	case errors.As(err, new(modeldir.Error)):
-		return Refuse(err)
+		return permanent.Usage(err)
 	case errors.As(err, new(modeldir.MemoryError)):
-		return Lasting(err)
+		return permanent.Mark(err)
 	}
 	return err
 }

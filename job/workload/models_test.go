@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"lockstep/device"
+	"lockstep/internal/permanent"
 	"lockstep/source/batchfile"
 	"lockstep/test/fixture"
 )
@@ -22,7 +23,7 @@ const (
 // wantRefusal wants an error that ends the job and names a cause. The folder's own name does not count.
 func wantRefusal(t *testing.T, err error, dir, cause string) {
 	t.Helper()
-	if e, ok := errors.AsType[*Error](err); !ok || !e.Usage || !strings.Contains(strings.ReplaceAll(err.Error(), dir, ""), cause) {
+	if e, ok := errors.AsType[*permanent.Error](err); !ok || !e.Usage || !strings.Contains(strings.ReplaceAll(err.Error(), dir, ""), cause) {
 		t.Errorf("got %v, want a refusal that names %s", err, cause)
 	}
 }

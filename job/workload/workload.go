@@ -1,7 +1,7 @@
 // Package workload is what the ranks of a job can run, from a model's folder to a
 // runner.Runner. A job knows no more of a runner than is said here.
 //
-// An error from Refuse or Lasting ends the job. Any other restarts the replica.
+// An error that is marked permanent ends the job. Any other restarts the replica.
 package workload
 
 import (
@@ -63,18 +63,3 @@ type Instance struct {
 	// Stats is nil unless it runs a model. Any goroutine may call it.
 	Stats func() schedule.Stats
 }
-
-// Error is a failure that no restart would mend.
-type Error struct {
-	Usage bool // what was asked for can never run
-	Err   error
-}
-
-func (e *Error) Error() string { return e.Err.Error() }
-func (e *Error) Unwrap() error { return e.Err }
-
-// Refuse marks an error as the user's to mend, in the command or in the model's files.
-func Refuse(err error) error { return &Error{true, err} }
-
-// Lasting marks an error that the same start would meet again.
-func Lasting(err error) error { return &Error{false, err} }

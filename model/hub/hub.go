@@ -21,11 +21,12 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"lockstep/internal/permanent"
 	"lockstep/model/modeldir"
 )
 
 // ErrBadName is in Resolve's error when the model and revision cannot name any model.
-var ErrBadName = errors.New("no such model")
+var ErrBadName = permanent.Usage(errors.New("no such model"))
 
 // Options adjust Resolve. The zero value is valid.
 type Options struct {

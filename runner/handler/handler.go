@@ -20,6 +20,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"lockstep/collective"
+	"lockstep/internal/permanent"
 	"lockstep/runner"
 )
 
@@ -63,6 +64,11 @@ type Options struct {
 type BrokenError struct {
 	error
 	Refused bool // the handler has said that it is wrongly written
+}
+
+// Unwrap gives the mark that ends the job. It passes on only the text of the cause, so that Refused alone decides the exit code.
+func (e BrokenError) Unwrap() error {
+	return &permanent.Error{Err: errors.New(e.Error()), Usage: e.Refused}
 }
 
 // Runner is one rank's part in running a handler.

@@ -12,6 +12,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"lockstep/internal/excerpt"
+	"lockstep/internal/permanent"
 	"lockstep/runner"
 	"lockstep/service/pipeline"
 	"lockstep/service/store"
@@ -75,7 +76,7 @@ func (d *Driver) read(ctx context.Context, b store.Batch, visit func(batchfile.L
 	switch err = batchfile.ReadAtMost(ctx, "the input file", input, false, maxBytes, visit); {
 	case errors.Is(err, batchfile.ErrTooLarge):
 		return &problem{Code: "file_too_large", Message: fmt.Sprintf("the file unpacks to more than %s; split it", humanize.IBytes(uint64(maxBytes)))}
-	case errors.Is(err, batchfile.ErrRefused):
+	case errors.Is(err, permanent.ErrUsage):
 		return &problem{Code: "invalid_file", Message: err.Error()}
 	}
 	return err

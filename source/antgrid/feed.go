@@ -91,4 +91,4 @@ func (f *Feed) Join(ctx context.Context, o feed.Offer) (feed.Session, error) {
 	return &session{l, generates}, nil
 }
 
-func refusal(err error) error { return &feed.Error{Refused: true, Err: err} }
+func refusal(err error) error { return feed.Refused(err) }

@@ -11,6 +11,7 @@ import (
 	"github.com/coder/websocket/wsjson"
 
 	"lockstep/internal/guard"
+	"lockstep/internal/permanent"
 	"lockstep/internal/retry"
 	"lockstep/source/feed"
 )
@@ -92,8 +93,8 @@ func dial(f *Feed, devices []feed.Device) *link {
 		for err == nil {
 			err = f.Retry.Do(l.alive, "reach the scheduler", l.attend)
 		}
-		if _, refused := errors.AsType[*feed.Error](err); !refused {
-			err = &feed.Error{Err: err}
+		if !permanent.Is(err) {
+			err = feed.Fatal(false, err)
 		}
 		l.end(err)
 	}()
@@ -145,7 +146,7 @@ func (l *link) attend() error {
 			go func() { cancel(l.sendAnswers(ctx, c)) }()
 		}
 	}
-	if _, refused := errors.AsType[*feed.Error](err); refused || l.leaving.Load() {
+	if permanent.Is(err) || l.leaving.Load() {
 		return retry.Final(err)
 	} else if ctx.Err() != nil {
 		err = context.Cause(ctx)

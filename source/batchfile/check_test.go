@@ -6,6 +6,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"lockstep/internal/permanent"
 )
 
 func TestCheck(t *testing.T) {
@@ -55,9 +57,9 @@ func TestCheck(t *testing.T) {
 	} {
 		t.Run(tc.in+" to "+tc.out, func(t *testing.T) {
 			o := Options{Input: tc.in, Output: tc.out, Overwrite: true}
-			wantError(t, Check(o), ErrRefused, tc.says)
+			wantError(t, Check(o), permanent.ErrUsage, tc.says)
 			_, err := Open(t.Context(), o, jobA)
-			wantError(t, err, ErrRefused, tc.says)
+			wantError(t, err, permanent.ErrUsage, tc.says)
 		})
 	}
 }
@@ -85,7 +87,7 @@ func TestReadOnlyFolderIsRefused(t *testing.T) {
 	} else {
 		t.Cleanup(func() { must(t, syscall.Unmount(folder, syscall.MNT_DETACH)) })
 	}
-	wantError(t, Check(o), ErrRefused, "cannot write in")
+	wantError(t, Check(o), permanent.ErrUsage, "cannot write in")
 }
 
 func TestOutputNamedForAnotherFormatIsRefused(t *testing.T) {

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"lockstep/internal/permanent"
 )
 
 // storedIDs lists the successes of a job that lie whole in OUT or OUT.partial.
@@ -104,7 +106,7 @@ func TestCrashAfterEveryStep(t *testing.T) {
 				crashed.restore(t, o)
 				plain := Options{Input: o.Input, Output: o.Output}
 				if _, err := drive(t.Context(), plain, tc.job, all); err != nil {
-					wantError(t, err, ErrRefused)
+					wantError(t, err, permanent.ErrUsage)
 					equal(t, "files", image(t, o), crashed)
 				} else {
 					wantOnlyOutput(t, o, want)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"lockstep/internal/permanent"
 	"lockstep/runner"
 )
 
@@ -33,6 +34,6 @@ func TestDryRun(t *testing.T) {
 	whole := gzipped(jsonl(lines))
 	for content, says := range map[string]string{"": "holds no requests", whole[:len(whole)-1]: "truncated", "a,b\n1,2\n": "CSV"} {
 		_, err := DryRun(t.Context(), Options{Input: piped(t, content)}, nil)
-		wantError(t, err, ErrRefused, says)
+		wantError(t, err, permanent.ErrUsage, says)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/hashicorp/go-hclog"
 
+	"lockstep/internal/permanent"
 	"lockstep/runner"
 )
 
@@ -68,7 +69,7 @@ func wantError(t testing.TB, err, target error, parts ...string) {
 	if !errors.Is(err, target) {
 		t.Fatalf("got error %v, want %v", err, target)
 	}
-	if errors.Is(err, ErrRefused) && !errors.Is(target, ErrRefused) {
+	if errors.Is(err, permanent.ErrUsage) && !errors.Is(target, permanent.ErrUsage) {
 		t.Fatalf("%v is marked as bad usage", err)
 	}
 	for _, part := range parts {
@@ -228,7 +229,7 @@ func wantRefusal(t testing.TB, o Options, job []Setting, parts ...string) {
 	t.Helper()
 	before := image(t, o)
 	_, err := drive(t.Context(), o, job, all)
-	wantError(t, err, ErrRefused, parts...)
+	wantError(t, err, permanent.ErrUsage, parts...)
 	equal(t, "the output's folder after a refusal", image(t, o), before)
 }
 

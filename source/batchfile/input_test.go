@@ -11,6 +11,8 @@ import (
 	"testing/iotest"
 
 	"golang.org/x/text/encoding/unicode"
+
+	"lockstep/internal/permanent"
 )
 
 func gzipped(text string) string {
@@ -197,7 +199,7 @@ func FuzzInput(f *testing.F) {
 		o := newJob(t)
 		write(t, o.Input, content)
 		if _, err := drive(t.Context(), o, jobA, all); err != nil {
-			wantError(t, err, ErrRefused)
+			wantError(t, err, permanent.ErrUsage)
 			return
 		}
 		lines := parseOutput(t, read(t, o.Output))

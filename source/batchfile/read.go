@@ -20,7 +20,7 @@ type Line struct {
 
 // Read shows visit each line of a stream, in order, as a run would read it from a file. name is
 // the subject of its messages, such as "the upload". An error of visit ends it, and is returned as
-// it is. ErrRefused, for a damaged stream or one that is not JSONL, comes only after all lines
+// it is. permanent.ErrUsage, for a damaged stream or one that is not JSONL, comes only after all lines
 // have been visited, so keep nothing for good before Read returns.
 func Read(ctx context.Context, name string, r io.Reader, anyObject bool, visit func(Line) error) error {
 	return ReadAtMost(ctx, name, r, anyObject, 0, visit)

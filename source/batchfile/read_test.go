@@ -6,6 +6,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"lockstep/internal/permanent"
 	"lockstep/text/openai"
 )
 
@@ -22,7 +23,7 @@ func TestRead(t *testing.T) {
 		{Number: 3, ID: "1", Failure: openai.Refuse(codeDuplicateID, "custom_id", `duplicate custom_id "1": line 1 already uses it`)},
 	})
 
-	wantError(t, Read(t.Context(), "the upload", strings.NewReader("a,b\n"), false, keep), ErrRefused, "the upload looks like CSV")
+	wantError(t, Read(t.Context(), "the upload", strings.NewReader("a,b\n"), false, keep), permanent.ErrUsage, "the upload looks like CSV")
 	wantError(t, Read(t.Context(), "", strings.NewReader(text), false, func(Line) error { return io.ErrShortWrite }), io.ErrShortWrite)
 	for _, start := range []string{"", text, gzipped(text)[:20]} {
 		cut := io.MultiReader(strings.NewReader(start), iotest.ErrReader(io.ErrUnexpectedEOF))

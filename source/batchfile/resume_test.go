@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"testing"
 
+	"lockstep/internal/permanent"
 	"lockstep/runner"
 )
 
@@ -267,7 +268,7 @@ func TestOutputThatAppearsDuringARunIsNotReplaced(t *testing.T) {
 			write(t, o.Output, "mine")
 			err = f.Finish(t.Context())
 		}
-		wantError(t, err, ErrRefused, "something else wrote")
+		wantError(t, err, permanent.ErrUsage, "something else wrote")
 		must(t, f.Close())
 		equal(t, "the file", read(t, o.Output), "mine")
 		must(t, os.Remove(o.Output))

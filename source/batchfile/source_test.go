@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"lockstep/internal/permanent"
 	"lockstep/runner"
 	"lockstep/source/lease"
 )
@@ -182,7 +183,7 @@ func TestSecondRunIsRefused(t *testing.T) {
 	must(t, os.Symlink(o.Output, second.Output))
 	_, err := Open(t.Context(), second, jobA)
 	host, _ := os.Hostname()
-	wantError(t, err, ErrRefused, "another run", host, fmt.Sprint("pid ", os.Getpid()))
+	wantError(t, err, permanent.ErrUsage, "another run", host, fmt.Sprint("pid ", os.Getpid()))
 	must(t, first.Close())
 	run(t, second, jobA, all)
 	wantOnlyOutput(t, o, unbroken(t, o, jobA))

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 
+	"lockstep/internal/permanent"
 	"lockstep/runner"
 )
 
@@ -101,7 +102,7 @@ func TestARestartOfAStreamedJobNeedsTheSameJob(t *testing.T) {
 	end := streamed(t, &o)
 	run(t, o, jobA, 1)
 	_, err := drive(t.Context(), o, jobB, all)
-	wantError(t, err, ErrRefused, "seed was")
+	wantError(t, err, permanent.ErrUsage, "seed was")
 	write(t, o.Input, jsonl(requests("a=edited", "b=2")))
 	_, err = drive(t.Context(), o, jobA, all)
 	wantError(t, err, ErrInputChanged)

@@ -5,6 +5,8 @@ import (
 	"io"
 	"strings"
 	"testing"
+
+	"lockstep/internal/permanent"
 )
 
 // endless repeats a text for ever, so only a guard can end a test that reads it.
@@ -35,7 +37,7 @@ func TestEndlessInputIsRefused(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := io.MultiReader(strings.NewReader(tc.start), &endless{text: []byte(tc.repeated)})
-			wantError(t, Read(t.Context(), "the input", r, false, func(Line) error { return nil }), ErrRefused, tc.says)
+			wantError(t, Read(t.Context(), "the input", r, false, func(Line) error { return nil }), permanent.ErrUsage, tc.says)
 		})
 	}
 }

@@ -9,17 +9,19 @@ import (
 	"fmt"
 	"slices"
 
+	"lockstep/internal/permanent"
 	"lockstep/rank"
 	"lockstep/runner"
 )
 
-// Error ends the worker. Any other error from a Feed or a Session restarts the replica.
-type Error struct {
-	Refused bool // the user must mend something, such as the secret; else the server has been away too long
-	Err     error
+// Fatal makes an error that ends the worker. Any other from a Feed or a Session restarts the replica.
+// If it is not refused, the server has been away too long.
+func Fatal(refused bool, err error) error {
+	return &permanent.Error{Err: err, Usage: refused, Remote: true}
 }
 
-func (e *Error) Error() string { return e.Err.Error() }
+// Refused ends the worker because the user must mend something, such as the secret.
+func Refused(err error) error { return Fatal(true, err) }
 
 // Feed speaks one server's protocol. Its calls wait out a server that is away, until ctx ends.
 type Feed interface {
@@ -102,7 +104,7 @@ type Offer struct {
 func (o Offer) Generates(server string) (bool, error) {
 	generates := !slices.Contains(o.Capabilities, "handler")
 	if generates && !slices.Contains(o.Capabilities, "generate") {
-		return false, &Error{Refused: true, Err: fmt.Errorf("%s generates no text, so it cannot work for %s", o.Model, server)}
+		return false, Refused(fmt.Errorf("%s generates no text, so it cannot work for %s", o.Model, server))
 	}
 	return generates, nil
 }

@@ -30,10 +30,12 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+
+	"lockstep/internal/permanent"
 )
 
 // ErrLost means that another process has taken the lease over, or someone removed it.
-var ErrLost = errors.New("the lease was lost")
+var ErrLost = permanent.Mark(errors.New("the lease was lost"))
 
 // HeldError names the live process that holds a lease.
 type HeldError struct {

@@ -83,7 +83,7 @@ func (d Data) open(ctx context.Context, policy retry.Policy) (*store, error) {
 		return err
 	})
 	if err != nil && ctx.Err() == nil {
-		err = &feed.Error{Refused: !passing(err), Err: fmt.Errorf("--data_url: %w", err)}
+		err = feed.Fatal(!passing(err), fmt.Errorf("--data_url: %w", err))
 	}
 	return s, err
 }

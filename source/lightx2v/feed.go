@@ -35,7 +35,7 @@ type Feed struct {
 
 // Assign implements feed.Feed.
 func (*Feed) Assign(context.Context, feed.Offer) (feed.Order, error) {
-	return feed.Order{}, &feed.Error{Refused: true, Err: errors.New("a LightX2V server assigns no model; give --model or --handler")}
+	return feed.Order{}, feed.Refused(errors.New("a LightX2V server assigns no model; give --model or --handler"))
 }
 
 // WatchLoad implements feed.LoadWatcher. It finds a fault in the data's place before a long load.

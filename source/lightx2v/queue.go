@@ -80,7 +80,7 @@ func (q *queue) Fetch(_ context.Context, limit int) ([]runner.Subtask, error) {
 }
 
 func fatal(err error) error {
-	return &feed.Error{Refused: errors.Is(err, errKey) || errors.Is(err, errQueue), Err: err}
+	return feed.Fatal(errors.Is(err, errKey) || errors.Is(err, errQueue), err)
 }
 
 func (q *queue) admit(sent []subtask, most int) (subtasks []runner.Subtask, _ error) {

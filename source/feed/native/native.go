@@ -68,13 +68,13 @@ func (f *Feed) WatchLoad(ctx context.Context) (feed.Order, error) {
 	token, tokenErr := auth.Token()
 	address, addressErr := auth.Address(f.Servers[0])
 	if err := cmp.Or(tokenErr, addressErr); err != nil {
-		return feed.Order{}, &feed.Error{Refused: true, Err: err}
+		return feed.Order{}, feed.Refused(err)
 	}
 	conn, err := auth.DialGRPC(ctx, address, auth.ServiceTLS(token))
 	if err == nil {
 		conn.Close()
 	} else if errors.Is(err, auth.ErrToken) || errors.Is(err, auth.ErrStranger) {
-		return feed.Order{}, &feed.Error{Refused: true, Err: fmt.Errorf("%s: %w", address, err)}
+		return feed.Order{}, feed.Refused(fmt.Errorf("%s: %w", address, err))
 	}
 	return feed.Order{}, nil // Join waits for a server that is away
 }
@@ -101,7 +101,7 @@ func (f *Feed) Join(ctx context.Context, o feed.Offer) (feed.Session, error) {
 func (f *Feed) join(ctx context.Context, o feed.Offer) (*worker.Client, error) {
 	token, err := auth.Token()
 	if err != nil {
-		return nil, &feed.Error{Refused: true, Err: err}
+		return nil, feed.Refused(err)
 	}
 	var pids []int
 	for _, d := range o.Devices {
@@ -152,7 +152,7 @@ func translate(o worker.Orders) feed.Order {
 // explain marks the errors after which the client has given up for good. It has retried all else.
 func explain(err error) error {
 	if errors.Is(err, worker.ErrRefused) || errors.Is(err, worker.ErrCutOff) && !errors.Is(err, context.Canceled) {
-		return &feed.Error{Refused: errors.Is(err, worker.ErrRefused), Err: err}
+		return feed.Fatal(errors.Is(err, worker.ErrRefused), err)
 	}
 	return err
 }

@@ -10,24 +10,24 @@ import (
 	"lockstep/source/batchfile"
 )
 
-// note is a key in the coordinator's store, with a value of type T. Notes outlive
+// key names a value of type T in the coordinator's key-value store. Values outlive
 // the restart of a replica, whose ranks therefore start as they did the first time.
-type note[T any] string
+type key[T any] string
 
-// The notes of a job, in the order in which they are posted.
-func seatNote(rank int) note[seat]        { return note[seat](fmt.Sprint("run/seat/", rank)) }
-func modelNote(host int) note[localModel] { return note[localModel](fmt.Sprint("run/model/", host)) }
+// The keys of a job, in the order in which they are put.
+func helloKey(rank int) key[hello]      { return key[hello](fmt.Sprint("run/hello/", rank)) }
+func modelKey(host int) key[localModel] { return key[localModel](fmt.Sprint("run/model/", host)) }
 
 const (
-	choiceNote  note[choice]    = "run/choice"  // of the model, as the owner found it
-	planNote    note[plan]      = "run/plan"    // by the owner, if there is work
-	poolNote    note[string]    = "run/pool"    // its address
-	fatalNote   note[*hopeless] = "run/fatal"   // by a guest
-	verdictNote note[int]       = "run/verdict" // the exit code, unless a restart is to follow
+	choiceKey  key[choice]      = "run/choice"  // of the model, as the owner found it
+	planKey    key[plan]        = "run/plan"    // by the owner, if there is work
+	poolKey    key[string]      = "run/pool"    // its address
+	fatalKey   key[fatalReport] = "run/fatal"   // by a guest
+	verdictKey key[int]         = "run/verdict" // the exit code, unless a restart is to follow
 )
 
-// seat is how a rank introduces itself.
-type seat struct {
+// hello is how a rank introduces itself.
+type hello struct {
 	placement.Seat
 	Paths   []batchfile.Setting
 	Common  []batchfile.Setting
@@ -55,16 +55,16 @@ type plan struct {
 	Settings     []batchfile.Setting // of a Worker: what decides its answers, beside the Digests
 }
 
-func (n note[T]) post(ctx context.Context, agent *rendezvous.Client, value T) error {
+func (k key[T]) put(ctx context.Context, agent *rendezvous.Client, value T) error {
 	text, err := json.Marshal(value)
 	if err != nil {
 		return err
 	}
-	return agent.Put(ctx, string(n), text)
+	return agent.Put(ctx, string(k), text)
 }
 
-func (n note[T]) await(ctx context.Context, agent *rendezvous.Client) (value T, err error) {
-	text, err := agent.Get(ctx, string(n))
+func (k key[T]) await(ctx context.Context, agent *rendezvous.Client) (value T, err error) {
+	text, err := agent.Get(ctx, string(k))
 	if err != nil {
 		return value, err
 	}

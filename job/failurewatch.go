@@ -9,12 +9,12 @@ import (
 	"lockstep/runner/handler"
 )
 
-// mostVainErrors is how many of a handler's errors end a job that has never had a success.
-const mostVainErrors = 100
+// maxErrorsWithoutSuccess is how many of a handler's errors end a job that has never had a success.
+const maxErrorsWithoutSuccess = 100
 
-// noted watches the failures of requests that ran. It keeps the first for the verdict
+// failureWatch watches the failures of requests that ran. It keeps the first for the verdict
 // to quote, and stops a job whose handler seems to fail on every line.
-type noted struct {
+type failureWatch struct {
 	files
 	allowed Allowance
 	halt    func(error)
@@ -23,31 +23,31 @@ type noted struct {
 	handlerErrors atomic.Int64
 }
 
-func (n *noted) Report(results []runner.Result) error {
+func (w *failureWatch) Report(results []runner.Result) error {
 	var handlerError *runner.Failure
 	for _, r := range results {
 		if r.Failure == nil || !ranToItsEnd(r) {
 			continue
 		}
-		n.first.CompareAndSwap(nil, r.Failure)
+		w.first.CompareAndSwap(nil, r.Failure)
 		if r.Failure.Code == handler.CodeError || r.Failure.Code == runner.CodeOutputMissing {
 			handlerError = r.Failure
-			n.handlerErrors.Add(1)
+			w.handlerErrors.Add(1)
 		}
 	}
-	err := n.files.Report(results)
+	err := w.files.Report(results)
 	if err == nil && handlerError != nil {
-		n.haltIfVain(handlerError)
+		w.haltIfAllFail(handlerError)
 	}
 	return err
 }
 
-func (n *noted) haltIfVain(latest *runner.Failure) {
-	failed, c := int(n.handlerErrors.Load()), n.Counts()
-	if failed < mostVainErrors || c.Kept+c.Succeeded > 0 || c.Pending+c.Running == 0 || n.allowed.Covers(failed, c.Total) {
+func (w *failureWatch) haltIfAllFail(latest *runner.Failure) {
+	failed, c := int(w.handlerErrors.Load()), w.Counts()
+	if failed < maxErrorsWithoutSuccess || c.Kept+c.Succeeded > 0 || c.Pending+c.Running == 0 || w.allowed.Covers(failed, c.Total) {
 		return
 	}
-	n.halt(lasts(fmt.Sprintf("the handler has failed on %d lines and succeeded on none, so the job is stopped; the latest error is %s; "+
+	w.halt(permanentFailure(fmt.Sprintf("the handler has failed on %d lines and succeeded on none, so the job is stopped; the latest error is %s; "+
 		"mend the handler, or allow more failures with --max-failures", failed, headline(latest))))
 }
 
