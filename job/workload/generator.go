@@ -12,6 +12,7 @@ import (
 	"lockstep/job/placement"
 	"lockstep/runner/generate"
 	"lockstep/source/batchfile"
+	"lockstep/source/prefix"
 )
 
 // generator is a decoder that answers chat and completion requests.
@@ -36,7 +37,7 @@ func (g *generator) Describe(ctx context.Context) (Description, error) {
 	digests, err := g.model.Digests(ctx)
 	d := g.describe("generate", digests, "generation-config", g.model.MaxModelLen(),
 		batchfile.Setting{Name: "seed", Value: strconv.FormatInt(g.Answers.Seed, 10)})
-	d.Facts, d.Key = []any{"defaults", g.model.Defaults()}, generate.PrefixKey
+	d.Facts, d.Key = []any{"defaults", g.model.Defaults()}, prefix.AffinityKey
 	d.Dated = g.model.Dated()
 	return d, classify(err)
 }

@@ -40,13 +40,17 @@ func (p *problem) Error() string { return p.Message }
 // ingest checks all of a batch's input, unless that has been done, and then queues the lines that are not yet queued.
 func (d *Driver) ingest(ctx context.Context, b store.Batch) (err error) {
 	var problems []*problem
+	var plan planner
 	if b.Status == store.BatchValidating {
-		if b.Total, problems, err = d.validate(ctx, b); err == nil && problems == nil {
+		b.Total, problems, err = d.validate(ctx, b, &plan)
+		if err == nil && problems == nil {
 			err = d.Store.StartBatch(ctx, b.ID, b.Total)
 		}
+	} else {
+		err = d.replan(ctx, b, &plan)
 	}
 	if err == nil && problems == nil {
-		err = d.queue(ctx, b)
+		err = d.queue(ctx, b, plan.finish())
 	}
 	if p, ok := errors.AsType[*problem](err); ok {
 		problems = append(problems, p)
@@ -82,12 +86,14 @@ func (d *Driver) read(ctx context.Context, b store.Batch, visit func(batchfile.L
 	return err
 }
 
-func (d *Driver) validate(ctx context.Context, b store.Batch) (total int, problems []*problem, err error) {
+// validate counts and checks the lines, and shows them to plan.
+func (d *Driver) validate(ctx context.Context, b store.Batch, plan *planner) (total int, problems []*problem, err error) {
 	info := InfoOf(b)
 	err = d.read(ctx, b, func(l batchfile.Line) error {
 		if total++; total > d.MaxLines {
 			return &problem{Code: "too_many_requests", Message: fmt.Sprintf("the file has more than the limit of %d requests; split it", d.MaxLines)}
 		}
+		plan.add(l)
 		if _, f := info.route(l); f != nil && len(problems) < mostProblems {
 			p := &problem{Code: f.Code, Message: f.Message, Line: &l.Number}
 			if problems = append(problems, p); f.Param != "" {
@@ -104,6 +110,22 @@ func (d *Driver) validate(ctx context.Context, b store.Batch) (total int, proble
 	return total, problems, nil
 }
 
+// replan shows plan the lines of a batch that was validated before, perhaps by another server.
+func (d *Driver) replan(ctx context.Context, b store.Batch, plan *planner) error {
+	read := 0
+	err := d.read(ctx, b, func(l batchfile.Line) error {
+		if read++; read > b.Total {
+			return changed()
+		}
+		plan.add(l)
+		return nil
+	})
+	if err == nil && read < b.Total {
+		return changed()
+	}
+	return err
+}
+
 // route gives the model of a line, or says why it cannot be in the batch.
 func (i Info) route(l batchfile.Line) (string, *runner.Failure) {
 	if l.Failure != nil {
@@ -115,7 +137,8 @@ func (i Info) route(l batchfile.Line) (string, *runner.Failure) {
 	return i.Models.Choose(gjson.GetBytes(l.Payload, "body.model").Str)
 }
 
-func (d *Driver) queue(ctx context.Context, b store.Batch) error {
+// queue ingests the lines that the store lacks. turns has an entry for each of the batch's lines.
+func (d *Driver) queue(ctx context.Context, b store.Batch, turns []int32) error {
 	info, read, size := InfoOf(b), 0, 0
 	var chunk []store.Line
 	err := d.read(ctx, b, func(l batchfile.Line) (err error) {
@@ -126,7 +149,8 @@ func (d *Driver) queue(ctx context.Context, b store.Batch) error {
 		if failure != nil || read > b.Total {
 			return changed()
 		}
-		chunk, size = append(chunk, store.Line{CustomID: l.ID, Runner: pipeline.Model(model), Payload: labelled(l)}), size+len(l.Payload)
+		chunk = append(chunk, store.Line{CustomID: l.ID, Runner: pipeline.Model(model), Payload: labelled(l), Turn: int(turns[read-1])})
+		size += len(l.Payload)
 		if len(chunk) == chunkLines || size >= chunkBytes || read == b.Total {
 			b.Ingested, err = d.Store.Ingest(ctx, b.ID, read-len(chunk), chunk)
 			chunk, size = nil, 0

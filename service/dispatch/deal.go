@@ -6,6 +6,7 @@ import (
 
 	"lockstep/service/pipeline"
 	"lockstep/service/store"
+	"lockstep/source/balance"
 	"lockstep/source/worker"
 )
 
@@ -49,30 +50,33 @@ func deal(queues []store.Queue, takers []taker, fleet []Worker) []int {
 	return dealLane(queues, takers, fleet, false)
 }
 
+// dealLane deals to the urgent takers, or to the others.
 func dealLane(queues []store.Queue, takers []taker, fleet []Worker, urgent bool) []int {
 	shares := make([]int, len(takers))
 	for _, q := range queues {
 		if urgent && q.Priority != Interactive {
 			break
 		}
-		// A backlog hides the time that fetching takes, but near the end it would wait behind a slow worker.
-		scarce := q.Priority != Interactive && isScarce(q, fleet)
-		var open []int
+		var candidates []int // indexes into takers
+		var loads []*balance.Load
 		for i, t := range takers {
 			if t.urgent == urgent && able(t.offers, q) {
-				open = append(open, i)
+				candidates = append(candidates, i)
+				loads = append(loads, &balance.Load{Held: t.load + shares[i], Slots: t.slots, Capacity: t.load + t.room})
 			}
 		}
-		load := func(i int) int { return takers[i].load + shares[i] }
-		full := func(i int) bool { return shares[i] >= takers[i].room || scarce && load(i) >= takers[i].slots }
-		for left := q.Queued; left > 0; {
-			if open = slices.DeleteFunc(open, full); len(open) == 0 {
-				break
+		left := q.Queued
+		scarce := q.Priority != Interactive && isScarce(q, fleet)
+		balance.Deal(loads, scarce, func(candidate int) int {
+			if left <= 0 {
+				return 0
 			}
-			i := slices.MinFunc(open, func(a, b int) int { return load(a)*takers[b].slots - load(b)*takers[a].slots })
+			i := candidates[candidate]
 			n := min(max(q.BatchSize, 1), takers[i].room-shares[i])
-			shares[i], left = shares[i]+n, left-n
-		}
+			shares[i] += n
+			left -= n
+			return n
+		})
 	}
 	return shares
 }

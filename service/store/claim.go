@@ -26,7 +26,7 @@ type claim struct {
 	due    moment // of the next batch that is still filling
 }
 
-// Claim leases up to limit subtasks to a worker, by priority and then by age. It does not wait for any.
+// Claim leases up to limit subtasks to a worker, by priority and then by age, but a batch's lines by their turns. It does not wait for any.
 // A stage with a batch size gives one batch a call. If again is not 0, a batch falls due after that long.
 func (s *Store) Claim(ctx context.Context, session Session, offers []Offer, limit int) (leases []Lease, again time.Duration, err error) {
 	c, err := written(ctx, s, func(t *tx) (*claim, error) {
@@ -159,9 +159,9 @@ func (c *claim) roomIn(l *lane) int {
 
 const (
 	selectOldest = `SELECT l.id, COALESCE((SELECT s.id FROM subtasks s WHERE s.lane BETWEEN l.id AND l.id AND s.state = 1
-		ORDER BY s.lane, s.id LIMIT 1), 0) FROM lanes l WHERE l.id IN $1`
+		ORDER BY s.lane, s.turn, s.id LIMIT 1), 0) FROM lanes l WHERE l.id IN $1`
 	selectFront = `SELECT s.id, s.attempt, s.queued, t.created, t.listener, t.salt, t.inputs, t.params FROM subtasks s LEFT JOIN tasks t ON t.id = s.id / 64
-		WHERE s.lane BETWEEN $1 AND $1 AND %s ORDER BY s.lane, s.id LIMIT $2`
+		WHERE s.lane BETWEEN $1 AND $1 AND %s ORDER BY s.lane, s.turn, s.id LIMIT $2`
 )
 
 var errEnough = errors.New("enough rows")

@@ -22,7 +22,7 @@ func (s *Store) Ingest(ctx context.Context, id string, from int, lines []Line) (
 				return 0, err
 			}
 		}
-		tasks[i] = newTask{definition: definitions[line.Runner], batch: id, label: []byte(line.CustomID), params: line.Payload}
+		tasks[i] = newTask{definition: definitions[line.Runner], batch: id, label: []byte(line.CustomID), params: line.Payload, turn: line.Turn}
 	}
 	err = s.change(ctx, id, func(t *tx, b batchRow) error {
 		switch end := from + len(lines); {

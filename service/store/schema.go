@@ -135,6 +135,13 @@ UPDATE batches SET erasure = 1 WHERE ended > 0 AND (input_file NOT IN (SELECT id
 -- The place in its list of each file and batch that was deleted lately.
 CREATE TABLE tombstones (id TEXT PRIMARY KEY, serial INTEGER NOT NULL, since INTEGER NOT NULL);
 CREATE TABLE probes (filler BLOB); -- what Ping last wrote, to see whether it could
+`, `
+-- A lane gives out its subtasks by turn, so that a batch's lines with a shared prefix run together. Other subtasks have 0.
+ALTER TABLE subtasks ADD COLUMN turn INTEGER NOT NULL DEFAULT 0;
+DROP INDEX subtasks_ready;
+DROP INDEX subtasks_suspect;
+CREATE INDEX subtasks_ready ON subtasks (lane, turn, id) WHERE state = 1;
+CREATE INDEX subtasks_suspect ON subtasks (lane, turn, id) WHERE state = 2;
 `}
 
 // migrate applies the steps that the database lacks, all or none.

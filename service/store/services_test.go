@@ -18,6 +18,7 @@ func TestServicesPostgres(t *testing.T)      { suite(t, inPostgres) }
 func BenchmarkServicesPostgres(b *testing.B) { benchmarks(b, inPostgres) }
 
 func TestServicesUpgradeFromSchema1(t *testing.T) { upgradeFromSchema1(t, inPostgres(t)) }
+func TestServicesUpgradeFromSchema2(t *testing.T) { upgradeFromSchema2(t, inPostgres(t)) }
 
 func TestServicesCommitsAreNeverWeakened(t *testing.T) {
 	for given, want := range map[string]string{"off": "on", "local": "on", "remote_apply": "remote_apply"} {

@@ -20,6 +20,7 @@ type newTask struct {
 	label          []byte
 	keyHash        int64
 	priority       int
+	turn           int // of a Line
 	listener       string
 	files          []string
 	inputs, params []byte
@@ -176,7 +177,8 @@ func (t *tx) insert(tasks []newTask) error {
 				t.news.Ready = include(t.news.Ready, stage.Runner)
 			}
 			lanes[key].count(first, 1)
-			t.exec(`INSERT INTO subtasks (id, lane, state, queued) VALUES ($1, $2, $3, $4)`, int64(idOf(last.task, index)), lanes[key].id, first, t.now)
+			t.exec(`INSERT INTO subtasks (id, lane, state, queued, turn) VALUES ($1, $2, $3, $4, $5)`,
+				int64(idOf(last.task, index)), lanes[key].id, first, t.now, task.turn)
 		}
 	}
 	return nil

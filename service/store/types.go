@@ -261,6 +261,7 @@ type Line struct {
 	CustomID string
 	Runner   pipeline.Runner
 	Payload  []byte
+	Turn     int // of a batch's lines for one runner, a lower turn is leased first, and of equal turns the earlier line
 }
 
 // LineResult is how a Line ended.

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"lockstep/service/pipeline"
 )
 
 // schema1Rows are a task whose first stage has made its files, a task that has yet to run,
@@ -51,6 +53,41 @@ func upgradeFromSchema1(t *testing.T, o Options) {
 	r.must(err)
 	r.equal(left, []int64{2, 4, 5})
 }
+
+// schema2Rows are a batch of three lines, of which two have been queued.
+const schema2Rows = `UPDATE counters SET last_task = 2, last_serial = 20;
+INSERT INTO batches (serial, id, input_file, priority, status, total, ingested, created) VALUES (3, 'b', 'in', 0, 'in_progress', 3, 2, 1);
+INSERT INTO tasks VALUES (1, 3, 'line-0', 0, 7, 0, '', '', 1, 0, NULL, '{}', ''), (2, 3, 'line-1', 0, 7, 0, '', '', 1, 0, NULL, '{}', '');
+INSERT INTO lanes VALUES (10, 'b', 7, 0, 0, '', 1, 0, 2, 0, 0, 0, 0, 0, 0);
+INSERT INTO subtasks (id, lane, state, queued) VALUES (64, 10, 1, 1), (128, 10, 1, 1)`
+
+func upgradeFromSchema2(t *testing.T, o Options) {
+	r := &rig{t: t, ctx: t.Context()}
+	single, err := define(pipeline.Single(pipeline.Handler("h")))
+	r.must(err)
+	e, err := openEngine(r.ctx, o.withDefaults())
+	r.must(err)
+	r.must(migrate(r.ctx, e, migrations[:2]))
+	old, err := e.begin(r.ctx)
+	r.must(err)
+	r.must(old.define(r.ctx, schema2Rows))
+	old.exec(`INSERT INTO pipelines VALUES ($1, $2)`, single.digest, single.text)
+	old.exec(`UPDATE tasks SET pipeline = $1`, single.digest)
+	old.exec(`UPDATE lanes SET pipeline = $1`, single.digest)
+	r.must(errors.Join(old.flush(r.ctx), old.end(r.ctx, true), e.close()))
+
+	r = newRig(t, o)
+	last := lines(2, 3)
+	last[0].Turn = 1
+	r.must(errOf(r.Ingest(r.ctx, "b", 2, last)))
+	w := r.join("w")
+	leases := r.claim(w, 9)
+	r.equal(names(leases), "1.0#1 2.0#1 3.0#1")
+	r.report(w, nil, leases...)
+	r.counts("b", "finalizing settled=true 3/3 +3 -0 x0")
+}
+
+func TestUpgradeFromSchema2(t *testing.T) { upgradeFromSchema2(t, inFolder(t)) }
 
 func TestUpgradeFromSchema1(t *testing.T) { upgradeFromSchema1(t, inFolder(t)) }
 

@@ -6,7 +6,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -75,41 +74,6 @@ func TestTheFirstRequestDoesNotWaitForTheLookAhead(t *testing.T) {
 		}
 		equal(t, "fetched", ids, want.ids)
 		equal(t, "lines read", f.cursor, want.read)
-	}
-}
-
-func TestLookAheadIsBoundedAndStarvesNobody(t *testing.T) {
-	for name, tc := range map[string]struct{ requests, size, most int }{
-		"count": {4 * aheadRequests, 200, aheadRequests},
-		"bytes": {200, 1 << 20, aheadBytes >> 20},
-	} {
-		t.Run(name, func(t *testing.T) {
-			rng := rand.New(rand.NewPCG(3, 4))
-			payload := make([]byte, tc.size)
-			var a lookAhead
-			taken, oldest := make([]bool, tc.requests+1), 0
-			for added := 0; oldest < tc.requests; {
-				if added < tc.requests && a.wants() {
-					// One family is so large that it could keep all others waiting.
-					prompt := strings.Repeat(strconv.Itoa(max(rng.IntN(100)-90, 0)), familyBytes) + strconv.Itoa(rng.Int())
-					a.add(waiting{runner.Subtask{Payload: payload}, added}, []byte(prompt))
-					added++
-					continue
-				}
-				if a.requests > tc.most {
-					t.Fatalf("%d requests are held", a.requests)
-				}
-				w := a.take()
-				// The families that are older than a request's each take one turn, and there are ten.
-				if taken[w.position] || w.position >= oldest+10*tc.most {
-					t.Fatalf("got %d while %d waits", w.position, oldest)
-				}
-				for taken[w.position] = true; taken[oldest]; {
-					oldest++
-				}
-			}
-			equal(t, "held at the end", a.requests+a.bytes, 0)
-		})
 	}
 }
 

@@ -13,7 +13,7 @@
 //
 // A bad line costs that line only, and so does a request that keeps crashing the
 // ranks (see isolate.go). Whatever the user must put right before the job
-// can run is an error that matches ErrRefused, and leaves earlier results as they
+// can run is an error that matches permanent.ErrUsage, and leaves earlier results as they
 // were. Other errors are failures of storage, a lost lease, or an input that changed
 // during the run; after them the same command resumes.
 package batchfile
@@ -34,6 +34,7 @@ import (
 	"lockstep/internal/filemode"
 	"lockstep/rank"
 	"lockstep/source/lease"
+	"lockstep/source/prefix"
 )
 
 // Options names the files of a job and says what may happen to earlier results.
@@ -97,7 +98,7 @@ type File struct {
 	// Fetch's place in the input.
 	lines    *requestLines
 	cursor   int
-	ahead    lookAhead
+	ahead    prefix.LookAhead[waiting]
 	fetchErr error
 
 	mu      sync.Mutex

@@ -8,10 +8,11 @@ import (
 
 	"lockstep/internal/excerpt"
 	"lockstep/runner"
+	"lockstep/source/prefix"
 )
 
 // Fetch returns the next requests that lack a success: in input order, unless they share
-// a prefix (see lookAhead) or were in a crash. A subtask's ID is the custom_id. Its Payload
+// a prefix (see prefix.LookAhead) or were in a crash. A subtask's ID is the custom_id. Its Payload
 // is a JSON object in valid UTF-8 that repeats no key, and has a string url and an object
 // body unless Options.AnyObject is set.
 //
@@ -60,17 +61,17 @@ func (f *File) readOn(ctx context.Context, wanted int, hurry bool) (next []waiti
 		}
 	}
 	for len(next) < wanted && f.fetchErr == nil && ctx.Err() == nil {
-		if f.cursor < f.index.len && f.ahead.wants() {
+		if f.cursor < f.index.len && f.ahead.Wants() {
 			f.fetchErr = f.readEntry()
 			continue
 		}
 		if f.files.declared() {
-			// A handler's lines form no families, so the oldest is next. If ctx ends, it stays so.
-			if w := f.ahead.oldest(); f.files.read(ctx, f.index.at(w.position), w.Payload) != nil {
+			// A handler's lines form no groups, so the oldest is next. If ctx ends, it stays so.
+			if w := f.ahead.Oldest(); f.files.read(ctx, f.index.at(w.position), w.Payload) != nil {
 				break
 			}
 		}
-		if next = append(next, f.ahead.take()); hurry && f.ahead.leader != nil {
+		if next = append(next, f.ahead.Take()); hurry && f.ahead.Gathering() {
 			break
 		}
 	}
@@ -93,9 +94,9 @@ func (f *File) readEntry() error {
 	w := waiting{f.lines.parser.subtask(l, req), position}
 	var prompt []byte
 	if !f.opts.AnyObject {
-		prompt = promptOf(w.Payload)
+		prompt = prefix.Prompt(w.Payload)
 	}
-	f.ahead.add(w, prompt)
+	f.ahead.Add(w, len(w.Payload), prompt)
 	return nil
 }
 

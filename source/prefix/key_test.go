@@ -1,21 +1,21 @@
-package generate_test
+package prefix_test
 
 import (
 	"strings"
 	"testing"
 
-	"lockstep/runner/generate"
+	"lockstep/source/prefix"
 	"lockstep/test/fixture"
 )
 
-func TestPrefixKey(t *testing.T) {
+func TestAffinityKey(t *testing.T) {
 	chat := func(id, system, user string) uint64 {
-		return generate.PrefixKey(fixture.Line(id, map[string]any{
+		return prefix.AffinityKey(fixture.Line(id, map[string]any{
 			"max_tokens": len(id), "messages": []map[string]string{{"role": "system", "content": system}, {"role": "user", "content": user}},
 		}))
 	}
 	completion := func(prompt string) uint64 {
-		return generate.PrefixKey(fixture.Line("id", map[string]any{"prompt": prompt}))
+		return prefix.AffinityKey(fixture.Line("id", map[string]any{"prompt": prompt}))
 	}
 	one, other := strings.Repeat("one document ", 100), strings.Repeat("its opposite ", 100)
 	for name, c := range map[string]struct {
@@ -35,11 +35,11 @@ func TestPrefixKey(t *testing.T) {
 	}
 }
 
-func FuzzPrefixKey(f *testing.F) {
+func FuzzAffinityKey(f *testing.F) {
 	f.Add(fixture.Line("id", map[string]any{"prompt": strings.Repeat("a", 254)}))
 	f.Add([]byte(`{"body":{"messages":[` + strings.Repeat("[", 300)))
 	f.Fuzz(func(t *testing.T, payload []byte) {
-		if key := generate.PrefixKey(payload); key != 0 && len(payload) < 256 {
+		if key := prefix.AffinityKey(payload); key != 0 && len(payload) < 256 {
 			t.Fatalf("a short payload has the key %x", key)
 		}
 	})
