@@ -33,7 +33,7 @@ type protocols struct {
 func protocolFlags(f *pflag.FlagSet) *protocols {
 	p := &protocols{set: f, peers: map[string]peer{"lightx2v": &lightx2vFlags{set: f}, "antgrid": &antgridFlags{}}, owners: map[string]string{}}
 	names := []string{"lockstep", "lightx2v", "antgrid"}
-	p.name = choice(f, "protocol", "the kind of server; docs/protocols.md describes the others", names...)
+	p.name = choice(f, "protocol", "the kind of server; docs/reference/protocols.md describes the others", names...)
 	for _, name := range names[1:] {
 		own := pflag.NewFlagSet("", pflag.ContinueOnError)
 		own.SortFlags = false

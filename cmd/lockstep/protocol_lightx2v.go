@@ -100,7 +100,7 @@ func (l *lightx2vFlags) completeRanks(ranks *jobFlags) error {
 	handler := &ranks.handler.Options
 	switch {
 	case !ranks.handler.given() && ranks.model == "":
-		return errors.New("--protocol lightx2v needs --handler, or --model for a language model; docs/protocols.md has a handler for LightX2V's runners")
+		return errors.New("--protocol lightx2v needs --handler, or --model for a language model; docs/reference/protocols.md has a handler for LightX2V's runners")
 	case !ranks.handler.given() && *l.args["model_path"]+*l.args["sf_model_path"]+*l.args["config_json"] != "":
 		return errors.New("--model_path, --sf_model_path and --config_json are for a handler, and do not go with --model")
 	case !ranks.handler.given():

@@ -1,4 +1,4 @@
-"""Run your own model as Lockstep's ranks: subclass Handler, and call serve(). The manual is docs/handlers.md."""
+"""Run your own model as Lockstep's ranks: subclass Handler, and call serve(). The manual is docs/reference/handlers.md."""
 
 from ._files import load_object, load_tensor, save_object, save_tensor
 from ._handler import Cancelled, Handler, InvalidItem, Item

@@ -1,7 +1,7 @@
 // Package handler is the runner.Runner that hands subtasks to a user's own program.
 //
 // Each rank keeps one copy of the program alive, and gives it the same batches in the same order
-// over two pipes. docs/handlers.md describes the protocol. The ranks share what their copies say,
+// over two pipes. docs/reference/handlers.md describes the protocol. The ranks share what their copies say,
 // so all of them reach the same verdict on every subtask.
 //
 // When a copy crashes, overruns or falls out of step, every copy is replaced, and the ranks go on.

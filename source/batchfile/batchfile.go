@@ -8,7 +8,7 @@
 // OUT.partial, so OUT exists only while it is complete. Each step is one rename
 // made under the lease OUT.lease, and a stored result is never modified, nor removed before
 // its copy is durable (see carry.go), so the process may die at any moment.
-// docs/{input,output}.md have the formats. An input or
+// docs/reference/output.md and input.md have the formats. An input or
 // output that is a pipe goes through a Spool, which outlives a restart but not the run.
 //
 // A bad line costs that line only, and so does a request that keeps crashing the

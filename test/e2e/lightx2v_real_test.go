@@ -47,7 +47,7 @@ for name in "lightx2v.infer", "lightx2v.utils.input_info", "lightx2v.utils.set_c
 `
 
 func TestRealLightX2VHandlerOfTheManualRunsOnAStandIn(t *testing.T) {
-	manual, err := os.ReadFile(filepath.Join(fixture.Root(), "docs", "protocols.md"))
+	manual, err := os.ReadFile(filepath.Join(fixture.Root(), "docs", "reference", "protocols.md"))
 	fixture.Must(t, err)
 	_, script, _ := strings.Cut(string(manual), "```python")
 	script, _, _ = strings.Cut(script, "```")

@@ -155,7 +155,7 @@ func TestServicesPrometheusAnswersEveryQueryOfTheDashboard(t *testing.T) {
 		t.Errorf("rules have failed: %s", failures)
 	}
 
-	manual := readText(t, filepath.Join(fixture.Root(), "docs", "metrics.md"))
+	manual := readText(t, filepath.Join(fixture.Root(), "docs", "reference", "metrics.md"))
 	scrapes := []string{run.text(), gpus.text(), server.text("GET /metrics", "")}
 	fixture.Must(t, p.Process.Signal(syscall.SIGTERM))
 	p.expect(75)
@@ -163,7 +163,7 @@ func TestServicesPrometheusAnswersEveryQueryOfTheDashboard(t *testing.T) {
 		promtool(text, "check", "metrics")
 		for _, m := range regexp.MustCompile(`# TYPE lockstep_(\w+)`).FindAllStringSubmatch(text, -1) {
 			if !strings.Contains(manual, "`"+m[1]+"`") && !strings.Contains(manual, "`"+m[1]+"{") {
-				t.Errorf("docs/metrics.md lacks %s", m[1])
+				t.Errorf("docs/reference/metrics.md lacks %s", m[1])
 			}
 		}
 	}

@@ -17,7 +17,7 @@ func TestRealOpenAIClient(t *testing.T) {
 	useOpenAIClient(t, need(t, "LOCKSTEP_TEST_MODEL"))
 }
 
-// The example of docs/serve.md: the local worker generates, and the server has an empty one load the embedder.
+// The example of docs/serving.md: the local worker generates, and the server has an empty one load the embedder.
 func TestRealGenerateThenEmbed(t *testing.T) {
 	const generator, embedder = "HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"
 	s := startServer(t, "--model", need(t, "LOCKSTEP_TEST_MODEL"), "--served-model-name", generator, "--model", embedder,

@@ -13,7 +13,7 @@ import (
 	"lockstep/internal/excerpt"
 )
 
-// Limits on a schema, which docs/schemas.md states.
+// Limits on a schema, which docs/reference/schemas.md states.
 const (
 	maxSchemaBytes = 256 << 10
 	maxSchemaDepth = 100

@@ -9,7 +9,7 @@
 // What cannot be enforced is refused, by keyword and path. Once a schema is
 // accepted there is always a token to go on with, and every finished output is
 // valid. All work is counted, with no clock: compiling has a budget, and a request
-// whose masks outrun its Allowance fails. docs/schemas.md lists the keywords and limits.
+// whose masks outrun its Allowance fails. docs/reference/schemas.md lists the keywords and limits.
 package grammar
 
 import (
