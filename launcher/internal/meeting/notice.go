@@ -2,14 +2,16 @@ package meeting
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"sync"
+
+	"lockstep/internal/draft"
 )
 
 // notice is the content of a meeting file. It is only a hint: a stale one leads
@@ -34,12 +36,9 @@ func (v Venue) publish(listening net.Addr) (remove func(), err error) {
 	if !replaceable(v.File) {
 		return nil, fmt.Errorf("%s is in the way of telling the other hosts where to meet, and Lockstep did not make it; move it, or pass --rdzv-endpoint", v.File)
 	}
-	f, err := os.CreateTemp(filepath.Dir(v.File), ".rendezvous-*")
+	file, err := draft.Write(v.File, 0o600, func(w io.Writer) error { return json.NewEncoder(w).Encode(n) })
 	if err == nil {
-		defer os.Remove(f.Name())
-		if err = errors.Join(json.NewEncoder(f).Encode(n), f.Sync(), f.Close()); err == nil {
-			err = os.Rename(f.Name(), v.File)
-		}
+		err = file.Replace()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("tell the other hosts where to meet: %w; make the folder writable, or pass --rdzv-endpoint", err)
