@@ -10,7 +10,7 @@
 // The ranks are children of a keeper, a second copy of this executable that
 // kills everything below it when its socket to the launcher closes. Importing
 // the package is all that a program needs to serve as one: the keeper runs from
-// an init function, and never reaches main. Package headstart has it ready sooner.
+// an init function, and never reaches main.
 //
 // Run reports the first cause of a failure, not its echoes.
 package launcher

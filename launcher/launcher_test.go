@@ -10,16 +10,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-
-	"lockstep/launcher/headstart"
-	"lockstep/launcher/internal/inittest"
 )
 
 func wantRankError(t *testing.T, err error, want RankError) *RankError {
@@ -180,55 +176,8 @@ func TestKilledKeeperLeavesNoDescendantAndHarmsNoOther(t *testing.T) {
 	}
 }
 
-func children(t *testing.T, of int) (pids []int) {
-	entries, err := os.ReadDir("/proc")
-	must(t, err)
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && parent(pid) == of {
-			pids = append(pids, pid)
-		}
-	}
-	return pids
-}
-
-// beginKeeper gives a keeper a head start, and returns its pid.
-func beginKeeper(t *testing.T) int {
-	before := children(t, os.Getpid())
-	headstart.Begin()
-	headstart.Begin() // which must start no second one
-	fresh := slices.DeleteFunc(children(t, os.Getpid()), func(pid int) bool { return slices.Contains(before, pid) })
-	if len(fresh) != 1 {
-		t.Fatalf("the new children are %v", fresh)
-	}
-	return fresh[0]
-}
-
-// A keeper is a copy of the program, so it runs the init function that calls Begin too.
-func TestAKeeperStartsNoKeeper(t *testing.T) {
-	t.Setenv(inittest.BeginVar, "1")
-	ctx, cancel := context.WithCancel(t.Context())
-	out, result := background(ctx, t, shell(1, `echo $$; exec sleep 300`))
-	rank := out.pids(1)
-	if got := children(t, parent(rank[0])); !slices.Equal(got, rank) {
-		t.Errorf("the keeper's children are %v, want only %v", got, rank)
-	}
-	cancel()
-	if err := <-result; !errors.Is(err, context.Canceled) {
-		t.Errorf("got %v", err)
-	}
-}
-
-func TestAKeeperWithAHeadStartTakesTheJobsStreams(t *testing.T) {
-	keeper := beginKeeper(t)
-	out, result := background(t.Context(), t, shell(1, `echo $PPID; readlink /proc/$$/fd/0 >&2`))
-	out.expect(strconv.Itoa(keeper), os.DevNull)
+func TestRanksGetTheJobsStreams(t *testing.T) {
+	out, result := background(t.Context(), t, shell(1, `echo out; readlink /proc/$$/fd/0 >&2`))
+	out.expect("out", os.DevNull)
 	must(t, <-result)
-}
-
-func TestAKeeperThatIsNotNeededIsGone(t *testing.T) {
-	keeper := beginKeeper(t)
-	headstart.Cancel()
-	if parent(keeper) == os.Getpid() {
-		t.Errorf("the keeper is in state %s", state(keeper))
-	}
 }

@@ -14,7 +14,6 @@ import (
 	"lockstep/cmd/lockstep/internal/early"
 	"lockstep/internal/excerpt"
 	"lockstep/job"
-	"lockstep/launcher/headstart"
 )
 
 // exit ends a command with a code, once the reason has been told.
@@ -39,6 +38,5 @@ func main() {
 		fmt.Fprintf(os.Stderr, "%s: %v\nSee '%[1]s --help'.\n", cmd.CommandPath(), excerpt.Escape(err.Error()))
 		code = job.ExitUsage
 	}
-	headstart.Cancel()
 	os.Exit(int(code))
 }

@@ -158,7 +158,7 @@ func together(ctx context.Context, out *console, agent *rendezvous.Client, cfg c
 }
 
 // launchedBySelf is set for ranks whose launcher ran the same command, and has given its warnings.
-const launchedBySelf = early.LaunchedBySelf
+const launchedBySelf = "LOCKSTEP_LAUNCHED"
 
 // finalCodes never cause a restart.
 var finalCodes = []int{job.ExitUsage, job.ExitSomeFailed, job.ExitInterrupted}

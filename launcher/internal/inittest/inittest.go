@@ -6,28 +6,14 @@ import (
 	"os"
 	"syscall"
 	"time"
-
-	"lockstep/launcher/headstart"
 )
 
-// These act on the keepers that have them in their environment.
-const (
-	// DoomedVar has one die of TERM before it can catch that.
-	DoomedVar = "LAUNCHER_TEST_DOOMED"
-	// BeginVar has one call headstart.Begin, as a program's own init function would.
-	BeginVar = "LAUNCHER_TEST_BEGIN"
-)
+// DoomedVar has a keeper that finds it in its environment die of TERM before it can catch that.
+const DoomedVar = "LAUNCHER_TEST_DOOMED"
 
 func init() {
-	if !headstart.InKeeper() {
-		return
-	}
-	if os.Getenv(DoomedVar) != "" {
+	if os.Args[0] == "rank-keeper" && os.Getenv(DoomedVar) != "" {
 		_ = syscall.Kill(os.Getpid(), syscall.SIGTERM)
 		time.Sleep(time.Minute)
-	}
-	if os.Getenv(BeginVar) != "" {
-		_ = os.Unsetenv(BeginVar) // so that a chain of keepers would end
-		headstart.Begin()
 	}
 }

@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"lockstep/launcher/headstart"
 	"lockstep/launcher/stopsignal"
 )
 
@@ -22,7 +21,7 @@ const flushWait = time.Second
 const settleWait = 2 * time.Second
 
 func init() {
-	if headstart.InKeeper() {
+	if inKeeper() {
 		// Inits run on the main thread. That matters, because a rank's Pdeathsig
 		// fires when the thread that forked it ends.
 		syscall.Exit(keep())
@@ -54,9 +53,9 @@ func keep() int {
 	catch(append(stopsignal.All(), syscall.SIGPIPE)...)
 	exits := make(chan os.Signal, 1)
 	signal.Notify(exits, syscall.SIGCHLD)
-	_ = os.WriteFile("/proc/self/comm", []byte(headstart.Name), 0) // only for ps
-	syscall.CloseOnExec(headstart.FD)
-	if setSubreaper(true) != nil || receiveStreams() != nil {
+	_ = os.WriteFile("/proc/self/comm", []byte(processName), 0) // only for ps
+	syscall.CloseOnExec(socketFD)
+	if setSubreaper(true) != nil {
 		return 1
 	}
 	console, err := newConsole()
@@ -64,7 +63,7 @@ func keep() int {
 		return 1
 	}
 
-	socket := pollable(headstart.FD, "launcher")
+	socket := pollable(socketFD, "launcher")
 	orders := decodeAll[order](gob.NewDecoder(socket))
 	k := keeper{
 		events: gob.NewEncoder(socket), reported: inBackground(func() {}), console: console,

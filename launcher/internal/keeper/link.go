@@ -9,8 +9,6 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
-
-	"lockstep/launcher/headstart"
 )
 
 // Link is the launcher's hold on its keeper. Each cleans up if the other is killed.
@@ -34,32 +32,29 @@ var keepers = struct {
 // Open starts a keeper that has no ranks yet. It lasts until Wait. The ranks share the
 // streams, which are stdin, stdout and stderr. The keeper survives the usual stop signals, and also those in catch.
 func Open(streams [3]*os.File, catch []syscall.Signal) (*Link, error) {
-	p, err := enlist(streams)
+	pid, fd, err := enlist(streams)
 	if err != nil {
 		return nil, fmt.Errorf("start the keeper of the ranks: %w", err)
 	}
-	socket := pollable(p.Socket, "keeper")
-	l := &Link{pid: p.PID, socket: socket, orders: gob.NewEncoder(socket), Events: decodeAll[Event](gob.NewDecoder(socket))}
+	socket := pollable(fd, "keeper")
+	l := &Link{pid: pid, socket: socket, orders: gob.NewEncoder(socket), Events: decodeAll[Event](gob.NewDecoder(socket))}
 	l.send(order{Catch: catch})
 	return l, nil
 }
 
-func enlist(streams [3]*os.File) (headstart.Process, error) {
+// enlist spawns a keeper, and has this process adopt what the keeper leaves if it dies.
+func enlist(streams [3]*os.File) (pid, socket int, err error) {
 	keepers.Lock()
 	defer keepers.Unlock()
-	p, err := headstart.Take()
+	if err := setSubreaper(true); err != nil {
+		return 0, 0, err
+	}
+	pid, socket, err = spawn(streams)
 	if err != nil {
-		return p, err
+		return 0, 0, errors.Join(err, setSubreaper(len(keepers.pids) > 0))
 	}
-	if err = sendStreams(p.Socket, streams); err == nil {
-		err = setSubreaper(true)
-	}
-	if err != nil {
-		p.Kill()
-		return p, err
-	}
-	keepers.pids[p.PID] = true
-	return p, nil
+	keepers.pids[pid] = true
+	return pid, socket, nil
 }
 
 func discharge(pid int) error {

@@ -10,17 +10,14 @@ package keeper
 
 import (
 	"encoding/gob"
-	"errors"
 	"os"
 	"syscall"
 
 	"golang.org/x/sys/unix"
-
-	"lockstep/launcher/headstart"
 )
 
-// On the socket the launcher sends the three standard streams, and then orders.
-// The keeper sends events. Both use gob, and count ranks within the agent.
+// On the socket the launcher sends orders, and the keeper sends events.
+// Both use gob, and count ranks within the agent.
 
 // order is one thing for the keeper to do.
 type order struct {
@@ -67,46 +64,6 @@ type Event struct {
 
 	Polled bool
 	Dying  []int // the ranks that had begun to exit
-}
-
-// sendStreams gives a keeper its stdin, stdout and stderr. Nil is the null device.
-func sendStreams(socket int, streams [3]*os.File) error {
-	var fds [3]int
-	for i, f := range streams {
-		if f == nil {
-			var err error
-			if f, err = os.OpenFile(os.DevNull, os.O_RDWR, 0); err != nil {
-				return err
-			}
-			defer f.Close()
-		}
-		fds[i] = int(f.Fd())
-	}
-	err := unix.Sendmsg(socket, []byte{0}, unix.UnixRights(fds[:]...), nil, unix.MSG_NOSIGNAL)
-	if errors.Is(err, unix.EPIPE) {
-		return nil // waiting for it tells how it died
-	}
-	return os.NewSyscallError("sendmsg", err)
-}
-
-// receiveStreams replaces this process's own. It fails if the launcher is gone.
-func receiveStreams() error {
-	rights := make([]byte, unix.CmsgSpace(3*4))
-	_, n, _, _, err := unix.Recvmsg(headstart.FD, []byte{0}, rights, 0)
-	if err != nil {
-		return err
-	}
-	var fds []int
-	if messages, _ := unix.ParseSocketControlMessage(rights[:n]); len(messages) == 1 {
-		fds, _ = unix.ParseUnixRights(&messages[0])
-	}
-	if len(fds) != 3 {
-		return errors.New("no streams came")
-	}
-	for i, fd := range fds {
-		err = errors.Join(err, unix.Dup3(fd, i, 0), unix.Close(fd))
-	}
-	return err
 }
 
 // pollable makes a file whose reads wait in Go's poller. A read that waits in the kernel

@@ -1,7 +1,6 @@
 // Package early catches the stop signals from the first moments of the process,
 // and keeps them for whoever is to act on them. Until a Go program asks for
-// them, USR1 is dropped and the others kill it. It also starts the keeper of a
-// command that is likely to launch ranks.
+// them, USR1 is dropped and the others kill it.
 //
 // A package is initialised once its imports are, so this one must import little.
 package early
@@ -12,12 +11,8 @@ import (
 	"os/signal"
 	"sync/atomic"
 
-	"lockstep/launcher/headstart"
 	"lockstep/launcher/stopsignal"
 )
-
-// LaunchedBySelf is set for ranks whose launcher ran the same command.
-const LaunchedBySelf = "LOCKSTEP_LAUNCHED"
 
 var (
 	signals = make(chan os.Signal, 16)
@@ -30,13 +25,6 @@ var (
 func init() {
 	signal.Notify(signals, stopsignal.All()...)
 	Stopping, _ = signal.NotifyContext(context.Background(), stopsignal.All()...)
-	// This comes second, so that whoever sees the keeper knows that signals are caught.
-	if len(os.Args) > 1 && os.Getenv(LaunchedBySelf) == "" {
-		switch os.Args[1] { // a wrong guess costs only milliseconds
-		case "run", "launch", "worker", "doctor", "bench":
-			headstart.Begin()
-		}
-	}
 }
 
 // Take returns the stop signals, past and future. The caller must end the process on one.
