@@ -60,7 +60,7 @@ func (g *shm) barrier(w *waiter) error {
 	}
 
 	start, beats := now(), g.watch.beats.Load()
-	g.ctl.seats[g.rank].since.Store(int64(start))
+	g.ctl.statuses[g.rank].since.Store(int64(start))
 	var err error
 	if !g.stayAwake(w, start) {
 		g.watch.state.Store(w.state)
@@ -78,9 +78,9 @@ func (g *shm) barrier(w *waiter) error {
 // released is the latest time at which a barrier can have completed. If another rank is already
 // waiting at the next, this one has been late since then, as when it is stopped or starved in its wait.
 func (g *shm) released(start, end time.Duration) time.Duration {
-	for r := range g.ctl.seats {
+	for r := range g.ctl.statuses {
 		if g.ctl.gates[r].arrived.Load() > g.barriers {
-			if since := time.Duration(g.ctl.seats[r].since.Load()); since > start {
+			if since := time.Duration(g.ctl.statuses[r].since.Load()); since > start {
 				end = min(end, since)
 			}
 		}
@@ -155,17 +155,17 @@ func (w *waiter) offerCore() {
 	spin.Yield()
 }
 
-// newWaiter suits the ranks in seats, which have all joined. A positive limit
+// newWaiter suits the ranks with these statuses, which have all joined. A positive limit
 // caps the cores that they count on.
-func newWaiter(seats []seat, limit int) waiter {
+func newWaiter(statuses []rankStatus, limit int) waiter {
 	// Launchers may bind each rank to cores of its own, so count the union.
 	var union unix.CPUSet
 	inProcess := 0
-	for r := range seats {
-		for i, bits := range seats[r].cores {
+	for r := range statuses {
+		for i, bits := range statuses[r].cores {
 			union[i] |= bits
 		}
-		if seats[r].pid.Load() == int64(os.Getpid()) {
+		if statuses[r].pid.Load() == int64(os.Getpid()) {
 			inProcess++
 		}
 	}
@@ -174,7 +174,7 @@ func newWaiter(seats []seat, limit int) waiter {
 		cores = min(cores, limit)
 	}
 	w := waiter{pause: pauseFor, yield: yieldFor, gosched: inProcess > 1, state: needing}
-	if len(seats) > cores {
+	if len(statuses) > cores {
 		w.pause, w.yield = 0, crowdedYieldFor
 	}
 	return w

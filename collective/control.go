@@ -26,10 +26,10 @@ const (
 // instructions, so it holds no locks.
 type control struct {
 	*header
-	// Each rank has a gate and a seat, which only it writes.
-	gates []gate
-	seats []seat
-	mem   []byte
+	// Each rank has a gate and a status, which only it writes.
+	gates    []gate
+	statuses []rankStatus
+	mem      []byte
 }
 
 type header struct {
@@ -62,7 +62,8 @@ type gate struct {
 	_       [4]byte
 }
 
-type seat struct {
+// rankStatus is what a rank shows the others between barriers.
+type rankStatus struct {
 	signs [signCount]atomic.Uint64
 	since atomic.Int64 // when it last began to wait at a barrier
 	_     [line - 8*signCount - 8]byte
@@ -73,8 +74,10 @@ type seat struct {
 	_      [line - (8+unsafe.Sizeof(unix.CPUSet{})+unsafe.Sizeof(report{}))%line]byte
 }
 
-// The header is followed by the seats, and then the gates.
-func gatesOffset(size int) int { return int(unsafe.Sizeof(header{})) + size*int(unsafe.Sizeof(seat{})) }
+// The header is followed by the statuses, and then the gates.
+func gatesOffset(size int) int {
+	return int(unsafe.Sizeof(header{})) + size*int(unsafe.Sizeof(rankStatus{}))
+}
 
 func controlBytes(size int) int {
 	return wholePages(gatesOffset(size) + size*int(unsafe.Sizeof(gate{})))
@@ -82,10 +85,10 @@ func controlBytes(size int) int {
 
 func viewControl(mem []byte, size int) control {
 	return control{
-		header: (*header)(unsafe.Pointer(&mem[0])),
-		seats:  unsafe.Slice((*seat)(unsafe.Pointer(&mem[unsafe.Sizeof(header{})])), size),
-		gates:  unsafe.Slice((*gate)(unsafe.Pointer(&mem[gatesOffset(size)])), size),
-		mem:    mem,
+		header:   (*header)(unsafe.Pointer(&mem[0])),
+		statuses: unsafe.Slice((*rankStatus)(unsafe.Pointer(&mem[unsafe.Sizeof(header{})])), size),
+		gates:    unsafe.Slice((*gate)(unsafe.Pointer(&mem[gatesOffset(size)])), size),
+		mem:      mem,
 	}
 }
 

@@ -175,7 +175,7 @@ func (j joiner) asFollower(ctx context.Context) (*shm, error) {
 	return j.gather(ctx, g, func() { g.keep(conn, g.lead()) })
 }
 
-// attach takes over fd, and takes this rank's seat in it.
+// attach takes over fd, and fills in this rank's status there.
 func (j joiner) attach(fd int) (*shm, error) {
 	mem, err := mapMemory(fd, 0, controlBytes(j.Size))
 	if err != nil {
@@ -186,11 +186,11 @@ func (j joiner) attach(fd int) (*shm, error) {
 		firstFailure: firstFailure{done: make(chan struct{})},
 	}
 	g.watch = newWatch(g, j.whole, j.StallTimeout)
-	seat := &g.ctl.seats[g.rank]
-	if unix.SchedGetaffinity(0, &seat.cores) != nil {
-		seat.cores.Fill() // the host has more cores than the mask has bits
+	own := &g.ctl.statuses[g.rank]
+	if unix.SchedGetaffinity(0, &own.cores) != nil {
+		own.cores.Fill() // the host has more cores than the mask has bits
 	}
-	seat.pid.Store(int64(os.Getpid()))
+	own.pid.Store(int64(os.Getpid()))
 	g.watchers.Go(g.watchFailure)
 	return g, nil
 }
@@ -214,7 +214,7 @@ func (j joiner) gather(ctx context.Context, g *shm, connect func()) (*shm, error
 	if err != nil {
 		return nil, errors.Join(err, g.Close())
 	}
-	g.busy = newWaiter(g.ctl.seats, j.Cores)
+	g.busy = newWaiter(g.ctl.statuses, j.Cores)
 	g.idle = g.busy
 	g.idle.state = idling
 	return g, nil
@@ -224,7 +224,7 @@ func (j joiner) gather(ctx context.Context, g *shm, connect func()) (*shm, error
 // last, so it counts only when all the others have come.
 func (g *shm) absent() []int {
 	var ranks []int
-	for r := range g.ctl.seats {
+	for r := range g.ctl.statuses {
 		if g.ctl.gates[r].arrived.Load() == 0 && (r != g.lead() || len(ranks) == 0) {
 			ranks = append(ranks, r)
 		}

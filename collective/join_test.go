@@ -108,18 +108,18 @@ func TestWaiterCountsTheCoresOfAllRanks(t *testing.T) {
 		{"one core", []int{3, 3}, 0, false},
 		{"a quota of one", []int{0, 1}, 1, false},
 	} {
-		seats := make([]seat, len(c.cores))
+		statuses := make([]rankStatus, len(c.cores))
 		for r, core := range c.cores {
-			seats[r].cores.Set(core)
+			statuses[r].cores.Set(core)
 		}
-		if w := newWaiter(seats, c.limit); (w.pause > 0) != c.spins {
+		if w := newWaiter(statuses, c.limit); (w.pause > 0) != c.spins {
 			t.Errorf("%s: pauses for %v", c.name, w.pause)
 		}
 	}
 }
 
-func TestSeatsStartOnTheirOwnLines(t *testing.T) {
-	if h, s := unsafe.Sizeof(header{}), unsafe.Sizeof(seat{}); h%line != 0 || s%line != 0 {
-		t.Errorf("the header has %d bytes and a seat %d, want multiples of %d", h, s, line)
+func TestStatusesStartOnTheirOwnLines(t *testing.T) {
+	if h, s := unsafe.Sizeof(header{}), unsafe.Sizeof(rankStatus{}); h%line != 0 || s%line != 0 {
+		t.Errorf("the header has %d bytes and a status %d, want multiples of %d", h, s, line)
 	}
 }

@@ -14,7 +14,7 @@ func (g *shm) Exchange(mine uint64, all []uint64) error {
 	if err := g.barrier(&g.busy); err != nil {
 		return err
 	}
-	for r := range g.ctl.seats {
+	for r := range g.ctl.statuses {
 		all[r] = g.ctl.gates[r].word[turn]
 	}
 	return nil
@@ -49,7 +49,7 @@ func (g *shm) BroadcastBytes(buf []byte, root int) error {
 	return g.receiveRest(buf, piece)
 }
 
-// turn is the half of the mail, and of each seat's words, that the next barrier carries.
+// turn is the half of the mail, and of each gate's words, that the next barrier carries.
 func (g *shm) turn() int { return int((g.barriers + 1) % 2) }
 
 // send passes msg in pieces, a barrier for each. It fills one half of the mail

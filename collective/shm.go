@@ -74,7 +74,7 @@ func (g *shm) publish(e *Error) {
 	}
 	if g.ctl.reporter.Load() == 0 {
 		// The report is whole before it is claimed, in case this rank dies in between.
-		g.ctl.seats[g.rank].report.store(e)
+		g.ctl.statuses[g.rank].report.store(e)
 		if g.ctl.reporter.CompareAndSwap(0, uint32(g.rank)+1) {
 			g.set(e)
 		}
@@ -86,7 +86,7 @@ func (g *shm) publish(e *Error) {
 // adopt takes on the failure that another rank published. The caller holds mu.
 func (g *shm) adopt() {
 	if r := g.ctl.reporter.Load(); r != 0 && g.get() == nil {
-		g.set(g.ctl.seats[r-1].report.load())
+		g.set(g.ctl.statuses[r-1].report.load())
 	}
 }
 

@@ -162,8 +162,8 @@ func (w *Watch) share() {
 		return
 	}
 	w.table[w.rank][overlayCalls] = w.begun.Load()
-	for r := range w.g.ctl.seats {
-		shown, known := &w.g.ctl.seats[r].signs, &w.table[w.g.first+r]
+	for r := range w.g.ctl.statuses {
+		shown, known := &w.g.ctl.statuses[r].signs, &w.table[w.g.first+r]
 		// A reader that sees a later sign also sees the earlier ones as they then were.
 		for i := range shown {
 			if last := signCount - 1 - i; r == w.g.rank {

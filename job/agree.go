@@ -10,12 +10,12 @@ import (
 )
 
 // divideHosts hears from every rank, and starts the plan.
-func (o *owner) divideHosts() ([]placement.Seat, error) {
+func (o *owner) divideHosts() ([]placement.Resources, error) {
 	timeout := o.startTimeout()
 	ctx, cancel := context.WithTimeout(o.ctx, timeout)
 	defer cancel()
-	seats, mixed := make([]placement.Seat, o.Size), false
-	for r := range seats {
+	resources, mixed := make([]placement.Resources, o.Size), false
+	for r := range resources {
 		s, err := helloKey(r).await(ctx, o.Agent)
 		if err != nil {
 			if ctx.Err() != nil && o.ctx.Err() == nil {
@@ -32,9 +32,9 @@ func (o *owner) divideHosts() ([]placement.Seat, error) {
 			o.Log.Warn(fmt.Sprintf("%s has %s kernels and %s has %s, so a request may round differently on each; --cpu-kernels makes them agree",
 				s.Hostname, s.Kernels, o.hostname, o.Hardware.Kernels))
 		}
-		seats[r] = s.Seat
+		resources[r] = s.Resources
 	}
-	parts, notes, err := placement.Divide(seats, o.Hardware.ShareGPUs)
+	parts, notes, err := placement.Divide(resources, o.Hardware.ShareGPUs)
 	if err != nil {
 		return nil, refuse("%v", err)
 	}
@@ -42,7 +42,7 @@ func (o *owner) divideHosts() ([]placement.Seat, error) {
 		o.Log.Warn(note)
 	}
 	o.plan.Layout = parts
-	return seats, nil
+	return resources, nil
 }
 
 // sameCommand refuses a rank that was asked for something else. Only the owner opens
@@ -76,9 +76,9 @@ func firstDifference(theirs, ours []batchfile.Setting) (name, their, our string)
 }
 
 // compareModels waits until every host has the model, and checks that it is the owner's.
-func (o *owner) compareModels(seats []placement.Seat) error {
-	for r, s := range seats {
-		if r+1 == len(seats) || seats[r+1].Host == s.Host {
+func (o *owner) compareModels(resources []placement.Resources) error {
+	for r, s := range resources {
+		if r+1 == len(resources) || resources[r+1].Host == s.Host {
 			continue // only the last rank of another host fetches
 		}
 		local, err := modelKey(s.Host).await(o.ctx, o.Agent)

@@ -28,7 +28,7 @@ const (
 
 // hello is how a rank introduces itself.
 type hello struct {
-	placement.Seat
+	placement.Resources
 	Paths   []batchfile.Setting
 	Common  []batchfile.Setting
 	Kernels string

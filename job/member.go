@@ -62,7 +62,7 @@ func (m *member) introduce() (err error) {
 	if m.gpus, err = m.Hardware.GPUs(); err != nil {
 		return permanentFailure(err.Error())
 	}
-	s, err := placement.OwnSeat(m.Env, m.gpus)
+	s, err := placement.OwnResources(m.Env, m.gpus)
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,7 @@ import (
 // owner is the part of the last rank.
 type owner struct {
 	*member
-	seats []placement.Seat
+	resources []placement.Resources
 
 	// These are set by agree.
 	dir         string
@@ -50,7 +50,7 @@ func (o *owner) gather() (err error) {
 	if err := o.introduce(); err != nil {
 		return err
 	}
-	if o.seats, err = o.divideHosts(); err != nil {
+	if o.resources, err = o.divideHosts(); err != nil {
 		return err
 	}
 	for guest := range o.Size - 1 {
@@ -70,7 +70,7 @@ func (o *owner) agree(model string) (err error) {
 		return err
 	}
 	o.plan.Digests, o.plan.Capabilities, o.plan.Name = o.description.Digests, o.description.Capabilities, cmp.Or(o.Name, model)
-	return o.compareModels(o.seats)
+	return o.compareModels(o.resources)
 }
 
 // start sets all replicas going, and leads the last. When it returns, all that this one fetched is reported.

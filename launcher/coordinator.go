@@ -42,7 +42,7 @@ type coordinator struct {
 func coordinate(cfg Config, hub *meeting.Hub, p plan) {
 	c := &coordinator{
 		cfg: cfg, hub: hub, due: meeting.NewMailbox[func()](), runID: cfg.RunID, port: p.masterPort, fixedPort: p.masterPort != 0, releasePort: func() {},
-		roster: roster{seats: make([]*seat, p.agents), byAgent: map[*meeting.Agent]*seat{}, task: p.task, maxRestarts: int32(cfg.MaxRestarts)},
+		roster: roster{members: make([]*member, p.agents), byAgent: map[*meeting.Agent]*member{}, task: p.task, maxRestarts: int32(cfg.MaxRestarts)},
 	}
 	if c.runID == "" || cfg.Native { // Native ranks name their shared memory after it
 		c.runID += rand.Text()
@@ -83,17 +83,17 @@ func (c *coordinator) after(d time.Duration, f func()) {
 }
 
 func (c *coordinator) onEvent(e meeting.Event) {
-	s := c.byAgent[e.Agent]
+	m := c.byAgent[e.Agent]
 	switch {
 	case e.Notice != nil:
 		e.Reply <- c.onNotice(e.Notice)
-	case s == nil && e.Report.GetHello() != nil:
+	case m == nil && e.Report.GetHello() != nil:
 		c.onHello(e.Agent, e.Report.GetHello())
-	case s == nil || c.over:
+	case m == nil || c.over:
 	case e.Lost != nil:
-		c.onLost(s, e.Lost)
+		c.onLost(m, e.Lost)
 	default:
-		c.onReport(s, e.Report)
+		c.onReport(m, e.Report)
 	}
 	if c.ranks != nil && !c.over {
 		c.decide()
@@ -102,23 +102,23 @@ func (c *coordinator) onEvent(e meeting.Event) {
 
 func (c *coordinator) onHello(a *meeting.Agent, h *wire.Hello) {
 	// A newcomer may belong to the next job of this name, which starts once this one is over.
-	var s *seat
+	var m *member
 	err, late := errors.New("the job there has all its "+c.noun()+"s"), c.ranks != nil || c.over
 	if !late {
-		s, err = c.admit(a, h)
+		m, err = c.admit(a, h)
 	}
 	if err != nil {
 		a.Orders.Put(&wire.Order{Kind: &wire.Order_Outcome{Outcome: &wire.Outcome{Error: err.Error(), Again: late}}})
 		return
 	}
 	if c.own == "" {
-		c.own = c.describe(s)
+		c.own = c.describe(m)
 	}
 	a.Orders.Put(&wire.Order{Kind: &wire.Order_Welcome{Welcome: c.own}})
 	if !c.full() {
 		patience := time.Duration(h.Patience)
 		c.after(patience, func() {
-			if c.ranks == nil && c.byAgent[a] == s {
+			if c.ranks == nil && c.byAgent[a] == m {
 				who, present := c.absent()
 				c.fail(&wire.Outcome{Error: fmt.Sprintf("%s never came within %v (%s); check that each was started, with the same flags and token",
 					who, patience.Round(100*time.Millisecond), present)})
@@ -133,7 +133,7 @@ func (c *coordinator) onHello(a *meeting.Agent, h *wire.Hello) {
 	c.startWorld(nil)
 }
 
-func (c *coordinator) onReport(s *seat, r *wire.Report) {
+func (c *coordinator) onReport(m *member, r *wire.Report) {
 	switch kind := r.Kind.(type) {
 	case *wire.Report_Signal:
 		if c.signal == 0 && c.trouble == nil {
@@ -141,15 +141,15 @@ func (c *coordinator) onReport(s *seat, r *wire.Report) {
 			c.abandon(forwarded(c.cfg, syscall.Signal(kind.Signal)))
 		}
 	case *wire.Report_Fault:
-		c.fail(&wire.Outcome{Error: fmt.Sprintf("%s: %s", c.describe(s), kind.Fault)})
+		c.fail(&wire.Outcome{Error: fmt.Sprintf("%s: %s", c.describe(m), kind.Fault)})
 	case *wire.Report_End:
-		if c.runs(s, kind.End.Rank) {
+		if c.runs(m, kind.End.Rank) {
 			c.onEnd(kind.End)
 		}
 	case *wire.Report_Dying:
-		s.polls--
+		m.polls--
 		for _, rank := range kind.Dying.Ranks {
-			if c.runs(s, rank) {
+			if c.runs(m, rank) {
 				c.ranks[rank].dying = true
 			}
 		}
@@ -157,38 +157,38 @@ func (c *coordinator) onReport(s *seat, r *wire.Report) {
 }
 
 // runs says whether a rank is that agent's, and has not ended.
-func (c *coordinator) runs(s *seat, rank int32) bool {
-	return rank >= 0 && int(rank) < len(c.ranks) && c.ranks[rank].owner == s && c.ranks[rank].alive
+func (c *coordinator) runs(m *member, rank int32) bool {
+	return rank >= 0 && int(rank) < len(c.ranks) && c.ranks[rank].owner == m && c.ranks[rank].alive
 }
 
-func (c *coordinator) describe(s *seat) string {
-	if s.place == nil {
-		return fmt.Sprintf("%s %d (%s)", c.noun(), slices.Index(c.seats, s), s.Host)
+func (c *coordinator) describe(m *member) string {
+	if m.place == nil {
+		return fmt.Sprintf("%s %d (%s)", c.noun(), slices.Index(c.members, m), m.Host)
 	}
-	ranks := fmt.Sprint("rank ", s.place.FirstRank)
-	if s.Ranks > 1 {
-		ranks = fmt.Sprintf("ranks %d to %d", s.place.FirstRank, s.place.FirstRank+s.Ranks-1)
+	ranks := fmt.Sprint("rank ", m.place.FirstRank)
+	if m.Ranks > 1 {
+		ranks = fmt.Sprintf("ranks %d to %d", m.place.FirstRank, m.place.FirstRank+m.Ranks-1)
 	}
-	return fmt.Sprintf("node %d (%s at %s, %s)", s.place.Node, s.Host, s.place.Address, ranks)
+	return fmt.Sprintf("node %d (%s at %s, %s)", m.place.Node, m.Host, m.place.Address, ranks)
 }
 
-// onLost ends the job, since an agent cannot come back. Before the job has formed, another can take its seat.
-func (c *coordinator) onLost(s *seat, why error) {
+// onLost ends the job, since an agent cannot come back. Before the job has formed, another can take its index.
+func (c *coordinator) onLost(m *member, why error) {
 	if c.ranks == nil {
-		c.vacate(s)
+		c.vacate(m)
 		return
 	}
-	delete(c.byAgent, s.Agent)
-	s.polls = 0
+	delete(c.byAgent, m.Agent)
+	m.polls = 0
 	if !c.run.settled(c) {
-		text := fmt.Sprintf("lost %s: %v", c.describe(s), why)
-		c.note(hclog.Error, text)
+		text := fmt.Sprintf("lost %s: %v", c.describe(m), why)
+		c.log(hclog.Error, text)
 		c.fail(&wire.Outcome{Error: text, Lost: true})
 		c.stop(span{0, len(c.ranks)}, stopsignal.HostLost, 0)
 	}
 	for r := range int32(len(c.ranks)) {
-		if c.runs(s, r) {
-			c.onEnd(&wire.End{Rank: r, Host: s.Host, Signal: int32(syscall.SIGKILL), Asked: true, Stopped: true, Reason: "its host was lost"})
+		if c.runs(m, r) {
+			c.onEnd(&wire.End{Rank: r, Host: m.Host, Signal: int32(syscall.SIGKILL), Asked: true, Stopped: true, Reason: "its host was lost"})
 		}
 	}
 }
@@ -223,12 +223,12 @@ func (c *coordinator) finish(cause *wire.End) {
 	}
 }
 
-// note logs on each node once.
-func (c *coordinator) note(level hclog.Level, text string, fields ...string) {
+// log writes a line on each node once.
+func (c *coordinator) log(level hclog.Level, text string, fields ...string) {
 	told := map[int32]bool{}
-	for a, s := range c.byAgent {
-		if !told[s.place.Node] {
-			told[s.place.Node] = true
+	for a, m := range c.byAgent {
+		if !told[m.place.Node] {
+			told[m.place.Node] = true
 			a.Orders.Put(&wire.Order{Kind: &wire.Order_Note{Note: &wire.Note{Level: int32(level), Text: text, Fields: fields}}})
 		}
 	}
@@ -238,15 +238,15 @@ func (c *coordinator) note(level hclog.Level, text string, fields ...string) {
 type span struct{ first, end int }
 
 // share gives each agent its ranks of a span that are alive.
-func (c *coordinator) share(ranks span, tell func(*seat, []int32)) {
-	shares := map[*seat][]int32{}
+func (c *coordinator) share(ranks span, tell func(*member, []int32)) {
+	shares := map[*member][]int32{}
 	for r := ranks.first; r < ranks.end; r++ {
 		if state := c.ranks[r]; state.alive && c.byAgent[state.owner.Agent] != nil {
 			shares[state.owner] = append(shares[state.owner], int32(r))
 		}
 	}
-	for s, own := range shares {
-		tell(s, own)
+	for m, own := range shares {
+		tell(m, own)
 	}
 }
 
@@ -254,16 +254,16 @@ func (c *coordinator) start(ranks span, attempt int, renewed bool) {
 	for r := ranks.first; r < ranks.end; r++ {
 		c.ranks[r] = rankState{owner: c.ranks[r].owner, alive: true}
 	}
-	c.share(ranks, func(s *seat, own []int32) {
-		s.Orders.Put(&wire.Order{Kind: &wire.Order_Start{Start: &wire.Start{
-			Ranks: own, Attempt: int32(attempt), Place: s.place, MasterPort: int32(c.port), RunId: c.runID, Secret: c.secret, Renewed: renewed,
+	c.share(ranks, func(m *member, own []int32) {
+		m.Orders.Put(&wire.Order{Kind: &wire.Order_Start{Start: &wire.Start{
+			Ranks: own, Attempt: int32(attempt), Place: m.place, MasterPort: int32(c.port), RunId: c.runID, Secret: c.secret, Renewed: renewed,
 		}}})
 	})
 }
 
 func (c *coordinator) stop(ranks span, sig syscall.Signal, waited time.Duration) {
-	c.share(ranks, func(s *seat, own []int32) {
-		s.polls++
-		s.Orders.Put(&wire.Order{Kind: &wire.Order_Stop{Stop: &wire.Stop{Ranks: own, Signal: int32(sig), Waited: int64(waited)}}})
+	c.share(ranks, func(m *member, own []int32) {
+		m.polls++
+		m.Orders.Put(&wire.Order{Kind: &wire.Order_Stop{Stop: &wire.Stop{Ranks: own, Signal: int32(sig), Waited: int64(waited)}}})
 	})
 }

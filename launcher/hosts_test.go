@@ -307,7 +307,7 @@ func TestPlan(t *testing.T) {
 }
 
 func TestCyclicTasksAreNumberedByNode(t *testing.T) {
-	r := roster{seats: make([]*seat, 4), byAgent: map[*meeting.Agent]*seat{}, task: &cluster.Task{Count: 4, Nodes: []cluster.Node{{Name: "a", Tasks: 3}, {Name: "b", Tasks: 1}}}}
+	r := roster{members: make([]*member, 4), byAgent: map[*meeting.Agent]*member{}, task: &cluster.Task{Count: 4, Nodes: []cluster.Node{{Name: "a", Tasks: 3}, {Name: "b", Tasks: 1}}}}
 	for _, index := range []int32{3, 0, 2, 1} {
 		node := string("abaa"[index])
 		if index == 1 {
@@ -320,7 +320,7 @@ func TestCyclicTasksAreNumberedByNode(t *testing.T) {
 	}
 	r.number()
 	for index, want := range []string{"0 0/3 0", "3 0/1 1", "1 1/3 0", "2 2/3 0"} {
-		if p := r.seats[index].place; fmt.Sprintf("%d %d/%d %d", p.FirstRank, p.FirstLocalRank, p.LocalSize, p.Node) != want {
+		if p := r.members[index].place; fmt.Sprintf("%d %d/%d %d", p.FirstRank, p.FirstLocalRank, p.LocalSize, p.Node) != want {
 			t.Errorf("task %d: got %v, want %s", index, p, want)
 		}
 	}

@@ -20,7 +20,7 @@ const (
 )
 
 type rankState struct {
-	owner  *seat
+	owner  *member
 	alive  bool
 	dying  bool   // it had begun to exit when it was asked to
 	reason string // for which a peer had it killed
@@ -31,7 +31,7 @@ type worldRun struct {
 	replicas []*replica // just one, until the ranks say otherwise
 	halting  bool       // all ranks are to end
 	decisive *replica   // whose failure halts them, if not the last's
-	hopeless bool       // a rank has said that no restart will help
+	gaveUp   bool       // a rank has said that no restart will help
 	renewed  bool       // a rank has asked for a fresh start
 	pausing  bool       // all have ended, and are to start again
 }
@@ -116,7 +116,7 @@ func (c *coordinator) onNotice(n *wire.Notice) error {
 		}
 		own.streak = 0
 	case *wire.Notice_GiveUp:
-		w.hopeless = true
+		w.gaveUp = true
 	case *wire.Notice_Renew:
 		w.renewed = true
 	case *wire.Notice_Blame:
@@ -174,9 +174,9 @@ func (c *coordinator) final(cause *wire.End) bool {
 	return cause.Verdict && slices.Contains(c.cfg.Final, int(cause.Code))
 }
 
-// mendable says whether a replica that has failed would restart, if nothing else ended the job.
-func (c *coordinator) mendable(p *replica) bool {
-	return p.cause != nil && !c.final(p.cause) && !c.run.hopeless && p.spent < c.cfg.MaxRestarts
+// restartable says whether a replica that has failed would restart, if nothing else ended the job.
+func (c *coordinator) restartable(p *replica) bool {
+	return p.cause != nil && !c.final(p.cause) && !c.run.gaveUp && p.spent < c.cfg.MaxRestarts
 }
 
 // decide does whatever the ranks' ends call for, and has not been done. It follows every event.
@@ -191,7 +191,7 @@ func (c *coordinator) decide() {
 		case !c.ended(p.span):
 			c.contain(p, p.span)
 		case p.pausing:
-		case c.mendable(p):
+		case c.restartable(p):
 			c.name(p)
 			c.restartReplica(p)
 		default:
@@ -207,19 +207,19 @@ func (c *coordinator) decide() {
 	}
 	switch p := w.culprit(); {
 	case c.signal != 0 || c.trouble != nil:
-		if c.mendable(p) || w.pausing {
+		if c.restartable(p) || w.pausing {
 			p.cause.Verdict = false // it was not the ranks' last word
 		}
 		c.finish(p.cause)
 	case w.pausing:
 	case w.renewed:
 		c.startWorld(w)
-	case p == w.last() && c.mendable(p):
+	case p == w.last() && c.restartable(p):
 		w.pausing = true
 		c.pause(p, "all ranks", func() { c.startWorld(w) })
 	default:
-		if p.cause != nil && !c.final(p.cause) && !w.hopeless && p.spent > 0 {
-			c.note(hclog.Error, fmt.Sprintf("giving up, since --max-restarts is %d", p.spent))
+		if p.cause != nil && !c.final(p.cause) && !w.gaveUp && p.spent > 0 {
+			c.log(hclog.Error, fmt.Sprintf("giving up, since --max-restarts is %d", p.spent))
 		}
 		c.finish(p.cause)
 	}
@@ -255,7 +255,7 @@ func (c *coordinator) name(p *replica) {
 	}
 	p.named = true
 	e := rankError(culprit)
-	c.note(hclog.Error, fmt.Sprintf("rank %d %s", e.Rank, e.fate()), "pid", strconv.Itoa(e.PID), "host", e.Host)
+	c.log(hclog.Error, fmt.Sprintf("rank %d %s", e.Rank, e.fate()), "pid", strconv.Itoa(e.PID), "host", e.Host)
 }
 
 func (c *coordinator) restartReplica(p *replica) {
@@ -275,6 +275,6 @@ func (c *coordinator) pause(p *replica, whom string, restart func()) {
 	wait := firstPause << min(p.streak, maxDoublings)
 	p.spent++
 	p.streak++
-	c.note(hclog.Warn, fmt.Sprintf("restarting %s in %v", whom, wait), "restart", fmt.Sprintf("%d/%d", p.spent, c.cfg.MaxRestarts))
+	c.log(hclog.Warn, fmt.Sprintf("restarting %s in %v", whom, wait), "restart", fmt.Sprintf("%d/%d", p.spent, c.cfg.MaxRestarts))
 	c.after(wait, restart)
 }

@@ -14,8 +14,8 @@ import (
 	"lockstep/launcher/internal/wire"
 )
 
-// seat is an agent that has been admitted.
-type seat struct {
+// member is an agent that has been admitted.
+type member struct {
 	*meeting.Agent
 	*wire.Hello
 	place *wire.Place // once all have come
@@ -24,43 +24,43 @@ type seat struct {
 
 // roster admits agents, and numbers their ranks. It has no clock and does no I/O.
 type roster struct {
-	seats   []*seat // by index; nil for an agent that has not come
-	byAgent map[*meeting.Agent]*seat
+	members []*member // by index; nil for an agent that has not come
+	byAgent map[*meeting.Agent]*member
 	task    *cluster.Task // that of the coordinator's agent, if any
 
 	maxRestarts int32
 }
 
-// admit seats an agent, or says why not.
-func (r *roster) admit(a *meeting.Agent, h *wire.Hello) (*seat, error) {
+// admit makes an agent a member, or says why not.
+func (r *roster) admit(a *meeting.Agent, h *wire.Hello) (*member, error) {
 	index := int(h.Index)
 	if index < 0 {
-		index = slices.Index(r.seats, nil)
+		index = slices.Index(r.members, nil)
 	}
 	switch {
 	case h.Version != version.Version:
 		return nil, fmt.Errorf("it runs Lockstep %s, and this is %s; use one version on all hosts", version.Version, h.Version)
-	case int(h.Agents) != len(r.seats):
-		return nil, fmt.Errorf("it has %d %ss, but this one expects %d; give all the same --nnodes", len(r.seats), r.noun(), h.Agents)
+	case int(h.Agents) != len(r.members):
+		return nil, fmt.Errorf("it has %d %ss, but this one expects %d; give all the same --nnodes", len(r.members), r.noun(), h.Agents)
 	case h.MaxRestarts != r.maxRestarts:
 		return nil, fmt.Errorf("it allows %d restarts, and this one %d; give all the same --max-restarts", r.maxRestarts, h.MaxRestarts)
-	case index < 0 || index >= len(r.seats) || h.Ranks < 1:
+	case index < 0 || index >= len(r.members) || h.Ranks < 1:
 		return nil, fmt.Errorf("it has no room for %s %d with %d ranks", r.noun(), index, h.Ranks)
-	case r.seats[index] != nil:
-		return nil, fmt.Errorf("%s %d has already joined, from %s; give each its own --node-rank", r.noun(), index, r.seats[index].Host)
+	case r.members[index] != nil:
+		return nil, fmt.Errorf("%s %d has already joined, from %s; give each its own --node-rank", r.noun(), index, r.members[index].Host)
 	}
-	s := &seat{Agent: a, Hello: h}
-	r.seats[index], r.byAgent[a] = s, s
-	return s, nil
+	m := &member{Agent: a, Hello: h}
+	r.members[index], r.byAgent[a] = m, m
+	return m, nil
 }
 
-// vacate frees a seat, before the ranks are numbered.
-func (r *roster) vacate(s *seat) {
-	r.seats[slices.Index(r.seats, s)] = nil
-	delete(r.byAgent, s.Agent)
+// vacate frees a member's index, before the ranks are numbered.
+func (r *roster) vacate(m *member) {
+	r.members[slices.Index(r.members, m)] = nil
+	delete(r.byAgent, m.Agent)
 }
 
-func (r *roster) full() bool { return len(r.byAgent) == len(r.seats) }
+func (r *roster) full() bool { return len(r.byAgent) == len(r.members) }
 
 func (r *roster) noun() string {
 	if r.task != nil && r.task.Count != len(r.task.Nodes) {
@@ -73,11 +73,11 @@ func (r *roster) noun() string {
 func (r *roster) absent() (who, present string) {
 	var missing, hosts []string
 	came := map[string]int{}
-	for i, s := range r.seats {
-		if s == nil {
+	for i, m := range r.members {
+		if m == nil {
 			missing = append(missing, strconv.Itoa(i))
-		} else if came[s.Host]++; came[s.Host] == 1 {
-			hosts = append(hosts, s.Host)
+		} else if came[m.Host]++; came[m.Host] == 1 {
+			hosts = append(hosts, m.Host)
 		}
 	}
 	text := r.noun() + " "
@@ -94,7 +94,7 @@ func (r *roster) absent() (who, present string) {
 		}
 		text += " on " + list(short)
 	}
-	return text, fmt.Sprintf("%d of %d came, from %s", len(r.byAgent), len(r.seats), list(hosts))
+	return text, fmt.Sprintf("%d of %d came, from %s", len(r.byAgent), len(r.members), list(hosts))
 }
 
 func list(items []string) string {
@@ -105,38 +105,38 @@ func list(items []string) string {
 	return strings.Join(items, ", ")
 }
 
-// number gives each seat its place, and returns the seat of each rank. A node's
+// number gives each member its place, and returns the member of each rank. A node's
 // ranks are consecutive, and nodes are in the order of their first agents.
-func (r *roster) number() (owners []*seat) {
-	var nodes [][]*seat
+func (r *roster) number() (owners []*member) {
+	var nodes [][]*member
 	named := map[string]int{}
-	for _, s := range r.seats {
-		at, known := named[s.Node]
-		if !known || s.Node == "" {
+	for _, m := range r.members {
+		at, known := named[m.Node]
+		if !known || m.Node == "" {
 			at, nodes = len(nodes), append(nodes, nil)
-			named[s.Node] = at
+			named[m.Node] = at
 		}
-		nodes[at] = append(nodes[at], s)
+		nodes[at] = append(nodes[at], m)
 	}
 	own := r.ownAddress()
 	for n, node := range nodes {
 		first := len(owners)
-		for _, s := range node {
-			s.place = &wire.Place{
+		for _, m := range node {
+			m.place = &wire.Place{
 				FirstRank: int32(len(owners)), FirstLocalRank: int32(len(owners) - first),
-				Node: int32(n), Nodes: int32(len(nodes)), Address: cmp.Or(s.Address, own.String()),
+				Node: int32(n), Nodes: int32(len(nodes)), Address: cmp.Or(m.Address, own.String()),
 			}
-			if s.Address == "" && s.From.IsValid() && (!s.From.IsLoopback() || own.IsLoopback()) {
-				s.place.Address = s.From.String()
+			if m.Address == "" && m.From.IsValid() && (!m.From.IsLoopback() || own.IsLoopback()) {
+				m.place.Address = m.From.String()
 			}
-			owners = append(owners, slices.Repeat([]*seat{s}, int(s.Ranks))...)
+			owners = append(owners, slices.Repeat([]*member{m}, int(m.Ranks))...)
 		}
-		for _, s := range node {
-			s.place.LocalSize = int32(len(owners) - first)
+		for _, m := range node {
+			m.place.LocalSize = int32(len(owners) - first)
 		}
 	}
-	for _, s := range r.seats {
-		s.place.WorldSize, s.place.MasterAddress = int32(len(owners)), owners[0].place.Address
+	for _, m := range r.members {
+		m.place.WorldSize, m.place.MasterAddress = int32(len(owners)), owners[0].place.Address
 	}
 	return owners
 }
@@ -144,9 +144,9 @@ func (r *roster) number() (owners []*seat) {
 // ownAddress is where the others reached the coordinator's host. It is loopback only if they all came that way.
 func (r *roster) ownAddress() netip.Addr {
 	own := netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	for _, s := range r.seats {
-		if s.To.IsValid() && own.IsLoopback() {
-			own = s.To
+	for _, m := range r.members {
+		if m.To.IsValid() && own.IsLoopback() {
+			own = m.To
 		}
 	}
 	return own

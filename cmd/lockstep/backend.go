@@ -119,11 +119,11 @@ func ownPart(out *console, g collective.Host, env rank.Env, h workload.Hardware)
 	if err != nil {
 		return placement.Part{}, err
 	}
-	seat, err := placement.OwnSeat(env, gpus)
+	resources, err := placement.OwnResources(env, gpus)
 	if err != nil {
 		return placement.Part{}, err
 	}
-	parts, notes, err := placement.DivideOver(g, seat, h.ShareGPUs)
+	parts, notes, err := placement.DivideOver(g, resources, h.ShareGPUs)
 	if err != nil {
 		return placement.Part{}, err
 	}

@@ -1,8 +1,8 @@
 // Package placement decides how the ranks of a job divide their hosts' cores,
 // memory and GPUs, and how many of them share one copy of the model.
 //
-// Each rank describes itself in a Seat. The rest is a function of all the
-// seats, with no I/O. It fails only if the ranks cannot be given what they need.
+// Each rank describes itself in a Resources. The rest is a function of all of
+// them, with no I/O. It fails only if the ranks cannot be given what they need.
 package placement
 
 import (
@@ -24,8 +24,8 @@ type GPU struct {
 	Free int // bytes
 }
 
-// Seat is what one rank finds around it, before any has loaded anything.
-type Seat struct {
+// Resources is what one rank finds around it, before any has loaded anything.
+type Resources struct {
 	Host     int // the first rank of its host
 	Hostname string
 	Claim    limits.Claim
@@ -39,18 +39,18 @@ func Hostname() string {
 	return cmp.Or(os.Getenv("SLURMD_NODENAME"), name, "this host")
 }
 
-// OwnSeat describes this process, which sees gpus.
-func OwnSeat(env rank.Env, gpus []GPU) (Seat, error) {
+// OwnResources describes this process, which sees gpus.
+func OwnResources(env rank.Env, gpus []GPU) (Resources, error) {
 	claim, err := limits.OwnClaim()
 	allotted, _ := strconv.Atoi(os.Getenv("SLURM_GPUS_ON_NODE")) // 0 outside Slurm
-	return Seat{env.Rank - env.LocalRank, Hostname(), claim, gpus, allotted}, err
+	return Resources{env.Rank - env.LocalRank, Hostname(), claim, gpus, allotted}, err
 }
 
 // Part is what one rank may use.
 type Part struct {
 	limits.Share
-	Host int    // as in Seat
-	GPU  int    // its place in the seat's list
+	Host int    // as in Resources
+	GPU  int    // its place in the rank's list
 	UUID string // of that GPU
 	// Crowded says that two ranks of its group have one GPU. Layout.Group sets it, alike for them all.
 	Crowded bool
@@ -62,32 +62,32 @@ type Part struct {
 type Layout []Part
 
 // Divide shares out the hosts. Ranks get a GPU each, unless shareGPUs allows less. The notes tell of GPUs that stay idle.
-func Divide(seats []Seat, shareGPUs bool) (l Layout, notes []string, err error) {
-	claims := make([]limits.Claim, len(seats))
-	for r, s := range seats {
+func Divide(resources []Resources, shareGPUs bool) (l Layout, notes []string, err error) {
+	claims := make([]limits.Claim, len(resources))
+	for r, s := range resources {
 		claims[r] = s.Claim
 	}
 	for r, share := range limits.Divide(claims) {
-		l = append(l, Part{Share: share, Host: seats[r].Host, DeviceMemory: share.Memory})
+		l = append(l, Part{Share: share, Host: resources[r].Host, DeviceMemory: share.Memory})
 	}
-	if slices.ContainsFunc(seats, func(s Seat) bool { return len(s.GPUs) == 0 }) {
+	if slices.ContainsFunc(resources, func(s Resources) bool { return len(s.GPUs) == 0 }) {
 		return l, nil, nil
 	}
-	l.chooseGPUs(seats)
-	for first := 0; first < len(seats); {
+	l.chooseGPUs(resources)
+	for first := 0; first < len(resources); {
 		end := first + l.ranksOn(first)
 		seen, users := map[string]bool{}, map[string]int{}
 		for r := first; r < end; r++ {
-			users[seats[r].GPUs[l[r].GPU].UUID]++
-			for _, gpu := range seats[r].GPUs {
+			users[resources[r].GPUs[l[r].GPU].UUID]++
+			for _, gpu := range resources[r].GPUs {
 				seen[gpu.UUID] = true
 			}
 		}
 		for r := first; r < end; r++ {
-			gpu := seats[r].GPUs[l[r].GPU]
+			gpu := resources[r].GPUs[l[r].GPU]
 			l[r].DeviceMemory = gpu.Free / users[gpu.UUID]
 		}
-		host, have := seats[first].Hostname, max(len(seen), seats[first].Allotted)
+		host, have := resources[first].Hostname, max(len(seen), resources[first].Allotted)
 		if len(users) < end-first && !shareGPUs {
 			return nil, nil, fmt.Errorf("%d ranks on %s need a GPU each, and have %d GPUs between them; start fewer ranks, or give the job more GPUs (see CUDA_VISIBLE_DEVICES)",
 				end-first, host, len(users))
@@ -100,19 +100,19 @@ func Divide(seats []Seat, shareGPUs bool) (l Layout, notes []string, err error) 
 	return l, notes, nil
 }
 
-// DivideOver is Divide for ranks that are already one group. Each calls it with its own seat.
-func DivideOver(g collective.Host, own Seat, shareGPUs bool) (l Layout, notes []string, err error) {
-	seats := make([]Seat, g.Size())
-	for r := range seats {
+// DivideOver is Divide for ranks that are already one group. Each calls it with its own resources.
+func DivideOver(g collective.Host, own Resources, shareGPUs bool) (l Layout, notes []string, err error) {
+	resources := make([]Resources, g.Size())
+	for r := range resources {
 		text, _ := json.Marshal(own) // only plain values are in it
 		if text, err = g.Announce(text, r); err == nil {
-			err = json.Unmarshal(text, &seats[r])
+			err = json.Unmarshal(text, &resources[r])
 		}
 		if err != nil {
 			return nil, nil, err
 		}
 	}
-	l, notes, err = Divide(seats, shareGPUs)
+	l, notes, err = Divide(resources, shareGPUs)
 	return l.Group(0, len(l)), notes, err
 }
 
@@ -129,18 +129,18 @@ func (l Layout) Group(first, n int) Layout {
 }
 
 // chooseGPUs gives each rank the least used GPU that it sees. Those with the fewest to choose from go first.
-func (l Layout) chooseGPUs(seats []Seat) {
-	order := make([]int, len(seats))
+func (l Layout) chooseGPUs(resources []Resources) {
+	order := make([]int, len(resources))
 	for r := range order {
 		order[r] = r
 	}
-	slices.SortStableFunc(order, func(a, b int) int { return len(seats[a].GPUs) - len(seats[b].GPUs) })
+	slices.SortStableFunc(order, func(a, b int) int { return len(resources[a].GPUs) - len(resources[b].GPUs) })
 	users := map[[2]string]int{}
 	for _, r := range order {
-		name := func(gpu GPU) [2]string { return [2]string{seats[r].Claim.Machine, gpu.UUID} }
-		gpu := slices.MinFunc(seats[r].GPUs, func(a, b GPU) int { return users[name(a)] - users[name(b)] })
+		name := func(gpu GPU) [2]string { return [2]string{resources[r].Claim.Machine, gpu.UUID} }
+		gpu := slices.MinFunc(resources[r].GPUs, func(a, b GPU) int { return users[name(a)] - users[name(b)] })
 		users[name(gpu)]++
-		l[r].GPU, l[r].UUID = slices.Index(seats[r].GPUs, gpu), gpu.UUID
+		l[r].GPU, l[r].UUID = slices.Index(resources[r].GPUs, gpu), gpu.UUID
 	}
 }
 

@@ -8,19 +8,19 @@ import (
 	"lockstep/internal/limits"
 )
 
-// seatsOn seats ranks on hosts. Each word of a host is the GPUs that one rank sees, as letters, or "-".
-func seatsOn(hosts ...string) (seats []Seat) {
+// resourcesOn puts ranks on hosts. Each word of a host is the GPUs that one rank sees, as letters, or "-".
+func resourcesOn(hosts ...string) (resources []Resources) {
 	for i, host := range hosts {
-		first := len(seats)
+		first := len(resources)
 		for sees := range strings.FieldsSeq(host) {
-			s := Seat{Host: first, Hostname: fmt.Sprint("host", i), Claim: limits.Claim{Machine: fmt.Sprint(i), CPUs: []int{0, 1, 2, 3}, Rooms: map[string]int{"host": 120}}}
+			s := Resources{Host: first, Hostname: fmt.Sprint("host", i), Claim: limits.Claim{Machine: fmt.Sprint(i), CPUs: []int{0, 1, 2, 3}, Rooms: map[string]int{"host": 120}}}
 			for _, letter := range strings.Trim(sees, "-") {
 				s.GPUs = append(s.GPUs, GPU{string(letter), 100})
 			}
-			seats = append(seats, s)
+			resources = append(resources, s)
 		}
 	}
-	return seats
+	return resources
 }
 
 func TestEachRankGetsAGPUOfItsOwn(t *testing.T) {
@@ -37,11 +37,11 @@ func TestEachRankGetsAGPUOfItsOwn(t *testing.T) {
 		{[]string{"ab ab ab"}, false, "", "3 ranks on host0 need a GPU each, and have 2"},
 		{[]string{"ab ab ab"}, true, "aba", ""},
 	} {
-		seats := seatsOn(c.hosts...)
-		l, notes, err := Divide(seats, c.share)
+		resources := resourcesOn(c.hosts...)
+		l, notes, err := Divide(resources, c.share)
 		gpus, words := "", strings.Join(notes, "")
 		for r, part := range l {
-			gpus += seats[r].GPUs[part.GPU].UUID
+			gpus += resources[r].GPUs[part.GPU].UUID
 		}
 		if err != nil {
 			words = err.Error()
@@ -58,7 +58,7 @@ func TestAGroupIsCrowdedOnlyByItsOwnRanks(t *testing.T) {
 		first, n int
 		want     bool
 	}{{"ab ab ab ab", 0, 4, true}, {"ab ab ab ab", 1, 3, true}, {"ab ab ab ab", 2, 2, false}, {"- -", 0, 2, false}} {
-		l, _, err := Divide(seatsOn(c.host), true)
+		l, _, err := Divide(resourcesOn(c.host), true)
 		for _, part := range l.Group(c.first, c.n) {
 			if err != nil || part.Crowded != c.want {
 				t.Errorf("%+v: got %+v, %v", c, part, err)
@@ -68,9 +68,9 @@ func TestAGroupIsCrowdedOnlyByItsOwnRanks(t *testing.T) {
 }
 
 func TestGPUsThatNoTaskSeesAreIdleToo(t *testing.T) {
-	seats := seatsOn("a b")
-	seats[0].Allotted = 4
-	if _, notes, _ := Divide(seats, false); len(notes) != 1 || !strings.HasPrefix(notes[0], "2 of the 4") {
+	resources := resourcesOn("a b")
+	resources[0].Allotted = 4
+	if _, notes, _ := Divide(resources, false); len(notes) != 1 || !strings.HasPrefix(notes[0], "2 of the 4") {
 		t.Fatal(notes)
 	}
 }
@@ -95,9 +95,9 @@ func TestReplicaSize(t *testing.T) {
 		{"for two, on hosts of three", []string{"a b c", "d e f"}, 150, 9, 3},
 		{"for more than there are", []string{"a b", "c d"}, 1000, 9, 4},
 	} {
-		seats := seatsOn(c.hosts...)
-		l, _, err := Divide(seats, false)
-		need := Need{c.heads, func(ranks int) int { return c.model / ranks }, seats[0].GPUs != nil}
+		resources := resourcesOn(c.hosts...)
+		l, _, err := Divide(resources, false)
+		need := Need{c.heads, func(ranks int) int { return c.model / ranks }, resources[0].GPUs != nil}
 		if got := l.ReplicaSize(need); err != nil || got != c.want {
 			t.Errorf("%s: got %d, %v; want %d", c.name, got, err, c.want)
 		}
