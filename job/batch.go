@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"lockstep/job/pool"
 	"lockstep/rank"
 	"lockstep/source/batchfile"
-	"lockstep/source/worker"
 )
 
 // stallWarning is the longest that storage stalls without a word.
@@ -55,7 +55,7 @@ type batchOwner struct {
 	// These are set once the model is loaded and the attempt has begun.
 	started      time.Time
 	stopProgress func()
-	pool         *worker.Pool // if there are several replicas
+	pool         *pool.Pool // if there are several replicas
 }
 
 func (o *batchOwner) work() (err error) {

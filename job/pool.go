@@ -6,6 +6,7 @@ import (
 	"net"
 	"time"
 
+	"lockstep/job/pool"
 	"lockstep/rank"
 	"lockstep/source/worker"
 )
@@ -24,9 +25,9 @@ func (o *batchOwner) share(ctx context.Context, source rank.Source) (rank.Source
 	if err != nil {
 		return nil, fmt.Errorf("listen for the other replicas: %w", err)
 	}
-	o.pool = worker.NewPool(source, worker.Options{Workers: o.replicas(), Gather: gatherTimeout, Key: o.description.Key})
+	o.pool = pool.New(source, pool.Options{Workers: o.replicas(), Gather: gatherTimeout, Key: o.description.Key})
 	context.AfterFunc(o.ctx, o.pool.Stop)
-	worker.Serve(l, o.pool, worker.ServerOptions{TLS: o.Agent.Key().ServerTLS(), Patience: o.Patience, Silent: func(w worker.Profile) { o.blameSilence(w.Rank) }})
+	worker.ServeTLS(l, o.pool, worker.ServerOptions{TLS: o.Agent.Key().ServerTLS(), Patience: o.Patience, Silent: func(w worker.Profile) { o.blameSilence(w.Rank) }})
 	return o.pool.Join(o.profile()), poolKey.put(ctx, o.Agent, l.Addr().String())
 }
 

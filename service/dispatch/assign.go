@@ -118,19 +118,19 @@ func (a *assigner) choose(now time.Time, n node, queued, served map[string]int) 
 }
 
 // assign tells this server's workers what the assigner decides.
-func (c *Coordinator) assign(a *assigner, fleet []Worker, queues []store.Queue) {
+func (d *Dispatcher) assign(a *assigner, fleet []Worker, queues []store.Queue) {
 	queued := map[string]int{}
 	for _, q := range queues {
 		if model, ok := q.Runner.Model(); ok {
 			queued[model] += q.Queued
 		}
 	}
-	c.locked(func() {
+	d.locked(func() {
 		now := time.Now()
-		orders := a.decide(now, c.nodes(now, fleet), queued)
-		for _, s := range c.joined() {
+		orders := a.decide(now, d.nodes(now, fleet), queued)
+		for _, s := range d.joined() {
 			if model := orders[s.Name()]; model != "" {
-				c.options.Log.Info("a worker is to load a model", "worker", s.ID, "model", model, "queued", queued[model])
+				d.options.Log.Info("a worker is to load a model", "worker", s.ID, "model", model, "queued", queued[model])
 				s.order(worker.Orders{Model: model})
 				s.due = true
 			}
@@ -139,12 +139,12 @@ func (c *Coordinator) assign(a *assigner, fleet []Worker, queues []store.Queue) 
 }
 
 // nodes groups the replicas of the workers that stay. The server of a worker's first replica decides for it. It needs the lock.
-func (c *Coordinator) nodes(now time.Time, fleet []Worker) (nodes []node) {
+func (d *Dispatcher) nodes(now time.Time, fleet []Worker) (nodes []node) {
 	index := map[string]int{}
 	for _, w := range slices.SortedFunc(slices.Values(fleet), func(a, b Worker) int { return cmp.Compare(a.ID, b.ID) }) {
-		s := c.seats[w.ID]
+		s := d.sessions[w.ID]
 		if s != nil { // which knows better than the store
-			w.Profile, w.Orders, w.Leases = s.Profile, s.line.Orders(), len(s.held)
+			w.Profile, w.Orders, w.Leases = s.Profile, s.notifier.Orders(), len(s.held)
 		}
 		if w.Orders.Drain || w.Orders.Stop || w.Handler != "" {
 			continue

@@ -17,8 +17,8 @@ func TestAResultThatCannotBeStoredFailsAlone(t *testing.T) {
 	all[1].Output = all[0].Output
 	all[2].Failure = &runner.Failure{Code: "wordy", Message: strings.Repeat("é", 1<<20), Invalid: true}
 
-	var older *seat // whose worker would not have bounded the result
-	s.locked(func() { older = s.seats["w"] })
+	var older *session // whose worker would not have bounded the result
+	s.locked(func() { older = s.sessions["w"] })
 	must(t, older.Report(all[:1]))
 	must(t, w.Report(all[1:]))
 	expect(t, s.outcomes(ids...), `map["fine":1 result_too_large:2 wordy:1]`)

@@ -24,20 +24,20 @@ var ErrStreamBroken = errors.New("the stream was cut, because its worker or that
 // Call runs a task of one stage ahead of all others, and returns it once it has ended, well or not.
 // If partial is not nil, it gets each partial result once, in order, on the caller's goroutine.
 // The task is cancelled if ctx ends, partial fails, or the stream breaks. It is not kept.
-func (c *Coordinator) Call(ctx context.Context, task store.Submission, partial func(data []byte) error) (ended store.Task, err error) {
+func (d *Dispatcher) Call(ctx context.Context, task store.Submission, partial func(data []byte) error) (ended store.Task, err error) {
 	in := &inbox{arrived: wake.New()}
 	task.Priority = Interactive
 	if partial != nil {
 		var stop func()
-		task.Listener, stop = c.store.Listen(in.add)
+		task.Listener, stop = d.store.Listen(in.add)
 		defer stop()
 	}
-	ids, err := c.store.Submit(c.open, task) // not under ctx, which could leave a task that nobody knows
+	ids, err := d.store.Submit(d.open, task) // not under ctx, which could leave a task that nobody knows
 	if err != nil {
 		return ended, err
 	}
 	defer func() {
-		forget := func() { _ = c.store.Forget(c.open, ids[0]) } // else a prune deletes it, once it has run
+		forget := func() { _ = d.store.Forget(d.open, ids[0]) } // else a prune deletes it, once it has run
 		if err != nil {
 			forget()
 		} else {
@@ -51,7 +51,7 @@ func (c *Coordinator) Call(ctx context.Context, task store.Submission, partial f
 	waited := make(chan error, 1)
 	go func() {
 		var err error
-		tasks, err = c.store.Wait(ctx, ids...)
+		tasks, err = d.store.Wait(ctx, ids...)
 		waited <- err
 	}()
 	var s stream
@@ -129,10 +129,10 @@ func (s *stream) pass(partials []store.Partial, to func([]byte) error) error {
 // whole reports whether all that an attempt had to say was passed on.
 func (s *stream) whole(attempt int) bool { return s.closed && s.attempt == attempt }
 
-// Relay implements worker.Tenancy. A streamed partial result carries its sequence number to the caller.
-func (s *seat) Relay(partials []worker.Partial) {
+// Relay implements worker.DurableSession. A streamed partial result carries its sequence number to the caller.
+func (s *session) Relay(partials []worker.Partial) {
 	var streamed []store.Partial
-	s.c.locked(func() {
+	s.d.locked(func() {
 		for _, p := range partials {
 			switch h := s.held[store.Held(p.Lease)]; {
 			case h == nil:
@@ -145,6 +145,6 @@ func (s *seat) Relay(partials []worker.Partial) {
 		}
 	})
 	for _, p := range streamed {
-		s.c.store.Tell(p)
+		s.d.store.Tell(p)
 	}
 }

@@ -27,17 +27,17 @@ func forWorker(l store.Lease) runner.Subtask {
 	return l.Subtask
 }
 
-func (s *seat) lease(l worker.Lease) (store.Lease, error) {
-	s.c.mu.Lock()
-	defer s.c.mu.Unlock()
+func (s *session) lease(l worker.Lease) (store.Lease, error) {
+	s.d.mu.Lock()
+	defer s.d.mu.Unlock()
 	if h := s.held[store.Held(l)]; h != nil {
 		return h.Lease, nil
 	}
 	return store.Lease{}, worker.ErrNoLease
 }
 
-// Download implements worker.Tenancy.
-func (s *seat) Download(ctx context.Context, l worker.Lease, name string) (io.ReadCloser, error) {
+// Download implements worker.DurableSession.
+func (s *session) Download(ctx context.Context, l worker.Lease, name string) (io.ReadCloser, error) {
 	lease, err := s.lease(l)
 	if err != nil {
 		return nil, err
@@ -46,13 +46,13 @@ func (s *seat) Download(ctx context.Context, l worker.Lease, name string) (io.Re
 	if !declared {
 		return nil, fmt.Errorf("the subtask has no input %q", name)
 	}
-	content, _, err := s.c.data.Get(ctx, blob)
+	content, _, err := s.d.data.Get(ctx, blob)
 	return content, err
 }
 
-// Upload implements worker.Tenancy. Each attempt has its own place for an output, so even
+// Upload implements worker.DurableSession. Each attempt has its own place for an output, so even
 // an upload that outruns the news of its lease's end overwrites no other attempt's.
-func (s *seat) Upload(ctx context.Context, l worker.Lease, name string, content io.Reader) error {
+func (s *session) Upload(ctx context.Context, l worker.Lease, name string, content io.Reader) error {
 	lease, err := s.lease(l)
 	if err != nil {
 		return err
@@ -61,21 +61,21 @@ func (s *seat) Upload(ctx context.Context, l worker.Lease, name string, content 
 	if !declared {
 		return fmt.Errorf("the subtask has no output %q", name)
 	}
-	_, err = s.c.data.Put(ctx, blob, fenced{content, s, l}, -1)
+	_, err = s.d.data.Put(ctx, blob, fenced{content, s, l}, -1)
 	return err
 }
 
 // fenced is an upload that fails in place of its end, unless its lease still stands.
 type fenced struct {
 	io.Reader
-	seat  *seat
-	lease worker.Lease
+	session *session
+	lease   worker.Lease
 }
 
 func (f fenced) Read(b []byte) (int, error) {
 	n, err := f.Reader.Read(b)
 	if errors.Is(err, io.EOF) {
-		if _, lost := f.seat.lease(f.lease); lost != nil {
+		if _, lost := f.session.lease(f.lease); lost != nil {
 			return n, lost
 		}
 	}

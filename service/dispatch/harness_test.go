@@ -39,9 +39,9 @@ func reservePort(t testing.TB) string {
 	return fmt.Sprint("127.0.0.1:", port)
 }
 
-// server is a coordinator with all that it needs.
+// server is a dispatcher with all that it needs.
 type server struct {
-	*Coordinator
+	*Dispatcher
 	port *auth.Listener
 }
 

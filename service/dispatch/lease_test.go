@@ -40,7 +40,7 @@ func TestWorkGoesToTheLeastLoadedWorkerThatCanDoIt(t *testing.T) {
 	}
 	eventually(t, "all wait", func() (all bool) {
 		s.locked(func() {
-			all = len(s.seats["loaded"].wants)+len(s.seats["idle"].wants)+len(s.seats["unable"].wants) == 3
+			all = len(s.sessions["loaded"].wants)+len(s.sessions["idle"].wants)+len(s.sessions["unable"].wants) == 3
 		})
 		return all
 	})
@@ -90,10 +90,10 @@ func TestASilentWorkerLosesItsLeases(t *testing.T) {
 
 func TestAWorkerThatHangsUpLosesItsLeasesUnlessItReturns(t *testing.T) {
 	s := newSite(t, newPlace(t), Options{Rejoin: time.Millisecond})
-	attend := func(a worker.Arrival) *seat {
-		found, err := s.Seat(s.ctx, a, new(worker.Line))
+	attend := func(a worker.Arrival) *session {
+		found, err := s.Open(s.ctx, a, new(worker.Notifier))
 		must(t, err)
-		return found.(*seat)
+		return found.(*session)
 	}
 	ids, first := s.submit(staged(pipeline.Stage{}), 2), attend(worker.Arrival{Profile: model("w")})
 	held, err := first.Fetch(s.ctx, 2)
@@ -102,7 +102,7 @@ func TestAWorkerThatHangsUpLosesItsLeasesUnlessItReturns(t *testing.T) {
 		Held: convert.All(held, func(s runner.Subtask) worker.Lease { return worker.Lease{ID: s.ID, Attempt: s.Attempt} })})
 	first.awaitReturn()
 	must(t, second.Report(results(held[:1], "kept", nil)))
-	second.Vacate()
+	second.Close()
 	expect(t, s.outcomes(ids...), `map["kept":1 worker_lost:1]`)
 	expect(t, len(s.fleetNow()), 0)
 }

@@ -52,17 +52,17 @@ func differences(pin string, w worker.Profile) string {
 }
 
 // logStuck tells of each batch once, as it becomes stuck. Only the keeper calls it.
-func (c *Coordinator) logStuck(queues []store.Queue, fleet []Worker) {
+func (d *Dispatcher) logStuck(queues []store.Queue, fleet []Worker) {
 	stuck := map[string]bool{}
 	for _, q := range queues {
 		why := WhyStuck(q, fleet)
 		if why == "" {
 			continue
 		}
-		if !c.stuck[q.Batch] {
-			c.options.Log.Warn("a batch waits, since no worker would give the same answers", "batch", q.Batch, "reason", why)
+		if !d.stuck[q.Batch] {
+			d.options.Log.Warn("a batch waits, since no worker would give the same answers", "batch", q.Batch, "reason", why)
 		}
 		stuck[q.Batch] = true
 	}
-	c.stuck = stuck
+	d.stuck = stuck
 }

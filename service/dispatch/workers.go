@@ -32,8 +32,8 @@ type Status struct {
 }
 
 // status needs the lock.
-func (s *seat) status() Status {
-	status := Status{Vitals: s.vitals, Orders: s.line.Orders(), Progress: map[string]json.RawMessage{}}
+func (s *session) status() Status {
+	status := Status{Vitals: s.vitals, Orders: s.notifier.Orders(), Progress: map[string]json.RawMessage{}}
 	for _, h := range s.held {
 		if h.progress != nil {
 			status.Progress[h.ID] = h.progress
@@ -66,8 +66,8 @@ func (w Worker) State() string {
 }
 
 // Workers lists the workers of all the servers on the database.
-func (c *Coordinator) Workers(ctx context.Context) ([]Worker, error) {
-	rows, err := c.store.Workers(ctx)
+func (d *Dispatcher) Workers(ctx context.Context) ([]Worker, error) {
+	rows, err := d.store.Workers(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -92,14 +92,14 @@ func (c *Coordinator) Workers(ctx context.Context) ([]Worker, error) {
 
 // Order implements worker.Commander, on whichever server the workers are. It counts the
 // replicas of a worker as one. A name that no worker has is store.ErrNotFound.
-func (c *Coordinator) Order(ctx context.Context, name string, o worker.Orders) (int, error) {
+func (d *Dispatcher) Order(ctx context.Context, name string, o worker.Orders) (int, error) {
 	order := store.Drain
 	if o.Stop {
 		order = store.Stop
 	}
 	targets := []string{""}
 	if name != "" {
-		fleet, err := c.Workers(ctx)
+		fleet, err := d.Workers(ctx)
 		if err != nil {
 			return 0, err
 		}
@@ -112,7 +112,7 @@ func (c *Coordinator) Order(ctx context.Context, name string, o worker.Orders) (
 	}
 	names := map[string]bool{}
 	for _, target := range targets {
-		ids, err := c.store.Order(ctx, target, order)
+		ids, err := d.store.Order(ctx, target, order)
 		if err != nil && !errors.Is(err, store.ErrNotFound) { // else it has just left
 			return 0, err
 		}

@@ -37,7 +37,7 @@ const (
 type Options struct {
 	Store     *store.Store
 	Data      blob.Store
-	Fleet     *dispatch.Coordinator
+	Fleet     *dispatch.Dispatcher
 	Models    []string // the first answers the requests that name none
 	Pipelines map[string]*pipeline.Pipeline
 	Metrics   http.Handler

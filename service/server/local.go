@@ -38,12 +38,12 @@ type Local struct {
 type supervisor struct {
 	*Local
 	name    string // lasts over restarts, so that a new process frees the leases of the last at once
-	fleet   *dispatch.Coordinator
+	fleet   *dispatch.Dispatcher
 	log     hclog.Logger
 	awaited atomic.Bool
 }
 
-func newSupervisor(o Options, fleet *dispatch.Coordinator) *supervisor {
+func newSupervisor(o Options, fleet *dispatch.Dispatcher) *supervisor {
 	s := &supervisor{Local: o.Local, name: localPrefix + worker.NewID(), fleet: fleet, log: o.Log}
 	s.awaited.Store(o.Local != nil)
 	return s

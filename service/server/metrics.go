@@ -76,7 +76,7 @@ func (m *meters) reported(l store.Lease, leased time.Time) {
 }
 
 // handler adds the ranks of the local worker, if there is one.
-func (m *meters) handler(fleet *dispatch.Coordinator, local *Local) http.Handler {
+func (m *meters) handler(fleet *dispatch.Dispatcher, local *Local) http.Handler {
 	return metrics.Handler(m.queued, m.leased, metrics.Collector(func(s metrics.Sink) {
 		up := 0.0
 		if m.collectStore(s, fleet) == nil {
@@ -94,7 +94,7 @@ func (m *meters) handler(fleet *dispatch.Coordinator, local *Local) http.Handler
 	}))
 }
 
-func (m *meters) collectStore(s metrics.Sink, fleet *dispatch.Coordinator) error {
+func (m *meters) collectStore(s metrics.Sink, fleet *dispatch.Dispatcher) error {
 	ctx, cancel := context.WithTimeout(context.Background(), scrapePatience)
 	defer cancel()
 	queues, err := m.state.Queues(ctx)

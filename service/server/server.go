@@ -1,4 +1,4 @@
-// Package server puts a service together: the store, the data, the port, the coordinator, the
+// Package server puts a service together: the store, the data, the port, the dispatcher, the
 // HTTP API and the local worker. It starts them in that order, and stops them in the one that loses no work.
 package server
 

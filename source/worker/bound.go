@@ -11,8 +11,10 @@ import (
 const (
 	// MaxOutputBytes bounds an output that a server stores. Its databases refuse a row of 1 GB.
 	MaxOutputBytes = 256 << 20
+	// MessageBytes ends the answer to a fetch, or a report, so that one message stays small. The subtask that passes it is the last.
+	MessageBytes = 16 << 20
 	// mostPoolOutputBytes leaves room in a message for the results that go with the output.
-	mostPoolOutputBytes = mostBytesSent - 4*mostBytesFetched
+	mostPoolOutputBytes = mostBytesSent - 4*MessageBytes
 	// mostFailureBytes bounds each text of a failure.
 	mostFailureBytes = 64 << 10
 )

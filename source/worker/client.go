@@ -25,7 +25,7 @@ var (
 	ErrSilent = errors.New("it has fallen silent")
 )
 
-// ClientOptions configures the Client of a Pool.
+// ClientOptions configures Dial.
 type ClientOptions struct {
 	Profile
 	TLS      *tls.Config

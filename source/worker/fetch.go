@@ -124,6 +124,6 @@ func (c *Client) revoke(leases []Lease) {
 
 func (c *Client) passOn(revoked []Lease) {
 	if len(revoked) > 0 {
-		go offer(c.alive, c.cancels, revoked)
+		go SendIDs(c.alive, c.cancels, revoked)
 	}
 }

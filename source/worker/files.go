@@ -64,7 +64,7 @@ func fileRefusal(err error) error {
 
 // Download implements workerpb.WorkServer.
 func (s *Server) Download(file *workerpb.File, stream workerpb.Work_DownloadServer) error {
-	t, err := s.tenancy(file.GetSession())
+	t, err := s.durable(file.GetSession())
 	if err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func (s *Server) Upload(stream workerpb.Work_UploadServer) error {
 		return err
 	}
 	file := first.GetFile()
-	t, err := s.tenancy(file.GetSession())
+	t, err := s.durable(file.GetSession())
 	if err != nil {
 		return err
 	}

@@ -88,7 +88,7 @@ func (c *Client) send() {
 
 // fill moves the next report's worth into request, and reports whether there is any.
 func (o *outbox) fill(request *workerpb.ReportRequest) bool {
-	room := mostBytesFetched
+	room := MessageBytes
 	request.Partials = takeFront(&o.partials, &room) // which leaves no room if any stay, so no result overtakes them
 	request.Results = takeFront(&o.results, &room)
 	o.sending = len(request.Results)+len(request.Partials) > 0

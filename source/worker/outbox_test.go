@@ -8,7 +8,7 @@ import (
 )
 
 func TestReportsStaySmallAndResultsFollowTheirPartials(t *testing.T) {
-	half := make([]byte, mostBytesFetched/2)
+	half := make([]byte, MessageBytes/2)
 	o := outbox{
 		partials: []*workerpb.Partial{{Data: half}, {Data: half}, {Data: half}},
 		results:  []*workerpb.Result{{Output: half}, {}},

@@ -21,7 +21,7 @@ import (
 	"lockstep/source/worker/workerpb"
 )
 
-// ServerOptions configures the Server of a Pool.
+// ServerOptions configures ServeTLS.
 type ServerOptions struct {
 	TLS      *tls.Config   // which must demand proof from a worker
 	Patience time.Duration // with a silent worker
@@ -29,33 +29,33 @@ type ServerOptions struct {
 	Silent func(Profile)
 }
 
-// Server lets workers in other processes come to a Desk.
+// Server lets workers in other processes come to a Dispatcher.
 type Server struct {
 	workerpb.UnimplementedWorkServer
-	desk     Desk
-	patience time.Duration
-	silent   func(Profile)
-	health   *health.Server
-	servers  []*grpc.Server
+	dispatcher Dispatcher
+	patience   time.Duration
+	silent     func(Profile)
+	health     *health.Server
+	servers    []*grpc.Server
 
 	mu       sync.Mutex
-	sessions map[uint64]*session
+	sessions map[uint64]*serverSession
 	last     uint64
 }
 
-func newServer(d Desk, patience time.Duration, silent func(Profile)) *Server {
-	return &Server{desk: d, patience: patience, silent: silent, health: health.NewServer(), sessions: map[uint64]*session{}}
+func newServer(d Dispatcher, patience time.Duration, silent func(Profile)) *Server {
+	return &Server{dispatcher: d, patience: patience, silent: silent, health: health.NewServer(), sessions: map[uint64]*serverSession{}}
 }
 
-// Serve answers for a pool on l until Close.
-func Serve(l net.Listener, p *Pool, o ServerOptions) *Server {
-	s := newServer(poolDesk{p}, o.Patience, o.Silent)
+// ServeTLS answers on a listener of its own until Close, as the owner of a run does.
+func ServeTLS(l net.Listener, d Dispatcher, o ServerOptions) *Server {
+	s := newServer(d, o.Patience, o.Silent)
 	s.serveWork(l, grpc.Creds(credentials.NewTLS(o.TLS)))
 	return s
 }
 
-// ServeDesk answers on a server's port until Close. Those without the token get the health service alone.
-func ServeDesk(l *auth.Listener, d Desk, patience time.Duration) *Server {
+// Serve answers on a server's port until Close. Those without the token get the health service alone.
+func Serve(l *auth.Listener, d Dispatcher, patience time.Duration) *Server {
 	s := newServer(d, patience, func(Profile) {})
 	s.serveWork(l.Workers())
 	s.start(l.Probes(), grpc.NewServer(grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error {
@@ -92,7 +92,7 @@ func (s *Server) Close() {
 	}
 }
 
-// refusal gives a Desk's error the code by which a client knows whether to try again.
+// refusal gives a Dispatcher's error the code by which a client knows whether to try again.
 func refusal(err error) error {
 	switch {
 	case err == nil:
@@ -103,21 +103,21 @@ func refusal(err error) error {
 	return status.Error(codes.Aborted, err.Error())
 }
 
-func (s *Server) session(number uint64) (*session, error) {
+func (s *Server) session(number uint64) (*serverSession, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if found := s.sessions[number]; found != nil && found.seat != nil {
+	if found := s.sessions[number]; found != nil && found.session != nil {
 		return found, nil
 	}
 	return nil, status.Error(codes.NotFound, "the session has ended")
 }
 
-func (s *Server) tenancy(number uint64) (Tenancy, error) {
+func (s *Server) durable(number uint64) (DurableSession, error) {
 	w, err := s.session(number)
 	if err != nil {
 		return nil, err
 	}
-	return w.tenancy()
+	return w.durable()
 }
 
 // Fetch implements workerpb.WorkServer.
@@ -126,9 +126,9 @@ func (s *Server) Fetch(ctx context.Context, request *workerpb.FetchRequest) (*wo
 	if err != nil {
 		return nil, err
 	}
-	lane, fetch := &w.lanes[ordinary], w.seat.Fetch
+	lane, fetch := &w.lanes[ordinary], w.session.Fetch
 	if request.GetUrgent() {
-		t, err := w.tenancy()
+		t, err := w.durable()
 		if err != nil {
 			return nil, err
 		}
@@ -144,7 +144,7 @@ func (s *Server) Fetch(ctx context.Context, request *workerpb.FetchRequest) (*wo
 		return nil, refusal(err)
 	}
 	lane.answers++
-	lane.answer = &workerpb.FetchResponse{Subtasks: convert.All(subtasks, encodeSubtask), Orders: encodeOrders(w.line.Orders())}
+	lane.answer = &workerpb.FetchResponse{Subtasks: convert.All(subtasks, encodeSubtask), Orders: encodeOrders(w.notifier.Orders())}
 	return lane.answer, nil
 }
 
@@ -154,12 +154,12 @@ func (s *Server) Report(_ context.Context, request *workerpb.ReportRequest) (*wo
 	if err != nil {
 		return nil, err
 	}
-	w.seat.Used(decodeUsage(request.GetUsage()))
-	if t, ok := w.seat.(Tenancy); ok && len(request.GetPartials()) > 0 {
+	w.session.Used(decodeUsage(request.GetUsage()))
+	if t, ok := w.session.(DurableSession); ok && len(request.GetPartials()) > 0 {
 		t.Relay(convert.All(request.GetPartials(), decodePartial))
 	}
 	if len(request.GetResults()) > 0 {
-		err = w.seat.Report(convert.All(request.GetResults(), decodeResult))
+		err = w.session.Report(convert.All(request.GetResults(), decodeResult))
 	}
 	return &workerpb.ReportResponse{}, refusal(err)
 }
@@ -170,12 +170,12 @@ func (s *Server) Leave(ctx context.Context, request *workerpb.LeaveRequest) (*wo
 	if err != nil {
 		return nil, err
 	}
-	return &workerpb.LeaveResponse{}, refusal(w.seat.Leave(ctx, convert.All(request.GetHeld(), decodeLease)))
+	return &workerpb.LeaveResponse{}, refusal(w.session.Leave(ctx, convert.All(request.GetHeld(), decodeLease)))
 }
 
 // Command implements workerpb.WorkServer.
 func (s *Server) Command(ctx context.Context, request *workerpb.CommandRequest) (*workerpb.CommandResponse, error) {
-	c, ok := s.desk.(Commander)
+	c, ok := s.dispatcher.(Commander)
 	if !ok {
 		return nil, errOnlyAServer()
 	}

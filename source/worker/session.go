@@ -19,13 +19,13 @@ const (
 	lanes
 )
 
-// session is a Server's end of a call of Attend.
-type session struct {
+// serverSession is a Server's end of a call of Attend.
+type serverSession struct {
 	Arrival
-	number uint64
-	line   *Line
-	seat   Seat         // set once, under the server's lock
-	stamp  atomic.Int64 // of the pulse that has yet to be echoed
+	number   uint64
+	notifier *Notifier
+	session  Session      // set once, under the server's lock
+	stamp    atomic.Int64 // of the pulse that has yet to be echoed
 
 	lanes [lanes]struct {
 		sync.Mutex
@@ -34,8 +34,8 @@ type session struct {
 	}
 }
 
-func (w *session) tenancy() (Tenancy, error) {
-	if t, ok := w.seat.(Tenancy); ok {
+func (w *serverSession) durable() (DurableSession, error) {
+	if t, ok := w.session.(DurableSession); ok {
 		return t, nil
 	}
 	return nil, errOnlyAServer()
@@ -50,55 +50,55 @@ func (s *Server) Attend(stream workerpb.Work_AttendServer) error {
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
 	hello := first.GetHello()
-	w := &session{line: &Line{due: wake.New(), end: end}, Arrival: Arrival{
+	w := &serverSession{notifier: &Notifier{due: wake.New(), end: end}, Arrival: Arrival{
 		decodeProfile(hello.GetProfile()), hello.GetResumed(), convert.All(hello.GetHeld(), decodeLease), decodeOrders(hello.GetOrders()),
 	}}
 	if err := s.open(w); err != nil {
 		return refusal(err)
 	}
 	defer s.close(w)
-	seat, err := s.desk.Seat(ctx, w.Arrival, w.line)
+	opened, err := s.dispatcher.Open(ctx, w.Arrival, w.notifier)
 	if err != nil {
 		return refusal(err)
 	}
 	s.mu.Lock()
-	w.seat = seat
+	w.session = opened
 	s.mu.Unlock()
 
 	h := &heart{patience: s.patience}
 	go w.listen(stream, h)
-	w.line.Order(w.Orders) // which sends the first notice
+	w.notifier.Order(w.Orders) // which sends the first notice
 	go s.notify(ctx, stream, w)
-	if err = h.beat(ctx, w.line.due.Raise); errors.Is(err, ErrSilent) {
+	if err = h.beat(ctx, w.notifier.due.Raise); errors.Is(err, ErrSilent) {
 		s.silent(w.Profile)
 	}
 	return refusal(err)
 }
 
-func (w *session) listen(stream workerpb.Work_AttendServer, h *heart) {
+func (w *serverSession) listen(stream workerpb.Work_AttendServer, h *heart) {
 	for {
 		pulse, err := stream.Recv()
 		if err != nil {
-			w.line.End(err)
+			w.notifier.End(err)
 			return
 		}
 		h.heard()
 		w.stamp.Store(pulse.GetStamp())
-		w.line.due.Raise()
-		w.seat.Heard(decodeVitals(pulse.GetVitals()))
+		w.notifier.due.Raise()
+		w.session.Heard(decodeVitals(pulse.GetVitals()))
 	}
 }
 
 // notify alone sends, since that may block on a frozen worker.
-func (s *Server) notify(ctx context.Context, stream workerpb.Work_AttendServer, w *session) {
+func (s *Server) notify(ctx context.Context, stream workerpb.Work_AttendServer, w *serverSession) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-w.line.due:
+		case <-w.notifier.due:
 		}
 		notice := &workerpb.Notice{Session: w.number, PatienceNs: int64(s.patience), Echo: w.stamp.Swap(0),
-			Cancels: convert.All(w.line.takeCancels(), encodeLease), Orders: encodeOrders(w.line.Orders())}
+			Cancels: convert.All(w.notifier.takeCancels(), encodeLease), Orders: encodeOrders(w.notifier.Orders())}
 		if stream.Send(notice) != nil {
 			return // Recv has the cause
 		}
@@ -107,7 +107,7 @@ func (s *Server) notify(ctx context.Context, stream workerpb.Work_AttendServer, 
 
 // open numbers a session, and ends any other of the same worker: a connection
 // can outlive its process, whose silence would then be held against the successor.
-func (s *Server) open(w *session) error {
+func (s *Server) open(w *serverSession) error {
 	if w.Capacity < w.Slots || w.Slots < 1 && !w.Assignable {
 		return fmt.Errorf("%w: a session starts with a hello that has a slot, and capacity for its slots", ErrRefused)
 	}
@@ -119,11 +119,11 @@ func (s *Server) open(w *session) error {
 		}
 		switch {
 		case other.Started.Equal(w.Started):
-			other.line.End(errors.New("the worker has started another session"))
+			other.notifier.End(errors.New("the worker has started another session"))
 		case other.Started.After(w.Started) && w.ID != "":
 			return Replaced()
 		default:
-			other.line.End(Replaced())
+			other.notifier.End(Replaced())
 		}
 	}
 	s.last++
@@ -131,11 +131,11 @@ func (s *Server) open(w *session) error {
 	return nil
 }
 
-func (s *Server) close(w *session) {
+func (s *Server) close(w *serverSession) {
 	s.mu.Lock()
 	delete(s.sessions, w.number)
 	s.mu.Unlock()
-	if w.seat != nil {
-		w.seat.Vacate()
+	if w.session != nil {
+		w.session.Close()
 	}
 }

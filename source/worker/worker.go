@@ -1,8 +1,7 @@
 // Package worker is the protocol by which copies of a model take work from its owner.
 //
-// A worker is a Client, which is a rank.Source. A Server puts it at a Desk: the
-// Pool of a run, which shares one source, or the coordinator of a queue. A worker
-// in a pool's own process is a Member.
+// A worker is a Client, which is a rank.Source. A Server connects it to a Dispatcher:
+// that of job/pool, which shares a run's one source, or that of service/dispatch, which has a queue.
 //
 // Every lease has its own attempt number, and a result without a current lease
 // is dropped. So a subtask may run more than once, and its owner takes one result.
@@ -18,7 +17,7 @@ import (
 	"lockstep/runner"
 )
 
-// Profile describes a worker. A Pool reads only Rank, Slots and Capacity.
+// Profile describes a worker. A run's pool reads only Rank, Slots and Capacity.
 type Profile struct {
 	Rank     int `json:"-"`        // of its lead
 	Slots    int `json:"slots"`    // subtasks that it runs at once
@@ -106,8 +105,8 @@ func (o Orders) And(later Orders) Orders {
 	return Orders{o.Drain || later.Drain, o.Stop || later.Stop, o.Model}
 }
 
-// offer sends the leases' ids to a reader that may be busy or gone.
-func offer(ctx context.Context, to chan<- string, leases []Lease) {
+// SendIDs sends the leases' ids to a reader that may be busy or gone.
+func SendIDs(ctx context.Context, to chan<- string, leases []Lease) {
 	for _, l := range leases {
 		select {
 		case to <- l.ID:

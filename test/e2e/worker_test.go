@@ -29,7 +29,7 @@ func (p *process) awaitPhrase(phrase string) {
 	})
 }
 
-func (d *desk) expectNoScratch() {
+func (d *fakeServer) expectNoScratch() {
 	d.t.Helper()
 	if left, err := os.ReadDir(d.scratch); err != nil || len(left) > 0 {
 		d.t.Fatalf("the worker left %v, %v", left, err)
@@ -37,11 +37,11 @@ func (d *desk) expectNoScratch() {
 }
 
 func TestAWorkersReplicasAnswerAsRunDoesAndDrainTogether(t *testing.T) {
-	d, lines := newDesk(t), sampledLines(fixture.Of(t, tiny), 24)
+	d, lines := newFakeServer(t), sampledLines(fixture.Of(t, tiny), 24)
 	j := newJob(t, fixture.Dir(tiny), lines...)
 	j.start(1).expect(0)
 	p := d.worker("--model", j.model, "--served-model-name=small", "--name=w", "--nproc-per-node=4", "--tensor-parallel-size=2")
-	a, b := d.seat(p, 0), d.seat(p, 1)
+	a, b := d.session(p, 0), d.session(p, 1)
 	if min(a.ID, b.ID) != "w/0" || max(a.ID, b.ID) != "w/1" || a.Model != "small" || a.Fingerprint == "" || a.Fingerprint != b.Fingerprint ||
 		len(a.Devices) != 2 || a.Memory == 0 || a.Slots != 2 || a.Assignable || !slices.Equal(a.Capabilities, []string{"generate"}) {
 		t.Fatalf("the offers are %+v and %+v", a.Profile, b.Profile)
@@ -63,9 +63,9 @@ func TestAWorkersReplicasAnswerAsRunDoesAndDrainTogether(t *testing.T) {
 }
 
 func TestAWorkerRemovesTheScratchFolderOfAKilledOneOnly(t *testing.T) {
-	d := newDesk(t)
+	d := newFakeServer(t)
 	live, killed := d.worker(), d.worker()
-	d.seat(live, 1)
+	d.session(live, 1)
 	fixture.Must(t, killed.Process.Kill())
 	killed.expect(-1)
 	d.worker("--idle-exit=1ms").expect(0)
@@ -83,7 +83,7 @@ func TestASignalOrAStopHandsBackAWorkersSubtasks(t *testing.T) {
 		grace string
 		code  int
 	}{{"0", 75}, {"200ms", 75}, {"1h", 0}} {
-		d := newDesk(t)
+		d := newFakeServer(t)
 		p := d.worker("--model", model, "--nproc-per-node=2", "--grace", c.grace)
 		d.occupy(p, "long")
 		if c.code == 0 {
@@ -98,7 +98,7 @@ func TestASignalOrAStopHandsBackAWorkersSubtasks(t *testing.T) {
 }
 
 func TestGraceFinishesWhatIsHeldAndTakesNoMore(t *testing.T) {
-	d := newDesk(t)
+	d := newFakeServer(t)
 	p := d.worker("--model", endlessModel(t), "--nproc-per-node=2", "--grace=1h")
 	d.occupy(p, "long")
 	fixture.Must(t, syscall.Kill(p.rank(0), syscall.SIGSTOP))
@@ -111,7 +111,7 @@ func TestGraceFinishesWhatIsHeldAndTakesNoMore(t *testing.T) {
 	fixture.Must(t, syscall.Kill(p.rank(0), syscall.SIGCONT))
 	d.expect(p, "short", "")
 	d.prompt("late", 1)
-	d.seat(p, 0).line.Cancel(worker.Lease{ID: "long", Attempt: 1})
+	d.session(p, 0).notifier.Cancel(worker.Lease{ID: "long", Attempt: 1})
 	p.expect(75)
 	d.locked(func() {
 		if r, ran := d.outcomes["late"]; ran && r.Failure == nil {
@@ -121,7 +121,7 @@ func TestGraceFinishesWhatIsHeldAndTakesNoMore(t *testing.T) {
 }
 
 func TestAWorkerRestartsUnderItsName(t *testing.T) {
-	d := newDesk(t)
+	d := newFakeServer(t)
 	// With a grace, the launcher's TERM to the survivor cannot pass for the cause.
 	p := d.worker("--model", endlessModel(t), "--nproc-per-node=2", "--max-restarts=1", "--grace=1h")
 	for round := range 2 { // each witness refills the restarts
@@ -129,7 +129,7 @@ func TestAWorkerRestartsUnderItsName(t *testing.T) {
 		d.occupy(p, id)
 		fixture.Must(t, syscall.Kill(p.rank(0), syscall.SIGKILL))
 		d.expect(p, id, runner.CodeRankFailed)
-		if first, again := d.seat(p, 0), d.seat(p, round+1); first.ID != again.ID {
+		if first, again := d.session(p, 0), d.session(p, round+1); first.ID != again.ID {
 			t.Fatalf("%s came back as %s", first.ID, again.ID)
 		}
 	}
@@ -140,19 +140,19 @@ func TestAWorkerRestartsUnderItsName(t *testing.T) {
 }
 
 func TestAWorkerLoadsWhatItIsToldWithoutRestarts(t *testing.T) {
-	d, broken := newDesk(t), fixture.Copy(t, tiny, "config.json", map[string]any{"architectures": []string{"Unheard"}, "model_type": "unheard"})
+	d, broken := newFakeServer(t), fixture.Copy(t, tiny, "config.json", map[string]any{"architectures": []string{"Unheard"}, "model_type": "unheard"})
 	p := d.worker("--nproc-per-node=2", "--tensor-parallel-size=1", "--max-restarts=0")
-	empty := d.seat(p, 0)
+	empty := d.session(p, 0)
 	if !empty.Assignable || empty.Model != "" || len(empty.Devices) != 2 {
 		t.Fatalf("the first offer is %+v", empty.Profile)
 	}
-	empty.line.Order(worker.Orders{Model: broken})
-	if again := d.seat(p, 1); again.ID != empty.ID || !slices.Equal(again.Unfit, []string{broken}) {
+	empty.notifier.Order(worker.Orders{Model: broken})
+	if again := d.session(p, 1); again.ID != empty.ID || !slices.Equal(again.Unfit, []string{broken}) {
 		t.Fatalf("the second offer is %+v", again.Profile)
 	}
 	for i, model := range []string{fixture.Dir(tiny), fixture.Dir("llama-f32")} {
-		d.seat(p, 1+2*i).line.Order(worker.Orders{Model: model})
-		if a, b := d.seat(p, 2+2*i), d.seat(p, 3+2*i); a.Model != model || b.Model != model || a.Name() != empty.ID {
+		d.session(p, 1+2*i).notifier.Order(worker.Orders{Model: model})
+		if a, b := d.session(p, 2+2*i), d.session(p, 3+2*i); a.Model != model || b.Model != model || a.Name() != empty.ID {
 			t.Fatalf("after an order for %s, the offers are %+v and %+v", model, a.Profile, b.Profile)
 		}
 		d.prompt(model, 2)
@@ -161,24 +161,24 @@ func TestAWorkerLoadsWhatItIsToldWithoutRestarts(t *testing.T) {
 			t.Fatalf("%s answered for %s: %v", body.Model, model, err)
 		}
 	}
-	d.seat(p, 4).line.Order(worker.Orders{Stop: true})
+	d.session(p, 4).notifier.Order(worker.Orders{Stop: true})
 	p.expect(0, "cannot run here", "the server stopped it")
 }
 
 func TestAWorkerExitsOnceAllItsReplicasAreIdle(t *testing.T) {
-	newDesk(t).worker("--idle-exit=100ms").expect(0, "no work for 100ms")
+	newFakeServer(t).worker("--idle-exit=100ms").expect(0, "no work for 100ms")
 
 	// On a slow machine a worker may rightly count as idle before its first fetch is answered.
 	for idle := 200 * time.Millisecond; idle < patience/8; idle *= 2 {
-		d := newDesk(t)
+		d := newFakeServer(t)
 		d.prompt("long", endless)
 		p := d.worker("--model", endlessModel(t), "--nproc-per-node=2", "--tensor-parallel-size=1", "--idle-exit", idle.String())
-		seats := []*deskSeat{d.seat(p, 0), d.seat(p, 1)}
+		sessions := []*fakeSession{d.session(p, 0), d.session(p, 1)}
 		time.Sleep(3 * idle)
 		var stayed bool
-		if d.locked(func() { stayed = d.fetched["long"] && !seats[0].left && !seats[1].left }); stayed {
-			for _, s := range seats {
-				s.line.Cancel(worker.Lease{ID: "long", Attempt: 1})
+		if d.locked(func() { stayed = d.fetched["long"] && !sessions[0].left && !sessions[1].left }); stayed {
+			for _, s := range sessions {
+				s.notifier.Cancel(worker.Lease{ID: "long", Attempt: 1})
 			}
 			p.expect(0, "no work for "+idle.String())
 			return
@@ -190,21 +190,21 @@ func TestAWorkerExitsOnceAllItsReplicasAreIdle(t *testing.T) {
 
 func TestAFrozenReplicaOfAWorkerRestartsAlone(t *testing.T) {
 	mostlyWaits(t)
-	d := newDesk(t)
+	d := newFakeServer(t)
 	p := d.worker("--model", fixture.Dir(tiny), "--name=w", "--nproc-per-node=2", "--tensor-parallel-size=1", "--collective-timeout=3s")
-	d.seat(p, 1)
+	d.session(p, 1)
 	fixture.Must(t, syscall.Kill(p.rank(0), syscall.SIGSTOP))
-	if again := d.seat(p, 2); again.ID != "w/0" {
+	if again := d.session(p, 2); again.ID != "w/0" {
 		t.Fatalf("%s came back\n%s", again.ID, p.log())
 	}
-	d.seat(p, 2).line.Order(worker.Orders{Drain: true})
+	d.session(p, 2).notifier.Order(worker.Orders{Drain: true})
 	p.expect(0, "frozen", "restarting replica 0").expectStarts(1)
 }
 
 func TestAWorkerGivesUpOnAServerThatStaysAway(t *testing.T) {
-	d := newDesk(t)
+	d := newFakeServer(t)
 	p := d.worker("--server-timeout=100ms")
-	d.seat(p, 0).line.Order(worker.Orders{Model: fixture.Dir(tiny)})
+	d.session(p, 0).notifier.Order(worker.Orders{Model: fixture.Dir(tiny)})
 	p.awaitPhrase("ready for work")
 	d.server.Close()
 	if log := p.expect(1, "no server has answered").log(); strings.Contains(log, "restarting") || strings.Contains(log, "cannot run here") {
@@ -218,13 +218,13 @@ func TestAWorkerUnderOtherLaunchers(t *testing.T) {
 		"PMIX_NAMESPACE=%d OMPI_COMM_WORLD_RANK=%d OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LOCAL_SIZE=2",
 		"TORCHELASTIC_RUN_ID=%d RANK=%d LOCAL_RANK=%[2]d WORLD_SIZE=2 LOCAL_WORLD_SIZE=2",
 	} {
-		d, tasks := newDesk(t), [2]*process{}
+		d, tasks := newFakeServer(t), [2]*process{}
 		for i := range tasks {
 			tasks[i] = d.command(strings.Fields(fmt.Sprintf(launcher, os.Getpid(), i)), d.workerArgs("--model", fixture.Dir(tiny))...)
 		}
 		d.prompt("one", 2)
 		d.expect(tasks[1], "one", "")
-		if s := d.seat(tasks[1], 0); s.Ranks != 2 {
+		if s := d.session(tasks[1], 0); s.Ranks != 2 {
 			t.Fatalf("the offer is %+v", s.Profile)
 		}
 		fixture.Must(t, tasks[0].Process.Signal(syscall.SIGTERM))
@@ -242,18 +242,18 @@ func TestAWorkerMindsTheServerWhileItFetchesAModel(t *testing.T) {
 		<-r.Context().Done()
 	}))
 	t.Cleanup(hub.Close)
-	d, env := newDesk(t), []string{"HF_ENDPOINT=" + hub.URL, "HF_HUB_CACHE=" + t.TempDir(), "HF_HUB_OFFLINE=0"}
+	d, env := newFakeServer(t), []string{"HF_ENDPOINT=" + hub.URL, "HF_HUB_CACHE=" + t.TempDir(), "HF_HUB_OFFLINE=0"}
 	p := d.command(env, d.workerArgs("--nproc-per-node=2")...)
-	d.seat(p, 0).line.Order(worker.Orders{Model: "slow/model"})
+	d.session(p, 0).notifier.Order(worker.Orders{Model: "slow/model"})
 	d.await(p, "the download", asked.Load)
-	d.seat(p, 0).line.Order(worker.Orders{Stop: true})
+	d.session(p, 0).notifier.Order(worker.Orders{Stop: true})
 	p.expect(0, "the server stopped it")
 
 	d.command(append(env, "LOCKSTEP_TOKEN=some-other-token-of-enough-length"), d.workerArgs("--model=slow/model")...).expect(2, "LOCKSTEP_TOKEN")
 }
 
 func TestAWorkerSaysWhyItCannotStart(t *testing.T) {
-	d := newDesk(t)
+	d := newFakeServer(t)
 	for phrase, args := range map[string][]string{
 		"--server is required":   {"worker"},
 		"does not name a server": {"worker", "--server=ftp://host"},

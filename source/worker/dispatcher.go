@@ -12,7 +12,7 @@ import (
 	"lockstep/runner"
 )
 
-// ErrRefused is in an error that trying again would not mend. A Desk wraps it to turn a worker away for good.
+// ErrRefused is in an error that trying again would not mend. A Dispatcher wraps it to turn a worker away for good.
 var ErrRefused = errors.New("refused")
 
 // Replaced is the refusal of a worker whose ID a later one has taken.
@@ -23,13 +23,13 @@ func Replaced() error {
 // ErrNoLease is the answer to a request for a file of a subtask that the worker does not hold.
 var ErrNoLease = errors.New("the worker no longer holds the subtask")
 
-// Desk is the owner of the work, as a Server sees it.
-type Desk interface {
-	// Seat starts a session. An earlier session of the same worker may not have been vacated yet.
-	Seat(ctx context.Context, a Arrival, line *Line) (Seat, error)
+// Dispatcher is the owner of the work, as a Server sees it.
+type Dispatcher interface {
+	// Open starts a session. An earlier session of the same worker may not have been closed yet.
+	Open(ctx context.Context, a Arrival, notifier *Notifier) (Session, error)
 }
 
-// Commander is a Desk that takes orders for its workers.
+// Commander is a Dispatcher that takes orders for its workers.
 type Commander interface {
 	// Order gives orders to the worker of that name or ID, or with "" to all, and returns how many there are.
 	Order(ctx context.Context, worker string, o Orders) (int, error)
@@ -43,29 +43,29 @@ type Arrival struct {
 	Orders  Orders  // likewise
 }
 
-// Seat is one session at a Desk. Fetch returns io.EOF once the session will get no more.
-type Seat interface {
+// Session is one connection of a worker to a Dispatcher. Fetch returns io.EOF once the session will get no more.
+type Session interface {
 	rank.Source
 	// Heard takes a heartbeat, and Used the total that comes with a report.
 	Heard(Vitals)
 	Used(runner.Usage)
 	// Leave ends the worker's leases. Those in lost count as a crash.
 	Leave(ctx context.Context, lost []Lease) error
-	// Vacate is called as the session ends. Other calls may still be under way.
-	Vacate()
+	// Close is called as the session ends. Other calls may still be under way.
+	Close()
 }
 
-// Tenancy is a Seat whose leases outlive it, and whose subtasks may be urgent, streamed or have files.
-type Tenancy interface {
-	Seat
+// DurableSession is a Session whose leases outlive it, and whose subtasks may be urgent, streamed or have files.
+type DurableSession interface {
+	Session
 	rank.UrgentSource
 	Relay([]Partial)
 	Download(ctx context.Context, l Lease, name string) (io.ReadCloser, error)
 	Upload(ctx context.Context, l Lease, name string, content io.Reader) error
 }
 
-// Line carries a Desk's news to one session. Its methods never wait.
-type Line struct {
+// Notifier carries a Dispatcher's news to one session. Its methods never wait.
+type Notifier struct {
 	due wake.Signal
 	end context.CancelCauseFunc
 
@@ -75,34 +75,34 @@ type Line struct {
 }
 
 // Cancel tells the worker to drop subtasks, which it may not have received yet.
-func (l *Line) Cancel(leases ...Lease) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.cancels = append(l.cancels, leases...)
-	l.due.Raise()
+func (n *Notifier) Cancel(leases ...Lease) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.cancels = append(n.cancels, leases...)
+	n.due.Raise()
 }
 
 // Order adds to the worker's orders.
-func (l *Line) Order(o Orders) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.orders = l.orders.And(o)
-	l.due.Raise()
+func (n *Notifier) Order(o Orders) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.orders = n.orders.And(o)
+	n.due.Raise()
 }
 
 // End ends the session. The worker starts another, here or elsewhere.
-func (l *Line) End(cause error) { l.end(cause) }
+func (n *Notifier) End(cause error) { n.end(cause) }
 
 // Orders returns the orders so far.
-func (l *Line) Orders() Orders {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.orders
+func (n *Notifier) Orders() Orders {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.orders
 }
 
-func (l *Line) takeCancels() (leases []Lease) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	leases, l.cancels = l.cancels, nil
+func (n *Notifier) takeCancels() (leases []Lease) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	leases, n.cancels = n.cancels, nil
 	return leases
 }

@@ -1,4 +1,4 @@
-package worker
+package pool
 
 import (
 	"context"
@@ -15,7 +15,7 @@ import (
 	"lockstep/internal/auth"
 	"lockstep/internal/convert"
 	"lockstep/runner"
-	"lockstep/source/worker/workerpb"
+	"lockstep/source/worker"
 )
 
 const sourceAttempt = 7
@@ -103,14 +103,14 @@ type site struct {
 	t        *testing.T
 	address  string
 	patience time.Duration
-	silent   chan Profile
+	silent   chan worker.Profile
 }
 
 func newSite(t *testing.T, p *Pool, patience time.Duration) *site {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	s := &site{p, t, l.Addr().String(), patience, make(chan Profile, 8)}
-	server := Serve(l, p, ServerOptions{TLS: key.ServerTLS(), Patience: patience, Silent: func(w Profile) { s.silent <- w }})
+	s := &site{p, t, l.Addr().String(), patience, make(chan worker.Profile, 8)}
+	server := worker.ServeTLS(l, p, worker.ServerOptions{TLS: key.ServerTLS(), Patience: patience, Silent: func(w worker.Profile) { s.silent <- w }})
 	t.Cleanup(func() {
 		_ = p.Close(0)
 		server.Close()
@@ -118,12 +118,12 @@ func newSite(t *testing.T, p *Pool, patience time.Duration) *site {
 	return s
 }
 
-func (s *site) options(rank int) ClientOptions {
-	return ClientOptions{Profile: Profile{Rank: rank, Slots: 4, Capacity: 8}, TLS: key.ClientTLS(), Patience: s.patience, Usage: func() runner.Usage { return runner.Usage{PromptTokens: 10, OutputTokens: 1} }}
+func (s *site) options(rank int) worker.ClientOptions {
+	return worker.ClientOptions{Profile: worker.Profile{Rank: rank, Slots: 4, Capacity: 8}, TLS: key.ClientTLS(), Patience: s.patience, Usage: func() runner.Usage { return runner.Usage{PromptTokens: 10, OutputTokens: 1} }}
 }
 
-func (s *site) dial(o ClientOptions) *Client {
-	c, err := Dial(s.t.Context(), s.address, o)
+func (s *site) dial(o worker.ClientOptions) *worker.Client {
+	c, err := worker.Dial(s.t.Context(), s.address, o)
 	must(s.t, err)
 	s.t.Cleanup(c.Close)
 	return c
@@ -183,9 +183,9 @@ func drain(t *testing.T, s source) {
 
 func TestWorkersShareASource(t *testing.T) {
 	m := newMemory(t, 1000)
-	s := newSite(t, NewPool(m, Options{Workers: 3, Gather: time.Hour}), time.Minute)
+	s := newSite(t, New(m, Options{Workers: 3, Gather: time.Hour}), time.Minute)
 	var workers sync.WaitGroup
-	for _, w := range []source{s.dial(s.options(0)), s.dial(s.options(1)), s.Join(Profile{Rank: 2, Slots: 4, Capacity: 8})} {
+	for _, w := range []source{s.dial(s.options(0)), s.dial(s.options(1)), s.Join(worker.Profile{Rank: 2, Slots: 4, Capacity: 8})} {
 		workers.Go(func() { drain(t, w) })
 	}
 	workers.Wait()
@@ -199,7 +199,7 @@ func TestWorkersShareASource(t *testing.T) {
 
 func TestLeasesAreFencedAndReportsMayBeRepeated(t *testing.T) {
 	m := newMemory(t, 2)
-	s := newSite(t, NewPool(m, Options{}), time.Minute)
+	s := newSite(t, New(m, Options{}), time.Minute)
 	first := s.dial(s.options(0))
 	stale := fetch(t, first)
 	must(t, first.Report(answer(stale, "", runner.Interrupted)))
@@ -214,38 +214,28 @@ func TestLeasesAreFencedAndReportsMayBeRepeated(t *testing.T) {
 	expect(t, m.outcomes(), "map[current:2]")
 }
 
-func TestARepeatedFetchGetsTheSameSubtasks(t *testing.T) {
-	s := newSite(t, NewPool(newMemory(t, 3), Options{}), time.Minute)
-	c := s.dial(s.options(0))
-	lost, err := c.link.Fetch(t.Context(), &workerpb.FetchRequest{Session: c.link.session, Limit: 2})
-	must(t, err)
-	expect(t, fmt.Sprint(fetch(t, c)), fmt.Sprint(convert.All(lost.GetSubtasks(), decodeSubtask)))
-	expect(t, fetch(t, c)[0].ID, "2")
-}
-
 func TestAFailedWorkersSubtasksGoToAnother(t *testing.T) {
 	for name, c := range map[string]struct {
-		end     func(*site, *Client, []runner.Subtask)
+		end     func(*site, *worker.Client, []runner.Subtask)
 		crashes int
 	}{
-		"dies":        {func(_ *site, c *Client, _ []runner.Subtask) { c.Close() }, 2},
-		"is replaced": {func(s *site, _ *Client, _ []runner.Subtask) { s.dial(s.options(0)).Close() }, 2},
-		"loses a rank": {func(s *site, c *Client, held []runner.Subtask) {
+		"dies":        {func(_ *site, c *worker.Client, _ []runner.Subtask) { c.Close() }, 2},
+		"is replaced": {func(s *site, _ *worker.Client, _ []runner.Subtask) { s.dial(s.options(0)).Close() }, 2},
+		"loses a rank": {func(s *site, c *worker.Client, held []runner.Subtask) {
 			must(s.t, c.Report(answer(held, "", &runner.Failure{Code: runner.CodeRankFailed, Message: "not UTF-8: \xff"})))
 		}, 2},
-		"leaves with two in hand": {func(s *site, c *Client, _ []runner.Subtask) { must(s.t, c.Leave()) }, 2},
-		"leaves before an answer arrives": {func(s *site, c *Client, _ []runner.Subtask) {
-			c.mu.Update(func() { clear(c.held) }) // as if it had never come
-			must(s.t, c.Leave())
+		"leaves with two in hand": {func(s *site, c *worker.Client, _ []runner.Subtask) { must(s.t, c.Leave()) }, 2},
+		"leaves before an answer arrives": {func(s *site, _ *worker.Client, _ []runner.Subtask) {
+			must(s.t, session{member: s.members[0]}.Leave(s.t.Context(), nil)) // as its client would, which holds nothing
 		}, 0},
-		"is interrupted": {func(s *site, c *Client, held []runner.Subtask) {
+		"is interrupted": {func(s *site, c *worker.Client, held []runner.Subtask) {
 			must(s.t, c.Report(answer(held, "", runner.Interrupted)))
 		}, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := &requeuing{memory: newMemory(t, 4)}
-			s := newSite(t, NewPool(m, Options{Workers: 2, Gather: time.Hour}), time.Minute)
-			victim, other := s.dial(s.options(0)), s.Join(Profile{Rank: 1, Slots: 4, Capacity: 8})
+			s := newSite(t, New(m, Options{Workers: 2, Gather: time.Hour}), time.Minute)
+			victim, other := s.dial(s.options(0)), s.Join(worker.Profile{Rank: 1, Slots: 4, Capacity: 8})
 			c.end(s, victim, fetch(t, victim))
 			drain(t, other)
 			expect(t, m.outcomes(), "map[done:4]")
@@ -256,13 +246,13 @@ func TestAFailedWorkersSubtasksGoToAnother(t *testing.T) {
 
 func TestASilentWorkerLosesItsLeases(t *testing.T) {
 	m := newMemory(t, 4)
-	s := newSite(t, NewPool(m, Options{Workers: 2, Gather: time.Hour}), time.Second)
+	s := newSite(t, New(m, Options{Workers: 2, Gather: time.Hour}), time.Second)
 	o := s.options(5)
 	o.Usage = func() runner.Usage { // on which its heartbeats wait
 		<-t.Context().Done()
 		return runner.Usage{}
 	}
-	other := s.Join(Profile{Rank: 1, Slots: 4, Capacity: 8})
+	other := s.Join(worker.Profile{Rank: 1, Slots: 4, Capacity: 8})
 	fetch(t, s.dial(o))
 	drain(t, other)
 	expect(t, m.outcomes(), "map[done:4]")
@@ -278,25 +268,15 @@ func TestStalledStorageIsNotSilence(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		return nil
 	}
-	s := newSite(t, NewPool(m, Options{}), time.Second)
+	s := newSite(t, New(m, Options{}), time.Second)
 	drain(t, s.dial(s.options(0)))
 	expect(t, m.outcomes(), "map[done:1]")
 	expect(t, len(s.silent), 0)
 }
 
-func TestASilentServerIsNamed(t *testing.T) {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer l.Close()
-	_, err = Dial(t.Context(), l.Addr().String(), (&site{patience: 100 * time.Millisecond}).options(0))
-	if !errors.Is(err, ErrSilent) || !errors.Is(err, ErrCutOff) {
-		t.Fatal(err)
-	}
-}
-
 func TestCloseReportsAllThatIsUnfinished(t *testing.T) {
 	m := newMemory(t, 20)
-	s := newSite(t, NewPool(m, Options{Workers: 2, Gather: time.Hour}), time.Minute)
+	s := newSite(t, New(m, Options{Workers: 2, Gather: time.Hour}), time.Minute)
 	prompt, deaf := s.dial(s.options(0)), s.dial(s.options(1))
 	held, late := fetch(t, prompt), fetch(t, deaf)
 	s.Stop()
@@ -311,8 +291,8 @@ func TestAFailureOfTheSourceReachesTheLocalWorker(t *testing.T) {
 	full := errors.New("the disk is full")
 	m := newMemory(t, 4)
 	m.disk = func() error { return full }
-	s := newSite(t, NewPool(m, Options{Workers: 2, Gather: time.Hour}), time.Minute)
-	c, local := s.dial(s.options(0)), s.Join(Profile{Rank: 1, Slots: 4, Capacity: 8})
+	s := newSite(t, New(m, Options{Workers: 2, Gather: time.Hour}), time.Minute)
+	c, local := s.dial(s.options(0)), s.Join(worker.Profile{Rank: 1, Slots: 4, Capacity: 8})
 	if err := c.Report(answer(fetch(t, c), "done", nil)); err == nil || !strings.Contains(err.Error(), full.Error()) {
 		t.Fatal(err)
 	}
@@ -323,22 +303,22 @@ func TestAFailureOfTheSourceReachesTheLocalWorker(t *testing.T) {
 
 func TestCancels(t *testing.T) {
 	m := newMemory(t, 20)
-	s := newSite(t, NewPool(m, Options{}), time.Minute)
+	s := newSite(t, New(m, Options{}), time.Minute)
 	c := s.dial(s.options(0))
 	held := fetch(t, c)
 	m.cancels <- "19" // which waits in the pool
 	m.cancels <- held[0].ID
 	expect(t, <-c.Cancels(), held[0].ID)
 	c.Close() // without a report, after which it must not run again
-	drain(t, s.Join(Profile{Rank: 1, Slots: 4, Capacity: 8}))
+	drain(t, s.Join(worker.Profile{Rank: 1, Slots: 4, Capacity: 8}))
 	expect(t, m.outcomes(), "map[cancelled:2 done:18]")
 }
 
 func TestAnotherJobsWorkerIsRefused(t *testing.T) {
-	s := newSite(t, NewPool(newMemory(t, 1), Options{}), time.Minute)
+	s := newSite(t, New(newMemory(t, 1), Options{}), time.Minute)
 	o := s.options(0)
 	o.TLS = auth.NewKey([]byte("a token for the tests of this package"), "another job").ClientTLS()
-	if _, err := Dial(t.Context(), s.address, o); !errors.Is(err, ErrCutOff) || len(s.Accounts()) > 0 {
+	if _, err := worker.Dial(t.Context(), s.address, o); !errors.Is(err, worker.ErrCutOff) || len(s.Accounts()) > 0 {
 		t.Fatal(err, s.Accounts())
 	}
 }

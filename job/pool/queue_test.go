@@ -1,4 +1,4 @@
-package worker
+package pool
 
 import (
 	"fmt"
@@ -13,7 +13,7 @@ import (
 func simulate(keys []uint64, slots int, speeds ...int) (ran [][]int, rounds int) {
 	q := newQueue(len(speeds))
 	for range speeds {
-		q.hands = append(q.hands, &hand{Profile: Profile{Slots: slots, Capacity: 2 * slots}})
+		q.workers = append(q.workers, new(newWorkerLoad(slots, 2*slots)))
 	}
 	ran = make([][]int, len(speeds))
 	for next := 0; next < len(keys) || len(q.tickets) > 0; rounds++ {
@@ -22,8 +22,8 @@ func simulate(keys []uint64, slots int, speeds ...int) (ran [][]int, rounds int)
 		}
 		q.scarce = next == len(keys)
 		q.deal()
-		for i, h := range q.hands {
-			for _, t := range q.heldBy(h)[:min(speeds[i], h.load)] {
+		for i, w := range q.workers {
+			for _, t := range q.heldBy(w)[:min(speeds[i], w.Held)] {
 				ran[i] = append(ran[i], t.Priority)
 				q.remove(t, runner.Result{})
 			}
@@ -42,13 +42,13 @@ func TestASmallInputIsDealtEvenly(t *testing.T) {
 }
 
 func TestAShareIsLeftForAWorkerThatIsLate(t *testing.T) {
-	q, h := newQueue(2), &hand{Profile: Profile{Slots: 128, Capacity: 256}}
-	q.hands = []*hand{h}
+	q, w := newQueue(2), new(newWorkerLoad(128, 256))
+	q.workers = []*workerLoad{w}
 	for i := range 10 {
 		q.add(runner.Subtask{ID: fmt.Sprint(i)}, 0)
 	}
-	if q.deal(); h.load != 5 {
-		t.Fatalf("it holds %d of 10", h.load)
+	if q.deal(); w.Held != 5 {
+		t.Fatalf("it holds %d of 10", w.Held)
 	}
 }
 
@@ -61,13 +61,13 @@ func TestUnevenWorkersEndTogether(t *testing.T) {
 	}
 }
 
-func TestFamiliesStayTogether(t *testing.T) {
-	const families, size = 120, 10
+func TestPrefixGroupsStayTogether(t *testing.T) {
+	const groups, size = 120, 10
 	for name, key := range map[string]func(i int) int{
 		"sorted":      func(i int) int { return i / size },
 		"interleaved": func(i int) int { return i%5 + i/(5*size)*5 },
 	} {
-		keys := make([]uint64, families*size)
+		keys := make([]uint64, groups*size)
 		for i := range keys {
 			keys[i] = uint64(1 + key(i))
 		}
@@ -80,9 +80,9 @@ func TestFamiliesStayTogether(t *testing.T) {
 			}
 			prefills += len(seen)
 		}
-		// Only the last families may be split, so that no worker idles.
-		if prefills > families+6 || rounds > len(keys)/6+2 {
-			t.Errorf("%s: %d prefills for %d families, in %d rounds", name, prefills, families, rounds)
+		// Only the last groups may be split, so that no worker idles.
+		if prefills > groups+6 || rounds > len(keys)/6+2 {
+			t.Errorf("%s: %d prefills for %d groups, in %d rounds", name, prefills, groups, rounds)
 		}
 	}
 }

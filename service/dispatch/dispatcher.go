@@ -6,7 +6,7 @@
 // much and which model an empty one loads, passes on cancels and orders, moves
 // files, and sweeps for silent workers and timeouts.
 //
-// While the store fails, the coordinator ends its sessions, so that their workers
+// While the store fails, the dispatcher ends its sessions, so that their workers
 // may keep their leases through another server.
 package dispatch
 
@@ -34,7 +34,7 @@ const (
 	DefaultDwell        = time.Minute
 )
 
-// Options configures a Coordinator.
+// Options configures a Dispatcher.
 type Options struct {
 	// Models are those that a worker without one may be told to load.
 	Models []Model
@@ -64,9 +64,9 @@ type Counts struct {
 	Revoked         int64 // leases of its workers that were cancelled, timed out or lost
 }
 
-// Coordinator is safe for concurrent use. Tasks may be submitted to its store, waited
+// Dispatcher is safe for concurrent use. Tasks may be submitted to its store, waited
 // for, cancelled and resumed without it: it learns of every change from the store.
-type Coordinator struct {
+type Dispatcher struct {
 	options Options
 	store   *store.Store
 	data    blob.Store
@@ -76,93 +76,93 @@ type Coordinator struct {
 	stop       context.CancelFunc
 	unwatch    func()
 	background sync.WaitGroup
-	work, news wake.Signal     // for the dispatcher; for the keeper
+	work, news wake.Signal     // for answerFetches; for keep
 	stuck      map[string]bool // the batches that the keeper has said no worker may take
 
-	mu     sync.Mutex
-	seats  map[string]*seat // the latest session of each worker
-	fleet  []Worker         // on all servers, as of the last beat
-	counts Counts
+	mu       sync.Mutex
+	sessions map[string]*session // the latest session of each worker
+	fleet    []Worker            // on all servers, as of the last beat
+	counts   Counts
 }
 
 // Start serves the workers that come to l, until Close. It closes none of its arguments.
-func Start(s *store.Store, data blob.Store, l *auth.Listener, o Options) *Coordinator {
+func Start(s *store.Store, data blob.Store, l *auth.Listener, o Options) *Dispatcher {
 	o.LeaseTimeout, o.Dwell = cmp.Or(o.LeaseTimeout, DefaultLeaseTimeout), cmp.Or(o.Dwell, DefaultDwell)
 	o.Rejoin, o.Log = cmp.Or(o.Rejoin, o.LeaseTimeout/5), cmp.Or(o.Log, hclog.NewNullLogger())
-	c := &Coordinator{options: o, store: s, data: data, seats: map[string]*seat{}, work: wake.New(), news: wake.New()}
-	c.open, c.stop = context.WithCancel(context.Background())
-	c.unwatch = s.Watch(c.changed)
-	c.server = worker.ServeDesk(l, c, o.LeaseTimeout)
-	c.background.Go(c.dispatch)
-	c.background.Go(c.keep)
-	c.background.Go(c.sweep)
-	c.background.Go(c.watchData)
-	return c
+	d := &Dispatcher{options: o, store: s, data: data, sessions: map[string]*session{}, work: wake.New(), news: wake.New()}
+	d.open, d.stop = context.WithCancel(context.Background())
+	d.unwatch = s.Watch(d.changed)
+	d.server = worker.Serve(l, d, o.LeaseTimeout)
+	d.background.Go(d.answerFetches)
+	d.background.Go(d.keep)
+	d.background.Go(d.sweep)
+	d.background.Go(d.watchData)
+	return d
 }
 
 // Close ends the sessions. Their workers keep their leases, and look for a server.
-func (c *Coordinator) Close() {
-	c.stop()
-	c.server.Close()
-	c.unwatch()
-	c.background.Wait()
+func (d *Dispatcher) Close() {
+	d.stop()
+	d.server.Close()
+	d.unwatch()
+	d.background.Wait()
 }
 
 // Ping fails unless both the database and the data store can store.
-func (c *Coordinator) Ping(ctx context.Context) error {
-	return errors.Join(c.store.Ping(ctx), c.data.Ping())
+func (d *Dispatcher) Ping(ctx context.Context) error {
+	return errors.Join(d.store.Ping(ctx), d.data.Ping())
 }
 
 // Counts returns the counts so far.
-func (c *Coordinator) Counts() Counts {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.counts
+func (d *Dispatcher) Counts() Counts {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.counts
 }
 
 // changed acts on a commit of any server.
-func (c *Coordinator) changed(changes store.Changes) {
+func (d *Dispatcher) changed(changes store.Changes) {
 	if len(changes.Revoked)+len(changes.Workers) > 0 {
-		c.locked(func() {
+		d.locked(func() {
 			for _, r := range changes.Revoked {
-				if s := c.seats[r.Worker]; s != nil {
+				if s := d.sessions[r.Worker]; s != nil {
 					s.revoke(r.Held)
 				}
 			}
 			for _, id := range changes.Workers {
-				if s := c.seats[id]; s != nil {
+				if s := d.sessions[id]; s != nil {
 					s.due = true
-					c.news.Raise()
+					d.news.Raise()
 				}
 			}
 		})
 	}
 	if len(changes.Ready)+len(changes.Revoked) > 0 {
-		c.work.Raise()
+		d.work.Raise()
 	}
 }
 
-func (c *Coordinator) locked(do func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+func (d *Dispatcher) locked(do func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	do()
 }
 
-// joined lists the seats that the store knows, by id. It needs the lock.
-func (c *Coordinator) joined() []*seat {
-	seats := slices.SortedFunc(maps.Values(c.seats), func(a, b *seat) int { return cmp.Compare(a.ID, b.ID) })
-	return slices.DeleteFunc(seats, func(s *seat) bool { return !s.joined })
+// joined lists the sessions that the store knows, by id. It needs the lock.
+func (d *Dispatcher) joined() []*session {
+	sessions := slices.SortedFunc(maps.Values(d.sessions), func(a, b *session) int { return cmp.Compare(a.ID, b.ID) })
+	return slices.DeleteFunc(sessions, func(s *session) bool { return !s.joined })
 }
 
 // interval is the period of all that is done by the clock.
-func (c *Coordinator) interval() time.Duration { return min(c.options.LeaseTimeout/8, time.Second) }
+func (d *Dispatcher) interval() time.Duration { return min(d.options.LeaseTimeout/8, time.Second) }
 
-// rest waits for s or for d, and reports whether the coordinator is still open.
-func (c *Coordinator) rest(s wake.Signal, d time.Duration) bool {
+// rest waits for s for at most limit, and reports whether the dispatcher is still open.
+func (d *Dispatcher) rest(s wake.Signal, limit time.Duration) bool {
 	select {
 	case <-s:
-	case <-time.After(d):
-	case <-c.open.Done():
+	case <-time.After(limit):
+	case <-d.open.Done():
 	}
-	return c.open.Err() == nil
+	return d.open.Err() == nil
 }

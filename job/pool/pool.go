@@ -1,4 +1,8 @@
-package worker
+// Package pool shares the one source of a run among its replicas.
+//
+// It lives in the owner's process. The owner's own replica is a Member, and the others
+// are each a worker.Client, for which the Pool is a worker.Dispatcher.
+package pool
 
 import (
 	"context"
@@ -10,6 +14,7 @@ import (
 	"lockstep/internal/guard"
 	"lockstep/rank"
 	"lockstep/runner"
+	"lockstep/source/worker"
 )
 
 // The pool reads ahead by its workers' capacity, within these bounds.
@@ -59,8 +64,8 @@ type Pool struct {
 	err       error // the source's first failure
 }
 
-// NewPool starts to read from source.
-func NewPool(source rank.Source, o Options) *Pool {
+// New starts to read from source.
+func New(source rank.Source, o Options) *Pool {
 	p := &Pool{options: o, source: source, queue: newQueue(o.Workers), gathering: true}
 	p.stopping, p.stop = context.WithCancelCause(context.Background())
 	p.background.Go(p.feed)
@@ -81,7 +86,7 @@ func NewPool(source rank.Source, o Options) *Pool {
 func (p *Pool) update(change func()) {
 	p.mu.Update(func() {
 		change()
-		p.gathering = p.gathering && len(p.queue.hands) < p.options.Workers
+		p.gathering = p.gathering && len(p.queue.workers) < p.options.Workers
 		if !p.gathering && p.stopping.Err() == nil {
 			p.queue.deal()
 		}
@@ -100,8 +105,8 @@ func (p *Pool) feed() {
 	var room, requeues int
 	hasRoom := func() bool {
 		capacity := 0
-		for _, h := range p.queue.hands {
-			capacity += h.Capacity
+		for _, w := range p.queue.workers {
+			capacity += w.Capacity
 		}
 		room, requeues = max(capacity, fewestAhead)-p.queue.waiting.Len(), p.requeues
 		return room > 0 && p.queue.bytes < mostBytesAhead && !p.drained
@@ -161,8 +166,10 @@ func (p *Pool) store(decide func(*outcome)) (err error) {
 		err = p.source.(Requeuer).Requeue(o.lost)
 	}
 	p.update(func() {
-		if p.unstored = false; len(o.lost) > 0 {
-			p.drained, p.requeues = false, p.requeues+1
+		p.unstored = false
+		if len(o.lost) > 0 {
+			p.drained = false
+			p.requeues++
 		}
 		p.fail(err)
 	})
@@ -194,7 +201,7 @@ func (p *Pool) passCancels(ids <-chan string) {
 				case t == nil:
 				case t.holder != nil && t.sent:
 					t.cancelled = true
-					t.holder.cancel(Lease{id, t.lease})
+					t.holder.cancel(worker.Lease{ID: id, Attempt: t.lease})
 				default:
 					o.results = append(o.results, p.queue.remove(t, runner.Result{Failure: runner.Cancelled}))
 				}
@@ -236,11 +243,11 @@ func (p *Pool) Accounts() map[int]Account {
 	defer p.mu.Unlock()
 	accounts := map[int]Account{}
 	for _, m := range p.members {
-		a := accounts[m.Rank]
+		a := accounts[m.rank]
 		a.Results += m.account.Results
 		a.PromptTokens += m.account.PromptTokens
 		a.OutputTokens += m.account.OutputTokens
-		accounts[m.Rank] = a
+		accounts[m.rank] = a
 	}
 	return accounts
 }

@@ -1,4 +1,4 @@
-package worker
+package pool
 
 import (
 	"context"
@@ -8,16 +8,15 @@ import (
 
 	"lockstep/rank"
 	"lockstep/runner"
+	"lockstep/source/worker"
 )
-
-// mostBytesFetched ends a fetch, so that one message stays small.
-const mostBytesFetched = 16 << 20
 
 var errLeft = errors.New("this worker has left the pool")
 
 // Member is one worker's view of a Pool.
 type Member struct {
-	hand
+	workerLoad
+	rank    int // of its lead
 	pool    *Pool
 	local   bool
 	account Account
@@ -35,17 +34,20 @@ var _ interface {
 
 // Join adds a worker that lives and dies with the pool's process. Its failure
 // stops the pool, and its Fetch returns a failure of the source.
-func (p *Pool) Join(w Profile) *Member { return p.join(w, nil) }
+func (p *Pool) Join(w worker.Profile) *Member { return p.join(w, nil) }
 
-// join adds a worker at the end of a line, or without one a local worker.
-func (p *Pool) join(w Profile, line *Line) *Member {
-	m := &Member{hand: hand{Profile: w}, pool: p, local: line == nil, cancels: make(chan string)}
+// join adds a worker in another process, or without a notifier a local one.
+func (p *Pool) join(w worker.Profile, notifier *worker.Notifier) *Member {
+	m := &Member{workerLoad: newWorkerLoad(w.Slots, w.Capacity), rank: w.Rank, pool: p, local: notifier == nil, cancels: make(chan string)}
 	m.present, m.depart = context.WithCancel(p.stopping)
-	m.cancel = func(leases ...Lease) { go offer(m.present, m.cancels, leases) }
-	if line != nil {
-		m.cancel = line.Cancel
+	m.cancel = func(leases ...worker.Lease) { go worker.SendIDs(m.present, m.cancels, leases) }
+	if notifier != nil {
+		m.cancel = notifier.Cancel
 	}
-	p.update(func() { p.members, p.queue.hands = append(p.members, m), append(p.queue.hands, &m.hand) })
+	p.update(func() {
+		p.members = append(p.members, m)
+		p.queue.workers = append(p.queue.workers, &m.workerLoad)
+	})
 	return m
 }
 
@@ -63,7 +65,7 @@ func (m *Member) Fetch(ctx context.Context, limit int) (subtasks []runner.Subtas
 		case p.settled():
 			err = io.EOF
 		default:
-			for bytes := 0; len(m.unsent) > 0 && len(subtasks) < limit && bytes < mostBytesFetched; m.unsent = m.unsent[1:] {
+			for bytes := 0; len(m.unsent) > 0 && len(subtasks) < limit && bytes < worker.MessageBytes; m.unsent = m.unsent[1:] {
 				t := m.unsent[0]
 				s := t.Subtask
 				t.sent, s.Attempt = true, t.lease
@@ -84,7 +86,7 @@ func (m *Member) Report(results []runner.Result) error {
 	p := m.pool
 	return p.store(func(o *outcome) {
 		for _, r := range slices.Backward(results) { // putBack reverses them again
-			t := p.queue.leased(&m.hand, r.ID, r.Attempt)
+			t := p.queue.leased(&m.workerLoad, r.ID, r.Attempt)
 			crashed := r.Failure != nil && r.Failure.Code == runner.CodeRankFailed
 			switch {
 			case t == nil:
@@ -92,7 +94,7 @@ func (m *Member) Report(results []runner.Result) error {
 				p.stop(nil)
 				o.results = append(o.results, p.queue.remove(t, r))
 			case crashed || r.Failure != nil && r.Failure.Code == runner.CodeInterrupted:
-				p.queue.dismiss(&m.hand)
+				p.queue.dismiss(&m.workerLoad)
 				p.retry(t, crashed, o)
 			default:
 				m.account.Results++
@@ -104,15 +106,15 @@ func (m *Member) Report(results []runner.Result) error {
 }
 
 // leave ends the member's leases. Unless it has said that it was stopping, the lost ones count as a crash.
-func (m *Member) leave(lost func(Lease) bool) error {
+func (m *Member) leave(lost func(worker.Lease) bool) error {
 	m.depart()
 	p := m.pool
 	return p.store(func(o *outcome) {
 		crashed := !m.dismissed
 		m.left = true
-		p.queue.dismiss(&m.hand)
-		for _, t := range slices.Backward(p.queue.heldBy(&m.hand)) {
-			p.retry(t, crashed && lost(Lease{t.ID, t.lease}), o)
+		p.queue.dismiss(&m.workerLoad)
+		for _, t := range slices.Backward(p.queue.heldBy(&m.workerLoad)) {
+			p.retry(t, crashed && lost(worker.Lease{ID: t.ID, Attempt: t.lease}), o)
 		}
 	})
 }
