@@ -17,15 +17,18 @@ type Batch struct {
 
 // A batch's Draws stay within these totals, so that a device can stage them in buffers of a fixed size.
 const (
-	MaxEdits     = 1 << 20
-	MaxMaskWords = 1 << 20
+	MaxAdjustments = 1 << 20
+	MaxMaskWords   = 1 << 20
 )
 
 // Span is a run of rows that continues one sequence.
 type Span struct {
 	Row, Count int
-	Position   int     // of the first row in its sequence
-	Pages      []int32 // the sequence's cache pages, at least up to the last row
+	Position   int       // of the first row in its sequence
+	Pages      PageTable // in each group, at least up to the last row
+	// Bidirectional lets each row attend up to the last row of the span, and not only to its own
+	// position. A window still counts back from the row's own position.
+	Bidirectional bool
 }
 
 // Draw asks for the token that follows a row. A device keeps nothing of it for later batches.
@@ -34,15 +37,15 @@ type Span struct {
 //
 //  1. If a logit is not finite, the pick is NotFinite.
 //  2. If Given, the pick is Target.
-//  3. Sampling.Adjust changes the logit of each token in Edits. If the row's entry in
-//     Batch.Tokens is negative, Edits lacks the token that it stands for, which Embed found
-//     earlier in this pass. That token is adjusted by its Edit.Again, and if it has no
-//     Edit, by Edit{Count: 1}.
+//  3. Sampling.Adjust changes the logit of each token in Adjustments. If the row's entry in
+//     Batch.Tokens is negative, Adjustments lacks the token that it stands for, which Embed found
+//     earlier in this pass. That token is adjusted by the Again of its entry, and if it has
+//     none, by LogitAdjustment{Count: 1}.
 //  4. The tokens that are Banned or outside Mask are dropped. If none is left, the pick is NoneAllowed.
 //  5. Sampling picks among the rest.
 //
 // Logprobs come from the logits as they were before step 3. A device may overwrite the
-// row of logits if the draw has Edits, a Mask or a penalty.
+// row of logits if the draw has Adjustments, a Mask or a penalty.
 type Draw struct {
 	Row      int
 	Position int // of the token to pick; with Seed, it fixes the random numbers
@@ -50,31 +53,31 @@ type Draw struct {
 
 	Given  bool // scores Target, where other draws choose a token
 	Target int32
-	// Edits names a token of the vocabulary at most once, in any order.
-	Edits []Edit
+	// Adjustments names a token of the vocabulary at most once, in any order.
+	Adjustments []LogitAdjustment
 	// Mask, unless it is empty, allows token t if it has the bit Mask[t/64]>>(t%64)&1. It may end
 	// before the vocabulary does, which drops the rest. Bits past the vocabulary mean nothing.
 	Mask []uint64
 }
 
-// Edit is what sets one token apart in a draw.
-type Edit struct {
+// LogitAdjustment is what sets one token apart in a draw.
+type LogitAdjustment struct {
 	Token int32
 	Count int32   // how often the output holds the token: 0 if only the prompt does, or Unseen
 	Bias  float32 // added to its logit, or Banned
 }
 
 const (
-	// Unseen in Edit.Count is for a token that neither the prompt nor the output holds.
+	// Unseen in LogitAdjustment.Count is for a token that neither the prompt nor the output holds.
 	Unseen = -1
-	// Banned in Edit.Bias drops the token.
+	// Banned in LogitAdjustment.Bias drops the token.
 	Banned = -math.MaxFloat32
 )
 
-// Again is e after the output has taken its token once more.
-func (e Edit) Again() Edit {
-	e.Count = max(e.Count, 0) + 1
-	return e
+// Again is a after the output has taken its token once more.
+func (a LogitAdjustment) Again() LogitAdjustment {
+	a.Count = max(a.Count, 0) + 1
+	return a
 }
 
 // Uniform is the draw's random number for one round of sampling, in [0, 1). It
@@ -109,22 +112,22 @@ type Sampling struct {
 // Penalizes reports whether the tokens so far change the pick.
 func (s *Sampling) Penalizes() bool { return s.Repetition != 0 || s.Frequency != 0 || s.Presence != 0 }
 
-// Adjust returns the logit of an edited token, or Banned. Callers keep the
+// Adjust returns the logit of an adjusted token, or Banned. Callers keep the
 // bias and the penalties small enough for the result to be finite.
-func (s *Sampling) Adjust(logit float32, e Edit) float32 {
-	if e.Bias == Banned {
+func (s *Sampling) Adjust(logit float32, a LogitAdjustment) float32 {
+	if a.Bias == Banned {
 		return Banned
 	}
-	logit += e.Bias
-	if e.Count != Unseen && s.Repetition != 0 {
+	logit += a.Bias
+	if a.Count != Unseen && s.Repetition != 0 {
 		if logit > 0 {
 			logit /= s.Repetition
 		} else {
 			logit *= s.Repetition
 		}
 	}
-	if e.Count > 0 {
-		logit -= s.Frequency*float32(e.Count) + s.Presence
+	if a.Count > 0 {
+		logit -= s.Frequency*float32(a.Count) + s.Presence
 	}
 	return logit
 }

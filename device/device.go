@@ -32,7 +32,9 @@ type Device interface {
 	LoadExperts(experts []Linear) (Weight, error)
 	// NewRouter allocates what Route writes.
 	NewRouter(spec RouterSpec) (Router, error)
-	// NewCache allocates a KV cache. Its pages hold nothing until RoPE writes them.
+	// NewRotary makes a rotary table for RoPE.
+	NewRotary(spec RotarySpec) (Rotary, error)
+	// NewCache allocates the KV cache of one group. Its pages hold nothing until RoPE writes them.
 	NewCache(spec CacheSpec, pages int) (Cache, error)
 
 	// Write copies src, whose rows have no gaps, into dst. The caller may reuse src at once.
@@ -51,25 +53,21 @@ type Device interface {
 	// and replay them without the call. To need few recordings it may pass more rows
 	// and draws than the batch has, within its limits; ops give those no meaning.
 	Pass(ops func(rows, draws int))
-	// Embed fills a row of dst for each token of the batch. Row i of w belongs to
-	// token first+i, and a token outside w gives zeros. prev holds the Picks of
+	// Embed fills a row of dst for each token of the batch. prev holds the Picks of
 	// the batch before, and may be the zero Tensor if no token refers to one.
-	// positions is the zero Tensor, or has a row for each position, which is added
-	// to the tokens inside w and to no others.
-	Embed(dst Tensor, w Weight, first int, prev, positions Tensor)
+	Embed(dst Tensor, e Embedding, prev Tensor)
 	// AddNorm adds delta to x, unless delta is the zero Tensor, and sets each row
-	// of dst, which is of any input type, to the norm of that of x.
+	// of dst, which is F32 or of any input type, to the norm of that of x.
 	AddNorm(dst, x, delta Tensor, n Norm)
 	// MatMul sets each row of dst to the layer w of that of x. x is a range of rows
 	// of a Padded tensor of the input type. dst may be of the input type too.
 	MatMul(dst, x Tensor, w Weight)
-	// RoPE normalises each query and key in qkv, unless n is the zero HeadNorm, then
-	// rotates it by its position, if the cache has rotary pairs, and stores the keys
-	// and values. A row holds the cache's query heads, key heads, then value heads.
-	RoPE(qkv Tensor, c Cache, layer int, n HeadNorm)
-	// Attention sets dst, of any input type, to the attention of the queries in qkv
-	// over the cache, with scores divided by the square root of Heads.Dim.
-	Attention(dst, qkv Tensor, c Cache, layer int, m Mask)
+	// RoPE normalises each query and key in qkv, unless n is the zero HeadNorm, then rotates it by
+	// its position, unless r is nil, and stores the keys and values. A row holds the cache's query
+	// heads, key heads, then value heads. layer counts the layers of this cache only.
+	RoPE(qkv Tensor, c Cache, layer int, n HeadNorm, r Rotary)
+	// Attention sets dst, of any input type, to the attention of the queries in qkv over the cache.
+	Attention(dst, qkv Tensor, c Cache, layer int, s Scoring)
 
 	// Route chooses for each row of logits the Chosen experts with the largest ones,
 	// the lowest first among equals. An expert's share is its softmax over all experts
@@ -104,41 +102,4 @@ type Fence uint64
 type Weight interface {
 	// Bytes is the memory that it takes.
 	Bytes() int
-}
-
-// Cache holds keys and values in pages that span all layers.
-type Cache interface {
-	Spec() CacheSpec
-}
-
-// CacheSpec describes the attention of one rank.
-type CacheSpec struct {
-	Layers int
-	Heads  Heads
-	// InvFreq is the radians per position of each of the Heads.Dim/2 rotary pairs
-	// (i, i+Dim/2). If it is empty nothing is rotated, and Dim may be odd.
-	InvFreq []float32
-	// RotaryScale multiplies the sines and cosines, as YaRN needs. 0 stands for 1.
-	RotaryScale float32
-	// Input is the input type of the model's products. If it is BF16, a device may attend in that.
-	Input DType
-}
-
-// Heads is a range of a model's query heads. Query head q reads KV head q/Group.
-type Heads struct {
-	First, Count int
-	Group        int
-	Dim          int
-}
-
-// KV is the range of KV heads that the query heads read.
-func (h Heads) KV() (first, count int) {
-	first = h.First / h.Group
-	return first, (h.First+h.Count-1)/h.Group - first + 1
-}
-
-// QKVCols is the width of a row of queries, keys and values.
-func (h Heads) QKVCols() int {
-	_, kv := h.KV()
-	return (h.Count + 2*kv) * h.Dim
 }

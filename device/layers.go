@@ -3,22 +3,28 @@ package device
 // Linear is a layer on the host: Activation of (matrix · x + Bias), with the bias
 // and the activation in float32.
 type Linear struct {
-	Parts      []Tensor  // stacked by rows, they are the matrix
+	Parts      []Matrix  // of one format; stacked by rows, they are the matrix
 	Bias       []float32 // empty, or one for each row of the matrix
 	Activation Activation
 	// EmbedOnly promises that the weight, of one part, never meets MatMul, so a device may lay it out for Embed.
 	EmbedOnly bool
 }
 
-// Matrix is the layer that only multiplies.
-func Matrix(parts ...Tensor) Linear { return Linear{Parts: parts} }
+// DenseLinear is the layer that only multiplies, by these host tensors stacked.
+func DenseLinear(parts ...Tensor) Linear {
+	var l Linear
+	for _, part := range parts {
+		l.Parts = append(l.Parts, DenseMatrix(part))
+	}
+	return l
+}
 
 // Outputs is the width of the layer's result.
 func (l Linear) Outputs() (n int) {
 	for _, part := range l.Parts {
 		n += part.Rows
 	}
-	if l.Activation == GatedSiLU {
+	if l.Activation.Gated() {
 		return n / 2
 	}
 	return n
@@ -27,7 +33,7 @@ func (l Linear) Outputs() (n int) {
 // Activation is what a Linear does to its sums.
 type Activation uint8
 
-// The activations.
+// The activations. Their numbers are part of a stored job's identity, so new ones go at the end.
 const (
 	Identity Activation = iota
 	// GELU is x/2 * (1 + erf(x/√2)).
@@ -36,7 +42,12 @@ const (
 	GELUTanh
 	// GatedSiLU takes two Parts of one shape, gate and up, to gate/(1+exp(-gate)) * up.
 	GatedSiLU
+	// GatedGELUTanh takes two such Parts to GELUTanh(gate) * up.
+	GatedGELUTanh
 )
+
+// Gated reports whether the activation makes one output of a gate and an up.
+func (a Activation) Gated() bool { return a == GatedSiLU || a == GatedGELUTanh }
 
 // Norm takes a row v to v / sqrt(mean(v²) + Eps) * Gain + Bias.
 type Norm struct {
@@ -46,19 +57,13 @@ type Norm struct {
 	Replace    bool // AddNorm leaves the result in x too, unrounded, as post-norm layers need
 }
 
-// HeadNorm takes each query or key v to v / sqrt(mean(v²) + Eps) * gain.
-type HeadNorm struct {
-	Query, Key Tensor // the gains: one row of Heads.Dim, for all heads
-	Eps        float32
-}
-
-// Mask says which positions of its sequence a query at position p attends to.
-// The zero Mask is causal: 0 to p.
-type Mask struct {
-	// Window, unless it is 0, leaves only the positions after p-Window.
-	Window int
-	// Bidirectional extends the positions to the last of the query's Span. It has no Window.
-	Bidirectional bool
+// Embedding takes a token to its row of Weight, times Scale, plus its position's row of Positions.
+type Embedding struct {
+	// Row i of Weight belongs to token First+i. Any other token gives zeros, without its position's row.
+	Weight    Weight
+	First     int
+	Scale     float32 // 0 stands for 1
+	Positions Tensor  // the zero Tensor, or a row for each position
 }
 
 // RouterSpec describes the routing of a mixture of experts.

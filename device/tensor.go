@@ -15,12 +15,15 @@ const (
 	BF16
 )
 
-// Size is the width of one element in bytes.
+// Size is the width of one element in bytes. It panics for a type that is not listed above.
 func (t DType) Size() int {
-	if t == F32 {
+	switch t {
+	case F32:
 		return 4
+	case F16, BF16:
+		return 2
 	}
-	return 2
+	panic("device: size of an unknown DType")
 }
 
 func (t DType) String() string {

@@ -42,7 +42,7 @@ func (m *Embedder) Embed(seqs [][]int32, pooling device.Pooling) device.Tensor {
 	b.Tokens, b.Spans, b.Draws = b.Tokens[:0], b.Spans[:0], b.Draws[:0]
 	for _, tokens := range seqs {
 		n := (len(tokens) + size - 1) / size
-		b.Spans = append(b.Spans, device.Span{Row: len(b.Tokens), Count: len(tokens), Pages: pages[:n]})
+		b.Spans = append(b.Spans, device.Span{Row: len(b.Tokens), Count: len(tokens), Pages: device.PageTable{pages[:n]}, Bidirectional: m.bidirectional})
 		b.Tokens, pages = append(b.Tokens, tokens...), pages[n:]
 	}
 	rows, pooled := len(b.Tokens), m.pooled.RowRange(0, len(seqs))

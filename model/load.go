@@ -36,9 +36,13 @@ func (l *loader) trunk() trunk {
 	dim := l.HeadDim
 	heads := divide(l.Heads*dim, dim, l.g)
 	m := trunk{d: l.d, g: l.g, vocab: divideOutputs(l.Vocab, l.g), spec: device.CacheSpec{
-		Layers: l.Layers, InvFreq: l.RoPE.invFreq(dim), RotaryScale: float32(l.RoPE.Scale), Input: l.input,
+		Layers: l.Layers, Input: l.input,
 		Heads: device.Heads{First: heads.lo / dim, Count: (heads.hi - heads.lo) / dim, Group: l.Heads / l.KVHeads, Dim: dim},
 	}}
+	m.bidirectional = l.Bidirectional
+	if invFreq := l.RoPE.invFreq(dim); len(invFreq) > 0 && l.err == nil {
+		m.rotary, l.err = l.d.NewRotary(device.RotarySpec{InvFreq: invFreq, Scale: float32(l.RoPE.Scale)})
+	}
 	l.buffers(&m, heads)
 	for i := 0; i < l.Layers && l.err == nil; i++ {
 		if l.err = l.g.Err(); l.err == nil {
@@ -62,7 +66,7 @@ func (l *loader) layer(m *trunk, i int) layer {
 		qkv:      l.weight(device.Identity, s.q.outputs(q.lo, q.hi), s.k.outputs(kvLo, kvHi), s.v.outputs(kvLo, kvHi)),
 		out:      l.weight(device.Identity, m.attended.shard(s.out)),
 		headNorm: device.HeadNorm{Query: l.vector(s.queryGain), Key: l.vector(s.keyGain), Eps: l.NormEps},
-		mask:     device.Mask{Window: l.Windows[i], Bidirectional: l.Bidirectional},
+		scoring:  device.Scoring{Window: l.Windows[i]},
 	}
 	if !l.Experts.in(i) {
 		loaded.up = l.weight(l.Activation, m.gated.feed(s.mlps[0].up)...)
@@ -81,7 +85,7 @@ func (l *loader) layer(m *trunk, i int) layer {
 // ownEmbedding loads this rank's part of an embedding that no head shares.
 func (l *loader) ownEmbedding(vocab partition) (w device.Weight) {
 	if part := l.embedding.outputs(vocab.lo, vocab.hi); l.err == nil {
-		table := device.Matrix(part.matrix)
+		table := device.DenseLinear(part.matrix)
 		table.EmbedOnly = true
 		w, l.err = l.d.Load(table)
 		l.done(w, []linear{part})
@@ -124,7 +128,7 @@ func (l *loader) join(a device.Activation, parts []linear) device.Linear {
 				transpose[uint16](matrix, part.matrix)
 			}
 		}
-		joined.Parts, joined.Bias = append(joined.Parts, matrix), append(joined.Bias, widen(part.bias)...)
+		joined.Parts, joined.Bias = append(joined.Parts, device.DenseMatrix(matrix)), append(joined.Bias, widen(part.bias)...)
 	}
 	return joined
 }

@@ -7,12 +7,14 @@ import (
 
 // trunk is one rank's shard of a model up to its last norm, with its buffers.
 type trunk struct {
-	d      device.Device
-	g      collective.Group
-	spec   device.CacheSpec
-	cache  device.Cache
-	vocab  partition
-	weight int // bytes
+	d             device.Device
+	g             collective.Group
+	spec          device.CacheSpec
+	cache         device.Cache
+	rotary        device.Rotary // nil if nothing is rotated
+	bidirectional bool
+	vocab         partition
+	weight        int // bytes
 
 	embedding device.Weight
 	positions device.Tensor
@@ -30,7 +32,7 @@ type trunk struct {
 type layer struct {
 	qkv, out device.Weight
 	headNorm device.HeadNorm
-	mask     device.Mask
+	scoring  device.Scoring
 	router   device.Weight // nil unless up and down are experts
 	up, down device.Weight
 }
@@ -55,7 +57,7 @@ func (m *trunk) forward(rows, draws int, prev device.Tensor) (normed device.Tens
 
 	// One rank holds each token's embedding and the others add zeros, so this sum is exact.
 	x, normed, qkv := m.x.RowRange(0, rows), m.normed.RowRange(0, rows), m.qkv.RowRange(0, rows)
-	d.Embed(x, m.embedding, m.vocab.lo, prev, m.positions)
+	d.Embed(x, device.Embedding{Weight: m.embedding, First: m.vocab.lo, Positions: m.positions}, prev)
 	m.g.AllReduce(x)
 
 	var delta device.Tensor // what is yet to be added to x
@@ -63,11 +65,11 @@ func (m *trunk) forward(rows, draws int, prev device.Tensor) (normed device.Tens
 		l, last, cached := &m.layers[i], i == len(m.layers)-1, i%m.spec.Layers
 		d.AddNorm(normed, x, delta, m.norms[2*i])
 		d.MatMul(qkv, normed, l.qkv)
-		d.RoPE(qkv, m.cache, cached, l.headNorm)
+		d.RoPE(qkv, m.cache, cached, l.headNorm, m.rotary)
 		if last && draws == 0 || m.g.Err() != nil {
 			return device.Tensor{}
 		}
-		d.Attention(m.attended.mine(rows), qkv, m.cache, cached, l.mask)
+		d.Attention(m.attended.mine(rows), qkv, m.cache, cached, l.scoring)
 		attended := m.attended.collect(rows)
 		if last && draws < rows {
 			// With their keys and values stored, the other rows have no further use.

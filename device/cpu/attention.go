@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"fmt"
 	"math"
 
 	"lockstep/device"
@@ -16,9 +17,16 @@ const (
 )
 
 // Attention implements device.Device.
-func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, m device.Mask) {
+func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, s device.Scoring) {
 	o, c := &d.attention, kv.(*cache)
-	o.dst, o.dstType, o.qkv, o.layer, o.mask = operandOf(dst), dst.Type, operandOf(qkv), layer, m
+	if kept := c.spec.Window; kept > 0 && (s.Window == 0 || s.Window > kept) {
+		panic(fmt.Sprintf("cpu: Attention with a window of %d over a cache that keeps %d positions", s.Window, kept))
+	}
+	if s.Scale == 0 {
+		s.Scale = float32(1 / math.Sqrt(float64(c.spec.Heads.Dim)))
+	}
+	o.dst, o.dstType, o.qkv = operandOf(dst), dst.Type, operandOf(qkv)
+	o.layer, o.scoring = layer, s
 	if o.cache != c {
 		o.plan(d.batch, c, d.pool.workers)
 		o.planWarming(d.pool, d.warmBytes)
@@ -38,13 +46,12 @@ type attentionOp struct {
 	dst, qkv operand
 	dstType  device.DType
 	layer    int
-	mask     device.Mask
+	scoring  device.Scoring // its Scale is never 0
 
-	// What all layers of a batch share.
+	// What consecutive layers of one cache share in a batch.
 	cache    *cache
 	tiles    []tile
 	meetings []meeting
-	by       float32 // scales the scores
 }
 
 // partial is the attention of some queries over some positions.
@@ -121,6 +128,9 @@ func (o *attentionOp) run(w *worker, task int) {
 			a.merge(whole, a.left(from))
 		}
 	}
+	if o.scoring.Sinks.Mem != nil {
+		a.addSinks(whole)
+	}
 	for h := range t.heads {
 		inverses := whole.tops[:t.rows]
 		for r := range inverses {
@@ -144,7 +154,7 @@ func (a *attender) left(position int) partial {
 // pieces lists the keys of a block page by page, its values dimension by dimension, and then what this thread is likely to read next.
 func (a *attender) pieces(task, from, to, end int) []*byte {
 	t, c, list := a.tile, a.cache, a.w.pieces
-	pages := t.span.Pages[from/pageSize : intmath.CeilDiv(to, pageSize)]
+	pages := c.pagesOf(t.span)[from/pageSize : intmath.CeilDiv(to, pageSize)]
 	list = list[:2*len(pages)*c.pieces]
 	for p, page := range pages {
 		head := c.head(page, a.layer, t.kvHead)
@@ -156,8 +166,10 @@ func (a *attender) pieces(task, from, to, end int) []*byte {
 		t = &a.tiles[task+1]
 		to, end = a.share(t)
 	}
+	// An empty share may end at the tile's base, and the pages before that may be absent.
+	base, _ := a.reach(t)
 	for full := len(list) + lookAhead; len(list) < full; to += pageSize {
-		head := c.head(t.span.Pages[max(min(to, end-1), 0)/pageSize], a.layer, t.kvHead)
+		head := c.head(c.pagesOf(t.span)[max(min(to, end-1), base)/pageSize], a.layer, t.kvHead)
 		for i := range c.pieces {
 			list = append(list, &head[i*c.piece])
 		}
@@ -179,15 +191,38 @@ func (a *attender) attend(dst partial, pieces []*byte, first, from, to int) bool
 		&pieces[0], &pieces[lookAhead], c.pieces, n, intmath.CeilDiv(length, pageSize), c.spec.Heads.Dim/depth)
 
 	padded := intmath.RoundUp(length, group)
+	if a.scoring.SoftCap != 0 {
+		a.capScores(n, length)
+	}
 	a.hideOthers(first, n, from, padded)
 	w.maxRows(&dst.tops[0], scores, 4*scoreCols, n, padded)
-	w.expRows[c.input()](&dst.totals[0], scores, 4*scoreCols, n, padded, &dst.tops[0], a.by)
+	w.expRows[c.input()](&dst.totals[0], scores, 4*scoreCols, n, padded, &dst.tops[0], a.scoring.Scale)
 
 	pages := intmath.CeilDiv(to-from, pageSize)
 	values := pieces[pages*c.pieces:]
 	w.paged[c.dtype](&dst.results.row(0, 1)[0], dst.results.stride, &device.Raw(a.scores)[0], 4*scoreCols,
 		&values[0], &values[lookAhead], pages, n, c.pieces, intmath.CeilDiv(length, depth))
 	return true
+}
+
+// capScores applies the soft cap to count scores of each of n queries. They stay unscaled.
+func (a *attender) capScores(n, count int) {
+	limit := float64(a.scoring.SoftCap) / float64(a.scoring.Scale)
+	for q := range n {
+		scores := a.scores[q*scoreCols:][:count]
+		for i, score := range scores {
+			scores[i] = float32(limit * math.Tanh(float64(score)/limit))
+		}
+	}
+}
+
+// addSinks adds the weight of each query's sink to its total.
+func (a *attender) addSinks(whole partial) {
+	sinks := floats(a.scoring.Sinks, 0)[a.firstHead:]
+	for q, top := range whole.tops {
+		lead := float64(sinks[q%a.heads]) - float64(top)*float64(a.scoring.Scale)
+		whole.totals[q] += float32(math.Exp(lead))
+	}
 }
 
 // merge adds to sum the positions of more.
@@ -200,7 +235,7 @@ func (a *attender) merge(sum, more partial) {
 			top := max(earlier, y.tops[q])
 			x.tops[q], factors[q], factors[group+q] = top, earlier-top, y.tops[q]-top
 		}
-		a.w.expSum(&factors[0], &factors[0], len(factors), 0, a.by)
+		a.w.expSum(&factors[0], &factors[0], len(factors), 0, a.scoring.Scale)
 		for q := range x.totals {
 			x.totals[q] = x.totals[q]*factors[q] + y.totals[q]*factors[group+q]
 		}

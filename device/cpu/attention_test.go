@@ -11,7 +11,7 @@ import (
 )
 
 // attendInChunks returns the attention of each row of one sequence's qkv, which enters some rows at a time.
-func attendInChunks(t *testing.T, o Options, spec device.CacheSpec, m device.Mask, qkv []float32, chunk int) []byte {
+func attendInChunks(t *testing.T, o Options, spec device.CacheSpec, m device.Scoring, qkv []float32, chunk int) []byte {
 	d, err := New(o)
 	if err != nil {
 		t.Fatal(err)
@@ -31,8 +31,8 @@ func attendInChunks(t *testing.T, o Options, spec device.CacheSpec, m device.Mas
 	out := device.HostTensor(shape, make([]byte, shape.Bytes()))
 	for first := 0; first < rows; first += chunk {
 		end := min(first+chunk, rows)
-		d.Stage(&device.Batch{Tokens: make([]int32, end-first), Spans: []device.Span{{Count: end - first, Position: first, Pages: pages}}})
-		d.RoPE(in.RowRange(first, end), cache, 0, device.HeadNorm{})
+		d.Stage(&device.Batch{Tokens: make([]int32, end-first), Spans: []device.Span{{Count: end - first, Position: first, Pages: device.PageTable{pages}}}})
+		d.RoPE(in.RowRange(first, end), cache, 0, device.HeadNorm{}, nil)
 		d.Attention(out.RowRange(first, end), in.RowRange(first, end), cache, 0, m)
 	}
 	return out.Flat().Row(0)
@@ -48,7 +48,7 @@ func TestAttentionOverSeveralBlocksIsTheSameInAnyChunks(t *testing.T) {
 	for _, name := range allKernels[:3] {
 		t.Run(name, func(t *testing.T) {
 			needKernels(t, name)
-			for _, m := range []device.Mask{{}, {Window: 9}, {Window: blockPositions + 3}} {
+			for _, m := range []device.Scoring{{}, {Window: 9}, {Window: blockPositions + 3}, {Scale: 0.1, SoftCap: 3}} {
 				for _, wide := range []bool{false, true} {
 					whole := attendInChunks(t, Options{Kernels: name, Float32: wide}, spec, m, qkv, rows)
 					for _, chunk := range []int{1, 7, 101} {
@@ -68,7 +68,7 @@ func TestAScoreThatIsNotFiniteSpoilsLaterBlocks(t *testing.T) {
 	qkv := make([]float32, rows*3*dim)
 	qkv[bad*3*dim+dim] = float32(math.NaN()) // in a key
 	for _, name := range Kernels() {
-		for i, v := range device.View[float32](attendInChunks(t, Options{Kernels: name}, spec, device.Mask{}, qkv, rows)) {
+		for i, v := range device.View[float32](attendInChunks(t, Options{Kernels: name}, spec, device.Scoring{}, qkv, rows)) {
 			if math.IsNaN(float64(v)) != (i/dim >= bad) {
 				t.Fatalf("%s: row %d holds %v", name, i/dim, v)
 			}
@@ -90,7 +90,7 @@ func BenchmarkAttention(b *testing.B) {
 				for seq := range seqs {
 					span := device.Span{Row: seq * rows, Count: rows, Position: position}
 					for page := range pages {
-						span.Pages = append(span.Pages, int32(seq*pages+page))
+						span.Pages[0] = append(span.Pages[0], int32(seq*pages+page))
 					}
 					batch.Spans = append(batch.Spans, span)
 				}
@@ -100,7 +100,7 @@ func BenchmarkAttention(b *testing.B) {
 				dst, _ := d.Alloc(device.Padded(d.InputType(spec.Input), seqs*rows, spec.Heads.Count*spec.Heads.Dim))
 				d.Stage(batch)
 				for i := 0; b.Loop(); i++ {
-					d.Attention(dst, qkv, kv, i%spec.Layers, device.Mask{})
+					d.Attention(dst, qkv, kv, i%spec.Layers, device.Scoring{})
 				}
 				b.ReportMetric(2*float64(dst.Rows*dst.Cols*(2*position+rows+1))*float64(b.N)/float64(b.Elapsed()), "GFLOP/s")
 			})

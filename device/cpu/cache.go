@@ -35,6 +35,9 @@ func (d *Device) layout(spec device.CacheSpec) *cache {
 	return c
 }
 
+// pagesOf is a span's pages in this cache.
+func (c *cache) pagesOf(span *device.Span) []int32 { return span.Pages[c.spec.Group] }
+
 // head is the pieces of a head's keys in a page, and then those of its values.
 func (c *cache) head(page int32, layer, head int) []byte {
 	size := 2 * c.pieces * c.piece

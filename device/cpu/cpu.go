@@ -53,6 +53,7 @@ type Device struct {
 	pool      *pool
 	arena     arena
 	batch     *device.Batch
+	staged    uint64  // counts the batches
 	places    []place // of each row of the batch
 
 	// The arguments of the op in hand live here, so that running one allocates nothing.
@@ -147,7 +148,9 @@ func (d *Device) Stage(b *device.Batch) {
 			d.places = append(d.places, place{&b.Spans[i], position})
 		}
 	}
-	d.rope.cache, d.attention.cache = nil, nil
+	d.staged++
+	d.rope.starts = d.rope.starts[:0]
+	d.attention.cache = nil
 }
 
 // Pass implements device.Device.

@@ -81,7 +81,7 @@ func BenchmarkMatMul(b *testing.B) {
 					s := device.Dense(device.BF16, outputs, inputs)
 					weights := make([]device.Weight, 256<<20/s.Bytes())
 					for i := range weights {
-						weights[i], _ = d.Load(device.Matrix(device.HostTensor(s, make([]byte, s.Bytes()))))
+						weights[i], _ = d.Load(device.DenseLinear(device.HostTensor(s, make([]byte, s.Bytes()))))
 					}
 					x, _ := d.Alloc(device.Padded(d.InputType(device.BF16), rows, inputs))
 					dst, _ := d.Alloc(device.Padded(device.F32, rows, outputs))

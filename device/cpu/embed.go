@@ -49,19 +49,18 @@ func column[T uint16 | uint32](dst, panel []byte, col, steps int) {
 }
 
 // Embed implements device.Device.
-func (d *Device) Embed(dst device.Tensor, w device.Weight, first int, prev, positions device.Tensor) {
-	d.embed = embedOp{dst, prev, positions, w.(embedding), first, d.batch.Tokens, d.places}
+func (d *Device) Embed(dst device.Tensor, e device.Embedding, prev device.Tensor) {
+	d.embed = embedOp{Embedding: e, dst: dst, prev: prev, tokens: d.batch.Tokens, places: d.places}
 	d.pool.run(&d.embed, len(d.batch.Tokens))
 	d.sample.remember(prev)
 }
 
 // embedOp looks up one token in each task.
 type embedOp struct {
-	dst, prev, positions device.Tensor
-	w                    embedding
-	first                int
-	tokens               []int32
-	places               []place
+	device.Embedding
+	dst, prev device.Tensor
+	tokens    []int32
+	places    []place
 }
 
 func (o *embedOp) run(wk *worker, row int) {
@@ -70,9 +69,16 @@ func (o *embedOp) run(wk *worker, row int) {
 		token = device.Picks(o.prev.Row(int(^token)))[0].Token
 	}
 	dst := floats(o.dst, row)
-	if int(token) < o.first || !o.w.lookUp(wk, dst, int(token)-o.first) {
+	if int(token) < o.First || !o.Weight.(embedding).lookUp(wk, dst, int(token)-o.First) {
 		clear(dst)
-	} else if o.positions.Mem != nil {
-		wk.addTo(dst, floats(o.positions, o.places[row].position), 1)
+		return
+	}
+	if o.Scale != 0 {
+		for i := range dst {
+			dst[i] *= o.Scale
+		}
+	}
+	if o.Positions.Mem != nil {
+		wk.addTo(dst, floats(o.Positions, o.places[row].position), 1)
 	}
 }

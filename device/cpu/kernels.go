@@ -44,6 +44,9 @@ var zeros [panelCols]float32
 // outputs, or group of them from group gates and then group ups.
 type activateFunc func(dst *byte, ldd int, c *float32, rows int)
 
+// activateTable is indexed by a device.Activation other than Identity, and then by the type of the result.
+type activateTable [device.GatedGELUTanh + 1][4]activateFunc
+
 // kernels is the arithmetic of one instruction set. Each n is a positive
 // multiple of group. Strides are in bytes. Arrays are indexed by device.DType.
 type kernels struct {
@@ -84,9 +87,8 @@ type kernels struct {
 	// keepAbove zeroes the elements up to pivot, and returns the sum of the rest.
 	keepAbove func(x *float32, n int, pivot float32) float32
 	// narrow converts as device.Narrow does. An entry may be nil.
-	narrow [4]func(dst *byte, x *float32, n int)
-	// activate is indexed first by a device.Activation other than Identity.
-	activate [4][4]activateFunc
+	narrow   [4]func(dst *byte, x *float32, n int)
+	activate activateTable
 }
 
 const expFloor = -64
@@ -104,7 +106,7 @@ func stepDepth(t device.DType) int {
 
 // outputsPerPanel is the number of outputs that an activation makes of a panel's sums.
 func outputsPerPanel(a device.Activation) int {
-	if a == device.GatedSiLU {
+	if a.Gated() {
 		return group
 	}
 	return panelCols

@@ -24,8 +24,11 @@ func available() []kernels {
 		scaleRows: [4]scaleFunc{device.F32: scaleRowsF32AVX2, device.F16: scaleRowsF16AVX2},
 		columns:   columnsAVX2,
 		narrow:    [4]func(*byte, *float32, int){device.F16: narrowF16AVX2},
-		activate: [4][4]activateFunc{
-			device.GELU: {device.F32: geluF32AVX2}, device.GELUTanh: {device.F32: geluTanhF32AVX2}, device.GatedSiLU: {device.F32: gateF32AVX2},
+		activate: activateTable{
+			device.GELU:          {device.F32: geluF32AVX2},
+			device.GELUTanh:      {device.F32: geluTanhF32AVX2},
+			device.GatedSiLU:     {device.F32: gateF32AVX2},
+			device.GatedGELUTanh: {device.F32: gatedGELUTanhF32AVX2},
 		},
 	}}, sets...)
 
@@ -43,8 +46,11 @@ func available() []kernels {
 		scaleRows: [4]scaleFunc{device.F32: scaleRowsF32AVX512, device.F16: scaleRowsF16AVX512},
 		columns:   columnsAVX2,
 		narrow:    [4]func(*byte, *float32, int){device.F16: narrowF16AVX512},
-		activate: [4][4]activateFunc{
-			device.GELU: {device.F32: geluF32AVX512}, device.GELUTanh: {device.F32: geluTanhF32AVX512}, device.GatedSiLU: {device.F32: gateF32AVX512},
+		activate: activateTable{
+			device.GELU:          {device.F32: geluF32AVX512},
+			device.GELUTanh:      {device.F32: geluTanhF32AVX512},
+			device.GatedSiLU:     {device.F32: gateF32AVX512},
+			device.GatedGELUTanh: {device.F32: gatedGELUTanhF32AVX512},
 		},
 	}
 	sets = append([]kernels{wide}, sets...)
@@ -62,5 +68,6 @@ func available() []kernels {
 	wide.activate[device.GELU][device.BF16] = geluBF16AVX512
 	wide.activate[device.GELUTanh][device.BF16] = geluTanhBF16AVX512
 	wide.activate[device.GatedSiLU][device.BF16] = gateBF16AVX512
+	wide.activate[device.GatedGELUTanh][device.BF16] = gatedGELUTanhBF16AVX512
 	return append([]kernels{wide}, sets...)
 }

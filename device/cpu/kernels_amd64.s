@@ -4646,6 +4646,67 @@ DATA splatbdd2d3e8<>+48(SB)/8, $0xbdd2d3e8bdd2d3e8
 DATA splatbdd2d3e8<>+56(SB)/8, $0xbdd2d3e8bdd2d3e8
 GLOBL splatbdd2d3e8<>(SB), RODATA|NOPTR, $64
 
+// func gatedGELUTanhF32AVX2(dst *byte, ldd int, c *float32, rows int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·gatedGELUTanhF32AVX2(SB), NOSPLIT, $0-32
+	MOVQ   dst+0(FP), AX
+	MOVQ   ldd+8(FP), CX
+	MOVQ   c+16(FP), DX
+	MOVQ   rows+24(FP), BX
+	VXORPS Y6, Y6, Y6
+
+row:
+	VMOVUPS     (DX), Y7
+	VMULPS      Y7, Y7, Y2
+	VMOVUPS     splatc0135761<>+0(SB), Y3
+	VFMADD231PS splatbdd2d3e8<>+0(SB), Y2, Y3
+	VMULPS      Y7, Y3, Y3
+	VMAXPS      splatc2e60000<>+0(SB), Y3, Y3
+	VMINPS      splat42e60000<>+0(SB), Y3, Y3
+	VROUNDPS    $0x08, Y3, Y4
+	VSUBPS      Y4, Y3, Y5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f317215<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ   Y4, Y4
+	VPSLLD      $0x17, Y4, Y4
+	VPADDD      Y4, Y2, Y2
+	VADDPS      splat3f800000<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y7, Y2
+	VMULPS      64(DX), Y2, Y2
+	VMOVUPS     Y2, (AX)
+	VMOVUPS     32(DX), Y7
+	VMULPS      Y7, Y7, Y2
+	VMOVUPS     splatc0135761<>+0(SB), Y3
+	VFMADD231PS splatbdd2d3e8<>+0(SB), Y2, Y3
+	VMULPS      Y7, Y3, Y3
+	VMAXPS      splatc2e60000<>+0(SB), Y3, Y3
+	VMINPS      splat42e60000<>+0(SB), Y3, Y3
+	VROUNDPS    $0x08, Y3, Y4
+	VSUBPS      Y4, Y3, Y5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f317215<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ   Y4, Y4
+	VPSLLD      $0x17, Y4, Y4
+	VPADDD      Y4, Y2, Y2
+	VADDPS      splat3f800000<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y7, Y2
+	VMULPS      96(DX), Y2, Y2
+	VMOVUPS     Y2, 32(AX)
+	ADDQ        $0x00000080, DX
+	ADDQ        CX, AX
+	DECQ        BX
+	JNE         row
+	VZEROUPPER
+	RET
+
 // func productF32AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·productF32AVX512(SB), NOSPLIT, $0-80
@@ -11174,6 +11235,43 @@ row:
 	VZEROUPPER
 	RET
 
+// func gatedGELUTanhF32AVX512(dst *byte, ldd int, c *float32, rows int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·gatedGELUTanhF32AVX512(SB), NOSPLIT, $0-32
+	MOVQ   dst+0(FP), AX
+	MOVQ   ldd+8(FP), CX
+	MOVQ   c+16(FP), DX
+	MOVQ   rows+24(FP), BX
+	VXORPS Z6, Z6, Z6
+
+row:
+	VMOVUPS     (DX), Z7
+	VMULPS      Z7, Z7, Z2
+	VMOVUPS     splatc0135761<>+0(SB), Z3
+	VFMADD231PS splatbdd2d3e8<>+0(SB), Z2, Z3
+	VMULPS      Z7, Z3, Z3
+	VMAXPS      splatc2e60000<>+0(SB), Z3, Z3
+	VMINPS      splat42e60000<>+0(SB), Z3, Z3
+	VRNDSCALEPS $0x08, Z3, Z4
+	VSUBPS      Z4, Z3, Z5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Z2
+	VFMADD213PS splat3c1e7544<>+0(SB), Z5, Z2
+	VFMADD213PS splat3d635ba9<>+0(SB), Z5, Z2
+	VFMADD213PS splat3e75fcde<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f317215<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f800000<>+0(SB), Z5, Z2
+	VSCALEFPS   Z4, Z2, Z2
+	VADDPS      splat3f800000<>+0(SB), Z2, Z2
+	VDIVPS      Z2, Z7, Z2
+	VMULPS      64(DX), Z2, Z2
+	VMOVUPS     Z2, (AX)
+	ADDQ        $0x00000080, DX
+	ADDQ        CX, AX
+	DECQ        BX
+	JNE         row
+	VZEROUPPER
+	RET
+
 // func columnsAVX2(dst *byte, rows *[8]*byte, n int)
 // Requires: AVX
 TEXT ·columnsAVX2(SB), NOSPLIT, $0-24
@@ -14168,6 +14266,45 @@ row:
 	LONG        $0x487ef262
 	WORD        $0xd272
 	VMOVUPS     Y2, 32(AX)
+	ADDQ        $0x00000080, DX
+	ADDQ        CX, AX
+	DECQ        BX
+	JNE         row
+	VZEROUPPER
+	RET
+
+// func gatedGELUTanhBF16AVX512(dst *byte, ldd int, c *float32, rows int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·gatedGELUTanhBF16AVX512(SB), NOSPLIT, $0-32
+	MOVQ   dst+0(FP), AX
+	MOVQ   ldd+8(FP), CX
+	MOVQ   c+16(FP), DX
+	MOVQ   rows+24(FP), BX
+	VXORPS Z6, Z6, Z6
+
+row:
+	VMOVUPS     (DX), Z7
+	VMULPS      Z7, Z7, Z2
+	VMOVUPS     splatc0135761<>+0(SB), Z3
+	VFMADD231PS splatbdd2d3e8<>+0(SB), Z2, Z3
+	VMULPS      Z7, Z3, Z3
+	VMAXPS      splatc2e60000<>+0(SB), Z3, Z3
+	VMINPS      splat42e60000<>+0(SB), Z3, Z3
+	VRNDSCALEPS $0x08, Z3, Z4
+	VSUBPS      Z4, Z3, Z5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Z2
+	VFMADD213PS splat3c1e7544<>+0(SB), Z5, Z2
+	VFMADD213PS splat3d635ba9<>+0(SB), Z5, Z2
+	VFMADD213PS splat3e75fcde<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f317215<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f800000<>+0(SB), Z5, Z2
+	VSCALEFPS   Z4, Z2, Z2
+	VADDPS      splat3f800000<>+0(SB), Z2, Z2
+	VDIVPS      Z2, Z7, Z2
+	VMULPS      64(DX), Z2, Z2
+	LONG        $0x487ef262
+	WORD        $0xd272
+	VMOVUPS     Y2, (AX)
 	ADDQ        $0x00000080, DX
 	ADDQ        CX, AX
 	DECQ        BX

@@ -87,10 +87,11 @@ var reference = kernels{
 		}
 		return float32(sum)
 	},
-	activate: [4][4]activateFunc{
-		device.GELU:      {device.F32: referenceActivate(device.GELU, device.F32)},
-		device.GELUTanh:  {device.F32: referenceActivate(device.GELUTanh, device.F32)},
-		device.GatedSiLU: {device.F32: referenceActivate(device.GatedSiLU, device.F32)},
+	activate: activateTable{
+		device.GELU:          {device.F32: referenceActivate(device.GELU, device.F32)},
+		device.GELUTanh:      {device.F32: referenceActivate(device.GELUTanh, device.F32)},
+		device.GatedSiLU:     {device.F32: referenceActivate(device.GatedSiLU, device.F32)},
+		device.GatedGELUTanh: {device.F32: referenceActivate(device.GatedGELUTanh, device.F32)},
 	},
 }
 
@@ -185,6 +186,10 @@ func referencePaged(input, panel device.DType) pagedFunc {
 	}
 }
 
+func geluTanh(x float64) float64 {
+	return x / 2 * (1 + math.Tanh(math.Sqrt2/math.SqrtPi*(x+0.044715*x*x*x)))
+}
+
 func referenceActivate(a device.Activation, t device.DType) activateFunc {
 	width := outputsPerPanel(a)
 	return func(dst *byte, ldd int, c *float32, rows int) {
@@ -196,7 +201,9 @@ func referenceActivate(a device.Activation, t device.DType) activateFunc {
 				case device.GELU:
 					row[j] = float32(x / 2 * math.Erfc(-x/math.Sqrt2))
 				case device.GELUTanh:
-					row[j] = float32(x / 2 * (1 + math.Tanh(math.Sqrt2/math.SqrtPi*(x+0.044715*x*x*x))))
+					row[j] = float32(geluTanh(x))
+				case device.GatedGELUTanh:
+					row[j] = float32(geluTanh(x) * float64(sums[r*panelCols+group+j]))
 				default:
 					row[j] = float32(x * float64(sums[r*panelCols+group+j]) / (1 + math.Exp(-x)))
 				}

@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"cmp"
-	"math"
 	"slices"
 
 	"lockstep/device"
@@ -15,41 +13,43 @@ const stretchRows = 16
 var ones = slices.Repeat([]float32{1}, max(stretchRows, tileQueries))
 
 // RoPE implements device.Device.
-func (d *Device) RoPE(qkv device.Tensor, kv device.Cache, layer int, n device.HeadNorm) {
-	o, c := &d.rope, kv.(*cache)
-	if o.fresh = o.cache != c; o.fresh {
-		o.plan(d.places, c)
+func (d *Device) RoPE(qkv device.Tensor, kv device.Cache, layer int, n device.HeadNorm, r device.Rotary) {
+	o := &d.rope
+	if len(o.starts) == 0 {
+		o.plan(d.places)
 	}
-	o.qkv, o.layer, o.norm = operandOf(qkv), layer, n
+	o.qkv, o.cache, o.layer, o.norm = operandOf(qkv), kv.(*cache), layer, n
+	o.rotary = nil
+	if r != nil {
+		o.rotary = r.(*rotary)
+		o.stale = o.rotary.claim(d.staged, len(d.places))
+	}
 	d.pool.run(o, len(o.starts)-1)
 }
 
 // ropeOp rotates and stores a stretch of one span's rows in each task.
 type ropeOp struct {
-	qkv   operand
-	layer int
-	norm  device.HeadNorm
+	qkv    operand
+	cache  *cache
+	layer  int
+	norm   device.HeadNorm
+	rotary *rotary // nil if nothing is rotated
+	stale  bool    // each task must first fill its rows of rotary
 
 	// What all layers of a batch share.
-	cache  *cache
 	places []place
-	starts []int     // the first row of each stretch, and the end of the last
-	fresh  bool      // turns is yet to be filled
-	turns  []float32 // for each row, cosines and then sines
+	starts []int // the first row of each stretch, and the end of the last; empty until planned
 }
 
 // plan aligns stretches to positions, so that each lies in one page and no two share a step of BF16 values.
-func (o *ropeOp) plan(places []place, c *cache) {
-	o.cache, o.places, o.starts = c, places, o.starts[:0]
+func (o *ropeOp) plan(places []place) {
+	o.places = places
 	for r, at := range places {
 		if r == at.span.Row || at.position%stretchRows == 0 {
 			o.starts = append(o.starts, r)
 		}
 	}
 	o.starts = append(o.starts, len(places))
-	if n := len(places) * 2 * len(c.spec.InvFreq); n > len(o.turns) {
-		o.turns = make([]float32, 2*n)
-	}
 }
 
 func (o *ropeOp) run(w *worker, task int) {
@@ -66,39 +66,20 @@ func (o *ropeOp) run(w *worker, task int) {
 				w.normalize(row[h*dim:][:dim], row[h*dim:][:dim], gain, o.norm.Eps)
 			}
 		}
-		if len(c.spec.InvFreq) > 0 {
-			o.turn(w, row, r)
+		if o.rotary != nil {
+			if o.stale {
+				o.rotary.fill(r, o.places[r].position)
+			}
+			o.rotary.rotate(w, row, dim, r)
 		}
 	}
 
 	at := o.places[first]
-	page, slot := at.span.Pages[at.position/pageSize], at.position%pageSize
+	page, slot := c.pagesOf(at.span)[at.position/pageSize], at.position%pageSize
 	for h := range c.kvHeads {
 		head := c.head(page, o.layer, h)
 		c.storeKeys(w, head, slot, o.qkv.at(first, 4*(queries+h)*dim), end-first)
 		c.storeValues(w, head[len(head)/2:], slot, o.qkv.at(first, 4*(queries+c.kvHeads+h)*dim), end-first)
-	}
-}
-
-// turn rotates the queries and keys of row r.
-func (o *ropeOp) turn(w *worker, heads []float32, r int) {
-	spec := &o.cache.spec
-	dim, pairs := spec.Heads.Dim, len(spec.InvFreq)
-	cos, sin := o.turns[r*dim:][:pairs], o.turns[r*dim+pairs:][:pairs]
-	if o.fresh {
-		scale := cmp.Or(spec.RotaryScale, 1)
-		for i, freq := range spec.InvFreq {
-			// The angle is rounded to float32, as it was in training.
-			s, c := math.Sincos(float64(float32(o.places[r].position) * freq))
-			cos[i], sin[i] = float32(c)*scale, float32(s)*scale
-		}
-	}
-	for body := pairs &^ (group - 1); len(heads) > 0; heads = heads[dim:] {
-		re, im := heads[:pairs], heads[pairs:dim]
-		if body > 0 {
-			w.rotate(&re[0], &im[0], &cos[0], &sin[0], body)
-		}
-		rotateScalar(re[body:], im[body:], cos[body:], sin[body:])
 	}
 }
 

@@ -32,7 +32,7 @@ func (o *sampleOp) remember(prev device.Tensor) {
 	}
 }
 
-// pending is the token that a draw's Edits lack, or a negative number.
+// pending is the token that a draw's Adjustments lack, or a negative number.
 func (o *sampleOp) pending(draw *device.Draw) int32 {
 	if !draw.Penalizes() || o.tokens[draw.Row] >= 0 {
 		return -1
@@ -65,13 +65,13 @@ func (o *sampleOp) run(w *worker, row int) {
 // sampler picks from one row of logits, in which a dropped token is device.Banned.
 type sampler struct {
 	*worker
-	logits  []float32
-	top     float32   // the largest logit, or NaN
-	edited  []float32 // room for a copy of the logits
-	tail    []float32 // the last block, padded
-	weights []float32 // of each token, in whole blocks; stale in a block whose sum is 0
-	maxima  []float32 // of each block's logits
-	sums    []float32 // of each block's weights
+	logits   []float32
+	top      float32   // the largest logit, or NaN
+	adjusted []float32 // room for a copy of the logits
+	tail     []float32 // the last block, padded
+	weights  []float32 // of each token, in whole blocks; stale in a block whose sum is 0
+	maxima   []float32 // of each block's logits
+	sums     []float32 // of each block's weights
 }
 
 func newSampler(w *worker, logits []float32) sampler {
@@ -80,7 +80,7 @@ func newSampler(w *worker, logits []float32) sampler {
 	s := sampler{worker: w}
 	s.tail, scratch = scratch[:vocabBlock], scratch[vocabBlock:]
 	s.weights, scratch = scratch[:blocks*vocabBlock], scratch[blocks*vocabBlock:]
-	s.edited, scratch = scratch[:len(logits)], scratch[blocks*vocabBlock:]
+	s.adjusted, scratch = scratch[:len(logits)], scratch[blocks*vocabBlock:]
 	s.maxima, s.sums = scratch[:blocks], scratch[blocks:]
 	s.scan(logits)
 	return s
@@ -99,9 +99,9 @@ func (s *sampler) scan(logits []float32) {
 }
 
 func (s *sampler) choose(draw *device.Draw, pending int32) int32 {
-	if len(draw.Edits) > 0 || len(draw.Mask) > 0 || pending >= 0 {
-		edit(s.edited, s.logits, draw, pending)
-		s.scan(s.edited)
+	if len(draw.Adjustments) > 0 || len(draw.Mask) > 0 || pending >= 0 {
+		adjustLogits(s.adjusted, s.logits, draw, pending)
+		s.scan(s.adjusted)
 	}
 	switch {
 	case math.IsNaN(float64(s.top)):

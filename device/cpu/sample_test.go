@@ -16,9 +16,9 @@ func BenchmarkSample(b *testing.B) {
 	for i := range logits {
 		logits[i] = 3 * float32(rng.NormFloat64())
 	}
-	var edits []device.Edit
+	var adjustments []device.LogitAdjustment
 	for _, token := range rng.Perm(vocab)[:2000] {
-		edits = append(edits, device.Edit{Token: int32(token), Count: 1})
+		adjustments = append(adjustments, device.LogitAdjustment{Token: int32(token), Count: 1})
 	}
 	none := int32(device.NoLogprobs)
 	for name, draw := range map[string]device.Draw{
@@ -26,7 +26,7 @@ func BenchmarkSample(b *testing.B) {
 		"top-p":      {Sampling: device.Sampling{Temperature: 0.7, TopP: 0.9, Logprobs: none}},
 		"min-p":      {Sampling: device.Sampling{Temperature: 1, TopP: 1, MinP: 0.05, Logprobs: none}},
 		"top-1000":   {Sampling: device.Sampling{Temperature: 1, TopP: 1, TopK: 1000, Logprobs: none}},
-		"penalties":  {Sampling: device.Sampling{Temperature: 0.7, TopP: 0.8, TopK: 20, Repetition: 1.1, Logprobs: none}, Edits: edits},
+		"penalties":  {Sampling: device.Sampling{Temperature: 0.7, TopP: 0.8, TopK: 20, Repetition: 1.1, Logprobs: none}, Adjustments: adjustments},
 		"open mask":  {Sampling: device.Sampling{Temperature: 1, TopP: 1, Logprobs: none}, Mask: slices.Repeat([]uint64{^uint64(5)}, vocab/64)},
 		"tight mask": {Sampling: device.Sampling{Temperature: 1, TopP: 1, Logprobs: none}, Mask: []uint64{5}},
 		"score":      {Sampling: device.Sampling{TopP: 1, Logprobs: 1}, Given: true},

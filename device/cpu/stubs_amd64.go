@@ -72,6 +72,9 @@ func geluF32AVX2(dst *byte, ldd int, c *float32, rows int)
 func geluTanhF32AVX2(dst *byte, ldd int, c *float32, rows int)
 
 //go:noescape
+func gatedGELUTanhF32AVX2(dst *byte, ldd int, c *float32, rows int)
+
+//go:noescape
 func productF32AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 
 //go:noescape
@@ -141,6 +144,9 @@ func geluF32AVX512(dst *byte, ldd int, c *float32, rows int)
 func geluTanhF32AVX512(dst *byte, ldd int, c *float32, rows int)
 
 //go:noescape
+func gatedGELUTanhF32AVX512(dst *byte, ldd int, c *float32, rows int)
+
+//go:noescape
 func columnsAVX2(dst *byte, rows *[8]*byte, n int)
 
 //go:noescape
@@ -172,3 +178,6 @@ func geluBF16AVX512(dst *byte, ldd int, c *float32, rows int)
 
 //go:noescape
 func geluTanhBF16AVX512(dst *byte, ldd int, c *float32, rows int)
+
+//go:noescape
+func gatedGELUTanhBF16AVX512(dst *byte, ldd int, c *float32, rows int)

@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"math"
 	"slices"
 	"sync/atomic"
 
@@ -35,11 +34,10 @@ type meeting struct {
 	done   atomic.Int32
 }
 
-// plan cuts a batch into tiles, which serve all layers.
+// plan cuts a batch into tiles, which serve all layers of a cache.
 func (o *attentionOp) plan(b *device.Batch, c *cache, workers []*worker) {
 	o.cache, o.tiles = c, o.tiles[:0]
 	h, wanted := c.spec.Heads, tilesPerThread*len(workers)
-	o.by = float32(1 / math.Sqrt(float64(h.Dim)))
 	if o.meetings == nil {
 		o.meetings = make([]meeting, wanted)
 	}
@@ -72,13 +70,14 @@ func (o *attentionOp) plan(b *device.Batch, c *cache, workers []*worker) {
 
 // visible is the range of positions that a row of a span attends to.
 func (o *attentionOp) visible(span *device.Span, row int) (first, end int) {
-	switch end = span.Position + row + 1; {
-	case o.mask.Bidirectional:
-		return 0, span.Position + span.Count
-	case o.mask.Window > 0:
-		return max(end-o.mask.Window, 0), end
+	end = span.Position + row + 1
+	if o.scoring.Window > 0 {
+		first = max(end-o.scoring.Window, 0)
 	}
-	return 0, end
+	if span.Bidirectional {
+		end = span.Position + span.Count
+	}
+	return first, end
 }
 
 // reach is the range of positions that a tile reads, from the start of a page.

@@ -40,7 +40,8 @@ func (w *warmer) take(limit int) (address uintptr, bytes int) {
 	}
 	bytes = intmath.CeilDiv(w.length, intmath.CeilDiv(w.length, limit))
 	w.offered += bytes
-	// Of two gaps, the shorter has no head in it. The margin allows for tasks that other threads steal.
+	// Fetch just in time for the next attention. The shorter of the last two gaps predicts this one, since
+	// the longer may have held the model's output layer. The margin allows for tasks that other threads steal.
 	if gap := min(w.earlier[0], w.earlier[1]); w.fetched == total || w.offered+total < gap-gap/16 {
 		return 0, 0
 	}
@@ -60,7 +61,7 @@ func (o *attentionOp) planWarming(p *pool, budget int) {
 			// A span's first tile reads the pages that its others do.
 			if t := &o.tiles[j]; j == first || t.span != o.tiles[j-1].span {
 				from, to := o.reach(t)
-				pages := t.span.Pages[from/pageSize : intmath.CeilDiv(to, pageSize)]
+				pages := o.cache.pagesOf(t.span)[from/pageSize : intmath.CeilDiv(to, pageSize)]
 				w.warmer.pages = append(w.warmer.pages, pages[:min(len(pages), room-len(w.warmer.pages))]...)
 			}
 		}

@@ -44,7 +44,7 @@ func (w *weight) source(panel, col int) (row int, ok bool) {
 // Load implements device.Device.
 func (d *Device) Load(l device.Linear) (device.Weight, error) {
 	if l.EmbedOnly {
-		return d.loadTable(l.Parts[0])
+		return d.loadTable(l.Parts[0].Data)
 	}
 	w, err := d.pack([]device.Linear{l})
 	if err != nil || len(l.Bias) == 0 {
@@ -64,11 +64,12 @@ func (d *Device) LoadExperts(experts []device.Linear) (device.Weight, error) { r
 
 func (d *Device) pack(layers []device.Linear) (w *weight, err error) {
 	first := layers[0]
-	w = &weight{dtype: first.Parts[0].Type, activation: first.Activation, outputs: first.Outputs(), inputs: first.Parts[0].Cols}
+	format := first.Parts[0].Format
+	w = &weight{dtype: format.Type(), activation: first.Activation, outputs: first.Outputs(), inputs: first.Parts[0].Cols}
 	for _, l := range layers {
 		for _, part := range l.Parts {
-			if part.Type != w.dtype || part.Cols != w.inputs {
-				return nil, fmt.Errorf("cannot join a %s matrix of %d columns with a %s one of %d", w.dtype, w.inputs, part.Type, part.Cols)
+			if part.Format != format || part.Cols != w.inputs {
+				return nil, fmt.Errorf("cannot join a %s matrix of %d columns with a %s one of %d", format, w.inputs, part.Format, part.Cols)
 			}
 		}
 	}
@@ -94,7 +95,7 @@ func (o *packOp) run(wk *worker, panel int) {
 			for ; row >= parts[0].Rows; parts = parts[1:] {
 				row -= parts[0].Rows
 			}
-			rows[j] = parts[0].Row(row)
+			rows[j] = parts[0].Data.Row(row)
 		}
 	}
 	// A stretch of the panel stays in the first-level cache until all its columns are written.

@@ -11,22 +11,24 @@ import (
 
 // style is how a model attends.
 type style struct {
-	heads     device.Heads
-	mask      device.Mask
-	unrotated bool
-	scale     float32 // of the rotation
-	normed    bool
-	input     device.DType // of the model's products
+	heads         device.Heads
+	scoring       device.Scoring
+	bidirectional bool
+	unrotated     bool
+	scale         float32 // of the rotation
+	normed        bool
+	input         device.DType // of the model's products
 }
 
 // attender is a cache, and the sequences in its layer 1.
 type attender struct {
 	*bench
 	style
-	cache device.Cache
-	seqs  []history
-	norm  device.HeadNorm
-	gains matrix // of queries, and of keys
+	cache  device.Cache
+	rotary device.Rotary
+	seqs   []history
+	norm   device.HeadNorm
+	gains  matrix // of queries, and of keys
 }
 
 // history is a sequence's queries, keys and values so far, rotated, by position and head.
@@ -73,15 +75,15 @@ func narrowAttention(b *bench) {
 	for _, heads := range awkwardHeads {
 		b.attender(style{heads: heads, input: input}, 80, 80, 80).attend(mixedPasses...)
 	}
-	b.long(style{heads: device.Heads{Count: 3, Group: 2, Dim: 48}, mask: device.Mask{Window: 700}, input: input})
+	b.long(style{heads: device.Heads{Count: 3, Group: 2, Dim: 48}, scoring: device.Scoring{Window: 700}, input: input})
 }
 
 func window(b *bench) {
 	for i, size := range []int{1, 17, 32, 5, 33, 40, 16} {
-		b.attender(style{heads: awkwardHeads[i], mask: device.Mask{Window: size}}, 80, 80, 80).attend(mixedPasses...)
+		b.attender(style{heads: awkwardHeads[i], scoring: device.Scoring{Window: size}}, 80, 80, 80).attend(mixedPasses...)
 	}
 	for _, size := range []int{3, 130, 700} {
-		b.long(style{heads: device.Heads{Count: 2, Group: 2, Dim: 64}, mask: device.Mask{Window: size}})
+		b.long(style{heads: device.Heads{Count: 2, Group: 2, Dim: 64}, scoring: device.Scoring{Window: size}})
 	}
 }
 
@@ -89,7 +91,7 @@ func window(b *bench) {
 func bidirectional(b *bench) {
 	for _, dim := range []int{7, 32, 40, 64, 128} {
 		lengths := []int{5, 1, 33, 140, 2, 64}
-		s := style{heads: device.Heads{First: 1, Count: 2, Group: 1, Dim: dim}, mask: device.Mask{Bidirectional: true}, unrotated: true}
+		s := style{heads: device.Heads{First: 1, Count: 2, Group: 1, Dim: dim}, bidirectional: true, unrotated: true}
 		b.attender(s, lengths...).attend(lengths)
 	}
 }
@@ -103,9 +105,10 @@ func headNorm(b *bench) {
 // attender has scattered pages for sequences of these lengths. They hold NaN, as a failed sequence may leave them.
 func (b *bench) attender(s style, lengths ...int) *attender {
 	heads, size := s.heads, b.d.PageSize()
-	spec := device.CacheSpec{Layers: 2, Heads: heads, RotaryScale: s.scale, Input: s.input}
-	for i := 0; !s.unrotated && i < heads.Dim/2; i++ {
-		spec.InvFreq = append(spec.InvFreq, float32(math.Pow(100, -2*float64(i)/float64(heads.Dim))))
+	spec := device.CacheSpec{Layers: 2, Heads: heads, Input: s.input}
+	rotary := device.RotarySpec{Scale: s.scale}
+	for i := range heads.Dim / 2 {
+		rotary.InvFreq = append(rotary.InvFreq, float32(math.Pow(100, -2*float64(i)/float64(heads.Dim))))
 	}
 	var owners []int
 	for i, length := range lengths {
@@ -114,6 +117,10 @@ func (b *bench) attender(s style, lengths ...int) *attender {
 	cache, err := b.d.NewCache(spec, len(owners))
 	b.must(err)
 	a, counts := &attender{bench: b, style: s, cache: cache, seqs: make([]history, len(lengths))}, make([]int, len(lengths))
+	if !s.unrotated {
+		a.rotary, err = b.d.NewRotary(rotary)
+		b.must(err)
+	}
 	if s.normed {
 		a.gains = newMatrix(device.F32, 2, heads.Dim, func(int) float32 { return 0.3 + b.rng.Float32() })
 		gains := b.upload(a.gains)
@@ -123,27 +130,27 @@ func (b *bench) attender(s style, lengths ...int) *attender {
 		a.seqs[owners[i]].pages = append(a.seqs[owners[i]].pages, int32(page))
 		counts[owners[i]] += size
 	}
-	rows := b.stage(a.seqs, counts)
-	b.d.RoPE(b.upload(newMatrix(device.F32, rows, heads.QKVCols(), func(int) float32 { return float32(math.NaN()) })), cache, 1, a.norm)
+	rows := a.stage(counts)
+	b.d.RoPE(b.upload(newMatrix(device.F32, rows, heads.QKVCols(), func(int) float32 { return float32(math.NaN()) })), cache, 1, a.norm, a.rotary)
 	return a
 }
 
 // stage continues each sequence by its count, and returns the number of rows.
-func (b *bench) stage(seqs []history, counts []int) int {
+func (a *attender) stage(counts []int) int {
 	batch := &device.Batch{}
 	for i, count := range counts {
 		if count > 0 {
-			batch.Spans = append(batch.Spans, device.Span{Row: len(batch.Tokens), Count: count, Position: len(seqs[i].heads), Pages: seqs[i].pages})
+			batch.Spans = append(batch.Spans, device.Span{Row: len(batch.Tokens), Count: count, Position: len(a.seqs[i].heads), Pages: device.PageTable{a.seqs[i].pages}, Bidirectional: a.bidirectional})
 			batch.Tokens = append(batch.Tokens, make([]int32, count)...)
 		}
 	}
-	b.d.Stage(batch)
+	a.d.Stage(batch)
 	return len(batch.Tokens)
 }
 
 // store continues the sequences without attending, and returns the rows as RoPE leaves them.
 func (a *attender) store(counts []int) device.Tensor {
-	qkv, row := a.random(device.F32, a.stage(a.seqs, counts), a.heads.QKVCols()), 0
+	qkv, row := a.random(device.F32, a.stage(counts), a.heads.QKVCols()), 0
 	for i, count := range counts {
 		for range count {
 			a.add(&a.seqs[i], qkv.row(row))
@@ -151,7 +158,7 @@ func (a *attender) store(counts []int) device.Tensor {
 		}
 	}
 	t := a.upload(qkv)
-	a.d.RoPE(t, a.cache, 1, a.norm)
+	a.d.RoPE(t, a.cache, 1, a.norm, a.rotary)
 	return t
 }
 
@@ -163,7 +170,7 @@ func (a *attender) attend(passes ...[]int) {
 	}
 	for pass, counts := range passes {
 		qkv := a.store(counts)
-		a.d.RoPE(a.upload(a.random(device.F32, qkv.Rows, qkv.Cols)), a.cache, 0, a.norm) // must not reach layer 1
+		a.d.RoPE(a.upload(a.random(device.F32, qkv.Rows, qkv.Cols)), a.cache, 0, a.norm, a.rotary) // must not reach layer 1
 		var want [][]float64
 		for i, count := range counts {
 			for position := len(a.seqs[i].heads) - count; position < len(a.seqs[i].heads); position++ {
@@ -172,7 +179,7 @@ func (a *attender) attend(passes ...[]int) {
 		}
 		out := []device.DType{device.F32, a.d.InputType(device.BF16), a.d.InputType(device.F16)}[(pass+len(counts))%3]
 		a.expect(fmt.Sprintf("%+v, pass %d", a.style, pass), out, qkv.Rows, a.heads.Count*a.heads.Dim,
-			func(dst device.Tensor) { a.d.Attention(dst, qkv, a.cache, 1, a.mask) },
+			func(dst device.Tensor) { a.d.Attention(dst, qkv, a.cache, 1, a.scoring) },
 			func(r, c int) (float64, float64) { return want[r][c], slack })
 	}
 }
@@ -181,6 +188,10 @@ func (a *attender) attend(passes ...[]int) {
 func (a *attender) add(h *history, row []float32) {
 	dim, queries, scale := a.heads.Dim, a.heads.Count, float64(cmp.Or(a.scale, 1))
 	_, kvHeads := a.heads.KV()
+	var invFreq []float32
+	if a.rotary != nil {
+		invFreq = a.rotary.Spec().InvFreq
+	}
 	var heads [][]float64
 	for head := range slices.Chunk(row, dim) {
 		v, _ := wide(head)
@@ -188,7 +199,7 @@ func (a *attender) add(h *history, row []float32) {
 			if a.normed {
 				v = normalized(v, a.gains.row(min(len(heads)/queries, 1)), a.norm.Eps)
 			}
-			for i, freq := range a.cache.Spec().InvFreq {
+			for i, freq := range invFreq {
 				sin, cos := math.Sincos(float64(len(h.heads)) * float64(freq))
 				re, im := v[i]*scale, v[i+dim/2]*scale
 				v[i], v[i+dim/2] = re*cos-im*sin, im*cos+re*sin
@@ -204,10 +215,10 @@ func (a *attender) answer(h *history, position int) (result []float64) {
 	dim, queries := a.heads.Dim, a.heads.Count
 	firstKV, kvHeads := a.heads.KV()
 	visible := h.heads[:position+1]
-	if a.mask.Bidirectional {
+	if a.bidirectional {
 		visible = h.heads
-	} else if a.mask.Window > 0 {
-		visible = visible[max(len(visible)-a.mask.Window, 0):]
+	} else if a.scoring.Window > 0 {
+		visible = visible[max(len(visible)-a.scoring.Window, 0):]
 	}
 	for q, query := range h.heads[position][:queries] {
 		key := queries + (a.heads.First+q)/a.heads.Group - firstKV

@@ -96,7 +96,7 @@ func damagedRoutes(b *bench) {
 	nan, inf := float32(math.NaN()), float32(math.Inf(1))
 	rows := [][count]float32{{1, 2, 3, 4, 5, 6}, {1, 2, nan, 4, 5, 6}, {nan, nan, nan, nan, nan, nan}, {inf, 2, 3, 4, 5, 6}, {1, 2, 3, 4, 5, -inf}, {}}
 	logits := newMatrix(device.F32, len(rows), count, func(i int) float32 { return rows[i/count][i%count] })
-	weight, err := b.d.LoadExperts(slices.Repeat([]device.Linear{device.Matrix(b.random(device.F32, cols, cols).Tensor)}, count))
+	weight, err := b.d.LoadExperts(slices.Repeat([]device.Linear{device.DenseLinear(b.random(device.F32, cols, cols).Tensor)}, count))
 	b.must(err)
 	for _, renormalize := range []bool{false, true} {
 		router := b.router(device.RouterSpec{Experts: count, Chosen: chosen, Renormalize: renormalize, MaxRows: len(rows)})

@@ -31,15 +31,19 @@ type layer struct {
 
 func (b *bench) layer(t device.DType, outputs, inputs int, a device.Activation, bias bool) layer {
 	l := layer{Linear: device.Linear{Activation: a}, w: b.random(t, outputs, inputs)}
-	l.Parts = []device.Tensor{l.w.RowRange(0, outputs/3), l.w.RowRange(outputs/3, outputs)}
-	if a == device.GatedSiLU {
+	l.Parts = device.DenseLinear(l.w.RowRange(0, outputs/3), l.w.RowRange(outputs/3, outputs)).Parts
+	if a.Gated() {
 		l.up = b.random(t, outputs, inputs)
-		l.Parts = []device.Tensor{l.w.Tensor, l.up.Tensor}
+		l.Parts = device.DenseLinear(l.w.Tensor, l.up.Tensor).Parts
 	}
 	if bias {
 		l.Bias = b.random(device.F32, 1, outputs+l.up.Rows).values
 	}
 	return l
+}
+
+func geluTanh(x float64) float64 {
+	return x / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x)))
 }
 
 // output is one of the layer's outputs for x, and its slack.
@@ -56,7 +60,10 @@ func (l layer) output(x []float32, col int) (value, slack float64) {
 	case device.GELU:
 		return s / 2 * (1 + math.Erf(s/math.Sqrt2)), 2*slack + 1e-6
 	case device.GELUTanh:
-		return s / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(s+0.044715*s*s*s))), 2*slack + 1e-6
+		return geluTanh(s), 2*slack + 1e-6
+	case device.GatedGELUTanh:
+		up, upSlack := sum(l.up, l.w.Rows)
+		return geluTanh(s) * up, (2*slack+1e-6)*math.Abs(up) + 2*upSlack*math.Abs(s)
 	case device.GatedSiLU:
 		up, upSlack := sum(l.up, l.w.Rows)
 		return s / (1 + math.Exp(-s)) * up, 2 * (slack*math.Abs(up) + upSlack*math.Abs(s))
@@ -90,7 +97,7 @@ func loadViews(b *bench) {
 		x, w := b.random(b.d.InputType(t), 2, hi-lo), b.random(t, 21, 67)
 		view := device.HostTensor(w.Shape, append([]byte{0}, w.Mem.(device.HostMemory)...))
 		view.Offset = 1
-		weight, err := b.d.Load(device.Matrix(view.ColRange(lo, hi)))
+		weight, err := b.d.Load(device.DenseLinear(view.ColRange(lo, hi)))
 		b.must(err)
 		b.expect(t.String(), device.F32, x.Rows, w.Rows,
 			func(dst device.Tensor) { b.d.MatMul(dst, b.upload(x), weight) },

@@ -17,6 +17,7 @@ const (
 type toy struct {
 	*bench
 	cache                           device.Cache
+	rotary                          device.Rotary
 	embedding, qkv, gateUp, experts device.Weight
 	router                          device.Router
 	positions, slots, mixed         device.Tensor
@@ -46,13 +47,13 @@ func newToy(parent *bench) *toy {
 		picks: b.alloc(device.PickShape(512)),
 	}
 	var err error
-	m.embedding, err = b.d.Load(device.Matrix(load(toyVocab)))
+	m.embedding, err = b.d.Load(device.DenseLinear(load(toyVocab)))
 	b.must(err)
-	m.qkv, err = b.d.Load(device.Matrix(load(heads.QKVCols())))
+	m.qkv, err = b.d.Load(device.DenseLinear(load(heads.QKVCols())))
 	b.must(err)
-	m.gateUp, err = b.d.Load(device.Linear{Parts: []device.Tensor{load(toyVocab), load(toyVocab)}, Activation: device.GatedSiLU})
+	m.gateUp, err = b.d.Load(device.Linear{Parts: device.DenseLinear(load(toyVocab), load(toyVocab)).Parts, Activation: device.GatedSiLU})
 	b.must(err)
-	m.experts, err = b.d.LoadExperts([]device.Linear{device.Matrix(load(toyHidden)), device.Matrix(load(toyHidden)), device.Matrix(load(toyHidden))})
+	m.experts, err = b.d.LoadExperts([]device.Linear{device.DenseLinear(load(toyHidden)), device.DenseLinear(load(toyHidden)), device.DenseLinear(load(toyHidden))})
 	b.must(err)
 	m.router = b.router(device.RouterSpec{Experts: 3, Chosen: 2, MaxRows: 512})
 	lengths := make([]int, toySeqs)
@@ -61,14 +62,14 @@ func newToy(parent *bench) *toy {
 	}
 	lengths[0] = 300
 	a := b.attender(style{heads: heads}, lengths...)
-	m.cache, m.seqs = a.cache, a.seqs
+	m.cache, m.rotary, m.seqs = a.cache, a.rotary, a.seqs
 	return m
 }
 
 func (m *toy) ops(rows, draws int) {
 	d := m.d
 	x, normed, heads, merged := m.x.RowRange(0, rows), m.normed.RowRange(0, rows), m.heads.RowRange(0, rows), m.merged.RowRange(0, rows)
-	d.Embed(x, m.embedding, 0, m.picks, m.positions)
+	d.Embed(x, device.Embedding{Weight: m.embedding, Positions: m.positions}, m.picks)
 	d.AddNorm(normed, x, device.Tensor{}, device.Norm{Gain: m.gain, Eps: 1e-5})
 	slots, mixed := m.slots.RowRange(0, 2*rows), m.mixed.RowRange(0, rows)
 	d.Route(m.router, x.ColRange(0, 3)) // by numbers that no product has rounded
@@ -76,8 +77,8 @@ func (m *toy) ops(rows, draws int) {
 	d.Combine(mixed, slots, m.router)
 	d.AddNorm(normed, x, mixed, device.Norm{Gain: m.gain, Eps: 1e-5, Centered: true})
 	d.MatMul(heads, normed, m.qkv)
-	d.RoPE(heads, m.cache, 1, device.HeadNorm{})
-	d.Attention(merged, heads, m.cache, 1, device.Mask{})
+	d.RoPE(heads, m.cache, 1, device.HeadNorm{}, m.rotary)
+	d.Attention(merged, heads, m.cache, 1, device.Scoring{})
 	d.Select(m.drawn, merged)
 	d.MatMul(m.logits.RowRange(0, draws), m.drawn.RowRange(0, draws), m.gateUp)
 	d.Sample(m.picks.RowRange(0, draws), m.logits.RowRange(0, draws), 0)
@@ -89,7 +90,7 @@ func (m *toy) plan(n int, chained bool) {
 	b := &m.batch
 	b.Tokens, b.Spans, b.Draws = b.Tokens[:0], b.Spans[:0], b.Draws[:0]
 	for i := range n {
-		span := device.Span{Row: len(b.Tokens), Count: 1, Position: m.lengths[i], Pages: m.seqs[i].pages}
+		span := device.Span{Row: len(b.Tokens), Count: 1, Position: m.lengths[i], Pages: device.PageTable{m.seqs[i].pages}}
 		if m.lengths[0] == 0 {
 			span.Count = 250 // a few steps short of another page, and of another part of a split context
 		}

@@ -14,17 +14,19 @@ func embed(b *bench) {
 	device.Picks(picks)[1].Token = picked
 	b.d.Write(prev, picks)
 	tokens, positions := []int32{first, first - 1, first + vocab - 1, first + vocab, ^1, 0, first + 32}, []int{3, 4, 5, 6, 9, 0, 1}
-	pages := []int32{0}
+	pages := device.PageTable{{0}}
 	spans := []device.Span{{Row: 0, Count: 4, Position: 3, Pages: pages}, {Row: 4, Count: 1, Position: 9, Pages: pages}, {Row: 5, Count: 2, Pages: pages}}
 	learned := b.random(device.F32, 10, cols)
 	for i, t := range slices.Concat(dtypes, dtypes) {
 		w := b.random(t, vocab, cols)
-		weight, err := b.d.Load(device.Linear{Parts: []device.Tensor{w.Tensor}, EmbedOnly: i%2 == 0})
+		weight, err := b.d.Load(device.Linear{Parts: []device.Matrix{device.DenseMatrix(w.Tensor)}, EmbedOnly: i%2 == 0})
 		b.must(err)
 		b.d.Stage(&device.Batch{Tokens: tokens, Spans: spans})
 		for _, table := range []device.Tensor{{}, b.upload(learned)} {
 			b.expect(t.String(), device.F32, len(tokens), cols,
-				func(dst device.Tensor) { b.d.Embed(dst, weight, first, prev, table) },
+				func(dst device.Tensor) {
+					b.d.Embed(dst, device.Embedding{Weight: weight, First: first, Positions: table}, prev)
+				},
 				func(r, c int) (float64, float64) {
 					token := int(tokens[r])
 					if token < 0 {
@@ -125,7 +127,7 @@ func (b *bench) norm(out device.DType, cols int, n device.Norm, withDelta, withB
 func pool(b *bench) {
 	batch := &device.Batch{}
 	for _, count := range []int{3, 1, 70, 2, 1} {
-		batch.Spans = append(batch.Spans, device.Span{Row: len(batch.Tokens), Count: count, Pages: make([]int32, count)})
+		batch.Spans = append(batch.Spans, device.Span{Row: len(batch.Tokens), Count: count, Pages: device.PageTable{make([]int32, count)}})
 		batch.Tokens = append(batch.Tokens, make([]int32, count)...)
 	}
 	b.d.Stage(batch)

@@ -21,11 +21,12 @@ const (
 func Run(t *testing.T, open func(t *testing.T) device.Device) {
 	for name, check := range map[string]func(*bench){
 		"MatMul": matMul(device.Identity), "Gated": matMul(device.GatedSiLU), "GELU": matMul(device.GELU), "GELUTanh": matMul(device.GELUTanh),
-		"Experts": experts, "DamagedRoutes": damagedRoutes, "Pool": pool, "Window": window, "Bidirectional": bidirectional, "HeadNorm": headNorm,
+		"GatedGELUTanh": matMul(device.GatedGELUTanh),
+		"Experts":       experts, "DamagedRoutes": damagedRoutes, "Pool": pool, "Window": window, "Bidirectional": bidirectional, "HeadNorm": headNorm,
 		"Embed": embed, "AddNorm": addNorm, "Select": selectRows,
 		"Attention": attention, "Greedy": greedy, "Frequencies": frequencies, "NotFinite": notFinite,
 		"LoadViews": loadViews, "LongAttention": longAttention, "NarrowAttention": narrowAttention, "LargeVocabulary": largeVocabulary,
-		"Pass": pass, "SteadyState": steadyState, "Edits": edits, "PendingToken": pendingToken,
+		"Pass": pass, "SteadyState": steadyState, "Adjustments": adjustments, "PendingToken": pendingToken,
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := &bench{T: t, d: open(t), rng: newRNG()}

@@ -75,7 +75,7 @@ func (w work) plan(done []int) (b *device.Batch, owners []int) {
 			span.Count = min(span.Count, w.Chunk)
 		}
 		for i := range MaxContext / w.d.PageSize() {
-			span.Pages = append(span.Pages, int32(i*len(done)+seq))
+			span.Pages[0] = append(span.Pages[0], int32(i*len(done)+seq))
 		}
 		for ; done[seq] < span.Position+span.Count; done[seq]++ {
 			if next := done[seq] + 1; next > length-len(w.want.Logprobs.Values[seq]) {

@@ -90,7 +90,7 @@ func (f *front) prepare(s runner.Subtask) (*openai.Request, *work, *runner.Failu
 		return nil, nil, failure
 	}
 	for _, id := range biased {
-		w.Bias = append(w.Bias, device.Edit{Token: id, Count: device.Unseen, Bias: r.LogitBias[id]})
+		w.Bias = append(w.Bias, device.LogitAdjustment{Token: id, Count: device.Unseen, Bias: r.LogitBias[id]})
 	}
 	ends := slices.Concat(f.eos, r.StopTokens)
 	if !r.IgnoreEOS {

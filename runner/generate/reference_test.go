@@ -39,9 +39,10 @@ func TestMatchesTransformers(t *testing.T) {
 // faulty is a device with one mistake in its attention.
 type faulty struct {
 	device.Device
-	spec  func(*device.CacheSpec)
-	batch func(*device.Batch)
-	saved *device.Batch
+	spec   func(*device.CacheSpec)
+	rotary func(*device.RotarySpec)
+	batch  func(*device.Batch)
+	saved  *device.Batch
 }
 
 func (f *faulty) NewCache(spec device.CacheSpec, pages int) (device.Cache, error) {
@@ -51,12 +52,19 @@ func (f *faulty) NewCache(spec device.CacheSpec, pages int) (device.Cache, error
 	return f.Device.NewCache(spec, pages)
 }
 
+func (f *faulty) NewRotary(spec device.RotarySpec) (device.Rotary, error) {
+	if f.rotary != nil {
+		f.rotary(&spec)
+	}
+	return f.Device.NewRotary(spec)
+}
+
 func (f *faulty) Stage(b *device.Batch) {
 	f.saved = b
 	f.Device.Stage(b)
 }
 
-func (f *faulty) Attention(dst, qkv device.Tensor, c device.Cache, layer int, m device.Mask) {
+func (f *faulty) Attention(dst, qkv device.Tensor, c device.Cache, layer int, s device.Scoring) {
 	if f.batch != nil {
 		wrong := *f.saved
 		wrong.Spans = slices.Clone(wrong.Spans)
@@ -64,12 +72,12 @@ func (f *faulty) Attention(dst, qkv device.Tensor, c device.Cache, layer int, m 
 		f.Device.Stage(&wrong)
 		defer f.Device.Stage(f.saved)
 	}
-	f.Device.Attention(dst, qkv, c, layer, m)
+	f.Device.Attention(dst, qkv, c, layer, s)
 }
 
 func TestReferenceCatchesMistakes(t *testing.T) {
 	for name, fault := range map[string]faulty{
-		"RoPE": {spec: func(s *device.CacheSpec) {
+		"RoPE": {rotary: func(s *device.RotarySpec) {
 			s.InvFreq = slices.Clone(s.InvFreq)
 			s.InvFreq[1] *= 1.05
 		}},

@@ -4,7 +4,7 @@ import "lockstep/device"
 
 // edits holds the tokens that a sequence's bias, bans and penalties set apart.
 type edits struct {
-	list  []device.Edit
+	list  []device.LogitAdjustment
 	index map[int32]int32 // into list, by token
 }
 
@@ -17,7 +17,7 @@ func newEdits(r *Request, prompt []int32, picks int) edits {
 	if r.Sampling.Penalizes() {
 		room += picks
 	}
-	e := edits{make([]device.Edit, 0, room), make(map[int32]int32, room)}
+	e := edits{make([]device.LogitAdjustment, 0, room), make(map[int32]int32, room)}
 	for _, bias := range r.Bias {
 		e.of(bias.Token).Bias = bias.Bias
 	}
@@ -38,11 +38,11 @@ func (r *Request) edited(picks int) bool {
 }
 
 // of returns a token's edit, which it adds if there is none.
-func (e *edits) of(token int32) *device.Edit {
+func (e *edits) of(token int32) *device.LogitAdjustment {
 	i, ok := e.index[token]
 	if !ok {
 		i = int32(len(e.list))
-		e.index[token], e.list = i, append(e.list, device.Edit{Token: token, Count: device.Unseen})
+		e.index[token], e.list = i, append(e.list, device.LogitAdjustment{Token: token, Count: device.Unseen})
 	}
 	return &e.list[i]
 }

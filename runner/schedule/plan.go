@@ -6,8 +6,8 @@ import "lockstep/device"
 // Scheduler, and the rest until the second Next after it.
 type Plan struct {
 	device.Batch
-	owners    []*sequence   // of each Draw
-	edits     []device.Edit // of all Draws
+	owners    []*sequence              // of each Draw
+	edits     []device.LogitAdjustment // of all Draws
 	maskWords int
 }
 
@@ -43,7 +43,7 @@ func (s *Scheduler) extend(p *Plan, q *sequence) {
 		return
 	}
 
-	p.Spans = append(p.Spans, device.Span{Row: len(p.Tokens), Count: end - q.planned, Position: q.planned, Pages: q.pages})
+	p.Spans = append(p.Spans, device.Span{Row: len(p.Tokens), Count: end - q.planned, Position: q.planned, Pages: device.PageTable{q.pages}})
 	known := min(end, len(q.tokens))
 	p.Tokens = append(p.Tokens, q.tokens[q.planned:known]...)
 	if end > known {
@@ -74,23 +74,23 @@ func (s *Scheduler) addPick(p *Plan, q *sequence, row int) bool {
 	d := device.Draw{Row: row, Position: q.length(), Sampling: q.Sampling}
 	d.Seed = q.prompt.Seed + uint64(q.choice%q.Samples)
 	if q.edited(q.drawn) {
-		d.Edits = q.edits.list
+		d.Adjustments = q.edits.list
 	}
 	if q.guide != nil {
 		if d.Mask = q.guide.Mask(); d.Mask == nil {
 			d.Mask, q.gaveUp = noTokens, true // it ends when this pick is committed
 		}
 	}
-	if len(p.edits)+len(d.Edits) > device.MaxEdits || p.maskWords+len(d.Mask) > device.MaxMaskWords {
+	if len(p.edits)+len(d.Adjustments) > device.MaxAdjustments || p.maskWords+len(d.Mask) > device.MaxMaskWords {
 		return false
 	}
 	p.maskWords += len(d.Mask)
 	// The sequence's own list changes when the pass before is committed.
-	p.edits = append(p.edits, d.Edits...)
-	d.Edits = p.edits[len(p.edits)-len(d.Edits):]
+	p.edits = append(p.edits, d.Adjustments...)
+	d.Adjustments = p.edits[len(p.edits)-len(d.Adjustments):]
 	if q.drawn < q.MinTokens {
 		for _, token := range q.Early {
-			d.Edits[q.edits.index[token]].Bias = device.Banned
+			d.Adjustments[q.edits.index[token]].Bias = device.Banned
 		}
 	}
 	q.draw = int32(len(p.Draws))

@@ -22,7 +22,7 @@ func hash(context []int32) uint32 {
 }
 
 // toyPick is a toy model: any wrong token in the context, or any wrong part of a draw, changes what it picks.
-func toyPick(context []int32, seed uint64, edits [vocab]device.Edit, mask []uint64) int32 {
+func toyPick(context []int32, seed uint64, edits [vocab]device.LogitAdjustment, mask []uint64) int32 {
 	h := hash(context) + uint32(seed)
 	for _, e := range edits {
 		h = h*31 + uint32(e.Count) + uint32(max(e.Bias, -7)+7)
@@ -38,7 +38,7 @@ func toyScore(context []int32, target int32) device.Scored {
 	return device.Scored{Token: target, Logprob: float32(hash(context) % 1000)}
 }
 
-func unedited() (edits [vocab]device.Edit) {
+func unedited() (edits [vocab]device.LogitAdjustment) {
 	for t := range edits {
 		edits[t].Count = device.Unseen
 	}
@@ -151,7 +151,7 @@ func (r *rig) tick() {
 			if token < 0 {
 				token = r.picks[^token].Token
 			}
-			r.cache[s.Pages[(s.Position+i)/pageSize]][(s.Position+i)%pageSize] = token
+			r.cache[s.Pages[0][(s.Position+i)/pageSize]][(s.Position+i)%pageSize] = token
 		}
 	}
 	picks := make([]device.Pick, len(p.Draws))
@@ -165,11 +165,11 @@ func (r *rig) tick() {
 func (r *rig) check(p *Plan) error {
 	edits, words := 0, 0
 	for i, d := range p.Draws {
-		if edits, words = edits+len(d.Edits), words+len(d.Mask); i > 0 && d.Row <= p.Draws[i-1].Row {
+		if edits, words = edits+len(d.Adjustments), words+len(d.Mask); i > 0 && d.Row <= p.Draws[i-1].Row {
 			return fmt.Errorf("draw %d is out of order", i)
 		}
 	}
-	if l := r.limits; len(p.Tokens) > l.Rows || len(p.Spans) > l.Sequences || len(p.Draws) > l.Draws || edits > device.MaxEdits || words > device.MaxMaskWords {
+	if l := r.limits; len(p.Tokens) > l.Rows || len(p.Spans) > l.Sequences || len(p.Draws) > l.Draws || edits > device.MaxAdjustments || words > device.MaxMaskWords {
 		return fmt.Errorf("a plan has %d rows in %d spans, %d draws, %d edits and %d mask words, with %+v", len(p.Tokens), len(p.Spans), len(p.Draws), edits, words, l)
 	}
 	return nil
@@ -181,14 +181,14 @@ func (r *rig) answer(p *Plan, d *device.Draw) device.Scored {
 		r.t.Fatalf("%+v does not fit %+v", d, span)
 	}
 	var context []int32
-	for _, page := range span.Pages {
+	for _, page := range span.Pages[0] {
 		context = append(context, r.cache[page][:]...)
 	}
 	if context = context[:d.Position]; d.Given {
 		return toyScore(context, d.Target)
 	}
 	edits := unedited()
-	for _, e := range d.Edits {
+	for _, e := range d.Adjustments {
 		edits[e.Token] = e
 	}
 	if last := context[len(context)-1]; p.Tokens[d.Row] < 0 && d.Penalizes() {

@@ -27,7 +27,7 @@ func randomRequest(rng *rand.Rand, stem []int32) Request {
 		r.Sampling.Repetition = 2
 	}
 	if sometimes() {
-		r.Bias = []device.Edit{{Token: rng.Int32N(vocab), Count: device.Unseen, Bias: 3}}
+		r.Bias = []device.LogitAdjustment{{Token: rng.Int32N(vocab), Count: device.Unseen, Bias: 3}}
 	}
 	if sometimes() {
 		r.Early, r.MinTokens = randomTokens(rng, 3), 1+rng.IntN(9)

@@ -14,9 +14,9 @@ type Request struct {
 	// Samples is the number of sequences for each prompt, at least 1. Sample i of
 	// prompt p is choice p*Samples+i, and adds i to the prompt's seed.
 	Samples  int
-	Sampling device.Sampling // but for its Seed
-	Bias     []device.Edit   // of tokens that are Unseen
-	Stops    []int32         // tokens that end a sequence
+	Sampling device.Sampling          // but for its Seed
+	Bias     []device.LogitAdjustment // of tokens that are Unseen
+	Stops    []int32                  // tokens that end a sequence
 
 	// Early has the tokens that are banned from a sequence's first MinTokens picks.
 	Early     []int32

@@ -19,6 +19,7 @@ var activations = []activation{
 	{"gate", group, isa.gatedSiLU},
 	{"gelu", panelCols, isa.gelu},
 	{"geluTanh", panelCols, isa.geluTanh},
+	{"gatedGELUTanh", group, isa.gatedGELUTanh},
 }
 
 func (s isa) activate(a activation, f format) {
@@ -64,6 +65,11 @@ func (s isa) geluTanh(sums Mem) {
 	VMULPS(in, s.v(tmp), s.v(tmp))
 	s.onePlusExp2()
 	VDIVPS(s.v(val), in, s.v(val))
+}
+
+func (s isa) gatedGELUTanh(gate Mem) {
+	s.geluTanh(gate)
+	VMULPS(gate.Offset(4*group), s.v(val), s.v(val))
 }
 
 // logTail is a polynomial, highest power first, for the logarithm to base 2 of the normal

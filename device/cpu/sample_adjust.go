@@ -6,27 +6,27 @@ import (
 	"lockstep/device"
 )
 
-// edit sets dst to the logits after a draw's mask, bias and penalties.
-// pending, unless it is negative, is the token that the draw's Edits lack.
-func edit(dst, logits []float32, draw *device.Draw, pending int32) {
+// adjustLogits sets dst to the logits after a draw's mask, bias and penalties.
+// pending, unless it is negative, is the token that the draw's Adjustments lack.
+func adjustLogits(dst, logits []float32, draw *device.Draw, pending int32) {
 	if len(draw.Mask) == 0 {
 		copy(dst, logits)
 	} else {
 		copyAllowed(dst, logits, draw.Mask)
 	}
-	adjust := func(e device.Edit) {
+	adjust := func(e device.LogitAdjustment) {
 		if dst[e.Token] != device.Banned {
 			dst[e.Token] = draw.Adjust(logits[e.Token], e)
 		}
 	}
-	for _, e := range draw.Edits {
+	for _, e := range draw.Adjustments {
 		if e.Token == pending {
 			e, pending = e.Again(), -1
 		}
 		adjust(e)
 	}
 	if pending >= 0 {
-		adjust(device.Edit{Token: pending, Count: 1})
+		adjust(device.LogitAdjustment{Token: pending, Count: 1})
 	}
 }
 

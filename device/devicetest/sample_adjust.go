@@ -7,10 +7,10 @@ import (
 	"lockstep/device"
 )
 
-// edited is the logits that a draw picks from, with -Inf for a dropped token. pending is the token that its Edits lack, or -1.
-func edited(logits []float32, d *device.Draw, pending int32) []float32 {
+// adjusted is the logits that a draw picks from, with -Inf for a dropped token. pending is the token that its Adjustments lack, or -1.
+func adjusted(logits []float32, d *device.Draw, pending int32) []float32 {
 	bias, count, seen := map[int32]float32{}, map[int32]int32{pending: 1}, map[int32]bool{pending: true}
-	for _, e := range d.Edits {
+	for _, e := range d.Adjustments {
 		bias[e.Token], seen[e.Token] = e.Bias, seen[e.Token] || e.Count != device.Unseen
 		count[e.Token] += max(e.Count, 0)
 	}
@@ -33,7 +33,7 @@ func edited(logits []float32, d *device.Draw, pending int32) []float32 {
 // expectPick holds a pick to the token that the draw leads to, and to logprobs of the logits as they were.
 func (b *bench) expectPick(pick *device.Pick, d *device.Draw, logits []float32, pending int32) {
 	b.Helper()
-	left := edited(logits, d, pending)
+	left := adjusted(logits, d, pending)
 	order := ranked(left)
 	want := []int32{order[0]}
 	switch {
@@ -55,22 +55,22 @@ func (b *bench) expectPick(pick *device.Pick, d *device.Draw, logits []float32, 
 	for i, got := range append([]device.Scored{pick.Scored}, pick.Top[:len(want)-1]...) {
 		logprob := float64(logits[want[i]]) - math.Log(total)
 		if got.Token != want[i] || d.Logprobs != device.NoLogprobs && !(math.Abs(float64(got.Logprob)-logprob) < 1e-5) {
-			b.Fatalf("row %d, %+v, %d edits, %d mask words, entry %d: got %v, want token %d at %v",
-				d.Row, d.Sampling, len(d.Edits), len(d.Mask), i, got, want[i], logprob)
+			b.Fatalf("row %d, %+v, %d adjustments, %d mask words, entry %d: got %v, want token %d at %v",
+				d.Row, d.Sampling, len(d.Adjustments), len(d.Mask), i, got, want[i], logprob)
 		}
 	}
 }
 
-// randomEdits favours the likeliest tokens, whose edits decide the pick.
-func (b *bench) randomEdits(order []int32) (edits []device.Edit) {
+// randomAdjustments favours the likeliest tokens, whose adjustments decide the pick.
+func (b *bench) randomAdjustments(order []int32) (adjustments []device.LogitAdjustment) {
 	for i, token := range order {
 		if b.rng.IntN(2+i/300) == 0 {
 			bias := []float32{0, 0, 0, device.Banned, float32(b.rng.NormFloat64())}[b.rng.IntN(5)]
-			edits = append(edits, device.Edit{Token: token, Count: b.rng.Int32N(5) - 1, Bias: bias})
+			adjustments = append(adjustments, device.LogitAdjustment{Token: token, Count: b.rng.Int32N(5) - 1, Bias: bias})
 		}
 	}
-	b.rng.Shuffle(len(edits), func(i, j int) { edits[i], edits[j] = edits[j], edits[i] })
-	return edits
+	b.rng.Shuffle(len(adjustments), func(i, j int) { adjustments[i], adjustments[j] = adjustments[j], adjustments[i] })
+	return adjustments
 }
 
 // randomMask mixes empty, sparse, dense and full words. It may end before the vocabulary, or after it.
@@ -83,7 +83,7 @@ func (b *bench) randomMask(vocab int) []uint64 {
 	return mask
 }
 
-func edits(b *bench) {
+func adjustments(b *bench) {
 	for _, vocab := range []int{70, 1000, 2501} {
 		logits := b.random(device.F32, 1, vocab).values
 		for i := range logits {
@@ -98,13 +98,13 @@ func edits(b *bench) {
 			{Temperature: 2, TopP: 0.9, TopK: int32(vocab - 1), MinP: 0.01},
 		} {
 			for _, d := range []device.Draw{
-				{}, {Edits: b.randomEdits(order)}, {Mask: b.randomMask(vocab)}, {Mask: shared}, {Mask: lone}, {Mask: []uint64{0}},
-				{Edits: b.randomEdits(order), Sampling: device.Sampling{Repetition: 1.7}},
-				{Edits: b.randomEdits(order), Sampling: device.Sampling{Frequency: -0.6}},
-				{Edits: b.randomEdits(order), Sampling: device.Sampling{Presence: 1.9}},
-				{Edits: b.randomEdits(order), Mask: shared, Sampling: device.Sampling{Repetition: 0.8, Frequency: 0.3, Presence: -0.4}},
-				{Edits: []device.Edit{{Token: 69, Bias: device.Banned}, {Token: 3, Bias: 100}}, Mask: lone},
-				{Edits: []device.Edit{{Token: 5, Bias: device.Banned}}, Mask: lone, Given: true, Target: 5},
+				{}, {Adjustments: b.randomAdjustments(order)}, {Mask: b.randomMask(vocab)}, {Mask: shared}, {Mask: lone}, {Mask: []uint64{0}},
+				{Adjustments: b.randomAdjustments(order), Sampling: device.Sampling{Repetition: 1.7}},
+				{Adjustments: b.randomAdjustments(order), Sampling: device.Sampling{Frequency: -0.6}},
+				{Adjustments: b.randomAdjustments(order), Sampling: device.Sampling{Presence: 1.9}},
+				{Adjustments: b.randomAdjustments(order), Mask: shared, Sampling: device.Sampling{Repetition: 0.8, Frequency: 0.3, Presence: -0.4}},
+				{Adjustments: []device.LogitAdjustment{{Token: 69, Bias: device.Banned}, {Token: 3, Bias: 100}}, Mask: lone},
+				{Adjustments: []device.LogitAdjustment{{Token: 5, Bias: device.Banned}}, Mask: lone, Given: true, Target: 5},
 				{Given: true, Target: order[vocab-1]},
 			} {
 				s.Seed, s.Repetition, s.Frequency, s.Presence = b.rng.Uint64(), d.Repetition, d.Frequency, d.Presence
@@ -126,7 +126,7 @@ func pendingToken(b *bench) {
 	order := ranked(logits)
 	fresh := newMatrix(device.F32, rows, toyVocab, func(i int) float32 { return logits[i%toyVocab] })
 	ops := func(rows, draws int) {
-		b.d.Embed(m.x.RowRange(0, rows), m.embedding, 0, m.picks, device.Tensor{})
+		b.d.Embed(m.x.RowRange(0, rows), device.Embedding{Weight: m.embedding}, m.picks)
 		b.d.Sample(m.picks.RowRange(0, draws), m.logits.RowRange(0, draws), 0)
 	}
 	var before []device.Pick
@@ -137,7 +137,7 @@ func pendingToken(b *bench) {
 			d := device.Draw{Row: i, Sampling: device.Sampling{TopP: 1, Repetition: 1.2, Frequency: 0.3, Presence: 0.4}}
 			for _, token := range order[:4] {
 				if count := b.rng.Int32N(6) - 3; count >= device.Unseen {
-					d.Edits = append(d.Edits, device.Edit{Token: token, Count: count, Bias: 0.5})
+					d.Adjustments = append(d.Adjustments, device.LogitAdjustment{Token: token, Count: count, Bias: 0.5})
 				}
 			}
 			if (step+i)%9 == 0 {
@@ -149,7 +149,7 @@ func pendingToken(b *bench) {
 				token, pending[i] = ^int32(i-1), before[i-1].Token
 			}
 			batch.Tokens, batch.Draws = append(batch.Tokens, token), append(batch.Draws, d)
-			batch.Spans = append(batch.Spans, device.Span{Row: i, Count: 1, Position: step, Pages: m.seqs[i].pages})
+			batch.Spans = append(batch.Spans, device.Span{Row: i, Count: 1, Position: step, Pages: device.PageTable{m.seqs[i].pages}})
 		}
 		b.d.Write(m.logits.RowRange(0, rows), fresh.Mem.(device.HostMemory))
 		b.d.Stage(&batch)
