@@ -1,6 +1,9 @@
-// Package model is the transformer, written once against a device and a group.
-// Families differ only by config and by the names of their tensors. Each rank
+// Package model is the transformer, written once against a device and a group. Each rank
 // loads and computes only its shard; one rank is a group of one.
+//
+// A layer is made of blocks (attention.go, mlp.go, moe.go), each of which finds, checks, shards
+// and loads its own tensors. A family (family_*.go) reads its config.json and puts blocks together.
+// The builder runs that code dry in Find, for shapes and bytes, and for real in Load.
 //
 // What it cannot compute exactly as Transformers does, it refuses by name in
 // ReadConfig or Find. A forward pass fails only if the device or group does.
@@ -40,16 +43,6 @@ type Config struct {
 
 	DraftLayers int // that may be stored after the last, for multi-token prediction; they are not run
 }
-
-// Experts describes a mixture of experts. It is zero in a model that has none.
-type Experts struct {
-	Count, Chosen int
-	Intermediate  int
-	Renormalize   bool   // the chosen experts' shares add up to 1
-	Layers        []bool // which layers have experts in place of an MLP
-}
-
-func (e Experts) in(layer int) bool { return e.Count > 0 && e.Layers[layer] }
 
 // ReadConfig reads config.json in dir.
 func ReadConfig(dir string) (Config, error) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"lockstep/device"
 	"lockstep/internal/excerpt"
 )
 
@@ -79,21 +80,16 @@ func parseConfig(data []byte) (Config, error) {
 	if err := cmp.Or(f.supported(), f.checkSizes()); err != nil {
 		return Config{}, err
 	}
-	classic := f.layout.classic
 	c := Config{
 		Type: f.ModelType, Layers: f.Layers, Hidden: f.Hidden, Intermediate: f.Intermediate,
 		Heads: f.Heads, KVHeads: f.KVHeads, HeadDim: f.HeadDim, Vocab: f.Vocab, Context: f.Context,
-		NormEps: f.NormEps, TiedHead: f.TiedHead, Bidirectional: f.layout.encoder || !f.Causal,
-		OutBias: classic || f.attentionBias && f.AttentionBias, MLPBias: classic || f.mlpBias && f.MLPBias,
+		NormEps: f.NormEps, TiedHead: f.TiedHead, Bidirectional: !f.Causal,
+		DraftLayers: min(max(f.NextNLayers, f.MTPLayers, f.MTPHiddenLayers, 0), maxLayers),
 	}
-	c.DraftLayers = min(max(f.NextNLayers, f.MTPLayers, f.MTPHiddenLayers, 0), maxLayers)
-	c.QKVBias = c.OutBias || f.qkvBias
-	c.Headless = c.Bidirectional || f.is(f.class+"Model")
-	for _, read := range []func(*Config) error{f.readActivation, f.readPositions, f.readWindows, f.readExperts} {
-		if err := read(&c); err != nil {
-			return Config{}, err
-		}
+	if err := f.configure(f, &c); err != nil {
+		return Config{}, err
 	}
+	c.Headless = c.Bidirectional || f.is(f.classes[0])
 	return c, nil
 }
 
@@ -107,30 +103,34 @@ func decodeConfig(data []byte) (*configFile, error) {
 		return nil, errors.New("there is no model_type, so this is not a Transformers model")
 	}
 	all := families()
-	var known bool
-	if f.family, known = all[f.ModelType]; !known {
+	family, known := all[f.ModelType]
+	if !known {
 		return nil, fmt.Errorf("model_type %s is not supported; Lockstep runs %s", excerpt.Quote(f.ModelType), strings.Join(slices.Sorted(maps.Keys(all)), ", "))
 	}
+	f.family = family
+	if err := cmp.Or(json.Unmarshal([]byte(f.defaults), f), f.decode(f)); err != nil {
+		return nil, err
+	}
+	f.KVHeads = cmp.Or(f.KVHeads, f.Heads)
+	f.HeadDim = cmp.Or(f.HeadDim, f.Hidden/max(f.Heads, 1))
+	f.Intermediate = cmp.Or(f.Intermediate, f.mlpRatio*f.Hidden)
+	return f, nil
+}
+
+// decode sets the fields of a struct from the file's keys, in Llama's spelling.
+func (f *configFile) decode(fields any) error {
 	spelled := maps.Clone(f.raw)
 	for key, own := range f.keys {
 		if value, ok := f.raw[own]; ok {
 			spelled[key] = value
 		}
 	}
-	data, err := json.Marshal(spelled)
-	if err := cmp.Or(err, json.Unmarshal([]byte(f.defaults), f), json.Unmarshal(data, f)); err != nil {
-		var mistyped *json.UnmarshalTypeError
-		if errors.As(err, &mistyped) {
-			return nil, fmt.Errorf("%s cannot be a JSON %.80s", f.spelling(mistyped.Field), mistyped.Value)
-		}
-		return nil, err
+	data, _ := json.Marshal(spelled) // it came from JSON
+	err := json.Unmarshal(data, fields)
+	if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("%s cannot be a JSON %.80s", f.spelling(mistyped.Field), mistyped.Value)
 	}
-
-	f.KVHeads, f.HeadDim = cmp.Or(f.KVHeads, f.Heads), cmp.Or(f.HeadDim, f.Hidden/max(f.Heads, 1))
-	if f.layout.conv1D {
-		f.Intermediate = cmp.Or(f.Intermediate, 4*f.Hidden)
-	}
-	return f, nil
+	return err
 }
 
 // spelling is the name that a key has in the file.
@@ -147,17 +147,13 @@ func (f *configFile) is(class string) bool {
 }
 
 func (f *configFile) supported() error {
-	classes := []string{f.class + "Model"}
-	for _, head := range f.layout.heads {
-		classes = append(classes, f.class+head)
-	}
 	switch {
-	case len(f.Architectures) > 0 && !slices.ContainsFunc(classes, f.is):
-		return fmt.Errorf("architecture %s is not supported; of model_type %q, Lockstep runs %s", excerpt.Quote(f.Architectures[0]), f.ModelType, strings.Join(classes, ", "))
+	case len(f.Architectures) > 0 && !slices.ContainsFunc(f.classes, f.is):
+		return fmt.Errorf("architecture %s is not supported; of model_type %q, Lockstep runs %s", excerpt.Quote(f.Architectures[0]), f.ModelType, strings.Join(f.classes, ", "))
 	case f.quantisation() != "":
 		return fmt.Errorf("quantisation by %s is not supported; use the bf16, f16 or f32 checkpoint", f.quantisation())
 	case f.RemoteCode["AutoModel"] != nil || f.RemoteCode["AutoModelForCausalLM"] != nil:
-		return fmt.Errorf("auto_map names the model's own Python code, which Lockstep cannot run; if that computes the same as Transformers' %s, remove the key", classes[0])
+		return fmt.Errorf("auto_map names the model's own Python code, which Lockstep cannot run; if that computes the same as Transformers' %s, remove the key", f.classes[0])
 	}
 	// These keys change the answers, unless they are null or have the value beside them.
 	for _, neutral := range [][2]string{
@@ -171,9 +167,6 @@ func (f *configFile) supported() error {
 		if err := f.refuseUnless(neutral[0], neutral[1]); err != nil {
 			return err
 		}
-	}
-	if f.layout.encoder {
-		return cmp.Or(f.refuseUnless("is_decoder", "false"), f.refuseUnless("is_causal", "false"))
 	}
 	return nil
 }
@@ -204,6 +197,23 @@ func (f *configFile) refuseUnless(key, neutral string) error {
 		return fmt.Errorf("%s %.80s is not supported", key, text)
 	}
 	return nil
+}
+
+// checkActivation refuses any activation but the family's, which has these names.
+func (f *configFile) checkActivation(names ...string) error {
+	if !slices.Contains(names, f.Activation) {
+		return fmt.Errorf("%s %.80q is not supported in a %s model, only %q", f.spelling("hidden_act"), f.Activation, f.ModelType, names)
+	}
+	return nil
+}
+
+// readGELU reads the activation of an MLP without a gate.
+func (f *configFile) readGELU(c *Config) error {
+	c.Activation = device.GELUTanh
+	if f.Activation == "gelu" {
+		c.Activation = device.GELU
+	}
+	return f.checkActivation("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh")
 }
 
 func (f *configFile) checkSize(key string, value, most int) error {

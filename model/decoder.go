@@ -7,48 +7,77 @@ import (
 	"lockstep/device"
 )
 
+const lmHead = "lm_head"
+
 // Decoder is one rank's shard of a model that picks next tokens.
 type Decoder struct {
 	trunk
-	pass func(rows, draws int) // m.enqueue, bound once so that a pass allocates nothing
+	specs []device.CacheSpec
+	ops   func(rows, draws int) // m.enqueue, bound once so that a pass allocates nothing
 
-	head   device.Weight
-	logits device.Tensor
-	picks  device.Tensor
-	draws  partition // of the rows of logits
+	head     device.Weight
+	logits   device.Tensor
+	picks    device.Tensor
+	pickRows partition // of the rows of logits
 }
 
 // Load copies this rank's shard of the weights to the device. Every rank calls it.
 func Load(s *Stored, d device.Device, g collective.Group, o Options) (*Decoder, error) {
-	l := newLoader(s, d, g, o)
-	m := &Decoder{trunk: l.trunk(), draws: divide(0, 1, g)}
-	m.drawnX = l.local(device.F32, o.MaxDraws, s.Hidden)
-	m.drawnAtt = l.local(l.input, o.MaxDraws, m.attended.input.Cols)
-	m.logits = l.shared(device.Padded(device.F32, min(o.MaxDraws, o.LogitRows), s.Vocab), collective.Gathered)
-	m.picks = l.shared(device.PickShape(o.MaxDraws), collective.Gathered)
-
-	// As in Transformers, a stored head that differs from the embedding is used even if the config ties them.
-	head, embedding := s.head.matrix.RowRange(m.vocab.lo, m.vocab.hi), s.embedding.matrix.RowRange(m.vocab.lo, m.vocab.hi)
-	tied := s.TiedHead && head.Type == embedding.Type &&
-		(head.Rows == 0 || bytes.Equal(head.Flat().Row(0), embedding.Flat().Row(0)))
-	m.head = l.weight(device.Identity, linear{matrix: head})
-	if m.embedding = m.head; !tied {
-		m.embedding = l.ownEmbedding(m.vocab)
+	if err := s.CheckRanks(g.Size()); err != nil {
+		return nil, err
 	}
-	s.ckpt.Release(embedding)
-	m.weight, m.pass = l.loaded, m.enqueue
-	return m, l.err
+	b := realBuilder(s, d, g, o)
+	m := b.decoder()
+	return m, b.err
 }
 
-// CacheSpec describes the KV cache that this rank needs.
-func (m *Decoder) CacheSpec() device.CacheSpec { return m.spec }
+func (b *builder) decoder() *Decoder {
+	m := &Decoder{trunk: b.trunk(), pickRows: b.divide(0, 1)}
+	m.logits = b.groupBuffer(device.Padded(device.F32, min(b.MaxDraws, b.LogitRows), b.Vocab), collective.Gathered)
+	m.picks = b.groupBuffer(device.PickShape(b.MaxDraws), collective.Gathered)
+	m.head = b.head(&m.embedding)
+	m.specs = b.caches
+	m.weightBytes = b.weightBytes
+	m.ops = m.enqueue
+	return m
+}
 
-// Forward enqueues a pass over b, on every rank alike. It returns the tensor
-// that will hold a Pick for each Draw, until the next pass.
-func (m *Decoder) Forward(b *device.Batch, cache device.Cache) device.Tensor {
-	m.cache = cache
+// headName is the name of the head's matrix.
+func (b *builder) headName() string { return lmHead + ".weight" }
+
+// head loads this rank's part of the head, and of e's table, which may be the same weight.
+func (b *builder) head(e *embedding) device.Weight {
+	stored := e.stored
+	// As in Transformers, a stored head that differs from the embedding is used even if the config ties them.
+	if !b.TiedHead || b.ckpt.Has(b.headName()) {
+		whole := linear{matrix: b.findMatrix(b.headName(), b.Vocab, b.Hidden)}
+		stored = whole.outputs(e.vocab.lo, e.vocab.hi)
+	}
+	tied := b.loading() && b.TiedHead && sameValues(stored.matrix, e.stored.matrix)
+	head := b.load(device.Identity, stored)
+	if tied {
+		e.Weight = head
+		b.ckpt.Release(e.stored.matrix) // which the comparison read
+	} else {
+		b.loadTable(e)
+	}
+	return head
+}
+
+// sameValues compares dense host tensors of one shape.
+func sameValues(a, b device.Tensor) bool {
+	return a.Type == b.Type && (a.Rows == 0 || bytes.Equal(a.Flat().Row(0), b.Flat().Row(0)))
+}
+
+// CacheSpecs describes the KV caches that this rank needs, one for each of Config.CacheGroups.
+func (m *Decoder) CacheSpecs() []device.CacheSpec { return m.specs }
+
+// Forward enqueues a pass over b, on every rank alike, with a cache for each of CacheSpecs.
+// It returns the tensor that will hold a Pick for each Draw, until the next pass.
+func (m *Decoder) Forward(b *device.Batch, caches []device.Cache) device.Tensor {
+	m.caches = caches
 	m.d.Stage(b)
-	m.d.Pass(m.pass)
+	m.d.Pass(m.ops)
 	return m.picks.RowRange(0, len(b.Draws))
 }
 
@@ -62,12 +91,13 @@ func (m *Decoder) enqueue(rows, draws int) {
 
 // sample has each rank compute its part of the vocabulary for all rows, and then pick for its part of the rows.
 func (m *Decoder) sample(picks, hidden device.Tensor, first int) {
+	vocab := &m.embedding.vocab
 	logits := m.logits.RowRange(0, hidden.Rows)
-	m.d.MatMul(logits.ColRange(m.vocab.lo, m.vocab.hi), hidden, m.head)
-	m.g.AllGather(logits, m.vocab.counts)
+	m.d.MatMul(logits.ColRange(vocab.lo, vocab.hi), hidden, m.head)
+	m.g.AllGather(logits, vocab.counts)
 
-	m.draws.deal(picks.Rows*picks.Cols, picks.Cols, m.g.Rank())
-	lo, hi := m.draws.lo/picks.Cols, m.draws.hi/picks.Cols
+	m.pickRows.deal(picks.Rows*picks.Cols, picks.Cols, m.g.Rank())
+	lo, hi := m.pickRows.lo/picks.Cols, m.pickRows.hi/picks.Cols
 	m.d.Sample(picks.RowRange(lo, hi), logits.RowRange(lo, hi), first+lo)
-	m.g.AllGather(picks.Flat(), m.draws.counts)
+	m.g.AllGather(picks.Flat(), m.pickRows.counts)
 }

@@ -5,62 +5,86 @@ import (
 	"lockstep/device"
 )
 
+// maxPageSize is the largest PageSize of any device.
+const maxPageSize = 32
+
 // Embedder is one rank's shard of a model that turns whole sequences into vectors.
 type Embedder struct {
 	trunk
-	batch  device.Batch
-	pages  []int32 // all of the cache's
-	pooled device.Tensor
+	bidirectional bool
+	batch         device.Batch
+	pages         []int32 // all of the cache's
 }
 
 // LoadEmbedder copies this rank's shard of the weights to the device, and allocates
 // all that passes of o.MaxRows tokens in o.MaxDraws sequences need. Every rank calls it.
 func LoadEmbedder(s *Stored, d device.Device, g collective.Group, o Options) (*Embedder, error) {
-	l := newLoader(s, d, g, o)
-	m := &Embedder{trunk: l.trunk(), pooled: l.local(device.F32, o.MaxDraws, s.Hidden)}
-	m.drawnX, m.drawnAtt = m.pooled, l.local(l.input, o.MaxDraws, m.attended.input.Cols)
-	m.embedding = l.ownEmbedding(m.vocab)
-	if m.weight = l.loaded; l.err != nil {
-		return nil, l.err
+	if err := s.CheckRanks(g.Size()); err != nil {
+		return nil, err
 	}
-	m.norms[len(m.norms)-1].Replace = true // so that x holds the result in float32
+	b := realBuilder(s, d, g, o)
+	m := b.embedder()
+	return m, b.err
+}
 
-	// No sequence continues, so each layer may overwrite the keys and values of the one before.
-	m.spec.Layers = 1
-	m.pages = make([]int32, o.MaxRows/d.PageSize()+o.MaxDraws)
-	for i := range m.pages {
-		m.pages[i] = int32(i)
+func (b *builder) embedder() *Embedder {
+	b.embeds = true
+	m := &Embedder{trunk: b.trunk(), bidirectional: b.Bidirectional}
+	b.loadTable(&m.embedding)
+	m.norm.Replace = true // so that the residual stream holds the result in float32
+	m.weightBytes = b.weightBytes
+
+	// Each sequence may leave most of its last page empty. A device pads a position by less than one head.
+	b.expectScratch((b.MaxRows+b.MaxDraws*maxPageSize)*(2*b.KVHeads+1), b.HeadDim)
+	if b.loading() {
+		m.pages = make([]int32, b.MaxRows/b.d.PageSize()+b.MaxDraws)
+		for i := range m.pages {
+			m.pages[i] = int32(i)
+		}
+		m.caches = make([]device.Cache, 1)
+		m.caches[0], b.err = b.d.NewCache(b.caches[0], len(m.pages))
 	}
-	m.cache, l.err = d.NewCache(m.spec, len(m.pages))
-	return m, l.err
+	return m
 }
 
 // Embed enqueues a pass over sequences that passed CheckTokens, on every rank alike.
 // It returns the tensor that will hold a row for each, until the next pass.
 func (m *Embedder) Embed(seqs [][]int32, pooling device.Pooling) device.Tensor {
-	b, pages, size := &m.batch, m.pages, m.d.PageSize()
-	b.Tokens, b.Spans, b.Draws = b.Tokens[:0], b.Spans[:0], b.Draws[:0]
-	for _, tokens := range seqs {
-		n := (len(tokens) + size - 1) / size
-		b.Spans = append(b.Spans, device.Span{Row: len(b.Tokens), Count: len(tokens), Pages: device.PageTable{pages[:n]}, Bidirectional: m.bidirectional})
-		b.Tokens, pages = append(b.Tokens, tokens...), pages[n:]
-	}
-	rows, pooled := len(b.Tokens), m.pooled.RowRange(0, len(seqs))
-
-	// If one row stands for each sequence, the last layer drops the others, and leaves that one in pooled.
-	drawn := len(seqs) < rows && (pooling == device.PoolFirst || pooling == device.PoolLast)
-	for i := 0; drawn && i < len(seqs); i++ {
-		draw := device.Draw{Row: b.Spans[i].Row}
-		if pooling == device.PoolLast {
-			draw.Row += b.Spans[i].Count - 1
-		}
-		b.Draws = append(b.Draws, draw)
-	}
+	b := m.plan(seqs, pooling)
+	rows := len(b.Tokens)
+	pooled := m.drawn.RowRange(0, len(seqs))
 	m.d.Stage(b)
-	if drawn {
-		m.forward(rows, len(seqs), device.Tensor{})
+	if len(b.Draws) > 0 {
+		m.forward(rows, len(b.Draws), device.Tensor{}) // which leaves the drawn rows in pooled
 	} else if m.forward(rows, rows, device.Tensor{}).Rows > 0 {
-		m.d.Pool(pooled, m.x.RowRange(0, rows), pooling)
+		m.d.Pool(pooled, m.x, pooling)
 	}
 	return pooled
+}
+
+// plan lays the sequences out in a batch. If one row stands for each sequence,
+// it draws that row, so that the last layer drops the others.
+func (m *Embedder) plan(seqs [][]int32, pooling device.Pooling) *device.Batch {
+	b := &m.batch
+	b.Tokens, b.Spans, b.Draws = b.Tokens[:0], b.Spans[:0], b.Draws[:0]
+	free, pageSize := m.pages, m.d.PageSize()
+	for _, tokens := range seqs {
+		n := (len(tokens) + pageSize - 1) / pageSize
+		b.Spans = append(b.Spans, device.Span{Row: len(b.Tokens), Count: len(tokens), Pages: device.PageTable{free[:n]}, Bidirectional: m.bidirectional})
+		b.Tokens = append(b.Tokens, tokens...)
+		free = free[n:]
+	}
+	if len(seqs) == len(b.Tokens) {
+		return b // there is no row to drop
+	}
+	for _, span := range b.Spans {
+		switch pooling {
+		case device.PoolFirst:
+			b.Draws = append(b.Draws, device.Draw{Row: span.Row})
+		case device.PoolLast:
+			b.Draws = append(b.Draws, device.Draw{Row: span.Row + span.Count - 1})
+		default:
+		}
+	}
+	return b
 }

@@ -55,9 +55,6 @@ func TestEstimatesCoverTheBuffers(t *testing.T) {
 		}
 		// What even the least buffers come with is weights.
 		used, estimate := allocated(o)-allocated(model.Options{MaxRows: 1, MaxDraws: 1, LogitRows: 1}), s.BufferBytes(o.MaxRows, o.LogitRows)
-		if s.Headless {
-			estimate = s.EmbedderBufferBytes(o.MaxRows, o.MaxDraws)
-		}
 		if used > estimate || used < estimate/2 {
 			t.Errorf("the buffers take %d bytes, and the estimate is %d", used, estimate)
 		}

@@ -42,13 +42,24 @@ type ropeFile struct {
 	Finetuned       bool     `json:"finetuned"` // only a remark
 }
 
-func (f *configFile) readRoPE() (RoPE, error) {
+// readRotary sets c.RoPE, for a family whose layers all have the same one.
+func (f *configFile) readRotary(c *Config) (err error) {
 	fields := f.Scaling
 	if len(fields) == 0 {
 		fields = f.RoPEParameters
 	}
+	c.RoPE, err = f.parseRoPE(fields, f.Theta)
+	c.Context = max(c.Context, c.RoPE.reach())
+	return err
+}
+
+// parseRoPE reads one set of parameters. defaultTheta counts if they have no rope_theta.
+func (f *configFile) parseRoPE(fields map[string]any, defaultTheta float64) (RoPE, error) {
+	if f.HeadDim%2 != 0 {
+		return RoPE{}, fmt.Errorf("head_dim %d is odd, and RoPE needs pairs", f.HeadDim)
+	}
 	text, _ := json.Marshal(fields) // it came from JSON
-	p := ropeFile{Theta: f.Theta, Share: 1, OriginalContext: float64(f.Context), Truncate: true}
+	p := ropeFile{Theta: defaultTheta, Share: 1, OriginalContext: float64(f.Context), Truncate: true}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	unknown := decoder.Decode(&p) // which still sets the rest
@@ -60,10 +71,13 @@ func (f *configFile) readRoPE() (RoPE, error) {
 	case "linear":
 		r.Factor, valid = p.Factor, p.Factor > 0
 	case "llama3", "yarn":
-		r.Factor, r.OriginalContext, r.Slow, r.Fast = p.Factor, original, p.LowFreqFactor, p.HighFreqFactor
+		r.Factor, r.OriginalContext = p.Factor, original
+		r.Slow, r.Fast = p.LowFreqFactor, p.HighFreqFactor
 		if r.Type == "yarn" && original > 0 {
 			r.Factor = cmp.Or(p.Factor, float64(f.Context)/original)
-			r.Slow, r.Fast, r.WholePairs, r.Scale = cmp.Or(p.BetaSlow, 1), cmp.Or(p.BetaFast, 32), p.Truncate, p.yarnScale(r.Factor)
+			r.Slow, r.Fast = cmp.Or(p.BetaSlow, 1), cmp.Or(p.BetaFast, 32)
+			r.WholePairs = p.Truncate
+			r.Scale = p.yarnScale(r.Factor)
 			valid = r.Theta > 1 && r.Scale > 0 && r.Scale < math.MaxFloat32
 		}
 		valid = valid && r.Factor > 0 && original > 0 && r.Slow > 0 && r.Fast > r.Slow
@@ -105,9 +119,6 @@ func (r RoPE) reach() int {
 
 // invFreq is the angle per position of each pair in a head.
 func (r RoPE) invFreq(dim int) []float32 {
-	if r.Type == "" {
-		return nil
-	}
 	freqs := make([]float32, dim/2)
 	for i := range freqs {
 		// Transformers rounds at each of these steps, and far positions magnify the difference.
@@ -122,7 +133,8 @@ func (r RoPE) invFreq(dim int) []float32 {
 			first, last := r.yarnBlend(dim)
 			kept = 1 - (float64(i)-first)/cmp.Or(last-first, 0.001)
 		}
-		if kept = max(kept, 0); kept < 1 {
+		kept = max(kept, 0)
+		if kept < 1 {
 			freq *= kept + (1-kept)/r.Factor
 		}
 		freqs[i] = float32(freq)
@@ -135,7 +147,8 @@ func (r RoPE) yarnBlend(dim int) (first, last float64) {
 	pair := func(turns float64) float64 {
 		return float64(dim/2) * math.Log(r.OriginalContext/(2*math.Pi*turns)) / math.Log(r.Theta)
 	}
-	if first, last = pair(r.Fast), pair(r.Slow); r.WholePairs {
+	first, last = pair(r.Fast), pair(r.Slow)
+	if r.WholePairs {
 		first, last = math.Floor(first), math.Ceil(last)
 	}
 	return max(first, 0), min(last, float64(dim-1))

@@ -5,77 +5,58 @@ import (
 	"lockstep/model/checkpoint"
 )
 
-// Stored is a model's tensors, as views of an open checkpoint.
+// Stored is a checkpoint that a dry run of the builder has checked and measured.
 type Stored struct {
 	Config
-	ckpt   *checkpoint.Checkpoint
-	layout layout
+	ckpt  *checkpoint.Checkpoint
+	found inventory
 
-	dtype   device.DType // of all matrices, or F32 if they differ
-	weights int          // elements of matrices
-	floats  int          // elements that a device keeps in float32
-
-	embedding, head       linear
-	positions, tokenTypes device.Tensor
-	norms                 []storedNorm // in the order of use: two for each layer, and one more
-	layers                []storedLayer
+	rowBytes, drawBytes int // of buffers, for each row and each draw of the largest batch
 }
 
-type storedNorm struct{ gain, bias device.Tensor }
-
-type storedLayer struct {
-	q, k, v, out       linear
-	queryGain, keyGain device.Tensor
-	router             linear
-	mlps               []storedMLP // one, or the experts
-}
-
-type storedMLP struct {
-	up   []linear // with the gate first, if there is one
-	down linear
-}
-
-// linear is a stored matrix, and its bias if it has one.
-type linear struct {
-	matrix, bias device.Tensor
-	transposed   bool // the matrix has a row for each input
-}
-
-// outputs is the part that gives outputs lo to hi-1.
-func (l linear) outputs(lo, hi int) linear {
-	if l.transposed {
-		l.matrix = l.matrix.ColRange(lo, hi)
-	} else {
-		l.matrix = l.matrix.RowRange(lo, hi)
+// Find checks the presence and shape of every tensor that a Decoder needs, and reads none.
+func Find(c Config, ckpt *checkpoint.Checkpoint) (*Stored, error) {
+	if err := c.CheckHead(); err != nil {
+		return nil, err
 	}
-	if l.bias.Mem != nil {
-		l.bias = l.bias.ColRange(lo, hi)
-	}
-	return l
+	return dryRun(c, ckpt, (*builder).decoder)
 }
 
-// inputs is the part that takes inputs lo to hi-1, with the whole bias.
-func (l linear) inputs(lo, hi int) linear {
-	if l.transposed {
-		l.matrix = l.matrix.RowRange(lo, hi)
-	} else {
-		l.matrix = l.matrix.ColRange(lo, hi)
+// FindEmbedder is Find for an Embedder, which needs no head.
+func FindEmbedder(c Config, ckpt *checkpoint.Checkpoint) (*Stored, error) {
+	return dryRun(c, ckpt, (*builder).embedder)
+}
+
+// dryRun builds for one row and again for one draw. Buffers grow in proportion to each.
+func dryRun[Model any](c Config, ckpt *checkpoint.Checkpoint, build func(*builder) Model) (*Stored, error) {
+	row := dryBuilder(c, ckpt, Options{MaxRows: 1})
+	build(row)
+	if row.err != nil {
+		return nil, row.err
 	}
-	return l
+	if err := row.checkUnread(); err != nil {
+		return nil, err
+	}
+	draw := dryBuilder(c, ckpt, Options{MaxDraws: 1, LogitRows: 1})
+	build(draw)
+	return &Stored{Config: c, ckpt: ckpt, found: row.found, rowBytes: row.bufferBytes, drawBytes: draw.bufferBytes}, nil
 }
 
 // WeightType is the type of all matrices, or F32 if they differ.
-func (s *Stored) WeightType() device.DType { return s.dtype }
+func (s *Stored) WeightType() device.DType { return s.found.dtype }
 
 // Bytes is about the memory that the whole model's weights take on a device.
-func (s *Stored) Bytes(d device.Device) int { return s.bytes(d.WeightType(s.dtype)) }
+func (s *Stored) Bytes(d device.Device) int { return s.found.bytes(d.WeightType(s.found.dtype)) }
 
 // HostBytes is the memory that the weights take at their stored width, or widened to float32.
 func (s *Stored) HostBytes(widened bool) int {
 	if widened {
-		return s.bytes(device.F32)
+		return s.found.bytes(device.F32)
 	}
-	return s.bytes(s.dtype)
+	return s.found.bytes(s.found.dtype)
 }
 
-func (s *Stored) bytes(t device.DType) int { return s.weights*t.Size() + s.floats*device.F32.Size() }
+// BufferBytes is a generous estimate of what a rank needs beside its weights and a Decoder's KV cache.
+// draws is a Decoder's Options.LogitRows, or an Embedder's sequences. It takes every buffer to be
+// float32 and unsharded, which leaves room for the scratch of a device with 16-bit inputs.
+func (s *Stored) BufferBytes(rows, draws int) int { return rows*s.rowBytes + draws*s.drawBytes }

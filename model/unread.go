@@ -20,37 +20,41 @@ var otherHeads = []string{
 var constants = []string{"rotary_emb.inv_freq", "attn.bias", "attn.masked_bias", "embeddings.position_ids", "embeddings.token_type_ids"}
 
 // checkUnread refuses a tensor that the model may have been trained with, but that the config has no place for.
-func (f *finder) checkUnread() error {
-	for _, name := range f.ckpt.Names() {
-		if f.used[name] || f.harmless(name) {
+func (b *builder) checkUnread() error {
+	for _, name := range b.ckpt.Names() {
+		if b.used[name] || b.harmless(name) {
 			continue
 		}
-		if layer, ok := f.layerOf(name); ok && layer >= f.Layers {
+		if layer, ok := b.layerOf(name); ok && layer >= b.Layers {
 			return fmt.Errorf("config.json gives the model %d layers (%s), but the weights have more, such as tensor %s; correct it, or save the model with fewer layers",
-				f.Layers, f.family.spelling("num_hidden_layers"), excerpt.Quote(name))
+				b.Layers, b.family.spelling("num_hidden_layers"), excerpt.Quote(name))
 		}
 		return fmt.Errorf("tensor %s has no place in the %s model that config.json describes, and to ignore it could change the answers; "+
-			"if it is not needed, load the model in Transformers and save it again", excerpt.Quote(name), f.Type)
+			"if it is not needed, load the model in Transformers and save it again", excerpt.Quote(name), b.Type)
 	}
 	return nil
 }
 
 // harmless reports whether the answers are the same without a tensor.
-func (f *finder) harmless(name string) bool {
-	if layer, ok := f.layerOf(name); ok && layer >= f.Layers {
-		return layer < f.Layers+f.DraftLayers
+func (b *builder) harmless(name string) bool {
+	if layer, ok := b.layerOf(name); ok && layer >= b.Layers {
+		return layer < b.Layers+b.DraftLayers
 	}
-	module, _, _ := strings.Cut(strings.TrimPrefix(name, f.layout.prefix), ".")
-	if module == headModule {
-		return f.head.matrix.Mem == nil // an Embedder has no use for it
+	modules := &b.family.modules
+	if slices.ContainsFunc(modules.skipped, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+		return true
+	}
+	module, _, _ := strings.Cut(strings.TrimPrefix(name, modules.roots[0]), ".")
+	if module == lmHead || name == b.headName() {
+		return b.embeds // an Embedder has no use for the head
 	}
 	isConstant := func(ending string) bool { return strings.HasSuffix("."+name, "."+ending) }
 	return slices.Contains(otherHeads, module) || slices.ContainsFunc(constants, isConstant)
 }
 
 // layerOf is the number of the layer that a tensor belongs to.
-func (f *finder) layerOf(name string) (layer int, ok bool) {
-	rest, ok := strings.CutPrefix(name, f.root+f.layout.layers)
+func (b *builder) layerOf(name string) (layer int, ok bool) {
+	rest, ok := strings.CutPrefix(name, b.root+b.family.modules.layers)
 	number, _, _ := strings.Cut(rest, ".")
 	layer, err := strconv.Atoi(number)
 	return layer, ok && err == nil

@@ -42,9 +42,13 @@ func (w work) score() ([]float32, error) {
 		return nil, err
 	}
 	seqs := len(w.want.Tokens)
-	cache, err := w.d.NewCache(m.CacheSpec(), seqs*MaxContext/w.d.PageSize())
-	if err != nil {
-		return nil, err
+	var caches []device.Cache
+	for _, spec := range m.CacheSpecs() {
+		cache, err := w.d.NewCache(spec, seqs*MaxContext/w.d.PageSize())
+		if err != nil {
+			return nil, err
+		}
+		caches = append(caches, cache)
 	}
 	done, scores := make([]int, seqs), make([][]float32, seqs)
 	for {
@@ -52,7 +56,7 @@ func (w work) score() ([]float32, error) {
 		if len(batch.Tokens) == 0 {
 			return slices.Concat(scores...), nil
 		}
-		picks, err := w.read(m.Forward(batch, cache))
+		picks, err := w.read(m.Forward(batch, caches))
 		if err != nil {
 			return nil, err
 		}
@@ -74,9 +78,7 @@ func (w work) plan(done []int) (b *device.Batch, owners []int) {
 		if w.Chunk > 0 {
 			span.Count = min(span.Count, w.Chunk)
 		}
-		for i := range MaxContext / w.d.PageSize() {
-			span.Pages[0] = append(span.Pages[0], int32(i*len(done)+seq))
-		}
+		span.Pages = w.pages(seq, span.Position)
 		for ; done[seq] < span.Position+span.Count; done[seq]++ {
 			if next := done[seq] + 1; next > length-len(w.want.Logprobs.Values[seq]) {
 				b.Draws = append(b.Draws, device.Draw{Row: len(b.Tokens), Position: next, Given: true, Target: tokens[next], Sampling: device.Sampling{TopP: 1}})
@@ -87,6 +89,22 @@ func (w work) plan(done []int) (b *device.Batch, owners []int) {
 		b.Spans = append(b.Spans, span)
 	}
 	return b, owners
+}
+
+// pages numbers a sequence's pages differently in each cache group, and
+// leaves out those that have left the group's window by that position.
+func (w work) pages(seq, position int) (table device.PageTable) {
+	seqs, size := len(w.want.Tokens), w.d.PageSize()
+	for g, group := range w.config.CacheGroups() {
+		for i := range MaxContext / size {
+			page := int32(i*seqs + (seq+g)%seqs)
+			if last := (i+1)*size - 1; group.Window > 0 && last <= position-group.Window {
+				page = device.NoPage
+			}
+			table[g] = append(table[g], page)
+		}
+	}
+	return table
 }
 
 func (w work) embed() ([]float32, error) {

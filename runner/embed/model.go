@@ -102,5 +102,5 @@ func (m *Model) Footprint(ranks int, l Limits, float32Weights bool) int {
 }
 
 func (m *Model) buffers(l Limits) int {
-	return m.Folder.Config.EmbedderBufferBytes(m.MaxRows(l), l.MaxSeqs)
+	return m.Folder.Stored.BufferBytes(m.MaxRows(l), l.MaxSeqs)
 }

@@ -75,7 +75,10 @@ func (r *Runner) agreePages(l Limits, maxLen int) (int, error) {
 		return 0, modeldir.TooLarge("--kv-cache-memory-bytes asks for %s, and the weights leave %s for each rank", modeldir.IBytes(l.KVBytes), modeldir.IBytes(free))
 	}
 	budget := cmp.Or(l.KVBytes, max(int(l.KVShare*float64(free))-l.Headroom, 0))
-	pageBytes := r.Device.PageBytes(r.decoder.CacheSpec())
+	pageBytes := 0
+	for _, spec := range r.decoder.CacheSpecs() {
+		pageBytes += r.Device.PageBytes(spec)
+	}
 	if budget < pageBytes {
 		return 0, modeldir.TooLarge("%s for the KV cache is less than one page of %s; allow more memory", modeldir.IBytes(budget), modeldir.IBytes(pageBytes))
 	}
@@ -100,5 +103,5 @@ func (m *Model) Footprint(ranks int, l Limits, float32Weights, float32Cache bool
 }
 
 func (m *Model) buffers(l Limits) int {
-	return m.config.BufferBytes(l.MaxBatchedTokens, min(l.LogitRows, l.MaxSeqs))
+	return m.Folder.Stored.BufferBytes(l.MaxBatchedTokens, min(l.LogitRows, l.MaxSeqs))
 }

@@ -29,7 +29,7 @@ type Runner struct {
 	front     *front
 	limits    schedule.Limits
 	decoder   *model.Decoder
-	cache     device.Cache
+	caches    []device.Cache
 	scheduler *schedule.Scheduler
 	overlap   bool
 	drops     drops
@@ -74,8 +74,14 @@ func (r *Runner) load(m *Model, l Limits) (err error) {
 	if r.limits.Pages, err = r.agreePages(l, m.MaxModelLen()); err != nil {
 		return err
 	}
-	r.cache, err = r.Device.NewCache(r.decoder.CacheSpec(), r.limits.Pages)
-	return err
+	for _, spec := range r.decoder.CacheSpecs() {
+		cache, err := r.Device.NewCache(spec, r.limits.Pages)
+		if err != nil {
+			return err
+		}
+		r.caches = append(r.caches, cache)
+	}
+	return nil
 }
 
 // WeightBytes is the memory that this rank's weights take.
@@ -143,7 +149,14 @@ func (r *Runner) Step(emit runner.Emit) (digest uint64, err error) {
 	r.Turn()
 	if plan := r.scheduler.Next(); len(plan.Tokens) > 0 {
 		r.Newer.Pass = plan
-		r.Launch(r.decoder.Forward(&plan.Batch, r.cache))
+		// Every cache group has the same pages.
+		for i := range plan.Spans {
+			pages := &plan.Spans[i].Pages
+			for group := range r.caches {
+				pages[group] = pages[0]
+			}
+		}
+		r.Launch(r.decoder.Forward(&plan.Batch, r.caches))
 		r.digest ^= xxh3.Hash(device.Raw(plan.Tokens))
 	}
 	if err := r.commit(&r.Older); err != nil {

@@ -5,40 +5,6 @@ import (
 	"lockstep/device"
 )
 
-// partition divides a dimension among the ranks.
-type partition struct {
-	counts []int // for each rank
-	lo, hi int   // this rank's part
-	total  int
-}
-
-// divide deals out total in whole units, as evenly as it can. The last unit may be short.
-func divide(total, unit int, g collective.Host) partition {
-	p := partition{counts: make([]int, g.Size()), total: total}
-	p.deal(total, unit, g.Rank())
-	return p
-}
-
-// deal is divide into an existing partition.
-func (p *partition) deal(total, unit, rank int) {
-	units, ranks := (total+unit-1)/unit, len(p.counts)
-	edge := func(r int) int { return min((units*r+ranks-1)/ranks*unit, total) }
-	for r := range p.counts {
-		p.counts[r] = edge(r+1) - edge(r)
-	}
-	p.lo, p.hi, p.total = edge(rank), edge(rank+1), total
-}
-
-// divideOutputs divides a matrix's outputs at the boundaries that kernels and
-// cache lines like, unless it is so small that this would be lopsided.
-func divideOutputs(total int, g collective.Host) partition {
-	unit := 32
-	for unit > 1 && total < 2*unit*g.Size() {
-		unit /= 2
-	}
-	return divide(total, unit, g)
-}
-
 // Split is how the output and down projections are sharded.
 type Split uint8
 
@@ -52,13 +18,28 @@ const (
 )
 
 // projection takes an activation, of which each rank computes some columns,
-// back to the hidden size on all ranks. All layers share its buffers.
+// back to the hidden size on all ranks. Blocks of one shape share it.
 type projection struct {
 	d             device.Device
 	g             collective.Group
+	rank          int
 	split         Split
 	in, out       partition
 	input, output device.Tensor
+}
+
+// projection allocates the buffers of a projection whose input is divided as in.
+func (b *builder) projection(in partition, inputRows int) *projection {
+	p := &projection{d: b.d, g: b.g, rank: b.rank, split: b.Split, in: in, out: b.divideOutputs(b.Hidden)}
+	output := device.Padded(device.F32, b.MaxRows, b.Hidden)
+	if b.Split == ByInput {
+		p.input = b.buffer(b.input, inputRows, in.hi-in.lo)
+		p.output = b.groupBuffer(output, collective.Private)
+	} else {
+		p.input = b.groupBuffer(device.Padded(b.input, inputRows, in.total), collective.Gathered)
+		p.output = b.groupBuffer(output, collective.Gathered)
+	}
+	return p
 }
 
 // feed is this rank's part of the layers that make the input.
@@ -74,7 +55,7 @@ func (p *projection) shard(l linear) linear {
 	if p.split == ByOutput {
 		return l.outputs(p.out.lo, p.out.hi)
 	}
-	if p.g.Rank() > 0 {
+	if p.rank > 0 {
 		l.bias = device.Tensor{} // the sum over ranks must hold it once
 	}
 	return l.inputs(p.in.lo, p.in.hi)
@@ -109,6 +90,14 @@ func (p *projection) partial(rows int) device.Tensor {
 		return p.output.RowRange(0, rows)
 	}
 	return p.output.RowRange(0, rows).ColRange(p.out.lo, p.out.hi)
+}
+
+// partialCols is the width of partial.
+func (p *projection) partialCols() int {
+	if p.split == ByInput {
+		return p.out.total
+	}
+	return p.out.hi - p.out.lo
 }
 
 // whole returns the output, once partial is written.

@@ -1,0 +1,92 @@
+package model
+
+import (
+	"strconv"
+
+	"lockstep/collective"
+	"lockstep/device"
+	"lockstep/model/checkpoint"
+)
+
+// Options sizes a model's buffers and chooses its sharding.
+type Options struct {
+	MaxRows, MaxDraws int // in a batch
+	LogitRows         int // the most rows whose logits exist at once
+	Split             Split
+}
+
+// builder is what a family and its blocks make a model with. Its methods find tensors in the
+// checkpoint (tensors.go), load them (load.go) and allocate buffers (buffers.go).
+//
+// The same code runs twice. A dry run has no device and reads no weights: it checks every tensor's
+// name and shape, and adds up bytes. A real run loads one rank's shard.
+//
+// A builder keeps its first error. After that its methods return empty values, so blocks need no checks.
+type builder struct {
+	Config
+	Options
+	family family
+	ckpt   *checkpoint.Checkpoint
+	root   string // what the names of the checkpoint's modules start with, except the head's
+	embeds bool   // the model is an Embedder
+	err    error
+
+	d           device.Device    // nil in a dry run
+	g           collective.Group // nil in a dry run
+	rank, ranks int
+	input       device.DType // of every matrix multiply
+
+	found       inventory
+	used        map[string]bool // the names of the tensors found
+	bufferBytes int
+	weightBytes int // on the device
+
+	caches  []device.CacheSpec // one for each cache group
+	shared  map[any]any        // see once
+	scratch []byte             // for transposed matrices
+}
+
+// dryBuilder builds as a single rank whose activations are float32, which needs the largest buffers.
+func dryBuilder(c Config, ckpt *checkpoint.Checkpoint, o Options) *builder {
+	family := families()[c.Type]
+	return &builder{
+		Config: c, Options: o, family: family, ckpt: ckpt, root: family.modules.rootIn(ckpt),
+		ranks: 1, input: device.F32, used: map[string]bool{}, shared: map[any]any{},
+	}
+}
+
+func realBuilder(s *Stored, d device.Device, g collective.Group, o Options) *builder {
+	b := dryBuilder(s.Config, s.ckpt, o)
+	b.d, b.g = d, g
+	b.rank, b.ranks = g.Rank(), g.Size()
+	b.input = d.InputType(s.WeightType())
+	return b
+}
+
+// loading reports whether this is a real run that has not failed.
+func (b *builder) loading() bool { return b.d != nil && b.err == nil }
+
+// layers builds each layer in turn. in is what the names of that layer's modules start with.
+func (b *builder) layers(build func(b *builder, i int, in string) layer) []layer {
+	var layers []layer
+	for i := range b.Layers {
+		if b.loading() {
+			b.err = b.g.Err() // another rank may have given up
+		}
+		if b.err != nil {
+			break
+		}
+		layers = append(layers, build(b, i, b.root+b.family.modules.layers+strconv.Itoa(i)+"."))
+	}
+	return layers
+}
+
+// once returns what create made for the first caller with that key. Layers run one
+// after the other, so blocks of one shape share their buffers this way.
+func once[T any](b *builder, key any, create func() T) T {
+	if _, ok := b.shared[key]; !ok {
+		b.shared[key] = create()
+	}
+	value, _ := b.shared[key].(T) // it is nil if T is an interface and create failed
+	return value
+}

@@ -1,0 +1,58 @@
+package model
+
+import "lockstep/device"
+
+// embedding starts the residual stream. Each rank holds a part of the vocabulary.
+type embedding struct {
+	device.Embedding
+	vocab  partition
+	stored linear // this rank's part of the table, in the checkpoint
+}
+
+// embedding finds the table of tokens. loadTable, or a head that shares it, loads it later.
+func (b *builder) embedding() embedding {
+	name := b.root + b.family.modules.embedding + ".weight"
+	if b.TiedHead && !b.ckpt.Has(name) && b.ckpt.Has(b.headName()) {
+		name = b.headName() // safetensors' save_model keeps the first name of a shared tensor
+	}
+	whole := linear{matrix: b.findMatrix(name, b.Vocab, b.Hidden)}
+	vocab := b.divideOutputs(b.Vocab)
+	return embedding{Embedding: device.Embedding{First: vocab.lo}, vocab: vocab, stored: whole.outputs(vocab.lo, vocab.hi)}
+}
+
+// loadTable loads the table of an embedding that no head shares.
+func (b *builder) loadTable(e *embedding) {
+	if b.loading() {
+		table := device.DenseLinear(e.stored.matrix)
+		table.EmbedOnly = true
+		e.Weight, b.err = b.d.Load(table)
+		b.loaded(e.Weight, e.stored)
+	}
+}
+
+// learnedPositions loads a row for each position. If the model has token types, it adds
+// the first one to each row, for that is the type of every token in a single text.
+func (b *builder) learnedPositions(module, tokenTypesModule string) device.Tensor {
+	positions := b.findTable(module+".weight", b.FirstPosition+b.Context, b.Hidden)
+	var tokenTypes device.Tensor
+	if b.TokenTypes > 0 {
+		tokenTypes = b.findTable(tokenTypesModule+".weight", b.TokenTypes, b.Hidden)
+	}
+	if !b.loading() {
+		return device.Tensor{}
+	}
+	values := widen(positions.RowRange(b.FirstPosition, positions.Rows))
+	if b.TokenTypes > 0 {
+		first := widen(tokenTypes.RowRange(0, 1))
+		for i := range values {
+			values[i] += first[i%b.Hidden]
+		}
+	}
+	return b.loadFloats(b.Context, values)
+}
+
+// forward fills p.x. One rank holds each token's row and the others add zeros, so the sum is exact.
+func (e *embedding) forward(p *pass, prev device.Tensor) {
+	p.d.Embed(p.x, e.Embedding, prev)
+	p.g.AllReduce(p.x)
+}

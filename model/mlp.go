@@ -1,0 +1,49 @@
+package model
+
+import "lockstep/device"
+
+// mlpModules names the modules of an MLP. gate is empty if it has none.
+type mlpModules struct{ gate, up, down string }
+
+// storedMLP is an MLP, or one expert, in the checkpoint.
+type storedMLP struct {
+	up   []linear // with the gate first, if there is one
+	down linear
+}
+
+func (b *builder) findMLP(in string, names mlpModules, width int) storedMLP {
+	var m storedMLP
+	if names.gate != "" {
+		m.up = append(m.up, b.findLinear(in+names.gate, width, b.Hidden, b.MLPBias))
+	}
+	m.up = append(m.up, b.findLinear(in+names.up, width, b.Hidden, b.MLPBias))
+	m.down = b.findLinear(in+names.down, b.Hidden, width, b.MLPBias)
+	return m
+}
+
+// mlp is a feed-forward block. Each rank computes a part of its intermediate width.
+type mlp struct {
+	up, down device.Weight // up includes the gate and the activation
+	project  *projection
+}
+
+// mlpShape is what MLPs must agree in to share buffers.
+type mlpShape struct{ width int }
+
+// mlp builds the MLP whose modules' names start with in.
+func (b *builder) mlp(in string, names mlpModules) block {
+	stored := b.findMLP(in, names, b.Intermediate)
+	project := once(b, mlpShape{b.Intermediate}, func() *projection {
+		return b.projection(b.divideOutputs(b.Intermediate), b.MaxRows)
+	})
+	return &mlp{
+		up:      b.load(b.Activation, project.feed(stored.up)...),
+		down:    b.load(device.Identity, project.shard(stored.down)),
+		project: project,
+	}
+}
+
+func (m *mlp) forward(p *pass, x device.Tensor) device.Tensor {
+	p.d.MatMul(m.project.mine(x.Rows), x, m.up)
+	return m.project.apply(m.project.collect(x.Rows), m.down)
+}

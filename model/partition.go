@@ -1,0 +1,35 @@
+package model
+
+// partition divides a dimension among the ranks.
+type partition struct {
+	counts []int // for each rank
+	lo, hi int   // this rank's part
+	total  int
+}
+
+// divide deals out total in whole units, as evenly as it can. The last unit may be short.
+func (b *builder) divide(total, unit int) partition {
+	p := partition{counts: make([]int, b.ranks)}
+	p.deal(total, unit, b.rank)
+	return p
+}
+
+// deal is divide into an existing partition.
+func (p *partition) deal(total, unit, rank int) {
+	units, ranks := (total+unit-1)/unit, len(p.counts)
+	edge := func(r int) int { return min((units*r+ranks-1)/ranks*unit, total) }
+	for r := range p.counts {
+		p.counts[r] = edge(r+1) - edge(r)
+	}
+	p.lo, p.hi, p.total = edge(rank), edge(rank+1), total
+}
+
+// divideOutputs divides a matrix's outputs at the boundaries that kernels and
+// cache lines like, unless it is so small that this would be lopsided.
+func (b *builder) divideOutputs(total int) partition {
+	unit := 32
+	for unit > 1 && total < 2*unit*b.ranks {
+		unit /= 2
+	}
+	return b.divide(total, unit)
+}

@@ -1,0 +1,93 @@
+package model
+
+import (
+	"cmp"
+
+	"lockstep/device"
+)
+
+// inventory adds up the tensors that a builder has found.
+type inventory struct {
+	dtype   device.DType // of all matrices, or F32 if they differ
+	weights int          // elements of matrices
+	floats  int          // elements that a device keeps in float32
+}
+
+func (v inventory) bytes(weightType device.DType) int {
+	return v.weights*weightType.Size() + v.floats*device.F32.Size()
+}
+
+// findMatrix finds a tensor that a device loads as a Weight.
+func (b *builder) findMatrix(name string, shape ...int) device.Tensor {
+	t := b.find(name, shape...)
+	b.found.weights += t.Rows * t.Cols
+	if t.Type != cmp.Or(b.found.dtype, t.Type) {
+		b.found.dtype = device.F32
+	} else {
+		b.found.dtype = t.Type
+	}
+	return t
+}
+
+// findTable finds a tensor that a device keeps in float32.
+func (b *builder) findTable(name string, rows, cols int) device.Tensor {
+	t := b.find(name, rows, cols)
+	b.found.floats += t.Rows * t.Cols
+	return t
+}
+
+// find views a tensor of the checkpoint, which must have that shape. After an error it gives the zero Tensor.
+func (b *builder) find(name string, shape ...int) (t device.Tensor) {
+	if b.err == nil {
+		b.used[name] = true
+		t, b.err = b.ckpt.Matrix(name, shape...)
+	}
+	return t
+}
+
+// linear is a stored matrix, and its bias if it has one.
+type linear struct {
+	matrix, bias device.Tensor
+	transposed   bool // the matrix has a row for each input, as in GPT-2's Conv1D
+}
+
+// findLinear finds a module's weight, and its bias if it should have one.
+func (b *builder) findLinear(module string, outputs, inputs int, bias bool) linear {
+	l := linear{transposed: b.family.modules.transposed}
+	if l.transposed {
+		l.matrix = b.findMatrix(module+".weight", inputs, outputs)
+	} else {
+		l.matrix = b.findMatrix(module+".weight", outputs, inputs)
+	}
+	if bias {
+		l.bias = b.findTable(module+".bias", 1, outputs)
+	}
+	return l
+}
+
+// outputs is the part that gives outputs lo to hi-1.
+func (l linear) outputs(lo, hi int) linear {
+	switch {
+	case l.matrix.Mem == nil: // it was not found
+	case l.transposed:
+		l.matrix = l.matrix.ColRange(lo, hi)
+	default:
+		l.matrix = l.matrix.RowRange(lo, hi)
+	}
+	if l.bias.Mem != nil {
+		l.bias = l.bias.ColRange(lo, hi)
+	}
+	return l
+}
+
+// inputs is the part that takes inputs lo to hi-1, with the whole bias.
+func (l linear) inputs(lo, hi int) linear {
+	switch {
+	case l.matrix.Mem == nil: // it was not found
+	case l.transposed:
+		l.matrix = l.matrix.RowRange(lo, hi)
+	default:
+		l.matrix = l.matrix.ColRange(lo, hi)
+	}
+	return l
+}

@@ -1,0 +1,62 @@
+package model
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The kinds of layer in layer_types.
+const (
+	fullAttention    = "full_attention"
+	slidingAttention = "sliding_attention"
+)
+
+// windowRule says which layers have config.json's sliding_window.
+type windowRule uint8
+
+const (
+	noWindows windowRule = iota
+	allWindows
+	windowsByType    // those that layer_types names, or all
+	switchedWindows  // all, if use_sliding_window
+	switchedByLayers // if use_sliding_window: those that layer_types names, or those from max_window_layers on
+)
+
+// readWindows sets c.Windows. A window that holds the whole of c.Context counts as none.
+func (f *configFile) readWindows(c *Config, rule windowRule) error {
+	size := 0
+	switched := rule == switchedWindows || rule == switchedByLayers
+	if f.Window != nil && (f.UseWindow || !switched) {
+		size = *f.Window
+		if size < 1 {
+			return fmt.Errorf("sliding_window is %d, and must be positive or null", size)
+		}
+	}
+	if f.LayerTypes != nil && len(f.LayerTypes) != c.Layers {
+		return fmt.Errorf("layer_types has %d entries for %d layers", len(f.LayerTypes), c.Layers)
+	}
+	c.Windows = make([]int, c.Layers)
+	for i := range c.Windows {
+		slides := size > 0 && (rule != switchedByLayers || i >= f.FirstWindow)
+		if f.LayerTypes != nil {
+			kind := f.LayerTypes[i]
+			named := kind == slidingAttention
+			switch {
+			case !named && kind != fullAttention:
+				return fmt.Errorf("layer_types %.80q is not supported, only full_attention and sliding_attention", kind)
+			case named && size == 0:
+				return errors.New("layer_types has sliding_attention, but no sliding_window is in use")
+			case named != slides && rule != windowsByType && rule != switchedByLayers:
+				return fmt.Errorf("layer_types cannot vary the sliding_window of a %s model", f.ModelType)
+			}
+			slides = named
+		}
+		if slides && size < c.Context {
+			if rule == noWindows || c.Bidirectional {
+				return fmt.Errorf("sliding_window %d is not supported in this %s model", size, f.ModelType)
+			}
+			c.Windows[i] = size
+		}
+	}
+	return nil
+}
