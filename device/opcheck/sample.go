@@ -1,4 +1,4 @@
-package devicetest
+package opcheck
 
 import (
 	"cmp"
@@ -88,7 +88,7 @@ func greedy(b *bench) {
 			for j, got := range append([]device.Scored{pick.Scored}, pick.Top[:top]...) {
 				want := order[max(j-1, 0)]
 				if got.Token != want || !(math.Abs(float64(got.Logprob)-math.Log(p[want])) < 1e-5) {
-					b.Fatalf("vocabulary %d, draw %d, entry %d: got %v, want token %d at %v", vocab, i, j, got, want, math.Log(p[want]))
+					b.failf("vocabulary %d, draw %d, entry %d: got %v, want token %d at %v", vocab, i, j, got, want, math.Log(p[want]))
 				}
 			}
 		}
@@ -124,7 +124,7 @@ func frequencies(b *bench) {
 		}
 		for token, p := range distribution(logits, s) {
 			if p == 0 && counts[token] > 0 || math.Abs(counts[token]-n*p) > 4.5*math.Sqrt(n*p*(1-p))+3 {
-				b.Fatalf("%+v: token %d came %v times in %d, want about %.1f", s, token, counts[token], n, n*p)
+				b.failf("%+v: token %d came %v times in %d, want about %.1f", s, token, counts[token], n, n*p)
 			}
 		}
 	}
@@ -152,7 +152,7 @@ func largeVocabulary(b *bench) {
 		want := append([]int32{b.follow(&draws[i], logits, order)}, order[:device.MaxLogprobs]...)
 		for j, got := range append([]device.Scored{pick.Scored}, pick.Top[:]...) {
 			if got.Token != want[j] || !(math.Abs(float64(got.Logprob)-math.Log(p[want[j]])) < 1e-5) {
-				b.Fatalf("%+v, entry %d: got %v, want token %d at %v", draws[i], j, got, want[j], math.Log(p[want[j]]))
+				b.failf("%+v, entry %d: got %v, want token %d at %v", draws[i], j, got, want[j], math.Log(p[want[j]]))
 			}
 		}
 	}
@@ -178,7 +178,7 @@ func (b *bench) follow(draw *device.Draw, logits []float32, order []int32) int32
 			point -= weight(tokens[i])
 		}
 		if min(point, weight(tokens[i])-point) < 1e-6*total {
-			b.Fatalf("%+v falls where rounding decides; the case needs other numbers", *draw)
+			b.failf("%+v falls where rounding decides; the case needs other numbers", *draw)
 		}
 		return i
 	}
@@ -211,7 +211,7 @@ func notFinite(b *bench) {
 				{Sampling: device.Sampling{TopP: 1}, Given: true, Target: 1}, {Sampling: device.Sampling{TopP: 1}, Mask: []uint64{2}},
 			}) {
 				if pick.Token != device.NotFinite {
-					b.Fatalf("picked %d with %v at %d", pick.Token, bad, at)
+					b.failf("picked %d with %v at %d", pick.Token, bad, at)
 				}
 			}
 		}

@@ -1,4 +1,4 @@
-package devicetest
+package opcheck
 
 import (
 	"math"
@@ -32,7 +32,6 @@ func adjusted(logits []float32, d *device.Draw, pending int32) []float32 {
 
 // expectPick holds a pick to the token that the draw leads to, and to logprobs of the logits as they were.
 func (b *bench) expectPick(pick *device.Pick, d *device.Draw, logits []float32, pending int32) {
-	b.Helper()
 	left := adjusted(logits, d, pending)
 	order := ranked(left)
 	want := []int32{order[0]}
@@ -41,7 +40,7 @@ func (b *bench) expectPick(pick *device.Pick, d *device.Draw, logits []float32, 
 		want[0] = d.Target
 	case math.IsInf(float64(left[order[0]]), -1):
 		if pick.Token != device.NoneAllowed {
-			b.Fatalf("row %d: picked %d with no token allowed", d.Row, pick.Token)
+			b.failf("row %d: picked %d with no token allowed", d.Row, pick.Token)
 		}
 		return
 	case d.Temperature > 0:
@@ -55,7 +54,7 @@ func (b *bench) expectPick(pick *device.Pick, d *device.Draw, logits []float32, 
 	for i, got := range append([]device.Scored{pick.Scored}, pick.Top[:len(want)-1]...) {
 		logprob := float64(logits[want[i]]) - math.Log(total)
 		if got.Token != want[i] || d.Logprobs != device.NoLogprobs && !(math.Abs(float64(got.Logprob)-logprob) < 1e-5) {
-			b.Fatalf("row %d, %+v, %d adjustments, %d mask words, entry %d: got %v, want token %d at %v",
+			b.failf("row %d, %+v, %d adjustments, %d mask words, entry %d: got %v, want token %d at %v",
 				d.Row, d.Sampling, len(d.Adjustments), len(d.Mask), i, got, want[i], logprob)
 		}
 	}
@@ -115,6 +114,31 @@ func adjustments(b *bench) {
 		for i, pick := range b.sample(logits, draws) {
 			b.expectPick(&pick, &draws[i], logits, -1)
 		}
+	}
+}
+
+// eachKindOfDraw has one draw for each path through a sampler.
+func eachKindOfDraw(b *bench) {
+	logits := b.random(device.F32, 1, 2200).values
+	order := ranked(logits)
+	adjusted := []device.LogitAdjustment{
+		{Token: order[0], Count: device.Unseen, Bias: device.Banned}, {Token: order[1], Count: 2, Bias: 0.1}, {Token: 2150, Bias: 2},
+	}
+	draws := []device.Draw{
+		{Sampling: device.Sampling{TopP: 1}},
+		{Sampling: device.Sampling{Temperature: 0.9, TopP: 1, MinP: 0.2}},
+		{Sampling: device.Sampling{Temperature: 0.6, TopP: 0.3}},
+		{Sampling: device.Sampling{Temperature: 1, TopP: 0.8, TopK: 40}},
+		{Sampling: device.Sampling{Temperature: 0.4, TopP: 0.9, TopK: 2100}},
+		{Sampling: device.Sampling{TopP: 1, Repetition: 1.2, Frequency: 0.1, Presence: 0.2}, Adjustments: adjusted},
+		{Sampling: device.Sampling{Temperature: 1, TopP: 1, TopK: 20}, Adjustments: adjusted, Mask: []uint64{1 << 5, 0, 0xf << 40}},
+		{Given: true, Target: 1234},
+	}
+	for i := range draws {
+		draws[i].Position, draws[i].Seed, draws[i].Logprobs = 7*i, 1<<40+uint64(i), 3
+	}
+	for i, pick := range b.sample(logits, draws) {
+		b.expectPick(&pick, &draws[i], logits, -1)
 	}
 }
 

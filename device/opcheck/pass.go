@@ -1,8 +1,8 @@
-package devicetest
+package opcheck
 
 import (
 	"math"
-	"testing"
+	"runtime"
 
 	"lockstep/device"
 )
@@ -32,7 +32,7 @@ type toy struct {
 
 // newToy gives every toy the same weights.
 func newToy(parent *bench) *toy {
-	b := &bench{T: parent.T, d: parent.d, rng: newRNG()}
+	b := &bench{d: parent.d, rng: newRNG()}
 	load := func(rows int) device.Tensor {
 		return newMatrix(device.BF16, rows, toyHidden, func(int) float32 { return float32(b.rng.NormFloat64()) / 8 }).Tensor
 	}
@@ -125,7 +125,7 @@ func pass(b *bench) {
 		for i, got := range b.download(passed.logits.RowRange(0, n)).values {
 			// A padded product may sum in another order, which can move a rounding to bf16.
 			if !(math.Abs(float64(got-want.values[i])) <= 0.01*(1+math.Abs(float64(got)))) {
-				b.Fatalf("step %d, row %d of %d: logit %d is %v in a Pass, and %v outside", step, i/toyVocab, n, i%toyVocab, got, want.values[i])
+				b.failf("step %d, row %d of %d: logit %d is %v in a Pass, and %v outside", step, i/toyVocab, n, i%toyVocab, got, want.values[i])
 			}
 		}
 
@@ -134,7 +134,7 @@ func pass(b *bench) {
 		b.d.Sample(direct.picks.RowRange(0, n), direct.logits.RowRange(0, n), 0)
 		for i, want := range device.Picks(b.download(direct.picks.RowRange(0, n)).Mem.(device.HostMemory)) {
 			if got := device.Picks(picks)[i]; got.Scored != want.Scored {
-				b.Fatalf("step %d, row %d of %d: picked %v in a Pass, and %v outside", step, i, n, got.Scored, want.Scored)
+				b.failf("step %d, row %d of %d: picked %v in a Pass, and %v outside", step, i, n, got.Scored, want.Scored)
 			}
 		}
 	}
@@ -150,9 +150,7 @@ func steadyState(b *bench) {
 		b.d.Pass(ops)
 		b.d.Read(picks, m.picks.RowRange(0, 3))
 		fence := b.d.Fence()
-		if err := b.d.Wait(before); err != nil {
-			b.Fatal(err)
-		}
+		b.must(b.d.Wait(before))
 		before = fence
 	}
 	cycle := func() {
@@ -162,7 +160,21 @@ func steadyState(b *bench) {
 		}
 	}
 	cycle()
-	if n := testing.AllocsPerRun(4, cycle); n > 0 {
-		b.Fatalf("a prefill and three decoding steps allocate %v times", n)
+	if n := allocations(cycle); n > 0 {
+		b.failf("a prefill and three decoding steps allocate %v times", n)
 	}
+}
+
+// allocations is how often a call of f allocates, on average and rounded down, once f has warmed up.
+func allocations(f func()) uint64 {
+	const calls = 4
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	f()
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for range calls {
+		f()
+	}
+	runtime.ReadMemStats(&after)
+	return (after.Mallocs - before.Mallocs) / calls
 }

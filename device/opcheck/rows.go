@@ -1,14 +1,20 @@
-package devicetest
+package opcheck
 
 import (
 	"fmt"
 	"math"
-	"slices"
 
 	"lockstep/device"
 )
 
-func embed(b *bench) {
+func embed(t device.DType) func(*bench) {
+	return func(b *bench) {
+		b.embedding(t, false)
+		b.embedding(t, true)
+	}
+}
+
+func (b *bench) embedding(t device.DType, embedOnly bool) {
 	const first, vocab, picked, cols = 100, 71, 133, 37
 	prev, picks := b.alloc(device.PickShape(2)), make([]byte, device.PickShape(2).Bytes())
 	device.Picks(picks)[1].Token = picked
@@ -16,31 +22,46 @@ func embed(b *bench) {
 	tokens, positions := []int32{first, first - 1, first + vocab - 1, first + vocab, ^1, 0, first + 32}, []int{3, 4, 5, 6, 9, 0, 1}
 	pages := device.PageTable{{0}}
 	spans := []device.Span{{Row: 0, Count: 4, Position: 3, Pages: pages}, {Row: 4, Count: 1, Position: 9, Pages: pages}, {Row: 5, Count: 2, Pages: pages}}
-	learned := b.random(device.F32, 10, cols)
-	for i, t := range slices.Concat(dtypes, dtypes) {
-		w := b.random(t, vocab, cols)
-		weight, err := b.d.Load(device.Linear{Parts: []device.Matrix{device.DenseMatrix(w.Tensor)}, EmbedOnly: i%2 == 0})
-		b.must(err)
-		b.d.Stage(&device.Batch{Tokens: tokens, Spans: spans})
-		for _, table := range []device.Tensor{{}, b.upload(learned)} {
-			b.expect(t.String(), device.F32, len(tokens), cols,
-				func(dst device.Tensor) {
-					b.d.Embed(dst, device.Embedding{Weight: weight, First: first, Positions: table}, prev)
-				},
-				func(r, c int) (float64, float64) {
-					token := int(tokens[r])
-					if token < 0 {
-						token = picked
-					}
-					if token < first || token >= first+vocab {
-						return 0, 0
-					}
-					value := w.row(token - first)[c]
-					if table.Mem != nil {
-						value += learned.row(positions[r])[c]
-					}
-					return float64(value), 0
-				})
+	w, learned := b.random(t, vocab, cols), b.random(device.F32, 10, cols)
+	weight, err := b.d.Load(device.Linear{Parts: []device.Matrix{device.DenseMatrix(w.Tensor)}, EmbedOnly: embedOnly})
+	b.must(err)
+	b.d.Stage(&device.Batch{Tokens: tokens, Spans: spans})
+	table := b.upload(learned)
+	for _, e := range []device.Embedding{{}, {Positions: table}, {Scale: 5.3, Positions: table}} {
+		e.Weight, e.First = weight, first
+		b.expect(fmt.Sprintf("%s, scale %v", t, e.Scale), device.F32, len(tokens), cols,
+			func(dst device.Tensor) { b.d.Embed(dst, e, prev) },
+			func(r, c int) (want, slack float64) {
+				token := int(tokens[r])
+				if token < 0 {
+					token = picked
+				}
+				if token < first || token >= first+vocab {
+					return 0, 0
+				}
+				value := w.row(token - first)[c]
+				if e.Scale != 0 {
+					value *= e.Scale
+					slack = 4 * unit[device.F32] * math.Abs(float64(value)) // a device may fuse this with the sum
+				}
+				if e.Positions.Mem != nil {
+					value += learned.row(positions[r])[c]
+				}
+				return float64(value), slack
+			})
+	}
+}
+
+// selectRows has rows that suit vectors, and odd ones.
+func selectRows(b *bench) {
+	draws := []device.Draw{{Row: 0}, {Row: 3}, {Row: 8}}
+	b.d.Stage(&device.Batch{Tokens: make([]int32, 9), Draws: draws})
+	for _, t := range []device.DType{device.F32, b.d.InputType(device.BF16)} {
+		for _, cols := range []int{21, 40} {
+			src := b.random(t, 9, cols)
+			b.expect("select", t, len(draws), cols,
+				func(dst device.Tensor) { b.d.Select(dst, b.upload(src)) },
+				func(r, c int) (float64, float64) { return float64(src.row(draws[r].Row)[c]), 0 })
 		}
 	}
 }
@@ -75,6 +96,13 @@ func addNorm(b *bench) {
 			b.norm(out, cols, device.Norm{Centered: true}, true, true)
 			b.norm(out, cols, device.Norm{Centered: true, Replace: true}, cols%2 == 0, true)
 		}
+	}
+}
+
+func quickAddNorm(t device.DType) func(*bench) {
+	return func(b *bench) {
+		b.norm(b.d.InputType(t), 136, device.Norm{}, true, false)
+		b.norm(b.d.InputType(t), 37, device.Norm{Centered: true, Replace: true}, true, true)
 	}
 }
 
@@ -118,20 +146,24 @@ func (b *bench) norm(out device.DType, cols int, n device.Norm, withDelta, withB
 		slack = 0
 	}
 	for i, got := range b.download(xs).values {
-		if !(math.Abs(float64(got)-want[i]) <= slack) {
-			b.Fatalf("element %d of the residual is %v, want %v", i, got, want[i])
+		if !b.within(got, want[i], slack) {
+			b.failf("element %d of the residual is %v, want %v", i, got, want[i])
 		}
 	}
 }
 
-func pool(b *bench) {
+func pool(widths ...int) func(*bench) {
+	return func(b *bench) { b.pool(widths) }
+}
+
+func (b *bench) pool(widths []int) {
 	batch := &device.Batch{}
 	for _, count := range []int{3, 1, 70, 2, 1} {
 		batch.Spans = append(batch.Spans, device.Span{Row: len(batch.Tokens), Count: count, Pages: device.PageTable{make([]int32, count)}})
 		batch.Tokens = append(batch.Tokens, make([]int32, count)...)
 	}
 	b.d.Stage(batch)
-	for _, cols := range []int{1, 37, 1030} {
+	for _, cols := range widths {
 		x := b.random(device.F32, len(batch.Tokens), cols)
 		for _, p := range []device.Pooling{device.PoolMean, device.PoolFirst, device.PoolLast, device.PoolMax} {
 			b.expect(fmt.Sprint("pooling ", p), device.F32, len(batch.Spans), cols,
@@ -151,6 +183,6 @@ func pool(b *bench) {
 	dst := b.alloc(device.Padded(device.F32, len(batch.Spans), 1))
 	b.d.Pool(dst, b.upload(x), device.PoolMax)
 	if got := b.download(dst).values; !math.IsNaN(float64(got[0])) || got[1] != 0 {
-		b.Fatalf("a NaN in the first sequence gives the maxima %v", got)
+		b.failf("a NaN in the first sequence gives the maxima %v", got)
 	}
 }
