@@ -41,6 +41,10 @@ type Config struct {
 	Windows       []int // for each layer, how many positions a token sees; 0 is all
 	Experts       Experts
 
+	ScoreScale  float32 // of attention's scores; 0 stands for 1/sqrt(HeadDim)
+	LocalLayers []bool  // which layers have LocalRoPE in place of RoPE; nil in families that have one RoPE
+	LocalRoPE   RoPE
+
 	DraftLayers int // that may be stored after the last, for multi-token prediction; they are not run
 }
 

@@ -108,6 +108,11 @@ func decodeConfig(data []byte) (*configFile, error) {
 		return nil, fmt.Errorf("model_type %s is not supported; Lockstep runs %s", excerpt.Quote(f.ModelType), strings.Join(slices.Sorted(maps.Keys(all)), ", "))
 	}
 	f.family = family
+	if f.nested {
+		if err := f.enterTextConfig(); err != nil {
+			return nil, err
+		}
+	}
 	if err := cmp.Or(json.Unmarshal([]byte(f.defaults), f), f.decode(f)); err != nil {
 		return nil, err
 	}
@@ -115,6 +120,27 @@ func decodeConfig(data []byte) (*configFile, error) {
 	f.HeadDim = cmp.Or(f.HeadDim, f.Hidden/max(f.Heads, 1))
 	f.Intermediate = cmp.Or(f.Intermediate, f.mlpRatio*f.Hidden)
 	return f, nil
+}
+
+// enterTextConfig replaces the file's keys by those under text_config, except those that describe the whole checkpoint.
+func (f *configFile) enterTextConfig() error {
+	var text map[string]json.RawMessage
+	if json.Unmarshal(f.raw["text_config"], &text) != nil || text == nil {
+		return fmt.Errorf("the config of a %s model needs an object as its text_config", f.ModelType)
+	}
+	for _, key := range []string{"model_type", "architectures", "tie_word_embeddings"} {
+		delete(text, key)
+	}
+	for _, key := range []string{
+		"architectures", "tie_word_embeddings", "auto_map", "configuration_files", "transformers_weights",
+		"quantization", "quantization_config", "compression_config",
+	} {
+		if value, ok := f.raw[key]; ok && string(value) != "null" {
+			text[key] = value
+		}
+	}
+	f.raw = text
+	return nil
 }
 
 // decode sets the fields of a struct from the file's keys, in Llama's spelling.

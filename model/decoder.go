@@ -43,7 +43,12 @@ func (b *builder) decoder() *Decoder {
 }
 
 // headName is the name of the head's matrix.
-func (b *builder) headName() string { return lmHead + ".weight" }
+func (b *builder) headName() string {
+	if rooted := b.family.modules.headRoot + lmHead + ".weight"; b.ckpt.Has(rooted) {
+		return rooted
+	}
+	return lmHead + ".weight"
+}
 
 // head loads this rank's part of the head, and of e's table, which may be the same weight.
 func (b *builder) head(e *embedding) device.Weight {

@@ -124,6 +124,11 @@ func TestReferencesCatchMisreadKeys(t *testing.T) {
 		{"mixtral", "num_experts_per_tok", 3}, {"mixtral-fused", "sliding_window", nil}, {"llama-bidirectional", "is_causal", true},
 		{"gpt2", "activation_function", "gelu"}, {"bert", "hidden_act", "gelu_new"},
 		{"roberta", "layer_norm_eps", 1e-12}, {"roberta", "pad_token_id", 0},
+		{"gemma3-text", "query_pre_attn_scalar", 16}, {"gemma3-text", "sliding_window", 13},
+		{"gemma3-text", "layer_types", []string{"full_attention", "sliding_attention", "sliding_attention", "sliding_attention"}},
+		{"gemma3-text", "rope_scaling", map[string]any{"factor": 1}}, {"gemma3-text", "rope_scaling", map[string]any{"rope_theta": 40}},
+		{"gemma3-text-v4", "query_pre_attn_scalar", 256}, {"gemma3-text-v4", "sliding_window_pattern", 3},
+		{"gemma3-text-v4", "rope_theta", 50}, {"gemma3-text-v4", "rope_local_base_freq", 700}, {"gemma3-text-v4", "rope_scaling", nil},
 	} {
 		if exact.run(t, changed(t, c.name, map[string]any{c.key: c.value})).MatchFloat32() == nil {
 			t.Errorf("%s still matches with %s %v", c.name, c.key, c.value)
@@ -177,6 +182,14 @@ func TestUnsupportedConfigsAreRefusedByName(t *testing.T) {
 		{"gpt2", "activation_function", "relu", ""}, {"gpt2", "n_head", 0, ""}, {"gpt2", "n_embd", "wide", ""},
 		{"bert", "position_embedding_type", "alibi", ""}, {"bert", "is_decoder", true, ""}, {"bert", "pruned_heads", object{"0": []int{1}}, ""},
 		{"roberta", "pad_token_id", 127, ""}, {"roberta", "is_causal", true, ""},
+		{"gemma3-text", "final_logit_softcapping", 30, ""}, {"gemma3-text", "attn_logit_softcapping", 50, ""},
+		{"gemma3-text", "use_bidirectional_attention", true, ""}, {"gemma3-text", "is_causal", false, ""},
+		{"gemma3-text", "hidden_activation", "silu", ""}, {"gemma3-text", "query_pre_attn_scalar", 0, ""},
+		{"gemma3-text", "query_pre_attn_scalar", "large", ""}, {"gemma3-text", "original_max_position_embeddings", 32, ""},
+		{"gemma3-text", "rope_parameters", object{"rope_theta": 5}, `"rope_theta"`}, {"gemma3-text", "layer_types", []string{}, ""},
+		{"gemma3-text-v4", "sliding_window_pattern", 0, ""}, {"gemma3", "text_config", nil, ""},
+		{"gemma3", "quantization_config", object{"quant_method": "awq"}, `"awq"`}, {"gemma3", "tie_word_embeddings", false, "lm_head.weight"},
+		{"gemma3", "architectures", []string{"Gemma3ForSequenceClassification"}, "Gemma3ForSequenceClassification"},
 	} {
 		if c.want == "" {
 			c.want = c.key
@@ -203,6 +216,40 @@ func TestEmbeddersRefuseWhatTheyCannotDo(t *testing.T) {
 	for want, tokens := range map[string][]int32{"no tokens": nil, "at most 126": make([]int32, 127), "id 67": {67}, "id -1": {-1}, "padding": {0, 1}} {
 		if err := c.CheckTokens(tokens); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%v: got %v, want an error with %s", tokens, err, want)
+		}
+	}
+}
+
+// A window as long as the context hides nothing, but its layers still rotate as local ones.
+func TestGemmaKeepsLocalLayersWithoutAWindow(t *testing.T) {
+	c, err := model.ReadConfig(changed(t, "gemma3-text", map[string]any{"sliding_window": modeltest.MaxContext}))
+	fixture.Must(t, err)
+	if slices.Max(c.Windows) != 0 || !slices.Equal(c.LocalLayers, []bool{true, false, true, true}) {
+		t.Errorf("got windows %v and local layers %v", c.Windows, c.LocalLayers)
+	}
+}
+
+func TestLayersAreGroupedByWindow(t *testing.T) {
+	for name, want := range map[string][]model.CacheGroup{
+		"mixtral": {{Layers: 2}},
+		"mistral": {{Window: 11, Layers: 2}},
+		"gemma3":  {{Layers: 1}, {Window: 37, Layers: 6}},
+	} {
+		s, err := find(t, modeltest.Dir(name))
+		fixture.Must(t, err)
+		var loaded []model.CacheGroup
+		fixture.Must(t, exact.onRanks(t, func(d device.Device, g collective.Group) error {
+			m, err := model.Load(s, d, g, model.Options{MaxRows: 1, MaxDraws: 1, LogitRows: 1})
+			if err != nil {
+				return err
+			}
+			for _, spec := range m.CacheSpecs() {
+				loaded = append(loaded, model.CacheGroup{Window: spec.Window, Layers: spec.Layers})
+			}
+			return nil
+		}))
+		if !slices.Equal(s.CacheGroups(), want) || !slices.Equal(loaded, want) {
+			t.Errorf("%s: the config has groups %v and the decoder %v, want %v", name, s.CacheGroups(), loaded, want)
 		}
 	}
 }

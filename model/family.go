@@ -11,6 +11,8 @@ func families() map[string]family {
 	return map[string]family{
 		"bert":        bert(),
 		"distilbert":  distilBERT(),
+		"gemma3":      gemma3(),
+		"gemma3_text": gemma3Text(),
 		"gpt2":        gpt2(),
 		"llama":       llama(),
 		"ministral":   mistral("Ministral"),
@@ -30,6 +32,7 @@ type family struct {
 	defaults string            // JSON, for the keys that config.json may leave out
 	keys     map[string]string // its own spellings of configFile's keys
 	mlpRatio int               // intermediate_size over hidden_size, if the file may leave the former out
+	nested   bool              // the keys of the text model are under text_config
 	modules  modules
 
 	// configure completes a Config whose sizes are read and checked, and refuses what build cannot compute.
@@ -46,6 +49,7 @@ type modules struct {
 	// roots are what every name but the head's may start with, the usual one first.
 	// A model that was saved without a head may have no root at all.
 	roots      []string
+	headRoot   string // what the head's name may start with
 	embedding  string
 	layers     string   // followed by a number and a dot
 	transposed bool     // the layers' matrices have a row for each input

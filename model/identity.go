@@ -28,7 +28,17 @@ func (c Config) Identity() identity.Record {
 		identity.Always("TokenTypes", c.TokenTypes),
 		identity.Always("Windows", c.Windows),
 		identity.Always("Experts", c.Experts.identity()),
+		identity.IfSet("ScoreScale", c.ScoreScale),
+		identity.IfSet("LocalLayers", c.LocalLayers),
+		identity.IfSet("LocalRoPE", c.LocalRoPE.identityIfSet()),
 	}
+}
+
+func (r RoPE) identityIfSet() identity.Record {
+	if r == (RoPE{}) {
+		return nil
+	}
+	return r.identity()
 }
 
 func (r RoPE) identity() identity.Record {

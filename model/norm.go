@@ -6,9 +6,10 @@ import "lockstep/device"
 type normKind uint8
 
 const (
-	noNorm    normKind = iota
-	rmsNorm            // a gain
-	layerNorm          // subtracts the mean; a gain and a bias
+	noNorm        normKind = iota
+	rmsNorm                // a gain
+	offsetRMSNorm          // a gain, stored less 1
+	layerNorm              // subtracts the mean; a gain and a bias
 )
 
 // norm loads a norm of the hidden size. Every rank holds all of it.
@@ -19,22 +20,54 @@ func (b *builder) norm(module string, kind normKind) device.Norm {
 	}
 	n := device.Norm{Gain: b.gain(module+gain, b.Hidden, kind), Eps: b.NormEps}
 	if kind == layerNorm {
-		n.Bias = b.vector(module+bias, b.Hidden)
+		n.Bias = b.vector(module+bias, b.Hidden, 0)
 		n.Centered = true
 	}
 	return n
 }
 
 // gain loads what a norm multiplies by.
-func (b *builder) gain(name string, size int, _ normKind) device.Tensor {
-	return b.vector(name, size)
+func (b *builder) gain(name string, size int, kind normKind) device.Tensor {
+	if kind == offsetRMSNorm {
+		return b.vector(name, size, 1)
+	}
+	return b.vector(name, size, 0)
 }
 
-// vector loads a tensor of one row.
-func (b *builder) vector(name string, size int) device.Tensor {
+// vector loads a tensor of one row, with offset added to each element.
+func (b *builder) vector(name string, size int, offset float32) device.Tensor {
 	stored := b.findTable(name, 1, size)
 	if !b.loading() {
 		return device.Tensor{}
 	}
-	return b.loadFloats(1, widen(stored))
+	values := widen(stored)
+	if offset != 0 { // adding 0 would lose the sign of -0
+		for i := range values {
+			values[i] += offset
+		}
+	}
+	return b.loadFloats(1, values)
+}
+
+// postNorm is a block whose result passes through a norm before it joins the residual stream.
+type postNorm struct {
+	inner block
+	norm  device.Norm
+	out   device.Tensor
+}
+
+func (b *builder) postNorm(inner block, n device.Norm) block {
+	type key struct{}
+	out := once(b, key{}, func() device.Tensor { return b.buffer(device.F32, b.MaxRows, b.Hidden) })
+	return &postNorm{inner: inner, norm: n, out: out}
+}
+
+func (n *postNorm) forward(p *pass, x device.Tensor) device.Tensor {
+	delta := n.inner.forward(p, x)
+	if delta.Mem == nil {
+		return delta
+	}
+	out := n.out.RowRange(0, delta.Rows)
+	p.d.AddNorm(out, delta, device.Tensor{}, n.norm)
+	return out
 }

@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 )
 
 // RoPE is a model's rotary position embedding. Fields that its Type does not use are zero.
@@ -51,6 +53,34 @@ func (f *configFile) readRotary(c *Config) (err error) {
 	c.RoPE, err = f.parseRoPE(fields, f.Theta)
 	c.Context = max(c.Context, c.RoPE.reach())
 	return err
+}
+
+// readRotaryByLayerType sets c.RoPE for the layers with full attention, and c.LocalRoPE for the
+// sliding ones. Transformers 5 gives parameters for each type. In Transformers 4, rope_theta and
+// rope_scaling are for full attention only, and sliding layers have just localTheta.
+func (f *configFile) readRotaryByLayerType(c *Config, localTheta float64) error {
+	byType := map[string]map[string]any{fullAttention: {}, slidingAttention: {}}
+	for _, kind := range slices.Sorted(maps.Keys(f.RoPEParameters)) {
+		fields, isObject := f.RoPEParameters[kind].(map[string]any)
+		switch {
+		case f.RoPEParameters[kind] == nil:
+		case isObject && byType[kind] != nil:
+			byType[kind] = fields
+		default:
+			return fmt.Errorf("rope_parameters of a %s model has an object for full_attention and one for sliding_attention; %.80q is not supported", f.ModelType, kind)
+		}
+	}
+	maps.Copy(byType[fullAttention], f.Scaling)
+
+	var fullErr, localErr error
+	c.RoPE, fullErr = f.parseRoPE(byType[fullAttention], f.Theta)
+	c.LocalRoPE, localErr = f.parseRoPE(byType[slidingAttention], localTheta)
+	c.Context = max(c.Context, c.RoPE.reach())
+	for _, kind := range f.LayerTypes {
+		c.LocalLayers = append(c.LocalLayers, kind == slidingAttention)
+	}
+	// Transformers reads this key beside the parameters only if all layers share them.
+	return cmp.Or(f.refuseUnless("original_max_position_embeddings", "null"), fullErr, localErr)
 }
 
 // parseRoPE reads one set of parameters. defaultTheta counts if they have no rope_theta.

@@ -3,6 +3,7 @@ package model
 import (
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // The kinds of layer in layer_types.
@@ -10,6 +11,15 @@ const (
 	fullAttention    = "full_attention"
 	slidingAttention = "sliding_attention"
 )
+
+// everyNthLayerFull is the layer_types of a model whose other layers have a sliding window.
+func everyNthLayerFull(layers, n int) []string {
+	types := slices.Repeat([]string{slidingAttention}, layers)
+	for i := n - 1; i < layers; i += n {
+		types[i] = fullAttention
+	}
+	return types
+}
 
 // windowRule says which layers have config.json's sliding_window.
 type windowRule uint8

@@ -1,6 +1,7 @@
 """Write a tiny checkpoint of each model family in testdata/families, and what Transformers computes from it."""
 
 import argparse
+import copy
 import json
 import shutil
 from collections.abc import Callable
@@ -58,9 +59,22 @@ def tensorflow_names(tensors: Tensors) -> Tensors:
     return {n.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): t for n, t in tensors.items()}
 
 
+def beyond_float16(tensors: Tensors) -> Tensors:
+    """Take Gemma's residual stream and MLPs past the range of float16, as its published weights do."""
+    large = ("embed_tokens", "up_proj", "post_attention_layernorm", "post_feedforward_layernorm")
+    return {name: tensor * 2**17 if name.split(".")[-2] in large else tensor for name, tensor in tensors.items()}
+
+
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 FULL, SLIDING = "full_attention", "sliding_attention"
 GROUPED = {"num_key_value_heads": 2}
+# As published: in the keys of Transformers 4, and with defaults for the pattern, both bases and the score scale.
+GEMMA3_NESTED = sizes(12, 19, 4, layers=7, head_dim=8, num_key_value_heads=1, sliding_window=37) | {
+    "model_type": "gemma3_text",
+    "vocab_size": VOCAB,
+    "max_position_embeddings": 128,
+    "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+}
 MIXTRAL = sizes(24, 19, 4, num_local_experts=4, **GROUPED)
 SPECS = [
     Spec(
@@ -114,6 +128,39 @@ SPECS = [
     ),
     Spec("mixtral", "MixtralForCausalLM", BF16, MIXTRAL, transformers4=True),
     Spec("mixtral-fused", "MixtralForCausalLM", F16, MIXTRAL | {"sliding_window": 9}, fused=True),
+    Spec(
+        "gemma3-text",
+        "Gemma3ForCausalLM",
+        BF16,
+        sizes(24, 37, 4, layers=4, head_dim=16, query_pre_attn_scalar=9, sliding_window=12, **GROUPED)
+        | {
+            "layer_types": [SLIDING, FULL, SLIDING, SLIDING],
+            "rope_parameters": {
+                FULL: {"rope_type": "linear", "factor": 3.0, "rope_theta": 900.0},
+                SLIDING: {"rope_type": "default", "rope_theta": 40.0},
+            },
+            "tie_word_embeddings": False,
+        },
+        embeds=True,
+        tensors=beyond_float16,
+    ),
+    Spec(
+        "gemma3-text-v4",
+        "Gemma3ForCausalLM",
+        F16,
+        sizes(8, 11, 4, head_dim=256, num_key_value_heads=1, query_pre_attn_scalar=168, sliding_window=20),
+        keys={"layer_types": None, "rope_parameters": None, "_sliding_window_pattern": None}
+        | {"sliding_window_pattern": 2, "rope_theta": 700.0, "rope_local_base_freq": 50.0}
+        | {"rope_scaling": {"rope_type": "linear", "factor": 2.0}},
+    ),
+    Spec(
+        "gemma3",
+        "Gemma3ForConditionalGeneration",
+        BF16,
+        {"vision_config": sizes(4, 4, 1, layers=1, image_size=4, patch_size=2), "mm_tokens_per_image": 1}
+        | {"text_config": GEMMA3_NESTED},
+        keys={"text_config": GEMMA3_NESTED, "tie_word_embeddings": None},
+    ),
     Spec("gpt2", "GPT2LMHeadModel", F32, {"n_embd": 20, "n_head": 4, "n_layer": 2}, tensors=published_gpt2),
     Spec(
         "gpt2-untied",
@@ -143,7 +190,9 @@ def randomize(model: PreTrainedModel) -> None:
 def save(spec: Spec, folder: Path) -> None:
     architecture = getattr(transformers, spec.architecture)
     special = {"vocab_size": VOCAB, "bos_token_id": 0, "eos_token_id": 2, "max_position_embeddings": 128}
-    model = architecture(architecture.config_class(**special, **spec.config))
+    if "text_config" in spec.config:
+        special = {}
+    model = architecture(architecture.config_class(**special, **copy.deepcopy(spec.config)))
     randomize(model)
     model.to(spec.dtype).save_pretrained(folder, save_original_format=not spec.fused)
     (folder / "generation_config.json").unlink(missing_ok=True)
@@ -174,7 +223,7 @@ def pooled(folder: Path, dtype: torch.dtype, sequences: list[torch.Tensor]) -> l
 def write_reference(spec: Spec, folder: Path) -> None:
     sequences = [torch.randint(2, VOCAB, (length + 1,)) for length in LENGTHS]
     reference: dict[str, Any] = {"tokens": [s.tolist() for s in sequences]}
-    generates = spec.architecture.endswith(("CausalLM", "LMHeadModel"))
+    generates = spec.architecture.endswith(("CausalLM", "LMHeadModel", "ConditionalGeneration"))
     for compute in [logprobs] * generates + [pooled] * (spec.embeds or not generates):
         with torch.inference_mode():
             exact, rounded = compute(folder, F32, sequences), compute(folder, BF16, sequences)
@@ -188,12 +237,15 @@ def write_reference(spec: Spec, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path(__file__).resolve().parents[2] / "testdata" / "families")
-    out = parser.parse_args().out
+    parser.add_argument("names", nargs="*", help="the checkpoints to write; all by default")
+    args = parser.parse_args()
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()
     for spec in SPECS:
-        folder = out / spec.name
+        if args.names and spec.name not in args.names:
+            continue
+        folder = args.out / spec.name
         shutil.rmtree(folder, ignore_errors=True)
         torch.manual_seed(1)
         save(spec, folder)
