@@ -211,7 +211,7 @@ func newPass(m member) (*pass, error) {
 	p.private, err1 = m.Alloc(device.Padded(device.F32, 2, 70), collective.Private)
 	p.gathered, err2 = m.Alloc(device.Padded(device.F32, 2, 5*m.Size()*(m.Size()-1)), collective.Gathered)
 	p.batch = device.Batch{ // a decoding step, which the device records
-		Tokens: []int32{0}, Spans: []device.Span{{Count: 1, Pages: []int32{0}}}, Draws: []device.Draw{{Position: 1}},
+		Tokens: []int32{0}, Spans: []device.Span{{Count: 1, Pages: device.PageTable{[]int32{0}}}}, Draws: []device.Draw{{Position: 1}},
 	}
 	p.ops = func(int, int) {
 		p.calls++

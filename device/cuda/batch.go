@@ -8,43 +8,43 @@ import (
 	"unsafe"
 
 	"lockstep/device"
+	"lockstep/device/cuda/kernels"
 	"lockstep/device/internal/intmath"
 )
 
-// These are the records of kernels/batch.cuh, field for field.
-type (
-	row   struct{ token, picked, position, spanEnd, pages int32 }
-	span  struct{ row, count int32 }
-	tile  struct{ row, count, position, spanEnd, pages int32 }
-	piece struct{ row, pages, begin, end, length, slot int32 }
-	merge struct{ row, slot, count int32 }
-)
-
 const (
-	tileRows = attentionWarps * warpQueries
+	tileRows = kernels.AttentionWarps * kernels.Queries
 	// pieceStep is the positions that a block of the decode kernel takes at once,
 	// and leastPiece those that it fetches before its first wait.
-	pieceStep  = attentionWarps * pageSize
-	leastPiece = attentionStages * pieceStep
+	pieceStep  = kernels.AttentionWarps * kernels.Page
+	leastPiece = kernels.AttentionStages * pieceStep
 )
 
-// batch is a device.Batch as the kernels read it. Its lists reach the GPU in one copy.
+// batch is a device.Batch as the kernels read it. Its lists reach the GPU in one copy, of image.
 //
-// In a batch that only decodes, every list before pages is padded to a length that
+// In a batch that only decodes, every list before the page table is padded to a length that
 // follows from its bucket. The addresses and grids of a pass are then the same for
 // all batches of a bucket, which lets one recording serve them.
 type batch struct {
-	rows   []row
-	draws  []draw
-	tiles  []tile
-	pieces []piece
-	merges []merge
-	pages  []int32
-	spans  []span
+	rows                  []kernels.Row
+	draws                 []kernels.Draw
+	causal, bidirectional tileList
+	pieces                []kernels.Piece
+	merges                []kernels.Merge
+	tables                [device.MaxCacheGroups]pageTable
+	tableLength           int // of each table whose group all spans have
+	spans                 []kernels.Span
 
 	sampling sampling
 
-	at    struct{ rows, draws, tiles, pieces, merges, pages, spans uint64 } // on the GPU
+	// at is where the lists are on the GPU.
+	at struct {
+		rows   kernels.Pointer[kernels.Row]
+		draws  kernels.Pointer[kernels.Draw]
+		pieces kernels.Pointer[kernels.Piece]
+		merges kernels.Pointer[kernels.Merge]
+		spans  kernels.Pointer[kernels.Span]
+	}
 	image []byte
 	onGPU device.Tensor
 
@@ -53,7 +53,13 @@ type batch struct {
 	selected int // the draws that Select copies
 
 	// What the batch asks of the ops' arguments.
-	spanRows, pagesNeeded, picksNeeded, positionsNeeded int
+	spanRows, picksNeeded, positionsNeeded int
+}
+
+// tileList is the work of one launch of the prefill kernel.
+type tileList struct {
+	tiles []kernels.Tile
+	at    kernels.Pointer[kernels.Tile]
 }
 
 func sizeOf[T any]() int {
@@ -61,17 +67,23 @@ func sizeOf[T any]() int {
 	return int(unsafe.Sizeof(record))
 }
 
+func (d *Device) mostSpans() int { return max(d.options.MaxDraws, checkDraws) }
+
 func (d *Device) openBatch() (err error) {
-	rows, spans := max(d.options.MaxRows, checkRows), max(d.options.MaxDraws, checkDraws)
+	rows, spans := max(d.options.MaxRows, checkRows), d.mostSpans()
 	b := &d.batch
-	*b = batch{
-		rows: make([]row, 0, rows), draws: make([]draw, 0, spans), tiles: make([]tile, 0, rows/tileRows+spans),
-		pieces: make([]piece, 0, spans+d.residentBlocks()), merges: make([]merge, 0, spans),
-		pages: make([]int32, 0, spans*(max(d.options.MaxContext, checkRows)/pageSize+1)),
-		spans: make([]span, 0, spans),
-		spare: 1,
-	}
-	bytes := room(b.rows) + room(b.draws) + room(b.tiles) + room(b.pieces) + room(b.merges) + room(b.pages) + room(b.spans)
+	b.rows = make([]kernels.Row, 0, rows)
+	b.draws = make([]kernels.Draw, 0, spans)
+	b.causal.tiles = make([]kernels.Tile, 0, rows/tileRows+spans)
+	b.bidirectional.tiles = make([]kernels.Tile, 0, rows/tileRows+spans)
+	b.pieces = make([]kernels.Piece, 0, spans+d.residentBlocks())
+	b.merges = make([]kernels.Merge, 0, spans)
+	b.tables[0].pages = make([]int32, 0, d.longestTable())
+	b.spans = make([]kernels.Span, 0, spans)
+	b.spare = 1
+
+	bytes := room(b.rows) + room(b.draws) + room(b.causal.tiles) + room(b.bidirectional.tiles) +
+		room(b.pieces) + room(b.merges) + room(b.tables[0].pages) + room(b.spans)
 	b.image = make([]byte, 0, bytes)
 	b.onGPU, err = d.reserve(device.Dense(device.F32, 1, bytes/4))
 	return err
@@ -84,23 +96,31 @@ func (d *Device) Stage(from *device.Batch) {
 	b := &d.batch
 	b.translate(from)
 	b.cutPieces()
-	b.bucket = 0
-	if n, most := len(from.Tokens), min(d.options.MaxRows, d.options.MaxDraws); n > 0 && n <= most && n == len(from.Spans) && n == len(from.Draws) {
-		b.pad(min(bucketOf(n), most))
+	rows, most := len(from.Tokens), min(d.options.MaxRows, d.options.MaxDraws)
+	onlyDecodes := rows == len(from.Spans) && rows == len(from.Draws)
+	if onlyDecodes && rows > 0 && rows <= most {
+		b.pad(min(bucketOf(rows), most))
 	}
 
 	b.image = b.image[:0]
-	b.at.rows, b.at.draws, b.at.tiles = place(b, b.rows), place(b, b.draws), place(b, b.tiles)
-	b.at.pieces, b.at.merges, b.at.pages, b.at.spans = place(b, b.pieces), place(b, b.merges), place(b, b.pages), place(b, b.spans)
+	b.at.rows = place(b, b.rows)
+	b.at.draws = place(b, b.draws)
+	b.causal.at = place(b, b.causal.tiles)
+	b.bidirectional.at = place(b, b.bidirectional.tiles)
+	b.at.pieces = place(b, b.pieces)
+	b.at.merges = place(b, b.merges)
+	b.tables[0].at = kernels.Address(place(b, b.tables[0].pages))
+	b.at.spans = place(b, b.spans)
 	must(len(b.image) <= b.onGPU.Bytes(), "Stage")
 	// The copy runs after the pass before, so one image on the GPU is enough.
 	d.Write(b.onGPU.ColRange(0, len(b.image)/4), b.image)
+	d.sendPageTables()
 	d.sendSampling()
 }
 
 // place appends a list to the image, and returns the address that it will have.
-func place[T any](b *batch, list []T) uint64 {
-	at := address(b.onGPU) + uint64(len(b.image))
+func place[T any](b *batch, list []T) kernels.Pointer[T] {
+	at := pointer[T](b.onGPU) + kernels.Pointer[T](len(b.image))
 	b.image = append(b.image, raw(list)...)
 	return at
 }
@@ -109,40 +129,73 @@ func raw[T any](list []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(list))), len(list)*sizeOf[T]())
 }
 
+func (b *batch) reset() {
+	b.rows = b.rows[:0]
+	b.draws = b.draws[:0]
+	b.causal.tiles = b.causal.tiles[:0]
+	b.bidirectional.tiles = b.bidirectional.tiles[:0]
+	b.pieces = b.pieces[:0]
+	b.merges = b.merges[:0]
+	b.spans = b.spans[:0]
+	for group := range b.tables {
+		t := &b.tables[group]
+		*t = pageTable{pages: t.pages[:0], own: t.own}
+	}
+	b.sampling.reset()
+	b.tableLength, b.bucket = 0, 0
+	b.spanRows, b.picksNeeded, b.positionsNeeded = 0, 0, 0
+}
+
 // translate fills the lists, with one piece for each decoding row.
 func (b *batch) translate(from *device.Batch) {
-	b.rows, b.draws, b.tiles, b.pieces, b.pages, b.spans = b.rows[:0], b.draws[:0], b.tiles[:0], b.pieces[:0], b.pages[:0], b.spans[:0]
-	b.spanRows, b.pagesNeeded, b.picksNeeded, b.positionsNeeded, b.selected = 0, 0, 0, 0, len(from.Draws)
+	b.reset()
 	for _, token := range from.Tokens {
-		b.rows = append(b.rows, row{token: token, picked: -1, position: -1})
+		b.rows = append(b.rows, kernels.Row{Token: token, Picked: -1, Position: -1})
 		b.picksNeeded = max(b.picksNeeded, -int(token))
 	}
-	for _, s := range from.Spans {
-		pages, end := int32(len(b.pages)), s.Position+s.Count
-		b.pages = append(b.pages, s.Pages[:intmath.CeilDiv(end, pageSize)]...)
-		b.spans = append(b.spans, span{int32(s.Row), int32(s.Count)})
-		b.spanRows, b.positionsNeeded = s.Row+s.Count, max(b.positionsNeeded, end)
-		for i := range s.Count {
-			r := &b.rows[s.Row+i]
-			r.position, r.spanEnd, r.pages = int32(s.Position+i), int32(end), pages
-		}
-		if s.Count == 1 {
-			b.pieces = append(b.pieces, piece{row: int32(s.Row), pages: pages, end: int32(end), length: int32(end), slot: -1})
-			continue
-		}
-		for i := 0; i < s.Count; i += tileRows {
-			b.tiles = append(b.tiles, tile{int32(s.Row + i), int32(min(s.Count-i, tileRows)), int32(s.Position + i), int32(end), pages})
-		}
-	}
-	if len(b.pages) > 0 {
-		b.pagesNeeded = int(slices.Max(b.pages)) + 1
+	for i := range from.Spans {
+		b.addSpan(&from.Spans[i])
 	}
 	// Blocks start in order, so the longest go first and the shortest fill the gaps.
-	slices.SortFunc(b.tiles, func(x, y tile) int { return cmp.Compare(y.position, x.position) })
+	slices.SortFunc(b.causal.tiles, func(x, y kernels.Tile) int { return cmp.Compare(y.Position, x.Position) })
+	slices.SortFunc(b.bidirectional.tiles, func(x, y kernels.Tile) int { return cmp.Compare(y.SpanEnd, x.SpanEnd) })
 
-	b.sampling.reset()
 	for i := range from.Draws {
 		b.draws = append(b.draws, b.sampling.add(&from.Draws[i], from.Tokens))
+	}
+	b.selected = len(from.Draws)
+}
+
+func (b *batch) addSpan(s *device.Span) {
+	row, count, position := int32(s.Row), int32(s.Count), int32(s.Position)
+	end := position + count
+	pages := b.addPages(&s.Pages, intmath.CeilDiv(int(end), kernels.Page))
+	b.spans = append(b.spans, kernels.Span{Row: row, Count: count})
+	b.spanRows = s.Row + s.Count
+	b.positionsNeeded = max(b.positionsNeeded, int(end))
+
+	for i := range count {
+		r := &b.rows[row+i]
+		r.Position = position + i
+		r.Pages = pages
+		r.End = r.Position + 1
+		if s.Bidirectional {
+			r.End = end
+		}
+	}
+
+	if count == 1 {
+		b.pieces = append(b.pieces, kernels.Piece{Row: row, Pages: pages, End: end, Length: end, Slot: -1})
+		return
+	}
+	list := &b.causal
+	if s.Bidirectional {
+		list = &b.bidirectional
+	}
+	for i := int32(0); i < count; i += tileRows {
+		list.tiles = append(list.tiles, kernels.Tile{
+			Row: row + i, Count: min(count-i, tileRows), Position: position + i, SpanEnd: end, Pages: pages,
+		})
 	}
 }
 
@@ -151,39 +204,46 @@ func (b *batch) translate(from *device.Batch) {
 func (b *batch) cutPieces() {
 	total := 0
 	for _, p := range b.pieces {
-		total += int(p.end)
+		total += int(p.End)
 	}
 	longest := max(intmath.CeilDiv(total, b.spare), leastPiece)
 
-	b.merges = b.merges[:0]
 	slot := int32(0)
 	for i, whole := range b.pieces {
-		size := int32(intmath.RoundUp(intmath.CeilDiv(int(whole.end), intmath.CeilDiv(int(whole.end), longest)), pieceStep))
-		if size >= whole.end {
+		parts := intmath.CeilDiv(int(whole.End), longest)
+		size := int32(intmath.RoundUp(intmath.CeilDiv(int(whole.End), parts), pieceStep))
+		if size >= whole.End {
 			continue
 		}
-		m := merge{row: whole.row, slot: slot, count: 1}
-		b.pieces[i].end, b.pieces[i].slot = size, slot
-		for begin := size; begin < whole.end; begin += size {
-			b.pieces = append(b.pieces, piece{whole.row, whole.pages, begin, min(begin+size, whole.end), whole.end, slot + m.count})
-			m.count++
+		first := slot
+		for begin := int32(0); begin < whole.End; begin += size {
+			p := whole
+			p.Begin = begin
+			p.End = min(begin+size, whole.End)
+			p.Slot = slot
+			slot++
+			if begin == 0 {
+				b.pieces[i] = p
+			} else {
+				b.pieces = append(b.pieces, p)
+			}
 		}
-		b.merges, slot = append(b.merges, m), slot+m.count
+		b.merges = append(b.merges, kernels.Merge{Row: whole.Row, Slot: first, Count: slot - first})
 	}
-	slices.SortFunc(b.pieces, func(x, y piece) int { return cmp.Compare(y.end-y.begin, x.end-x.begin) })
+	slices.SortFunc(b.pieces, func(x, y kernels.Piece) int { return cmp.Compare(y.End-y.Begin, x.End-x.Begin) })
 }
 
 // pad adds rows that store and attend to nothing, with draws that cost the least.
 func (b *batch) pad(bucket int) {
 	b.bucket = bucket
 	for len(b.rows) < bucket {
-		b.draws = append(b.draws, draw{row: int32(len(b.rows)), topP: 1, logprobs: device.NoLogprobs})
-		b.rows = append(b.rows, row{position: -1})
+		b.draws = append(b.draws, kernels.Draw{Row: int32(len(b.rows)), TopP: 1, Logprobs: device.NoLogprobs})
+		b.rows = append(b.rows, kernels.Row{Position: -1})
 	}
 	for len(b.pieces) < bucket+b.spare {
-		b.pieces = append(b.pieces, piece{})
+		b.pieces = append(b.pieces, kernels.Piece{})
 	}
 	for len(b.merges) < min(bucket, b.spare) {
-		b.merges = append(b.merges, merge{})
+		b.merges = append(b.merges, kernels.Merge{})
 	}
 }

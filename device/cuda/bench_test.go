@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"lockstep/device"
+	"lockstep/device/cuda/kernels"
 	"lockstep/device/internal/intmath"
 )
 
@@ -46,8 +47,8 @@ func BenchmarkAttention(b *testing.B) {
 		{1, 1, 1500}, {1, 1, 32768}, {32, 1, 1500}, {256, 1, 1500}, {8, 1000, 1000}, {1, 8192, 8192},
 	} {
 		b.Run(fmt.Sprintf("seqs=%d/rows=%d/context=%d", c.seqs, c.rows, c.context), func(b *testing.B) {
-			d, each := open(b, benchLimits), intmath.CeilDiv(c.context, pageSize)
-			spec := device.CacheSpec{Layers: 1, Heads: benchHeads, InvFreq: make([]float32, benchHeads.Dim/2)}
+			d, each := open(b, benchLimits), intmath.CeilDiv(c.context, kernels.Page)
+			spec := device.CacheSpec{Layers: 1, Heads: benchHeads}
 			layerBytes := c.seqs * each * d.PageBytes(spec)
 			spec.Layers = intmath.CeilDiv(256<<20, layerBytes)
 			kv, err := d.NewCache(spec, c.seqs*each)
@@ -59,13 +60,13 @@ func BenchmarkAttention(b *testing.B) {
 				pages[i] = int32(page)
 			}
 			for i := range c.seqs {
-				batch.Spans = append(batch.Spans, device.Span{Row: i * c.rows, Count: c.rows, Position: c.context - c.rows, Pages: pages[i*each:]})
+				batch.Spans = append(batch.Spans, device.Span{Row: i * c.rows, Count: c.rows, Position: c.context - c.rows, Pages: device.PageTable{pages[i*each:]}})
 			}
 			qkv := normal(b, d, len(batch.Tokens), benchHeads.QKVCols(), 1)
 			dst := alloc(b, d, device.Padded(device.BF16, qkv.Rows, benchHeads.Count*benchHeads.Dim))
 			d.Stage(batch)
 			b.SetBytes(int64(layerBytes))
-			repeat(b, d, func(i int) { d.Attention(dst, qkv, kv, i%spec.Layers, device.Mask{}) })
+			repeat(b, d, func(i int) { d.Attention(dst, qkv, kv, i%spec.Layers, device.Scoring{}) })
 			pairs := float64(qkv.Rows) * (float64(c.context) - float64(c.rows-1)/2)
 			b.ReportMetric(4*pairs*float64(dst.Cols)*float64(b.N)/b.Elapsed().Seconds()/1e12, "TFLOP/s")
 		})
@@ -76,7 +77,7 @@ func BenchmarkAttention(b *testing.B) {
 func BenchmarkMatMul(b *testing.B) {
 	const hidden, width = 4096, 14336
 	l := (&trial{rng: rand.New(rand.NewPCG(1, 2))}).linear(device.BF16, width, hidden, device.GatedSiLU)
-	for _, rows := range []int{1, thinRows, thinRows + 1, 256, 8192} {
+	for _, rows := range []int{1, kernels.GemvRows, kernels.GemvRows + 1, 256, 8192} {
 		b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) {
 			d := open(b, benchLimits)
 			w, err := d.Load(l)

@@ -26,7 +26,7 @@ typedef int gemm_ex(void *handle, int transa, int transb, int m, int n, int k, c
                     void *c, int c_type, int ldc, int compute_type, int algorithm);
 
 // A row-major matrix is its own transpose to column-major cuBLAS, so dst = x w^T is asked for as dst^T = w x^T.
-static int product(void *f, uintptr_t handle, int rows, int outputs, int inputs, int input_type,
+static int gemm(void *f, uintptr_t handle, int rows, int outputs, int inputs, int input_type,
                    uintptr_t x, int x_stride, uintptr_t w, int w_stride, uintptr_t dst, int dst_stride, int dst_type) {
 	static const float one = 1, zero = 0;
 	return ((gemm_ex *)f)((void *)handle, OP_T, OP_N, outputs, rows, inputs, &one,
@@ -47,7 +47,7 @@ import (
 )
 
 // workspaceBytes is what NVIDIA recommends for Hopper. With a workspace of its
-// own cuBLAS allocates nothing in a product, which can therefore be captured.
+// own cuBLAS allocates nothing in a GEMM, which can therefore be captured.
 const workspaceBytes = 32 << 20
 
 var blasTypes = [...]C.int{device.F32: C.R_32F, device.F16: C.R_16F, device.BF16: C.R_16BF}
@@ -60,7 +60,7 @@ var blasStatuses = map[C.int]string{
 // blas is a cuBLAS handle on the device's stream.
 type blas struct {
 	handle C.uintptr_t
-	gemm   unsafe.Pointer
+	gemmEx unsafe.Pointer
 }
 
 func blasError(call string, status C.int) error {
@@ -83,7 +83,7 @@ func (d *Device) openBLAS() error {
 	}
 	create, destroy, getVersion := symbol("cublasCreate_v2"), symbol("cublasDestroy_v2"), symbol("cublasGetVersion_v2")
 	setStream, setWorkspace, setMathMode := symbol("cublasSetStream_v2"), symbol("cublasSetWorkspace_v2"), symbol("cublasSetMathMode")
-	gemm := symbol("cublasGemmEx")
+	gemmEx := symbol("cublasGemmEx")
 	if err != nil {
 		return err
 	}
@@ -97,23 +97,23 @@ func (d *Device) openBLAS() error {
 		return fmt.Errorf("start %s: %w; check that the GPU has free memory, and that the driver supports this cuBLAS", library.Path, err)
 	}
 	d.atClose("close cuBLAS", func() error { return blasError("cublasDestroy", C.destroy(destroy, handle)) })
-	d.blas = &blas{handle, gemm}
+	d.blas = &blas{handle, gemmEx}
 	var version C.int
 	err = cmp.Or(
 		blasError("cublasGetVersion", C.get_version(getVersion, handle, &version)),
 		// Setting the stream resets the workspace, so it comes first.
 		blasError("cublasSetStream", C.set_stream(setStream, handle, C.uintptr_t(uintptr(d.Stream())))),
 		blasError("cublasSetWorkspace", C.set_workspace(setWorkspace, handle, C.uintptr_t(address(workspace)), workspaceBytes)),
-		// The mode is otherwise the default, in which float32 products do not use TF32.
+		// The mode is otherwise the default, in which float32 GEMMs do not use TF32.
 		blasError("cublasSetMathMode", C.set_math_mode(setMathMode, handle, C.DISALLOW_REDUCED_PRECISION_REDUCTION)),
 	)
 	d.facts.CUBLAS, d.facts.CUBLASPath = fmt.Sprintf("%d.%d.%d", version/10000, version/100%100, version%100), library.Path
 	return err
 }
 
-// product enqueues dst = x times the transpose of w, with float32 sums. No extent is 0.
-func (b *blas) product(dst, x, w device.Tensor) error {
-	return blasError("cublasGemmEx", C.product(b.gemm, b.handle, C.int(x.Rows), C.int(w.Rows), C.int(w.Cols), blasTypes[w.Type],
+// gemm enqueues dst = x times the transpose of w, with float32 sums. No extent is 0.
+func (b *blas) gemm(dst, x, w device.Tensor) error {
+	return blasError("cublasGemmEx", C.gemm(b.gemmEx, b.handle, C.int(x.Rows), C.int(w.Rows), C.int(w.Cols), blasTypes[w.Type],
 		C.uintptr_t(address(x)), C.int(x.Stride), C.uintptr_t(address(w)), C.int(w.Stride),
 		C.uintptr_t(address(dst)), C.int(dst.Stride), blasTypes[dst.Type]))
 }

@@ -59,9 +59,7 @@ func (d *Device) check(reference device.Device) error {
 			if err != nil {
 				return fmt.Errorf("check %s: on %s: %w", p.name, reference.Name(), err)
 			}
-			d.checking = true
 			got, err := p.on(d)
-			d.checking = false
 			if err != nil {
 				return fmt.Errorf("check %s: %w", p.name, err)
 			}
@@ -144,9 +142,10 @@ func (t *trial) input(stored device.DType, rows, cols int) device.Tensor {
 
 // linear is a random layer without a bias.
 func (t *trial) linear(stored device.DType, outputs, inputs int, a device.Activation) device.Linear {
-	l := device.Linear{Parts: []device.Tensor{t.random(stored, stored, outputs, inputs)}, Activation: a}
-	if a == device.GatedSiLU {
-		l.Parts = append(l.Parts, t.random(stored, stored, outputs, inputs))
+	l := device.DenseLinear(t.random(stored, stored, outputs, inputs))
+	l.Activation = a
+	if a.Gated() {
+		l.Parts = append(l.Parts, device.DenseMatrix(t.random(stored, stored, outputs, inputs)))
 	}
 	return l
 }

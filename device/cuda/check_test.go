@@ -13,6 +13,7 @@ import (
 	"gorgonia.org/cu"
 
 	"lockstep/device"
+	"lockstep/device/cuda/kernels"
 )
 
 // dissenter is a reference that disagrees about one op, which to the check is a kernel that is wrong.
@@ -39,7 +40,7 @@ func (d dissenter) MatMul(dst, x device.Tensor, w device.Weight) {
 	d.spoil("MatMul", dst)
 }
 
-func (d dissenter) Attention(dst, qkv device.Tensor, c device.Cache, layer int, m device.Mask) {
+func (d dissenter) Attention(dst, qkv device.Tensor, c device.Cache, layer int, m device.Scoring) {
 	if d.Device.Attention(dst, qkv, c, layer, m); c.Spec().Heads.Dim == d.dim {
 		d.spoil("Attention", dst)
 	}
@@ -59,8 +60,10 @@ func TestCheckCoversEveryKernel(t *testing.T) {
 			t.Errorf("%s failed", c.Name)
 		}
 	}
-	for name := range d.unchecked {
-		t.Errorf("no check launches %s", name)
+	for i, k := range d.kernels {
+		if k.launches == 0 {
+			t.Errorf("no check launches %s", kernels.All[i].Name)
+		}
 	}
 }
 
@@ -69,7 +72,7 @@ func TestMismatchNamesTheKernel(t *testing.T) {
 		"add_norm to bfloat16":            {op: "AddNorm", added: float32(math.NaN())},
 		"cublasGemmEx float32 to float32": {op: "MatMul", added: 1e-3},
 		"attend_plain":                    {op: "Attention", dim: 24, added: 0.02},
-		"experts_plain":                   {op: "Combine", dim: 5, added: 0.02},
+		"moe_plain":                       {op: "Combine", dim: 5, added: 0.02},
 	} {
 		wrong.Device = reference(t)
 		_, err := New(complete(t, Options{Reference: wrong}))
@@ -111,7 +114,7 @@ func TestExpertMismatchFallsBack(t *testing.T) {
 		Reference: dissenter{reference(t), "Combine", wide.outputs/2 - 2, 0.02},
 		Log:       hclog.New(&hclog.LoggerOptions{Output: &log}),
 	})
-	if text := log.String(); strings.Count(text, "[WARN]") != 2 || !strings.Contains(text, "experts_wide_bfloat16") {
+	if text := log.String(); strings.Count(text, "[WARN]") != 2 || !strings.Contains(text, "moe_wide_bfloat16") {
 		t.Errorf("logged %q, want a warning for each type of the wide kernel", text)
 	}
 
@@ -120,12 +123,12 @@ func TestExpertMismatchFallsBack(t *testing.T) {
 		tiling
 		fallsBack bool
 	}{{narrow, false}, {wide, true}} {
-		d.kernels.expertsPlain.function, d.err = cu.Function{}, nil
+		d.kernels[kernels.MoEPlain].function, d.err = cu.Function{}, nil
 		_, err := probe{run: func(t *trial) []float32 {
 			return probeExperts(t, device.BF16, device.RouterSpec{Experts: 1, Chosen: 1, MaxRows: c.slots}, 8, 8)
 		}}.on(d)
-		if (err != nil && strings.Contains(err.Error(), "experts_plain")) != c.fallsBack {
-			t.Errorf("%s: got %v, want the plain kernel launched: %v", c.name, err, c.fallsBack)
+		if (err != nil && strings.Contains(err.Error(), "moe_plain")) != c.fallsBack {
+			t.Errorf("%+v: got %v, want the plain kernel launched: %v", c.tiling, err, c.fallsBack)
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"gorgonia.org/cu"
 
 	"lockstep/device"
+	"lockstep/device/cuda/kernels"
 	"lockstep/device/nvidia/driver"
 )
 
@@ -55,19 +56,16 @@ type Device struct {
 	options Options
 	facts   Facts
 	checks  []Check
-	// unchecked names the loaded kernels that the start-up check has not launched.
-	unchecked map[string]bool
-	checking  bool
 
 	queue
-	kernels     kernels
+	kernels     [len(kernels.All)]loadedKernel
 	overlap     bool // a kernel may start while the one before it ends
 	blas        *blas
 	allocations []*memory
 	staging     staging
 	batch       batch
 	passes      passes
-	sums        device.Tensor // of a product, before their bias and activation
+	sums        device.Tensor // of a GEMM, before their bias and activation
 
 	closers []func() error // Close runs them last to first
 }

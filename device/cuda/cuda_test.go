@@ -117,7 +117,7 @@ func TestMixedTypes(t *testing.T) {
 		return device.HostTensor(device.Dense(typ, 1, 2), data)
 	}
 	multiply := func(d *Device, parts ...device.Tensor) ([]float32, error) {
-		w, err := d.Load(device.Matrix(parts...))
+		w, err := d.Load(device.DenseLinear(parts...))
 		if err != nil {
 			return nil, err
 		}
@@ -146,7 +146,7 @@ func TestGatedProductInParts(t *testing.T) {
 	scalar := func(v float32) device.Tensor {
 		return device.HostTensor(device.Dense(device.F32, 1, 1), device.Raw([]float32{v}))
 	}
-	w, err := d.Load(device.Linear{Parts: []device.Tensor{scalar(64), scalar(2)}, Activation: device.GatedSiLU})
+	w, err := d.Load(device.Linear{Parts: device.DenseLinear(scalar(64), scalar(2)).Parts, Activation: device.GatedSiLU})
 	noError(t, err)
 	x, dst := alloc(t, d, device.Padded(device.F32, rows, 1)), alloc(t, d, device.Padded(device.F32, rows, 1))
 	d.Write(x, device.Raw([]float32{1, 2, 3, 4, 5, 6, 7, 8}))

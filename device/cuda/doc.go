@@ -2,9 +2,9 @@
 // or later. It needs the build tag cuda.
 //
 // A Device owns one stream, on which every op is enqueued, and the goroutine
-// that made it, which stays locked to its thread until Close. Dense products go
-// through cuBLAS. All else is the kernels in the kernels folder, embedded
-// as a fatbin that scripts/build-kernels makes. Passes that only decode are
+// that made it, which stays locked to its thread until Close. Dense GEMMs go
+// through cuBLAS. All else is the kernels of package kernels, which says how to
+// add one. Passes that only decode are
 // replayed as CUDA graphs. The same calls give the same answers on one GPU, but
 // unlike on the CPU, rounding depends on what else is in the batch.
 //

@@ -4,17 +4,17 @@ package cuda
 
 import (
 	"lockstep/device"
+	"lockstep/device/cuda/kernels"
 	"lockstep/device/internal/intmath"
 )
 
-const (
-	thinRows    = 8            // kThinRows
-	thinLines   = 16           // kThinLines
-	thinThreads = 8 * warpSize // of kThinWarps
-	thinRound   = 1024         // kThinRound
-	// With fewer inputs than thinLeast most of a block would idle.
-	thinLeast = thinRound / 4
-)
+// gemvLeast is the fewest inputs for the GEMV kernel. With fewer, most of a block would idle.
+const gemvLeast = kernels.GemvRound / 4
+
+var gemvKernels = map[device.DType]kernels.Kernel[kernels.GemvArgs]{
+	device.F16:  kernels.GemvFloat16,
+	device.BF16: kernels.GemvBFloat16,
+}
 
 // MatMul implements device.Device.
 func (d *Device) MatMul(dst, x device.Tensor, w device.Weight) {
@@ -23,47 +23,55 @@ func (d *Device) MatMul(dst, x device.Tensor, w device.Weight) {
 	switch {
 	case x.Type != m.Type:
 		d.fail(mixedTypes(m.Type, x.Type))
-	case d.suitsThin(x):
-		d.thin(dst, x, m)
+	case d.suitsGEMV(x):
+		d.gemv(dst, x, m)
 	case m.onlyMultiplies():
-		d.product(dst, x, m.Tensor)
-	case dst.Type == device.F32 && m.activation != device.GatedSiLU:
-		d.layer(dst, dst, x, m)
+		d.gemm(dst, x, m.Tensor)
+	case dst.Type == device.F32 && !m.activation.Gated():
+		d.gemmAndActivate(dst, dst, x, m)
 	case m.Rows > 0:
 		// Equal parts spare the GPU a short last one.
 		for row, parts := 0, intmath.CeilDiv(x.Rows, d.sums.Rows); parts > 0; parts-- {
 			end := row + intmath.CeilDiv(x.Rows-row, parts)
-			d.layer(dst.RowRange(row, end), d.sums.RowRange(0, end-row).ColRange(0, m.Rows), x.RowRange(row, end), m)
+			sums := d.sums.RowRange(0, end-row).ColRange(0, m.Rows)
+			d.gemmAndActivate(dst.RowRange(row, end), sums, x.RowRange(row, end), m)
 			row = end
 		}
 	}
 }
 
-func (d *Device) product(dst, x, w device.Tensor) {
+func (d *Device) gemm(dst, x, w device.Tensor) {
 	if w.Cols == 0 {
 		d.copyRows(dst, device.Tensor{}, 0)
 	} else if d.err == nil && dst.Rows > 0 && dst.Cols > 0 {
-		d.enqueued(d.blas.product(dst, x, w))
+		d.enqueued(d.blas.gemm(dst, x, w))
 	}
 }
 
-// layer puts the product into sums, in float32, and what the bias and the activation make of that into dst.
-func (d *Device) layer(dst, sums, x device.Tensor, w *weight) {
-	d.product(sums, x, w.Tensor)
+// gemmAndActivate multiplies into sums, in float32, and puts what the bias and the activation make of that into dst.
+func (d *Device) gemmAndActivate(dst, sums, x device.Tensor, w *weight) {
+	d.gemm(sums, x, w.Tensor)
 	each := width(dst, sums)
-	d.launch(d.kernels.activate, across(dst.Rows, dst.Cols/each),
-		address(dst), uint64(dst.Stride), uint64(dst.Type), address(sums), uint64(sums.Stride), address(w.bias),
-		uint64(dst.Cols), uint64(w.activation), uint64(each))
+	launch(d, kernels.Activate, across(dst.Rows, dst.Cols/each), kernels.ActivateArgs{
+		Dst: address(dst), DstStride: int64(dst.Stride), DstType: int32(dst.Type),
+		Src: address(sums), SrcStride: int64(sums.Stride),
+		Bias: address(w.bias), Activation: int32(w.activation),
+		Cols: int32(dst.Cols), Width: int32(each),
+	})
 }
 
-func (d *Device) suitsThin(x device.Tensor) bool {
-	_, exists := d.kernels.thin[x.Type]
-	return exists && x.Rows > 0 && x.Rows <= thinRows && x.Cols >= thinLeast && aligned(8, x)
+func (d *Device) suitsGEMV(x device.Tensor) bool {
+	k, exists := gemvKernels[x.Type]
+	return exists && mayUse(d, k) && x.Rows > 0 && x.Rows <= kernels.GemvRows && x.Cols >= gemvLeast && aligned(8, x)
 }
 
-// thin does the whole layer for a few rows in one launch.
-func (d *Device) thin(dst, x device.Tensor, w *weight) {
-	d.launch(d.kernels.thin[w.Type], grid{x: intmath.CeilDiv(w.Rows, thinLines), y: 1, threads: thinThreads},
-		address(dst), uint64(dst.Stride), uint64(dst.Type), address(x), uint64(x.Stride), uint64(x.Rows),
-		address(w.Tensor), uint64(w.Stride), uint64(w.Cols), uint64(w.outputs), address(w.bias), uint64(w.activation))
+// gemv does the whole layer for a few rows in one launch.
+func (d *Device) gemv(dst, x device.Tensor, w *weight) {
+	g := grid{x: intmath.CeilDiv(w.Rows, kernels.GemvLines), y: 1, threads: kernels.GemvWarps * kernels.Warp}
+	launch(d, gemvKernels[w.Type], g, kernels.GemvArgs{
+		Dst: address(dst), DstStride: int64(dst.Stride), DstType: int32(dst.Type),
+		X: address(x), XStride: int32(x.Stride), Rows: int32(x.Rows),
+		W: address(w.Tensor), WStride: int32(w.Stride), Inputs: int32(w.Cols), Outputs: int32(w.outputs),
+		Bias: address(w.bias), Activation: int32(w.activation),
+	})
 }

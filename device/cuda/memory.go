@@ -10,6 +10,7 @@ import (
 	"gorgonia.org/cu"
 
 	"lockstep/device"
+	"lockstep/device/cuda/kernels"
 	"lockstep/device/nvidia/driver"
 )
 
@@ -68,6 +69,11 @@ func (d *Device) freeFrom(n int) (err error) {
 		if m == d.sums.Mem {
 			d.sums = device.Tensor{}
 		}
+		for group := range d.batch.tables {
+			if t := &d.batch.tables[group]; m == t.own.Mem {
+				*t = pageTable{}
+			}
+		}
 		if failure := cu.MemFree(m.start); err == nil {
 			err = driver.Wrap("cuMemFree", failure)
 		}
@@ -93,7 +99,7 @@ func (d *Device) temporarily(work func() error) error {
 func (d *Device) Pointer(t device.Tensor) uintptr { return uintptr(address(t)) }
 
 // address is 0 for the zero Tensor.
-func address(t device.Tensor) uint64 {
+func address(t device.Tensor) kernels.Address {
 	if t.Mem == nil {
 		return 0
 	}
@@ -101,18 +107,32 @@ func address(t device.Tensor) uint64 {
 	if !ok {
 		panic("cuda: a tensor is not in a GPU's memory")
 	}
-	return uint64(m.start) + uint64(t.Offset)
+	return kernels.Address(m.start) + kernels.Address(t.Offset)
 }
 
-// pitch is the distance between rows in bytes.
-func pitch(t device.Tensor) int { return t.Stride * t.Type.Size() }
+// records is the shape of n records, one to a row. All their fields have 4 bytes.
+func records[T any](n int) device.Shape { return device.Dense(device.F32, n, sizeOf[T]()/4) }
+
+// pointer is the address of a tensor that holds records.
+func pointer[T any](t device.Tensor) kernels.Pointer[T] { return kernels.Pointer[T](address(t)) }
+
+// pitch is the distance between rows in bytes. It is 0 for the zero Tensor.
+func pitch(t device.Tensor) int {
+	if t.Mem == nil {
+		return 0
+	}
+	return t.Stride * t.Type.Size()
+}
 
 // rowBytes is the size of a row without its padding.
 func rowBytes(t device.Tensor) int { return t.Cols * t.Type.Size() }
 
-// aligned reports whether all rows of all the tensors can be accessed n elements at a time.
+// aligned reports whether all rows of all the tensors can be accessed n elements at a time. It skips zero Tensors.
 func aligned(n int, tensors ...device.Tensor) bool {
 	for _, t := range tensors {
+		if t.Mem == nil {
+			continue
+		}
 		if t.Offset%(n*t.Type.Size()) != 0 || t.Cols%n != 0 || t.Stride%n != 0 {
 			return false
 		}

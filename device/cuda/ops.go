@@ -3,7 +3,10 @@
 package cuda
 
 import (
+	"cmp"
+
 	"lockstep/device"
+	"lockstep/device/cuda/kernels"
 	"lockstep/device/internal/intmath"
 )
 
@@ -16,24 +19,34 @@ func width(tensors ...device.Tensor) int {
 }
 
 // Embed implements device.Device.
-func (d *Device) Embed(dst device.Tensor, w device.Weight, first int, prev, positions device.Tensor) {
-	table, b := w.(*weight), &d.batch
-	must(dst.Type == device.F32 && dst.Cols == table.Cols && dst.Rows <= len(b.rows) && b.picksNeeded <= prev.Rows &&
-		(positions.Mem == nil || positions.Type == device.F32 && positions.Cols == dst.Cols && b.positionsNeeded <= positions.Rows), "Embed")
-	d.launch(d.kernels.embed, across(dst.Rows, dst.Cols),
-		address(dst), uint64(dst.Stride), address(table.Tensor), uint64(table.Stride), uint64(table.Type),
-		uint64(first), uint64(table.Rows), uint64(dst.Cols), b.at.rows, address(prev), uint64(prev.Stride),
-		address(positions), uint64(positions.Stride))
+func (d *Device) Embed(dst device.Tensor, e device.Embedding, prev device.Tensor) {
+	table, b := e.Weight.(*weight), &d.batch
+	must(dst.Type == device.F32 && dst.Cols == table.Cols && dst.Rows <= len(b.rows) && b.picksNeeded <= prev.Rows, "Embed")
+	if p := e.Positions; p.Mem != nil {
+		must(p.Type == device.F32 && p.Cols == dst.Cols && b.positionsNeeded <= p.Rows, "Embed")
+	}
+	launch(d, kernels.Embed, across(dst.Rows, dst.Cols), kernels.EmbedArgs{
+		Dst: address(dst), DstStride: int64(dst.Stride),
+		Table: address(table.Tensor), TableStride: int64(table.Stride), TableType: int32(table.Type),
+		First: int32(e.First), Count: int32(table.Rows), Cols: int32(dst.Cols),
+		Rows: b.at.rows, Picks: address(prev), PickStride: int64(prev.Stride),
+		Scale: cmp.Or(e.Scale, 1), Positions: address(e.Positions), PositionStride: int64(e.Positions.Stride),
+	})
 }
 
 // AddNorm implements device.Device.
 func (d *Device) AddNorm(dst, x, delta device.Tensor, n device.Norm) {
 	must(dst.Rows == x.Rows && dst.Cols == x.Cols && n.Gain.Cols == x.Cols && (n.Bias.Mem == nil || n.Bias.Cols == x.Cols) &&
 		(delta.Mem == nil || delta.Rows == x.Rows && delta.Cols == x.Cols), "AddNorm")
-	w := width(dst, x, delta, n.Gain, n.Bias)
-	d.launch(d.kernels.addNorm, grid{x: x.Rows, y: 1, threads: min(intmath.RoundUp(x.Cols/w, warpSize), maxThreads)},
-		address(dst), uint64(dst.Stride), uint64(dst.Type), address(x), uint64(x.Stride), address(delta), uint64(delta.Stride),
-		address(n.Gain), address(n.Bias), uint64(x.Cols), floatArg(n.Eps), boolArg(n.Centered), boolArg(n.Replace), uint64(w))
+	each := width(dst, x, delta, n.Gain, n.Bias)
+	threads := min(intmath.RoundUp(x.Cols/each, kernels.Warp), maxThreads)
+	launch(d, kernels.AddNorm, grid{x: x.Rows, y: 1, threads: threads}, kernels.AddNormArgs{
+		Dst: address(dst), DstStride: int64(dst.Stride), DstType: int32(dst.Type),
+		X: address(x), XStride: int64(x.Stride),
+		Delta: address(delta), DeltaStride: int64(delta.Stride),
+		Gain: address(n.Gain), Bias: address(n.Bias), Eps: n.Eps, Centered: flag(n.Centered), Replace: flag(n.Replace),
+		Cols: int32(x.Cols), Width: int32(each),
+	})
 }
 
 // Pool implements device.Device.
@@ -41,8 +54,11 @@ func (d *Device) Pool(dst, x device.Tensor, p device.Pooling) {
 	d.outsidePass("Pool")
 	b := &d.batch
 	must(dst.Type == device.F32 && x.Type == device.F32 && dst.Cols == x.Cols && len(b.spans) <= dst.Rows && b.spanRows <= x.Rows, "Pool")
-	d.launch(d.kernels.pool, across(len(b.spans), dst.Cols),
-		address(dst), uint64(dst.Stride), address(x), uint64(x.Stride), b.at.spans, uint64(dst.Cols), uint64(p))
+	launch(d, kernels.Pool, across(len(b.spans), dst.Cols), kernels.PoolArgs{
+		Dst: address(dst), DstStride: int64(dst.Stride),
+		X: address(x), XStride: int64(x.Stride),
+		Spans: b.at.spans, Cols: int32(dst.Cols), Pooling: int32(p),
+	})
 }
 
 // Select implements device.Device.
@@ -59,7 +75,7 @@ func (d *Device) Copy(dst, src device.Tensor) {
 }
 
 // copyRows takes the rows that draws name, unless that address is 0. The zero Tensor as src gives zeros.
-func (d *Device) copyRows(dst, src device.Tensor, draws uint64) {
+func (d *Device) copyRows(dst, src device.Tensor, draws kernels.Pointer[kernels.Draw]) {
 	unit := 2
 	if all := dst.Offset | pitch(dst) | src.Offset | pitch(src) | rowBytes(dst); all%16 == 0 {
 		unit = 16
@@ -68,6 +84,9 @@ func (d *Device) copyRows(dst, src device.Tensor, draws uint64) {
 	}
 	g := across(dst.Rows, rowBytes(dst)/unit)
 	g.y = min(g.y, 1024) // threads loop over the rest
-	d.launch(d.kernels.copyRows, g,
-		address(dst), uint64(pitch(dst)), address(src), uint64(pitch(src)), draws, uint64(rowBytes(dst)), uint64(unit))
+	launch(d, kernels.CopyRows, g, kernels.CopyRowsArgs{
+		Dst: address(dst), DstPitch: int64(pitch(dst)),
+		Src: address(src), SrcPitch: int64(pitch(src)),
+		Draws: draws, Bytes: int64(rowBytes(dst)), Unit: int32(unit),
+	})
 }

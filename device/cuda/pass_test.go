@@ -14,7 +14,7 @@ import (
 func decoding(n int) *device.Batch {
 	b := &device.Batch{Tokens: make([]int32, n)}
 	for i := range n {
-		b.Spans = append(b.Spans, device.Span{Row: i, Count: 1, Pages: []int32{int32(i)}})
+		b.Spans = append(b.Spans, device.Span{Row: i, Count: 1, Pages: device.PageTable{[]int32{int32(i)}}})
 		b.Draws = append(b.Draws, device.Draw{Row: i})
 	}
 	return b

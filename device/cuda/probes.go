@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"lockstep/device"
+	"lockstep/device/cuda/kernels"
 )
 
 // The staged batch has room for a probe's, whatever the limits in Options.
@@ -48,16 +49,18 @@ func (d *Device) probes() []probe {
 		add("activate to "+typ.String(), typ, func(t *trial) []float32 {
 			return slices.Concat(
 				probeProduct(t, typ, typ, 20, device.GatedSiLU, false), probeProduct(t, typ, typ, 7, device.GatedSiLU, true),
-				probeProduct(t, typ, typ, 8, device.GELU, true), probeProduct(t, typ, typ, 7, device.GELUTanh, true))
+				probeProduct(t, typ, typ, 8, device.GELU, true), probeProduct(t, typ, typ, 7, device.GELUTanh, true),
+				probeProduct(t, typ, typ, 8, device.GatedGELUTanh, false))
 		})
-		if k, ok := d.kernels.thin[typ]; ok {
+		if k, ok := gemvKernels[typ]; ok && mayUse(d, k) {
 			all = append(all, probe{
 				// A gated result multiplies the rounding of two long sums, which tensor cores truncate as they add.
-				name: k.name, tolerance: 10 * exact, retire: func() { delete(d.kernels.thin, typ) },
+				name: k.String(), tolerance: 10 * exact, retire: func() { d.kernels[k].retired = true },
 				run: func(t *trial) []float32 {
 					return slices.Concat(
-						probeLayer(t, typ, device.F32, thinRows, thinRound+8, 9, device.GatedSiLU, true),
-						probeLayer(t, typ, device.F32, 1, thinLeast, 17, device.Identity, false))
+						probeLayer(t, typ, device.F32, kernels.GemvRows, kernels.GemvRound+8, 9, device.GatedSiLU, true),
+						probeLayer(t, typ, device.F32, 1, gemvLeast, 17, device.Identity, false),
+						probeLayer(t, typ, device.F32, 1, gemvLeast, 5, device.GatedGELUTanh, false))
 				},
 			})
 		}
@@ -90,8 +93,8 @@ func probeEmbed(t *trial, stored device.DType) []float32 {
 	picks := make([]byte, prev.Bytes())
 	device.Picks(picks)[1].Token = 13
 	t.d.Write(prev, picks)
-	t.d.Stage(&device.Batch{Tokens: []int32{9, 10, 18, 19, ^1}, Spans: []device.Span{{Count: 5, Position: 2, Pages: []int32{0}}}})
-	t.d.Embed(dst, w, 10, prev, positions)
+	t.d.Stage(&device.Batch{Tokens: []int32{9, 10, 18, 19, ^1}, Spans: []device.Span{{Count: 5, Position: 2, Pages: device.PageTable{[]int32{0}}}}})
+	t.d.Embed(dst, device.Embedding{Weight: w, First: 10, Scale: 1.5, Positions: positions}, prev)
 	return t.download(dst)
 }
 
@@ -109,7 +112,7 @@ func probeNorm(t *trial, out device.DType, cols int, post bool) []float32 {
 	return append(t.download(dst), t.download(x)...)
 }
 
-// probeProduct has too few inputs for the thin kernel.
+// probeProduct has too few inputs for the GEMV kernel.
 func probeProduct(t *trial, stored, out device.DType, outputs int, a device.Activation, biased bool) []float32 {
 	return probeLayer(t, stored, out, 5, 72, outputs, a, biased)
 }
@@ -135,7 +138,7 @@ func probePool(t *trial) (results []float32) {
 	if t.err != nil {
 		return nil
 	}
-	t.d.Stage(&device.Batch{Tokens: make([]int32, 12), Spans: []device.Span{{Count: 11, Pages: pages}, {Row: 11, Count: 1, Pages: pages}}})
+	t.d.Stage(&device.Batch{Tokens: make([]int32, 12), Spans: []device.Span{{Count: 11, Pages: device.PageTable{pages}}, {Row: 11, Count: 1, Pages: device.PageTable{pages}}}})
 	for _, p := range []device.Pooling{device.PoolMean, device.PoolFirst, device.PoolLast, device.PoolMax} {
 		t.d.Pool(dst, x, p)
 		results = append(results, t.download(dst)...)
@@ -145,15 +148,15 @@ func probePool(t *trial) (results []float32) {
 
 func probeSample(t *trial) (results []float32) {
 	const vocab, alternatives = 2200, 3
-	edits := []device.Edit{{Token: 2150, Count: 2, Bias: 3}, {Token: 5, Count: device.Unseen, Bias: device.Banned}, {Token: 64, Bias: 2}}
+	edits := []device.LogitAdjustment{{Token: 2150, Count: 2, Bias: 3}, {Token: 5, Count: device.Unseen, Bias: device.Banned}, {Token: 64, Bias: 2}}
 	b := &device.Batch{Draws: []device.Draw{
 		{Sampling: device.Sampling{TopP: 1}},
 		{Sampling: device.Sampling{Temperature: 0.3, TopP: 1, MinP: 0.5}},
 		{Sampling: device.Sampling{Temperature: 0.2, TopP: 0.3}},
 		{Sampling: device.Sampling{Temperature: 0.1, TopP: 0.8, TopK: 40}},
 		{Sampling: device.Sampling{Temperature: 0.05, TopP: 0.9, TopK: 2100}},
-		{Sampling: device.Sampling{TopP: 1, Repetition: 1.2, Frequency: 0.1, Presence: 0.2}, Edits: edits},
-		{Sampling: device.Sampling{Temperature: 1, TopP: 1, TopK: 20}, Edits: edits, Mask: []uint64{1 << 5, 0, 0xf << 40}},
+		{Sampling: device.Sampling{TopP: 1, Repetition: 1.2, Frequency: 0.1, Presence: 0.2}, Adjustments: edits},
+		{Sampling: device.Sampling{Temperature: 1, TopP: 1, TopK: 20}, Adjustments: edits, Mask: []uint64{1 << 5, 0, 0xf << 40}},
 		{Given: true, Target: 1234},
 	}}
 	for i := range b.Draws {

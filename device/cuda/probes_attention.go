@@ -13,12 +13,12 @@ func (d *Device) attentionProbes() []probe {
 	// Either device may round queries, keys, values and weights to float16.
 	const tolerance = 3e-3
 	all := []probe{{name: "attend_plain", tolerance: tolerance, run: func(t *trial) []float32 { return probeAttention(t, 24, 9) }}}
-	for _, dim := range tensorCoreDims {
-		if k := d.kernels.tensorCore[dim]; k != nil {
+	for _, dim := range []int{32, 64, 128} {
+		if k, ok := d.tensorCoreAttention(dim); ok {
 			all = append(all, probe{
-				name: k.prefill.name + ", " + k.decode.name + ", " + d.kernels.attendMerge.name, tolerance: tolerance,
+				name: k.prefill.String() + ", " + k.decode.String() + ", attend_merge", tolerance: tolerance,
 				run:    func(t *trial) []float32 { return probeAttention(t, dim, tileRows+3) },
-				retire: func() { delete(d.kernels.tensorCore, dim) },
+				retire: func() { d.kernels[k.prefill].retired = true },
 			})
 		}
 	}
@@ -27,10 +27,7 @@ func (d *Device) attentionProbes() []probe {
 
 // cache has three sequences of up to checkRows positions, for heads that start and end inside KV groups.
 func (t *trial) cache(dim int) (c device.Cache, pages [3][]int32) {
-	spec := device.CacheSpec{Layers: 2, Heads: device.Heads{First: 1, Count: 3, Group: 3, Dim: dim}, RotaryScale: 1.05}
-	for i := range dim / 2 {
-		spec.InvFreq = append(spec.InvFreq, float32(math.Pow(1000, -2*float64(i)/float64(dim))))
-	}
+	spec := device.CacheSpec{Group: 1, Layers: 2, Heads: device.Heads{First: 1, Count: 3, Group: 3, Dim: dim}}
 	count := len(pages) * intmath.CeilDiv(checkRows, t.d.PageSize())
 	c, err := t.d.NewCache(spec, count)
 	t.keep(err)
@@ -50,7 +47,7 @@ func (t *trial) extend(c device.Cache, pages [3][]int32, positions, counts [3]in
 	}
 	b := &device.Batch{}
 	for i, count := range counts {
-		b.Spans = append(b.Spans, device.Span{Row: len(b.Tokens), Count: count, Position: positions[i], Pages: pages[i]})
+		b.Spans = append(b.Spans, device.Span{Row: len(b.Tokens), Count: count, Position: positions[i], Pages: device.PageTable{1: pages[i]}, Bidirectional: count > tileRows && positions[i] > 0})
 		b.Tokens = append(b.Tokens, make([]int32, count)...)
 	}
 	heads := c.Spec().Heads
@@ -62,9 +59,15 @@ func (t *trial) extend(c device.Cache, pages [3][]int32, positions, counts [3]in
 			queries[i] *= 6
 		}
 	}
+	spec := device.RotarySpec{Scale: 1.05, Interleaved: positions[1] == 15}
+	for i := range heads.Dim/2 - 2 {
+		spec.InvFreq = append(spec.InvFreq, float32(math.Pow(1000, -2*float64(i)/float64(heads.Dim))))
+	}
+	rotation, err := t.d.NewRotary(spec)
+	t.keep(err)
 	if qkv = t.upload(host); t.err == nil {
 		t.d.Stage(b)
-		t.d.RoPE(qkv, c, 1, n)
+		t.d.RoPE(qkv, c, 1, n, rotation)
 	}
 	return qkv
 }
@@ -86,11 +89,15 @@ func probeAttention(t *trial, dim, rows int) (results []float32) {
 	t.extend(c, pages, [3]int{}, before, device.HeadNorm{})
 	qkv := t.extend(c, pages, before, [3]int{1, 1, rows}, device.HeadNorm{})
 	dst := t.output(device.F32, qkv.Rows, 3*dim)
+	scorings := []device.Scoring{{Window: 19}, {Scale: 0.1}}
+	if _, fast := attentionKernels[dim]; !fast {
+		scorings = append(scorings, device.Scoring{SoftCap: 2, Sinks: t.floats(1, 3)})
+	}
 	if t.err != nil {
 		return nil
 	}
 	// A window has both edges, and so stands for the causal mask too.
-	for _, m := range []device.Mask{{Window: 19}, {Bidirectional: true}} {
+	for _, m := range scorings {
 		t.d.Attention(dst, qkv, c, 1, m)
 		results = append(results, t.download(dst)...)
 	}

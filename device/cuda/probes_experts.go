@@ -6,12 +6,13 @@ import (
 	"slices"
 
 	"lockstep/device"
+	"lockstep/device/cuda/kernels"
 )
 
 func (d *Device) expertProbes(types []device.DType) []probe {
 	// A gated result multiplies the rounding of two sums. Tensor cores also truncate as they add.
 	tolerance := 5 * tolerances[device.F32]
-	all := []probe{{name: "route, group_slots, experts_plain, combine", tolerance: tolerance, run: func(t *trial) []float32 {
+	all := []probe{{name: "route, group_slots, moe_plain, combine", tolerance: tolerance, run: func(t *trial) []float32 {
 		// No tensor-core kernel takes 37 inputs.
 		results := probeExperts(t, device.F32, device.RouterSpec{Experts: 3, Chosen: 2, MaxRows: 33, Renormalize: true}, 37, 5)
 		for _, typ := range types {
@@ -19,13 +20,15 @@ func (d *Device) expertProbes(types []device.DType) []probe {
 		}
 		return results
 	}}}
-	for _, kind := range expertKinds {
-		if k, ok := d.kernels.experts[kind]; ok {
+	for kind, k := range moeKernels {
+		if mayUse(d, k) {
 			// One bundle reaches into every warp of a block.
 			spec := device.RouterSpec{Experts: 1, Chosen: 1, MaxRows: kind.slots/2 + 3}
 			all = append(all, probe{
-				name: k.name, tolerance: tolerance, retire: func() { delete(d.kernels.experts, kind) },
-				run: func(t *trial) []float32 { return probeExperts(t, kind.stored, spec, expertDepth+8, kind.outputs/2-2) },
+				name: k.String(), tolerance: tolerance, retire: func() { d.kernels[k].retired = true },
+				run: func(t *trial) []float32 {
+					return probeExperts(t, kind.stored, spec, kernels.MoeDepth+8, kind.outputs/2-2)
+				},
 			})
 		}
 	}

@@ -7,29 +7,17 @@ import (
 	"math/bits"
 
 	"lockstep/device"
+	"lockstep/device/cuda/kernels"
 )
 
-// draw is the Draw of kernels/batch.cuh, field for field.
-type draw struct {
-	row, position                   int32
-	seedLow, seedHigh               uint32
-	temperature, topP, minP         float32
-	topK, logprobs                  int32
-	repetition, frequency, presence float32
-	given, target                   int32
-	pending                         int32
-	edits, editCount                int32
-	mask, maskWords                 int32
-}
-
-// sampling holds the edits and masks of the staged draws. Each list has a fixed
+// sampling holds the logit adjustments and masks of the staged draws. Each list has a fixed
 // place on the GPU, so a recorded pass serves draws with any of them or none.
 type sampling struct {
-	edits  []device.Edit
-	masks  []uint64
-	starts map[maskID]int32 // of the masks so far, which draws may share
+	adjustments []device.LogitAdjustment
+	masks       []uint64
+	starts      map[maskID]int32 // of the masks so far, which draws may share
 
-	onGPU       struct{ edits, originals, masks device.Tensor }
+	onGPU       struct{ adjustments, originals, masks device.Tensor }
 	vocabNeeded int
 }
 
@@ -42,34 +30,38 @@ func (d *Device) openSampling() error {
 	s := &d.batch.sampling
 	s.starts = map[maskID]int32{}
 	var failures [3]error
-	s.onGPU.edits, failures[0] = d.reserve(device.Dense(device.F32, device.MaxEdits, sizeOf[device.Edit]()/4))
-	s.onGPU.originals, failures[1] = d.reserve(device.Dense(device.F32, device.MaxEdits, 1))
-	s.onGPU.masks, failures[2] = d.reserve(device.Dense(device.F32, device.MaxMaskWords, 2))
+	s.onGPU.adjustments, failures[0] = d.reserve(records[kernels.LogitAdjustment](device.MaxAdjustments))
+	s.onGPU.originals, failures[1] = d.reserve(records[float32](device.MaxAdjustments))
+	s.onGPU.masks, failures[2] = d.reserve(records[uint64](device.MaxMaskWords))
 	return cmp.Or(failures[:]...)
 }
 
 func (s *sampling) reset() {
-	s.edits, s.masks, s.vocabNeeded = s.edits[:0], s.masks[:0], 1
+	s.adjustments = s.adjustments[:0]
+	s.masks = s.masks[:0]
+	s.vocabNeeded = 1
 	clear(s.starts)
 }
 
 // add translates a draw of a batch with these tokens.
-func (s *sampling) add(from *device.Draw, tokens []int32) draw {
-	w := draw{
-		row: int32(from.Row), position: int32(from.Position), seedLow: uint32(from.Seed), seedHigh: uint32(from.Seed >> 32),
-		temperature: from.Temperature, topP: from.TopP, minP: from.MinP, topK: from.TopK, logprobs: from.Logprobs,
-		repetition: from.Repetition, frequency: from.Frequency, presence: from.Presence,
+func (s *sampling) add(from *device.Draw, tokens []int32) kernels.Draw {
+	w := kernels.Draw{
+		Row: int32(from.Row), Position: int32(from.Position), SeedLow: uint32(from.Seed), SeedHigh: uint32(from.Seed >> 32),
+		Temperature: from.Temperature, TopP: from.TopP, MinP: from.MinP, TopK: from.TopK, Logprobs: from.Logprobs,
+		Repetition: from.Repetition, Frequency: from.Frequency, Presence: from.Presence,
 	}
 	if from.Given {
-		w.given, w.target = 1, s.need(from.Target)
+		w.Given = 1
+		w.Target = s.need(from.Target)
 		return w
 	}
 	if from.Penalizes() && from.Row < len(tokens) && tokens[from.Row] < 0 {
-		w.pending = 1
+		w.Pending = 1
 	}
-	w.edits, w.editCount = int32(len(s.edits)), int32(len(from.Edits))
-	s.edits = append(s.edits, from.Edits...)
-	for _, e := range from.Edits {
+	w.Adjustments = int32(len(s.adjustments))
+	w.AdjustmentCount = int32(len(from.Adjustments))
+	s.adjustments = append(s.adjustments, from.Adjustments...)
+	for _, e := range from.Adjustments {
 		s.need(e.Token)
 	}
 	if len(from.Mask) > 0 {
@@ -77,9 +69,12 @@ func (s *sampling) add(from *device.Draw, tokens []int32) draw {
 		start, staged := s.starts[id]
 		if !staged {
 			start = int32(len(s.masks))
-			s.starts[id], s.masks = start, append(s.masks, from.Mask...)
+			s.starts[id] = start
+			s.masks = append(s.masks, from.Mask...)
 		}
-		w.mask, w.maskWords = 2*start, 2*int32(len(from.Mask))
+		// The kernel reads words of 32 bits.
+		w.Mask = 2 * start
+		w.MaskWords = 2 * int32(len(from.Mask))
 	}
 	return w
 }
@@ -90,10 +85,10 @@ func (s *sampling) need(token int32) int32 {
 	return token
 }
 
-// sendSampling copies nothing for the usual batch, which has neither edits nor masks.
+// sendSampling copies nothing for the usual batch, which has neither adjustments nor masks.
 func (d *Device) sendSampling() {
 	s := &d.batch.sampling
-	d.Write(s.onGPU.edits.RowRange(0, len(s.edits)), raw(s.edits))
+	d.Write(s.onGPU.adjustments.RowRange(0, len(s.adjustments)), raw(s.adjustments))
 	d.Write(s.onGPU.masks.RowRange(0, len(s.masks)), raw(s.masks))
 }
 
@@ -101,10 +96,15 @@ func (d *Device) sendSampling() {
 func (d *Device) Sample(picks, logits device.Tensor, first int) {
 	b, s := &d.batch, &d.batch.sampling
 	must(picks.Rows == logits.Rows && picks.Cols == device.PickShape(1).Cols &&
-		first+logits.Rows <= len(b.draws) && logits.Cols >= s.vocabNeeded && logits.Cols <= maxVocab, "Sample")
+		first+logits.Rows <= len(b.draws) && logits.Cols >= s.vocabNeeded && logits.Cols <= kernels.TokenMask+1, "Sample")
 	// The order of the sums follows from the vocabulary alone, so a pick does not depend on the other rows.
-	threads := min(max(1<<bits.Len(uint(logits.Cols/32)), warpSize), maxThreads)
-	d.launch(d.kernels.sample, grid{x: logits.Rows, y: 1, threads: threads},
-		address(picks), uint64(picks.Stride), address(logits), uint64(logits.Stride), uint64(logits.Cols),
-		b.at.draws+uint64(first*sizeOf[draw]()), b.at.rows, address(s.onGPU.edits), address(s.onGPU.originals), address(s.onGPU.masks))
+	threads := min(max(1<<bits.Len(uint(logits.Cols/32)), kernels.Warp), maxThreads)
+	launch(d, kernels.Sample, grid{x: logits.Rows, y: 1, threads: threads}, kernels.SampleArgs{
+		Picks: address(picks), PickStride: int64(picks.Stride),
+		AllLogits: address(logits), LogitStride: int64(logits.Stride), Vocab: int32(logits.Cols),
+		Draws: b.at.draws.Plus(first), Rows: b.at.rows,
+		Adjustments: pointer[kernels.LogitAdjustment](s.onGPU.adjustments),
+		Originals:   address(s.onGPU.originals),
+		Masks:       address(s.onGPU.masks),
+	})
 }

@@ -54,7 +54,7 @@ func TestLoadLargerThanASlot(t *testing.T) {
 	view := device.HostTensor(host, randomBytes(0, host.Bytes())).ColRange(5, 1006)
 	for _, float32s := range []bool{false, true} {
 		d := open(t, Options{Float32: float32s})
-		w, err := d.Load(device.Matrix(view.RowRange(0, 7), view.RowRange(7, view.Rows)))
+		w, err := d.Load(device.DenseLinear(view.RowRange(0, 7), view.RowRange(7, view.Rows)))
 		noError(t, err)
 		loaded := w.(*weight).Tensor
 		got := device.HostTensor(device.Dense(loaded.Type, loaded.Rows, loaded.Cols), download(t, d, loaded))

@@ -1,19 +1,26 @@
-// The bias and the activation that follow a product.
+// The bias and the activation that follow a matrix multiplication.
 #pragma once
 
 #include "types.cuh"
 
 // The values of device.Activation.
-enum { kIdentity, kGELU, kGELUTanh, kGatedSiLU };
+enum { kIdentity, kGELU, kGELUTanh, kGatedSiLU, kGatedGELUTanh };
+
+__device__ __forceinline__ bool is_gated(int activation) { return activation == kGatedSiLU || activation == kGatedGELUTanh; }
 
 // The fast division is within 2 ulp, and has no branch.
 __device__ __forceinline__ float silu(float x) { return __fdividef(x, 1.0f + expf(-x)); }
+
+__device__ __forceinline__ float gelu_tanh(float x) {
+  return x * (0.5f * (1.0f + tanhf(0.79788456080286536f * (x + 0.044715f * x * x * x))));
+}
 
 // up counts only if the activation is gated.
 __device__ __forceinline__ float activated(int activation, float x, float up) {
   if (activation == kGatedSiLU) return silu(x) * up;
   if (activation == kGELU) return x * (0.5f * (1.0f + erff(x * 0.70710678118654752f)));
-  if (activation == kGELUTanh) return x * (0.5f * (1.0f + tanhf(0.79788456080286536f * (x + 0.044715f * x * x * x))));
+  if (activation == kGELUTanh) return gelu_tanh(x);
+  if (activation == kGatedGELUTanh) return gelu_tanh(x) * up;
   return x;
 }
 
@@ -29,7 +36,7 @@ __device__ __forceinline__ void activate_row(void* dst, int64_t dst_start, int d
   const int col = (blockIdx.y * blockDim.x + threadIdx.x) * W;
   if (col >= cols) return;
   Pack<float, W> values = load_biased<W>(src, bias, col), ups = {};
-  if (activation == kGatedSiLU) ups = load_biased<W>(src, bias, cols + col);
+  if (is_gated(activation)) ups = load_biased<W>(src, bias, cols + col);
 #pragma unroll
   for (int i = 0; i < W; i++) values.at[i] = activated(activation, values.at[i], ups.at[i]);
   store_as<W>(dst_type, dst, dst_start + col, values);

@@ -97,18 +97,18 @@ __device__ __forceinline__ void decode(void* dst, int64_t dst_stride, int dst_ty
 
 // Grid: (kv_heads for every 16 query heads of a group, pieces). Dynamic shared
 // memory, skew, scale and window are as for prefill. partials is [slot][heads] partial results.
-#define DECODE_KERNEL(dim)                                                                                             \
+#define DECODE_KERNEL(name, dim)                                                                                       \
   extern "C" __global__ void __launch_bounds__(kAttentionThreads, 3)                                                   \
-      attend_decode_##dim(void* dst, int64_t dst_stride, int dst_type, const float* qkv, int64_t qkv_stride,           \
-                          const __half* cache, const Piece* pieces, const int* page_table, int kv_heads, int group,    \
-                          int skew, float scale, int window, int heads, float* partials) {                             \
+      name(void* dst, int64_t dst_stride, int dst_type, const float* qkv, int64_t qkv_stride, const __half* cache,     \
+           const Piece* pieces, const int* page_table, int kv_heads, int group, int skew, float scale, int window,     \
+           int heads, float* partials) {                                                                               \
     decode<dim>(dst, dst_stride, dst_type, qkv, qkv_stride, cache, pieces, page_table, kv_heads, group, skew, scale,   \
                 window, heads, partials);                                                                              \
   }
 
-DECODE_KERNEL(32)
-DECODE_KERNEL(64)
-DECODE_KERNEL(128)
+DECODE_KERNEL(attend_decode_32, 32)
+DECODE_KERNEL(attend_decode_64, 64)
+DECODE_KERNEL(attend_decode_128, 128)
 
 // Grid: (heads, merges), with a thread for each dimension.
 extern "C" __global__ void attend_merge(void* dst, int64_t dst_stride, int dst_type, const float* partials, const Merge* merges) {

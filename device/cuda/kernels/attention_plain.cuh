@@ -1,4 +1,4 @@
-// Attention in ordinary float32 arithmetic, for any head size and cache type.
+// Attention in ordinary float32 arithmetic, for any head size, cache type and scoring.
 // It shares no code with the tensor-core kernels, whose fallback it is.
 #pragma once
 
@@ -10,12 +10,14 @@
 constexpr int kPlainKeys = 64;  // in a step, and threads in a block
 
 // Grid: (rows, heads). Dynamic shared memory: 2*dim floats. Query head h reads KV
-// head (h+skew)/group. scale turns a dot product into a power of 2. window and bidirectional
-// are those of device.Mask, but a mask without a window has one longer than any sequence.
+// head (h+skew)/group. The last four parameters are those of device.Scoring, except that
+//   - scale and soft_cap are multiplied by log2(e), so that a weight is 2 to the power of its score;
+//   - sinks is null if there are none;
+//   - no window is one that is longer than any sequence.
 extern "C" __global__ void __launch_bounds__(kPlainKeys, 16)
     attend_plain(void* dst, int64_t dst_stride, int dst_type, const float* qkv, int64_t qkv_stride, const void* cache,
                  int cache_type, const Row* rows, const int* page_table, int kv_heads, int group, int skew, int dim,
-                 float scale, int window, int bidirectional) {
+                 float scale, float soft_cap, const float* sinks, int window) {
   take_turn();
   __shared__ float weights[kPlainKeys];
   __shared__ int64_t value_starts[kPlainKeys];
@@ -32,9 +34,13 @@ extern "C" __global__ void __launch_bounds__(kPlainKeys, 16)
   __syncthreads();
 
   float top = -FLT_MAX, total = 0;
-  const int end = bidirectional ? row.span_end : row.position + 1;
-  for (int first = greater(row.position + 1 - window, 0); first < end; first += kPlainKeys) {
-    const int keys = lesser(kPlainKeys, end - first), position = first + thread;
+  if (sinks) {
+    // A sink is a position that has been taken in already, with a value of zero.
+    top = sinks[head] * kLog2E;
+    total = 1;
+  }
+  for (int first = greater(row.position + 1 - window, 0); first < row.end; first += kPlainKeys) {
+    const int keys = lesser(kPlainKeys, row.end - first), position = first + thread;
     float score = -INFINITY;
     if (thread < keys) {
       const int page = page_table[row.pages + position / kPage];
@@ -43,6 +49,7 @@ extern "C" __global__ void __launch_bounds__(kPlainKeys, 16)
       score = 0;
       for (int i = 0; i < dim; i++) score += query[i] * load_as(cache_type, cache, key + i);
       score *= scale;
+      if (soft_cap != 0) score = soft_cap * tanhf(score / soft_cap);
     }
     const float new_top = fmaxf(top, block_reduce(score, Max())), shrink = exp2f(top - new_top);
     top = new_top;

@@ -57,16 +57,16 @@ __device__ __forceinline__ void prefill(void* dst, int64_t dst_stride, int dst_t
 }
 
 // Grid: (heads, tiles). Dynamic shared memory: kAttentionStages pages for each warp.
-// skew, scale, window and bidirectional are as for attend_plain.
-#define PREFILL_KERNEL(dim, blocks)                                                                                    \
+// skew, scale and window are as for attend_plain. With bidirectional, every tile attends to the end of its span.
+#define PREFILL_KERNEL(name, dim, blocks)                                                                              \
   extern "C" __global__ void __launch_bounds__(kAttentionThreads, blocks)                                              \
-      attend_prefill_##dim(void* dst, int64_t dst_stride, int dst_type, const float* qkv, int64_t qkv_stride,          \
-                           const __half* cache, const Tile* tiles, const int* page_table, int kv_heads, int group,     \
-                           int skew, float scale, int window, int bidirectional) {                                     \
+      name(void* dst, int64_t dst_stride, int dst_type, const float* qkv, int64_t qkv_stride, const __half* cache,     \
+           const Tile* tiles, const int* page_table, int kv_heads, int group, int skew, float scale, int window,       \
+           int bidirectional) {                                                                                        \
     prefill<dim>(dst, dst_stride, dst_type, qkv, qkv_stride, cache, tiles, page_table, kv_heads, group, skew, scale,   \
                  window, bidirectional);                                                                               \
   }
 
-PREFILL_KERNEL(32, 4)
-PREFILL_KERNEL(64, 3)
-PREFILL_KERNEL(128, 2)
+PREFILL_KERNEL(attend_prefill_32, 32, 4)
+PREFILL_KERNEL(attend_prefill_64, 64, 3)
+PREFILL_KERNEL(attend_prefill_128, 128, 2)

@@ -1,18 +1,19 @@
-// The staged batch and the KV cache, as kernels see them. batch.go and sample.go
-// write these records field for field.
+// The staged batch and the KV cache, as kernels see them.
+// Go fills these records through their twins in twins.go.
 #pragma once
 
 #include "types.cuh"
 
 constexpr int kPage = 16;  // positions
 
-// In every record, pages is where the sequence's pages start in the page table.
+// In every record, pages is where the sequence's pages start in the page table. Each cache group has
+// a table of its own, in which they start at the same place. A page that has left the window is -1.
 
 struct Row {
   int token;
   int picked;    // what a negative token stands for, once embed has looked it up
   int position;  // negative in a row that only pads the batch
-  int span_end;  // the position after the last of its span
+  int end;       // the position after the last that it attends to
   int pages;
 };
 
@@ -27,13 +28,13 @@ struct Draw {
   int top_k, logprobs;
   float repetition, frequency, presence;
   int given, target;
-  int pending;            // whether the penalties have yet to count its row's token
-  int edits, edit_count;  // where they start among the batch's, and how many they are
-  int mask, mask_words;   // likewise, in words of 32 bits
+  int pending;                        // whether the penalties have yet to count its row's token
+  int adjustments, adjustment_count;  // where they start among the batch's, and how many they are
+  int mask, mask_words;               // likewise, in words of 32 bits
 };
 
-// Is device.Edit.
-struct Edit {
+// Is device.LogitAdjustment.
+struct LogitAdjustment {
   int token, count;
   float bias;
 };

@@ -6,7 +6,7 @@
 // Grid: (rows, enough for a thread per column). table holds the tokens from first to first+count-1. positions may be null.
 extern "C" __global__ void embed(float* dst, int64_t dst_stride, const void* table, int64_t table_stride, int table_type,
                                  int first, int count, int cols, Row* rows, const int* picks, int64_t pick_stride,
-                                 const float* positions, int64_t position_stride) {
+                                 float scale, const float* positions, int64_t position_stride) {
   take_turn();
   const int col = blockIdx.y * blockDim.x + threadIdx.x;
   if (col >= cols) return;
@@ -19,7 +19,7 @@ extern "C" __global__ void embed(float* dst, int64_t dst_stride, const void* tab
   token -= first;
   float value = 0;
   if (token >= 0 && token < count) {
-    value = load_as(table_type, table, token * table_stride + col);
+    value = load_as(table_type, table, token * table_stride + col) * scale;
     if (positions && row.position >= 0) value += positions[row.position * position_stride + col];
   }
   dst[blockIdx.x * dst_stride + col] = value;

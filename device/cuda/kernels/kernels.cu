@@ -1,5 +1,5 @@
 // The one translation unit of Lockstep's GPU kernels. scripts/build-kernels
-// compiles it into kernels.fatbin, which package cuda embeds.
+// compiles it into kernels.fatbin, and writes twins.go from the declarations (see gen/main.go).
 //
 // Entry points take scalars and pointers of at most 8 bytes. Strides count
 // elements. No result depends on the order in which blocks or warps run.
@@ -14,11 +14,11 @@
 #include "attention_prefill.cuh"
 #include "copy.cuh"
 #include "embed.cuh"
-#include "experts_mma.cuh"
-#include "experts_plain.cuh"
+#include "gemv.cuh"
+#include "moe_mma.cuh"
+#include "moe_plain.cuh"
 #include "norm.cuh"
 #include "pool.cuh"
 #include "rope.cuh"
 #include "route.cuh"
 #include "sample.cuh"
-#include "thin.cuh"

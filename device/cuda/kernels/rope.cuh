@@ -6,12 +6,23 @@
 
 constexpr int kRopeHeads = 4;  // that share a warp, and so its sines and cosines
 
+// Two dimensions of a head that one lane takes together. high is past the head if low has no partner.
+struct Pair {
+  int low, high;
+};
+
+// A head's first pairs are the rotary ones. The others only share out the remaining dimensions.
+__device__ __forceinline__ Pair pair_at(int index, int pairs, int rotary_pairs, bool interleaved) {
+  if (index >= rotary_pairs) return {rotary_pairs + index, pairs + index};
+  return interleaved ? Pair{2 * index, 2 * index + 1} : Pair{index, index + rotary_pairs};
+}
+
 // Grid: (rows, enough for a warp per kRopeHeads heads of qkv). Both gains are null if
-// nothing is normalised, and inv_freq if nothing is rotated; only then may dim be odd.
+// nothing is normalised. inv_freq has rotary_pairs entries, which may be none.
 extern "C" __global__ void __launch_bounds__(256, 4)
-    rope(float* qkv, int64_t qkv_stride, void* cache, int cache_type, const float* inv_freq, float rotary_scale,
-         const float* query_gain, const float* key_gain, float eps, const Row* rows, const int* page_table, int heads,
-         int kv_heads, int dim) {
+    rope(float* qkv, int64_t qkv_stride, void* cache, int cache_type, const float* inv_freq, int rotary_pairs,
+         int interleaved, float rotary_scale, const float* query_gain, const float* key_gain, float eps, const Row* rows,
+         const int* page_table, int heads, int kv_heads, int dim) {
   const int lane = threadIdx.x % kWarp, first = (blockIdx.y * blockDim.x + threadIdx.x) / kWarp * kRopeHeads;
   const int pairs = (dim + 1) / 2, first_value = heads + kv_heads, all_heads = first_value + kv_heads;
   let_next_start();
@@ -34,9 +45,10 @@ extern "C" __global__ void __launch_bounds__(256, 4)
     __syncwarp();  // lanes go on to write what others have read
   }
 
-  for (int low = lane; low < pairs; low += kWarp) {
-    const int high = lesser(low + pairs, dim - 1);
-    const bool paired = low + pairs < dim;
+  for (int index = lane; index < pairs; index += kWarp) {
+    const Pair pair = pair_at(index, pairs, rotary_pairs, interleaved);
+    const int low = pair.low, high = lesser(pair.high, dim - 1);
+    const bool paired = pair.high < dim, rotated = index < rotary_pairs;
     float re[kRopeHeads], im[kRopeHeads];
 #pragma unroll
     for (int i = 0; i < kRopeHeads; i++) {
@@ -45,9 +57,9 @@ extern "C" __global__ void __launch_bounds__(256, 4)
       im[i] = exists && paired ? mine[i * dim + high] : 0.0f;
     }
     float sine = 0, cosine = 1;
-    if (inv_freq) {
+    if (rotated) {
       // The angle is rounded to float32, as it was in training.
-      sincosf((float)position * inv_freq[low], &sine, &cosine);
+      sincosf((float)position * inv_freq[index], &sine, &cosine);
       sine *= rotary_scale;
       cosine *= rotary_scale;
     }
@@ -56,7 +68,7 @@ extern "C" __global__ void __launch_bounds__(256, 4)
     for (int i = 0; i < kRopeHeads; i++) {
       const int head = first + i;
       float a = re[i], b = im[i];
-      if (head < first_value && (query_gain || inv_freq)) {
+      if (head < first_value && (query_gain || rotated)) {
         if (query_gain) {
           const float* gain = head < heads ? query_gain : key_gain;
           re[i] = re[i] * scales[i] * gain[low];

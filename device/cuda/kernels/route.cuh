@@ -1,4 +1,4 @@
-// A mixture of experts: choosing them, grouping the slots by expert, and combining the results.
+// A mixture of experts (MoE): choosing them, grouping the slots by expert, and combining the results.
 #pragma once
 
 #include "batch.cuh"

@@ -2,8 +2,8 @@
 // same random numbers, so the two differ only where rounding moves a boundary.
 #pragma once
 
+#include "adjust.cuh"
 #include "batch.cuh"
-#include "edits.cuh"
 #include "logits.cuh"
 
 constexpr int kNotFinite = -1, kNoneAllowed = -2, kNoLogprobs = -1;
@@ -99,10 +99,10 @@ __device__ __forceinline__ int pick_token(const Logits& logits, const Draw& draw
   return among_listed(list, logits.likeliest(list, draw.top_k, best_of_thread), draw, softmax);
 }
 
-// Grid: rows. The block's size is a power of 2, from 32 to 1024. originals has room for a float for each edit.
+// Grid: rows. The block's size is a power of 2, from 32 to 1024. originals has room for a float for each adjustment.
 extern "C" __global__ void __launch_bounds__(1024)
     sample(float* picks, int64_t pick_stride, float* all_logits, int64_t logit_stride, int vocab, const Draw* draws,
-           const Row* rows, const Edit* edits, float* originals, const uint32_t* masks) {
+           const Row* rows, const LogitAdjustment* adjustments, float* originals, const uint32_t* masks) {
   take_turn();
   __shared__ Rank list[kListed];
   const Draw& draw = draws[blockIdx.x];
@@ -116,7 +116,7 @@ extern "C" __global__ void __launch_bounds__(1024)
     return;
   }
 
-  // Logprobs are those of the model's own logits, so they come before the edits.
+  // Logprobs are those of the model's own logits, so they come before the adjustments.
   const bool scored = draw.logprobs != kNoLogprobs;
   const float top = logit_of(best);
   float log_total = 0;
@@ -130,9 +130,10 @@ extern "C" __global__ void __launch_bounds__(1024)
   }
 
   const int pending = draw.pending ? rows[draw.row].picked : -1;
-  EditedRow edited = {draw, values, vocab, edits + draw.edits, originals + draw.edits, pending < vocab ? pending : -1, 0.0f};
-  if (edited.changes()) {
-    edited.apply(masks + draw.mask);
+  AdjustedRow adjusted = {draw, values, vocab, adjustments + draw.adjustments, originals + draw.adjustments,
+                          pending < vocab ? pending : -1, 0.0f};
+  if (adjusted.changes()) {
+    adjusted.apply(masks + draw.mask);
     best_of_thread = logits.best_of_thread(kDropped);
     best = block_reduce(best_of_thread, Max());
     if (best == kAboveAll || best == kBelowAll) {
@@ -144,6 +145,6 @@ extern "C" __global__ void __launch_bounds__(1024)
   const int token = draw.given ? draw.target : pick_token(logits, draw, list, best, best_of_thread);
   if (threadIdx.x == 0) pick->token = token;
   if (!scored) return;
-  const float logit = edited.original(token);
+  const float logit = adjusted.original(token);
   if (threadIdx.x == 0) pick->logprob = logit - top - log_total;
 }

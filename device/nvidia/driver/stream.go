@@ -12,9 +12,9 @@ package driver
 enum { MAX_ARGS = 64 };
 
 static CUresult launch(uintptr_t f, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
-                       unsigned shared, bool overlap, uintptr_t stream, uint64_t *args, int n) {
+                       unsigned shared, bool overlap, uintptr_t stream, char *args, const uintptr_t *offsets, int n) {
 	void *params[MAX_ARGS];
-	for (int i = 0; i < n; i++) params[i] = &args[i];
+	for (int i = 0; i < n; i++) params[i] = args + offsets[i];
 	CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, .value.programmaticStreamSerializationAllowed = 1};
 	CUlaunchConfig config = {gx, gy, gz, bx, by, bz, shared, (CUstream)stream, &early, overlap};
 	return cuLaunchKernelEx(&config, (CUfunction)f, params, NULL);
@@ -50,17 +50,18 @@ func StreamAt(p unsafe.Pointer) cu.Stream { return *(*cu.Stream)(unsafe.Pointer(
 // Dim is the extent of a grid or a block. A Y or Z of zero means 1.
 type Dim struct{ X, Y, Z int }
 
-// Launch enqueues a kernel. Each of its parameters, 64 at most, is read from the
-// low bytes of one of args: pass a float32 as its bits, and no larger struct by value.
+// Launch enqueues a kernel. Each of its parameters, 64 at most, is read from args
+// at one of offsets, during the call. args holds no Go pointer.
 // With overlap it may start before the kernel ahead of it has ended, and must wait for that one itself.
-func Launch(f cu.Function, grid, block Dim, sharedBytes int, overlap bool, s cu.Stream, args ...uint64) error {
-	if len(args) > C.MAX_ARGS {
+func Launch(f cu.Function, grid, block Dim, sharedBytes int, overlap bool, s cu.Stream, args unsafe.Pointer, offsets []uintptr) error {
+	if len(offsets) > C.MAX_ARGS {
 		panic("driver: too many kernel arguments")
 	}
 	return check("cuLaunchKernelEx", C.launch(handle(f),
 		C.uint(grid.X), C.uint(max(grid.Y, 1)), C.uint(max(grid.Z, 1)),
 		C.uint(block.X), C.uint(max(block.Y, 1)), C.uint(max(block.Z, 1)),
-		C.uint(sharedBytes), C.bool(overlap), handle(s), (*C.uint64_t)(unsafe.SliceData(args)), C.int(len(args))))
+		C.uint(sharedBytes), C.bool(overlap), handle(s),
+		(*C.char)(args), (*C.uintptr_t)(unsafe.Pointer(unsafe.SliceData(offsets))), C.int(len(offsets))))
 }
 
 // AllowSharedMemory lets f be launched with so much dynamic shared memory. Without it the limit is 48 KiB.

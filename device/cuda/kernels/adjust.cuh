@@ -17,30 +17,30 @@ __device__ __forceinline__ float adjust(const Draw& draw, float logit, int count
 }
 
 // A row of logits that is changed in place, and can still tell what a token's was. All the block's threads make every call.
-struct EditedRow {
+struct AdjustedRow {
   const Draw& draw;
   float* logits;
   int vocab;
-  const Edit* edits;
-  float* originals;  // of each edit's logit
-  int pending;       // the token that the edits have yet to count, or negative
+  const LogitAdjustment* adjustments;
+  float* originals;  // of each adjustment's logit
+  int pending;       // the token that the adjustments have yet to count, or negative
   float pending_original;
 
-  __device__ __forceinline__ bool changes() const { return draw.edit_count > 0 || draw.mask_words > 0 || pending >= 0; }
+  __device__ __forceinline__ bool changes() const { return draw.adjustment_count > 0 || draw.mask_words > 0 || pending >= 0; }
 
   // It begins and ends with a barrier.
   __device__ __forceinline__ void apply(const uint32_t* mask) {
     if (pending >= 0) pending_original = logits[pending];
     __syncthreads();
     bool counted = false;
-    for (int i = threadIdx.x; i < draw.edit_count; i += blockDim.x) {
-      Edit edit = edits[i];
-      if (edit.token == pending) {
-        edit.count = greater(edit.count, 0) + 1;
+    for (int i = threadIdx.x; i < draw.adjustment_count; i += blockDim.x) {
+      LogitAdjustment adjustment = adjustments[i];
+      if (adjustment.token == pending) {
+        adjustment.count = greater(adjustment.count, 0) + 1;
         counted = true;
       }
-      const float original = originals[i] = logits[edit.token];
-      logits[edit.token] = adjust(draw, original, edit.count, edit.bias);
+      const float original = originals[i] = logits[adjustment.token];
+      logits[adjustment.token] = adjust(draw, original, adjustment.count, adjustment.bias);
     }
     if (!__syncthreads_or(counted) && pending >= 0 && threadIdx.x == 0) logits[pending] = adjust(draw, pending_original, 1, 0);
     __syncthreads();
@@ -67,10 +67,10 @@ struct EditedRow {
   __device__ __forceinline__ float original(int token) const {
     if (token == pending) return pending_original;
     int found = -1;
-    for (int i = threadIdx.x; i < draw.edit_count; i += blockDim.x) {
-      if (edits[i].token == token) found = i;
+    for (int i = threadIdx.x; i < draw.adjustment_count; i += blockDim.x) {
+      if (adjustments[i].token == token) found = i;
     }
-    if (draw.edit_count > 0) found = block_reduce(found, Max());
+    if (draw.adjustment_count > 0) found = block_reduce(found, Max());
     return found < 0 ? logits[token] : originals[found];
   }
 };

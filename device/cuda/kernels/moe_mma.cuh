@@ -7,25 +7,25 @@
 #include "route.cuh"
 #include "shared_rows.cuh"
 
-constexpr int kExpertThreads = 4 * kWarp;
-constexpr int kExpertDepth = 64;  // inputs in a stage
-constexpr int kExpertBand = 8;    // bundles whose blocks run together, and so find each other's weights in L2
+constexpr int kMoeThreads = 4 * kWarp;
+constexpr int kMoeDepth = 64;  // inputs in a stage
+constexpr int kMoeBand = 8;    // bundles whose blocks run together, and so find each other's weights in L2
 
 // A block multiplies one Bundle by kCols rows of its expert's matrix. Its warps lie Down by 4/Down, and each has
 // M by N squares of 16. In a gated product each square has 8 gates and then their 8 ups, so a lane ends with both.
 template <int Type, int Down, int M, int N, int Stages>
-struct ExpertProduct {
+struct MoeGemm {
   static constexpr int kRows = Down * M * 16, kCols = 4 / Down * N * 16;
 
   struct Stage {
-    SharedRows<kRows, kExpertDepth> x;
-    SharedRows<kCols, kExpertDepth> w;
+    SharedRows<kRows, kMoeDepth> x;
+    SharedRows<kCols, kMoeDepth> w;
   };
 
   static __device__ __forceinline__ void multiply(float (&sums)[M][N][2][4], Stage& stage, int top, int left) {
     const int lane = threadIdx.x % kWarp;
 #pragma unroll
-    for (int k = 0; k < kExpertDepth / 16; k++) {
+    for (int k = 0; k < kMoeDepth / 16; k++) {
       uint32_t x[M][4], w[N][4];
 #pragma unroll
       for (int m = 0; m < M; m++) ldmatrix_x4(x[m], stage.x.at(top + 16 * m + lane % 16, 2 * k + lane / 16));
@@ -43,11 +43,11 @@ struct ExpertProduct {
                                              int slots_per_row, const uint16_t* w, int w_stride, int inputs, int outputs,
                                              bool gated, const Bundle* bundles, const int* order) {
     take_turn();
-    const Bundle bundle = bundles[blockIdx.y * kExpertBand + blockIdx.x % kExpertBand];
+    const Bundle bundle = bundles[blockIdx.y * kMoeBand + blockIdx.x % kMoeBand];
     if (bundle.count == 0) return;
     order += bundle.first;
     const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
-    const int per_square = gated ? 8 : 16, first_output = blockIdx.x / kExpertBand * (kCols / 16) * per_square;
+    const int per_square = gated ? 8 : 16, first_output = blockIdx.x / kMoeBand * (kCols / 16) * per_square;
 
     // A thread fetches one chunk of one line of every square.
     const int chunk = threadIdx.x % 8, line = threadIdx.x / 8, my_output = first_output + line % per_square;
@@ -76,12 +76,12 @@ struct ExpertProduct {
     const int top = warp % Down * M * 16, left = warp / Down * N * 16;
     float sums[M][N][2][4] = {};
 #pragma unroll 1
-    for (int s = 0; s < Stages - 1; s++) fetch(stages[s], s * kExpertDepth);
+    for (int s = 0; s < Stages - 1; s++) fetch(stages[s], s * kMoeDepth);
 #pragma unroll 1
-    for (int first = 0, stage = 0; first < inputs; first += kExpertDepth, stage = stage + 1 == Stages ? 0 : stage + 1) {
+    for (int first = 0, stage = 0; first < inputs; first += kMoeDepth, stage = stage + 1 == Stages ? 0 : stage + 1) {
       cp_async_wait<Stages - 2>();
       __syncthreads();  // this stage is complete, and no warp still reads the one before
-      fetch(stages[stage == 0 ? Stages - 1 : stage - 1], first + (Stages - 1) * kExpertDepth);
+      fetch(stages[stage == 0 ? Stages - 1 : stage - 1], first + (Stages - 1) * kMoeDepth);
       if (top < bundle.count) multiply(sums, stages[stage], top, left);
     }
 
@@ -107,20 +107,20 @@ struct ExpertProduct {
   }
 };
 
-// Grid: (kExpertBand for each kCols rows of a matrix, bands of bundles). Dynamic shared memory: the stages. The other
-// arguments are as for experts_plain, but inputs and both its strides are multiples of 8, outputs and its stride
+// Grid: (kMoeBand for each kCols rows of a matrix, bands of bundles). Dynamic shared memory: the stages. The other
+// arguments are as for moe_plain, but inputs and both its strides are multiples of 8, outputs and its stride
 // of 2, and dst is of float32 or the weights' type.
-#define EXPERT_KERNEL(name, blocks, ...)                                                                                    \
-  extern "C" __global__ void __launch_bounds__(kExpertThreads, blocks)                                                      \
+#define MOE_KERNEL(name, blocks, ...)                                                                                       \
+  extern "C" __global__ void __launch_bounds__(kMoeThreads, blocks)                                                         \
       name(void* dst, int64_t dst_stride, int dst_type, const uint16_t* x, int x_stride, int slots_per_row,                 \
            const uint16_t* w, int w_stride, int inputs, int outputs, int gated, const Bundle* bundles, const int* order) {  \
-    ExpertProduct<__VA_ARGS__>::run(dst, dst_stride, dst_type, x, x_stride, slots_per_row, w, w_stride, inputs, outputs,    \
-                                    gated, bundles, order);                                                                 \
+    MoeGemm<__VA_ARGS__>::run(dst, dst_stride, dst_type, x, x_stride, slots_per_row, w, w_stride, inputs, outputs,          \
+                              gated, bundles, order);                                                                       \
   }
 
 // With few slots for each expert the time goes into reading weights, so blocks are small and many, and fetch far ahead.
-EXPERT_KERNEL(experts_narrow_float16, 3, kF16, 1, 2, 1, 5)
-EXPERT_KERNEL(experts_narrow_bfloat16, 3, kBF16, 1, 2, 1, 5)
+MOE_KERNEL(moe_narrow_float16, 3, kF16, 1, 2, 1, 5)
+MOE_KERNEL(moe_narrow_bfloat16, 3, kBF16, 1, 2, 1, 5)
 // With many it goes into arithmetic, so each warp has 64 by 64 sums.
-EXPERT_KERNEL(experts_wide_float16, 2, kF16, 2, 4, 4, 3)
-EXPERT_KERNEL(experts_wide_bfloat16, 2, kBF16, 2, 4, 4, 3)
+MOE_KERNEL(moe_wide_float16, 2, kF16, 2, 4, 4, 3)
+MOE_KERNEL(moe_wide_bfloat16, 2, kBF16, 2, 4, 4, 3)

@@ -11,9 +11,9 @@ constexpr int kPlainWarps = 4;
 // Grid: (parts for each kWarp outputs, bundles), where a bundle has at most parts*kPlainSlots slots. Slot s reads row
 // s/slots_per_row of x, and writes row s of dst. w holds the experts' matrices in turn. A gated one has its gates and then its ups.
 extern "C" __global__ void __launch_bounds__(kPlainWarps* kWarp)
-    experts_plain(void* dst, int64_t dst_stride, int dst_type, const void* x, int x_stride, int slots_per_row, const void* w,
-                  int w_stride, int inputs, int outputs, int gated, const Bundle* bundles, const int* order, int type,
-                  int parts) {
+    moe_plain(void* dst, int64_t dst_stride, int dst_type, const void* x, int x_stride, int slots_per_row, const void* w,
+              int w_stride, int inputs, int outputs, int gated, const Bundle* bundles, const int* order, int type,
+              int parts) {
   take_turn();
   constexpr int kMine = kPlainSlots / kPlainWarps;
   __shared__ float of_x[kPlainSlots][kWarp], of_w[2][kWarp][kWarp + 1];

@@ -15,17 +15,17 @@ import (
 func TestExpertTilings(t *testing.T) {
 	d, cpu := open(t, Options{}), reference(t)
 	for _, c := range []struct {
-		expertKind
+		moeKind
 		experts, chosen, rows, inputs, outputs int
 	}{
-		{expertKind{narrow, device.BF16}, 128, 8, 3, 72, 34},
-		{expertKind{narrow, device.F16}, 9, 3, 95, 456, 70},
-		{expertKind{wide, device.BF16}, 2, 2, 131, 264, 130},
-		{expertKind{wide, device.F16}, 11, 3, 130, 8, 2},
+		{moeKind{narrow, device.BF16}, 128, 8, 3, 72, 34},
+		{moeKind{narrow, device.F16}, 9, 3, 95, 456, 70},
+		{moeKind{wide, device.BF16}, 2, 2, 131, 264, 130},
+		{moeKind{wide, device.F16}, 11, 3, 130, 8, 2},
 	} {
 		spec := device.RouterSpec{Experts: c.experts, Chosen: c.chosen, Renormalize: true, MaxRows: c.rows}
 		if got, _ := (&router{spec: spec}).layout(c.rows); got != c.tiling {
-			t.Fatalf("%+v has the %s tiling", c, got.name)
+			t.Fatalf("%+v has the tiling %+v", c, got)
 		}
 		p := probe{tolerance: 5e-4, run: func(t *trial) []float32 { return probeExperts(t, c.stored, spec, c.inputs, c.outputs) }}
 		want, err := p.on(cpu)
@@ -70,7 +70,7 @@ func TestReplayRoutesAnewAndSkipsPadding(t *testing.T) {
 			values[i*cols+i] = float32(e + 1)
 		}
 		device.Narrow(data, values, device.BF16)
-		layers[e] = device.Matrix(device.HostTensor(device.Dense(device.BF16, cols, cols), data))
+		layers[e] = device.DenseLinear(device.HostTensor(device.Dense(device.BF16, cols, cols), data))
 	}
 	w, err := d.LoadExperts(layers)
 	noError(t, err)

@@ -1,0 +1,84 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"lockstep/device"
+	"lockstep/device/cuda/kernels"
+	"lockstep/device/internal/intmath"
+)
+
+// cache holds one layer in each row of data, laid out as kernels/batch.cuh says.
+type cache struct {
+	spec     device.CacheSpec
+	kvHeads  int
+	data     device.Tensor
+	partials device.Tensor // the results of the pieces of split rows; only tensor-core kernels need it
+}
+
+func (c *cache) Spec() device.CacheSpec { return c.spec }
+
+func (c *cache) layer(i int) kernels.Address { return address(c.data.RowRange(i, i+1)) }
+
+// blocksPerPiece is the number of blocks that share a piece's heads.
+func (c *cache) blocksPerPiece() int {
+	return c.kvHeads * intmath.CeilDiv(min(c.spec.Heads.Group, c.spec.Heads.Count), kernels.Queries)
+}
+
+func (d *Device) cacheType() device.DType {
+	if d.options.Float32 {
+		return device.F32
+	}
+	return device.F16
+}
+
+// PageSize implements device.Device.
+func (d *Device) PageSize() int { return kernels.Page }
+
+// PageBytes implements device.Device.
+func (d *Device) PageBytes(spec device.CacheSpec) int { return d.cacheShape(spec, 1).Bytes() }
+
+func (d *Device) cacheShape(spec device.CacheSpec, pages int) device.Shape {
+	_, kvHeads := spec.Heads.KV()
+	return device.Dense(d.cacheType(), spec.Layers, pages*kvHeads*2*kernels.Page*spec.Heads.Dim)
+}
+
+// NewCache implements device.Device. Batches staged from now on are cut into
+// pieces to suit this cache, though they work with any.
+func (d *Device) NewCache(spec device.CacheSpec, pages int) (device.Cache, error) {
+	heads := spec.Heads
+	must(heads.Count > 0 && spec.Group >= 0 && spec.Group < device.MaxCacheGroups, "NewCache")
+	c := &cache{spec: spec}
+	_, c.kvHeads = heads.KV()
+	var err error
+	if c.data, err = d.reserve(d.cacheShape(spec, pages)); err != nil {
+		return nil, err
+	}
+	if _, ok := d.tensorCoreAttention(heads.Dim); ok {
+		slots := device.Dense(device.F32, 2*d.residentBlocks(), heads.Count*(heads.Dim+kernels.PartialExtra))
+		if c.partials, err = d.reserve(slots); err != nil {
+			return nil, err
+		}
+	}
+	if err := d.openPageTable(spec.Group); err != nil {
+		return nil, err
+	}
+
+	// Recorded passes hold the old layout of a batch.
+	d.ReleaseGraphs()
+	d.batch.spare = intmath.CeilDiv(d.residentBlocks(), c.blocksPerPiece())
+	d.batch.bucket = 0
+	return c, d.err
+}
+
+// residentBlocks is how many blocks of the decode kernel fill the GPU.
+func (d *Device) residentBlocks() int { return 3 * d.facts.Multiprocessors }
+
+// fits reports whether the staged batch stays within qkv and c.
+func (d *Device) fits(qkv device.Tensor, c *cache) bool {
+	b := &d.batch
+	table := &b.tables[c.spec.Group]
+	return qkv.Type == device.F32 && qkv.Cols == c.spec.Heads.QKVCols() &&
+		b.spanRows <= qkv.Rows && qkv.Rows <= len(b.rows) &&
+		table.at != 0 && len(table.pages) == b.tableLength && d.cacheShape(c.spec, table.pagesNeeded).Cols <= c.data.Cols
+}

@@ -1,0 +1,151 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"cmp"
+
+	"lockstep/device"
+	"lockstep/device/cuda/kernels"
+	"lockstep/device/internal/intmath"
+)
+
+// tiling is the extent of a block of a tensor-core MoE kernel: slots by rows of the matrix.
+// It follows from the template arguments at the end of kernels/moe_mma.cuh.
+type tiling struct{ slots, outputs, stages int }
+
+var (
+	narrow = tiling{slots: 32, outputs: 64, stages: 5}
+	wide   = tiling{slots: 128, outputs: 128, stages: 3}
+)
+
+func (t tiling) sharedBytes() int { return t.stages * (t.slots + t.outputs) * kernels.MoeDepth * 2 }
+
+type moeKind struct {
+	tiling
+	stored device.DType
+}
+
+var moeKernels = map[moeKind]kernels.Kernel[kernels.MoEArgs]{
+	{narrow, device.F16}:  kernels.MoENarrowFloat16,
+	{narrow, device.BF16}: kernels.MoENarrowBFloat16,
+	{wide, device.F16}:    kernels.MoEWideFloat16,
+	{wide, device.BF16}:   kernels.MoEWideBFloat16,
+}
+
+// router holds the tables of kernels/route.cuh. The host never reads them: every
+// grid follows from the number of rows alone, so a recorded pass serves any routing.
+type router struct {
+	spec    device.RouterSpec
+	slots   kernels.Pointer[kernels.Slot]
+	order   kernels.Address
+	bundles kernels.Pointer[kernels.Bundle]
+	rows    int // of the last Route
+}
+
+func (r *router) Spec() device.RouterSpec { return r.spec }
+
+// layout gives the tiling for so many rows, and the most bundles that they can need, in whole bands.
+func (r *router) layout(rows int) (t tiling, bundles int) {
+	slots := rows * r.spec.Chosen
+	t = narrow
+	if slots > narrow.slots*r.spec.Experts {
+		t = wide
+	}
+	return t, r.mostBundles(slots, t)
+}
+
+// mostBundles allows each expert one that is not full.
+func (r *router) mostBundles(slots int, t tiling) int {
+	return intmath.RoundUp(min(slots, slots/t.slots+r.spec.Experts), kernels.MoeBand)
+}
+
+// NewRouter implements device.Device.
+func (d *Device) NewRouter(spec device.RouterSpec) (device.Router, error) {
+	must(spec.Chosen >= 1 && spec.Chosen <= spec.Experts && spec.Experts <= kernels.MaxExperts, "NewRouter")
+	r := &router{spec: spec}
+	count := spec.MaxRows * spec.Chosen
+	slots, slotsErr := d.reserve(records[kernels.Slot](count))
+	order, orderErr := d.reserve(records[int32](count))
+	bundles, bundlesErr := d.reserve(records[kernels.Bundle](r.mostBundles(count, narrow)))
+	r.slots = pointer[kernels.Slot](slots)
+	r.order = address(order)
+	r.bundles = pointer[kernels.Bundle](bundles)
+	return r, cmp.Or(slotsErr, orderErr, bundlesErr)
+}
+
+// Route implements device.Device.
+func (d *Device) Route(routing device.Router, logits device.Tensor) {
+	r := routing.(*router)
+	must(logits.Type == device.F32 && logits.Cols == r.spec.Experts && logits.Rows <= r.spec.MaxRows, "Route")
+	r.rows = logits.Rows
+	t, bundles := r.layout(r.rows)
+	a := kernels.RouteArgs{
+		Slots: r.slots, Count: int32(r.rows * r.spec.Chosen), Experts: int32(r.spec.Experts),
+		Order: r.order, Bundles: r.bundles, BundleCount: int32(bundles), Size: int32(t.slots),
+		Logits: address(logits), LogitStride: int64(logits.Stride),
+		Chosen: int32(r.spec.Chosen), Renormalize: flag(r.spec.Renormalize),
+	}
+	if d.passes.padded && r.rows == d.batch.bucket {
+		a.Rows = d.batch.at.rows
+	}
+
+	threads := r.rows * kernels.Warp
+	blocks := intmath.CeilDiv(threads, maxThreads)
+	launch(d, kernels.Route, grid{x: blocks, y: 1, threads: min(threads, maxThreads)}, a)
+	if blocks > 1 {
+		launch(d, kernels.GroupSlots, grid{x: 1, y: 1, threads: maxThreads}, kernels.GroupSlotsArgs{
+			Slots: a.Slots, Count: a.Count, Experts: a.Experts,
+			Order: a.Order, Bundles: a.Bundles, BundleCount: a.BundleCount, Size: a.Size,
+		})
+	}
+}
+
+// MatMulExperts implements device.Device.
+func (d *Device) MatMulExperts(dst, x device.Tensor, w device.Weight, routing device.Router) {
+	m, r := w.(*weight), routing.(*router)
+	must(m.experts == r.spec.Experts && dst.Rows == r.rows*r.spec.Chosen && dst.Cols == m.outputs &&
+		(dst.Type == device.F32 || dst.Type == x.Type) && (x.Rows == dst.Rows || x.Rows == r.rows) && x.Cols == m.Cols, "MatMulExperts")
+	if x.Type != m.Type {
+		d.fail(mixedTypes(m.Type, x.Type))
+	}
+	if dst.Rows == 0 {
+		return
+	}
+	t, bundles := r.layout(r.rows)
+	a := kernels.MoEArgs{
+		Dst: address(dst), DstStride: int64(dst.Stride), DstType: int32(dst.Type),
+		X: address(x), XStride: int32(x.Stride), SlotsPerRow: int32(dst.Rows / x.Rows),
+		W: address(m.Tensor), WStride: int32(m.Stride), Inputs: int32(m.Cols), Outputs: int32(m.outputs),
+		Gated: flag(m.activation.Gated()), Bundles: r.bundles, Order: r.order,
+	}
+	k, exists := moeKernels[moeKind{t, m.Type}]
+	if exists && mayUse(d, k) && aligned(8, x) && aligned(2, dst) {
+		columns := intmath.CeilDiv(m.Rows/m.experts, t.outputs)
+		launch(d, k, grid{kernels.MoeBand * columns, bundles / kernels.MoeBand, kernels.MoeThreads, t.sharedBytes()}, a)
+		return
+	}
+
+	parts := t.slots / kernels.PlainSlots
+	g := grid{x: parts * intmath.CeilDiv(m.outputs, kernels.Warp), y: bundles, threads: kernels.PlainWarps * kernels.Warp}
+	launch(d, kernels.MoEPlain, g, kernels.MoEPlainArgs{
+		Dst: a.Dst, DstStride: a.DstStride, DstType: a.DstType,
+		X: a.X, XStride: a.XStride, SlotsPerRow: a.SlotsPerRow,
+		W: a.W, WStride: a.WStride, Inputs: a.Inputs, Outputs: a.Outputs,
+		Gated: a.Gated, Bundles: a.Bundles, Order: a.Order,
+		Type: int32(m.Type), Parts: int32(parts),
+	})
+}
+
+// Combine implements device.Device.
+func (d *Device) Combine(dst, src device.Tensor, routing device.Router) {
+	r := routing.(*router)
+	must(dst.Type == device.F32 && src.Type == device.F32 && dst.Rows == r.rows && src.Rows == r.rows*r.spec.Chosen && dst.Cols == src.Cols, "Combine")
+	each := width(dst, src)
+	launch(d, kernels.Combine, across(dst.Rows, dst.Cols/each), kernels.CombineArgs{
+		Dst: address(dst), DstStride: int64(dst.Stride),
+		Src: address(src), SrcStride: int64(src.Stride),
+		Slots: r.slots, Chosen: int32(r.spec.Chosen),
+		Cols: int32(dst.Cols), Width: int32(each),
+	})
+}

@@ -1,0 +1,53 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"cmp"
+
+	"lockstep/device"
+	"lockstep/device/cuda/kernels"
+	"lockstep/device/internal/intmath"
+)
+
+// rotary keeps only the frequencies. The kernel works out the sines and cosines.
+type rotary struct {
+	spec    device.RotarySpec
+	invFreq device.Tensor
+}
+
+func (r *rotary) Spec() device.RotarySpec { return r.spec }
+
+// NewRotary implements device.Device.
+func (d *Device) NewRotary(spec device.RotarySpec) (device.Rotary, error) {
+	must(len(spec.InvFreq) > 0, "NewRotary")
+	invFreq, err := d.floats(spec.InvFreq)
+	if err != nil {
+		return nil, err
+	}
+	return &rotary{spec, invFreq}, nil
+}
+
+// RoPE implements device.Device.
+func (d *Device) RoPE(qkv device.Tensor, kv device.Cache, layer int, n device.HeadNorm, rotation device.Rotary) {
+	c := kv.(*cache)
+	heads := c.spec.Heads
+	var r rotary // rotates nothing
+	if rotation != nil {
+		r = *rotation.(*rotary)
+	}
+	unnormed := n.Query.Mem == nil && n.Key.Mem == nil
+	must(unnormed || n.Query.Cols == heads.Dim && n.Key.Cols == heads.Dim, "RoPE")
+	must(d.fits(qkv, c) && r.spec.Width() <= heads.Dim, "RoPE")
+
+	warps := intmath.CeilDiv(heads.Count+2*c.kvHeads, kernels.RopeHeads)
+	launch(d, kernels.RoPE, across(qkv.Rows, warps*kernels.Warp), kernels.RoPEArgs{
+		QKV: address(qkv), QKVStride: int64(qkv.Stride),
+		Cache: c.layer(layer), CacheType: int32(c.data.Type),
+		InvFreq: address(r.invFreq), RotaryPairs: int32(len(r.spec.InvFreq)),
+		Interleaved: flag(r.spec.Interleaved), RotaryScale: cmp.Or(r.spec.Scale, 1),
+		QueryGain: address(n.Query), KeyGain: address(n.Key), Eps: n.Eps,
+		Rows: d.batch.at.rows, PageTable: d.batch.tables[c.spec.Group].at,
+		Heads: int32(heads.Count), KVHeads: int32(c.kvHeads), Dim: int32(heads.Dim),
+	})
+}
