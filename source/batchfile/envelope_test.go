@@ -63,7 +63,7 @@ func TestBareLinesResumeByTheirNumbers(t *testing.T) {
 }
 
 func TestAnyObject(t *testing.T) {
-	long := `{"body":{"prompt":"` + strings.Repeat("p", familyBytes)
+	long := `{"body":{"prompt":"` + strings.Repeat("p", 200) // enough of a prefix to group a model's requests
 	o := newJob(t, `{}`, `{"custom_id":"a","prompt":1,"input":2,"method":"GET"}`, `{"custom_id":null}`, `{"custom_id":12.0}`,
 		long+`a"}}`, long+`c"}}`, long+`ab"}}`, `[1]`, `{"custom_id":{}}`, `{"custom_id":"1"}`, `{"a":`)
 	o.AnyObject = true
