@@ -8,6 +8,7 @@ import (
 
 	"lockstep/job/pool"
 	"lockstep/rank"
+	"lockstep/source/feed"
 	"lockstep/source/worker"
 )
 
@@ -27,14 +28,14 @@ func (o *batchOwner) share(ctx context.Context, source rank.Source) (rank.Source
 	}
 	o.pool = pool.New(source, pool.Options{Workers: o.replicas(), Gather: gatherTimeout, Key: o.description.Key})
 	context.AfterFunc(o.ctx, o.pool.Stop)
-	worker.ServeTLS(l, o.pool, worker.ServerOptions{TLS: o.Agent.Key().ServerTLS(), Patience: o.Patience, Silent: func(w worker.Profile) { o.blameSilence(w.Rank) }})
+	worker.ServeTLS(l, o.pool, worker.ServerOptions{TLS: o.Agent.Key().ServerTLS(), Patience: o.Patience, Silent: func(w feed.Profile) { o.blameSilence(w.Rank) }})
 	return o.pool.Join(o.profile()), poolKey.put(ctx, o.Agent, l.Addr().String())
 }
 
 // profile describes the replica that this rank leads, once it is loaded.
-func (m *member) profile() worker.Profile {
+func (m *member) profile() feed.Profile {
 	i := m.instance.Load()
-	return worker.Profile{Rank: m.Rank, Slots: i.Slots, Capacity: i.Runner.Capacity()}
+	return feed.Profile{Rank: m.Rank, Slots: i.Slots, Capacity: i.Runner.Capacity()}
 }
 
 // poolGuest is the supply of a Batch.

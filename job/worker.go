@@ -36,7 +36,7 @@ const (
 	keptName    = "worker/name"
 	keptLeaving = "worker/leaving" // why it is to exit
 	keptNext    = "worker/next"    // the model that it is to load
-	keptUnfit   = "worker/unfit"   // feed.Offer's, as JSON
+	keptUnfit   = "worker/unfit"   // the models that cannot run here, with the reasons, as JSON
 )
 
 // working is what the ranks of a Worker have in common.
@@ -96,27 +96,28 @@ func (w *working) onSignal(cause error) {
 // assignable says whether the server chooses the model.
 func (w *working) assignable() bool { return w.Model == "" && w.Engine.NeedsModel() }
 
-// obey passes an order to all ranks. why is what the log will give for an exit.
-func (w *working) obey(order feed.Order, why string) {
+// obey passes orders to all ranks. why is what the log will give for an exit.
+func (w *working) obey(orders feed.Orders, why string) {
 	name, value, wake := keptLeaving, why, drainKey
 	switch {
-	case order.Verb == feed.Stop:
+	case orders.Stop:
 		wake = stopKey
-	case order.Verb == feed.Load && !w.assignable():
-		w.Log.Warn("the server asks for another model, which a worker that was given its own does not load", "model", order.Model)
+	case orders.Drain:
+	case !w.assignable():
+		w.Log.Warn("the server asks for another model, which a worker that was given its own does not load", "model", orders.Model)
 		return
-	case order.Verb == feed.Load:
-		name, value = keptNext, order.Model
+	default:
+		name, value = keptNext, orders.Model
 	}
 	w.tell(func(ctx context.Context) error { return w.Agent.Keep(ctx, name, []byte(value)) })
 	w.tell(func(ctx context.Context) error { return wake.put(ctx, w.Agent, true) })
 }
 
-func (w *working) obeyServer(order feed.Order) {
-	if order.Verb == feed.Stop {
-		w.obey(order, "the server stopped it")
+func (w *working) obeyServer(orders feed.Orders) {
+	if orders.Stop {
+		w.obey(orders, "the server stopped it")
 	} else {
-		w.obey(order, "the server drained it")
+		w.obey(orders, "the server drained it")
 	}
 }
 

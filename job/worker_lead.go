@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -35,13 +36,7 @@ func (w *working) open(ctx context.Context, _ func()) (rank.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	instance := w.instance.Load()
-	offer.Replica, offer.Replicas = w.first/w.g.Size(), w.replicas()
-	offer.Model, offer.Capabilities, offer.Slots, offer.Capacity = w.plan.Name, w.plan.Capabilities, instance.Slots, instance.Runner.Capacity()
-	offer.Fingerprint, offer.Settings = fingerprint(w.plan.Digests), map[string]string{}
-	for _, s := range slices.Concat(w.plan.Digests, w.plan.Settings) {
-		offer.Settings[s.Name] = s.Value
-	}
+	w.describeReplica(&offer)
 	// What an earlier attempt left there belongs to leases that have ended.
 	offer.Scratch = filepath.Join(w.worker.Scratch, fmt.Sprint("rank-", w.Rank))
 	if err := errors.Join(os.RemoveAll(offer.Scratch), os.Mkdir(offer.Scratch, 0o700)); err != nil {
@@ -64,7 +59,7 @@ func (w *working) open(ctx context.Context, _ func()) (rank.Source, error) {
 	f := &fed{Relay: rank.Relay{Source: session}, w: w, orders: session.Orders(), close: sync.OnceValue(session.Close), ended: make(chan struct{})}
 	f.lastWork.Store(new(time.Now()))
 	w.source.Store(f)
-	w.Log.Info("ready for work", "worker", offer.Worker, "replica", offer.Replica, "model", offer.Model)
+	w.Log.Info("ready for work", "worker", offer.Name(), "replica", w.replicaNumber(), "model", w.plan.Name)
 	go f.listen()
 	go f.watchIdle()
 	go func() {
@@ -73,6 +68,32 @@ func (w *working) open(ctx context.Context, _ func()) (rank.Source, error) {
 		_ = f.close() // leave gets the same error
 	}()
 	return f, nil
+}
+
+// replicaNumber counts from 0.
+func (w *working) replicaNumber() int { return w.first / w.g.Size() }
+
+// describeReplica adds to an offer what this lead's replica has loaded.
+func (w *working) describeReplica(o *feed.Offer) {
+	o.Replicas = w.replicas()
+	if o.Replicas > 1 {
+		o.ID = fmt.Sprint(o.ID, "/", w.replicaNumber())
+	}
+	instance := w.instance.Load()
+	o.Slots = instance.Slots
+	o.Capacity = instance.Runner.Capacity()
+	if slices.Contains(w.plan.Capabilities, "handler") {
+		o.Handler = w.plan.Name
+		o.Capabilities = w.plan.Capabilities[1:] // the names that follow "handler"
+		return
+	}
+	o.Model = w.plan.Name
+	o.Capabilities = w.plan.Capabilities
+	o.Fingerprint = fingerprint(w.plan.Digests)
+	o.Settings = map[string]string{}
+	for _, s := range slices.Concat(w.plan.Digests, w.plan.Settings) {
+		o.Settings[s.Name] = s.Value
+	}
 }
 
 // fingerprint is the digest of a model's files to which 0.1.0 pinned its batches. It must never change.
@@ -93,8 +114,9 @@ func (w *working) offer(ctx context.Context, first, n int) (feed.Offer, error) {
 	if err != nil {
 		return feed.Offer{}, err
 	}
-	o := feed.Offer{Worker: w.plan.Worker, Assignable: w.assignable(), Unfit: unfit, Usage: w.usage, Pace: w.Recorder.Pace}
-	var near []string
+	profile := feed.Profile{ID: w.plan.Worker, Ranks: n, Assignable: w.assignable(), Unfit: slices.Sorted(maps.Keys(unfit))}
+	o := feed.Offer{Profile: profile, Usage: w.usage, Pace: w.Recorder.Pace}
+	var near []string // the UUIDs of its GPUs on this host
 	if load := w.Hardware.GPULoad; load != nil {
 		o.GPULoad = func() (float64, int64) { return load(near) }
 	}
@@ -104,11 +126,13 @@ func (w *working) offer(ctx context.Context, first, n int) (feed.Offer, error) {
 			return o, err
 		}
 		part := w.plan.Layout[r]
-		d := feed.Device{Host: s.Hostname, Kind: w.Hardware.Kind, UUID: part.UUID, Memory: part.DeviceMemory}
+		o.Devices = append(o.Devices, feed.NewDevice(w.Hardware.Kind, part.UUID, int64(part.DeviceMemory)))
+		o.Memory += int64(part.DeviceMemory)
+		o.Host = s.Hostname // so in the end the lead's
 		if s.Host == w.host() {
-			d.PID, near = s.PID, append(near, part.UUID)
+			o.PIDs = append(o.PIDs, s.PID)
+			near = append(near, part.UUID)
 		}
-		o.Devices = append(o.Devices, d)
 	}
 	return o, nil
 }
@@ -123,7 +147,7 @@ func (nothing) Report([]runner.Result) error                         { return ni
 type fed struct {
 	rank.Relay
 	w      *working
-	orders <-chan feed.Order
+	orders <-chan feed.Orders
 	ended  chan struct{} // gets a value when the session has no more work, and another once that is dealt with
 	close  func() error
 
@@ -177,13 +201,13 @@ func ranToItsEnd(r runner.Result) bool {
 // listen obeys the server for as long as the process lasts.
 func (f *fed) listen() {
 	heard := false
-	hear := func(order feed.Order, open bool) {
+	hear := func(order feed.Orders, open bool) {
 		if !open {
 			f.orders = nil
 			return
 		}
 		f.w.obeyServer(order)
-		heard = heard || order.Verb != feed.Load || f.w.assignable()
+		heard = heard || order.Exit() || f.w.assignable()
 	}
 	for {
 		select {
@@ -196,7 +220,7 @@ func (f *fed) listen() {
 			default:
 			}
 			if !heard {
-				hear(feed.Order{Verb: feed.Drain}, true)
+				hear(feed.Orders{Drain: true}, true)
 			}
 			<-f.ended
 		}

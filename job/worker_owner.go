@@ -10,7 +10,6 @@ import (
 	"lockstep/internal/permanent"
 	"lockstep/rank"
 	"lockstep/source/feed"
-	"lockstep/source/worker"
 )
 
 // leaveGrace is how long the other replicas have to report once the worker stops.
@@ -72,7 +71,7 @@ func (o *workerOwner) watchLoad(ctx context.Context) {
 	if !ok {
 		return
 	}
-	if order, err := watcher.WatchLoad(ctx); order.Verb != 0 {
+	if order, err := watcher.WatchLoad(ctx); order.Any() {
 		o.w.obeyServer(order)
 	} else if err != nil && ctx.Err() == nil {
 		o.giveUpIf(err)
@@ -86,7 +85,7 @@ func (o *workerOwner) name() error {
 	if err != nil {
 		return err
 	}
-	o.plan.Worker = cmp.Or(o.w.worker.Name, string(kept), worker.NewID())
+	o.plan.Worker = cmp.Or(o.w.worker.Name, string(kept), feed.NewID())
 	return o.Agent.Keep(o.ctx, keptName, []byte(o.plan.Worker))
 }
 
@@ -100,9 +99,9 @@ func (o *workerOwner) assign() error {
 	if err != nil {
 		return err
 	}
-	order := feed.Order{Verb: feed.Load, Model: string(next)}
+	order := feed.Orders{Model: string(next)}
 	if len(next) == 0 {
-		o.Log.Info("waiting for the server to choose a model", "worker", offer.Worker)
+		o.Log.Info("waiting for the server to choose a model", "worker", offer.ID)
 		ctx, cancel := o.ctx, func() {}
 		if idle := o.w.worker.IdleExit; idle > 0 {
 			ctx, cancel = context.WithTimeout(ctx, idle)
@@ -115,11 +114,15 @@ func (o *workerOwner) assign() error {
 			return cmp.Or(o.ctx.Err(), err)
 		}
 	}
-	if order.Verb != feed.Load {
+	if order.Exit() {
 		o.w.obeyServer(order)
 		return nil
 	}
-	if why, tried := offer.Unfit[order.Model]; tried {
+	unfit, err := o.w.unfit(o.ctx)
+	if err != nil {
+		return err
+	}
+	if why, tried := unfit[order.Model]; tried {
 		return permanentFailure(fmt.Sprintf("the server asks again for %s, which cannot run here: %s", order.Model, why))
 	}
 	o.assigned = order.Model
@@ -160,7 +163,7 @@ func (o *workerOwner) exitWhenIdle() {
 }
 
 func (o *workerOwner) exitIdle() {
-	o.w.obey(feed.Order{Verb: feed.Drain}, fmt.Sprint("it has had no work for ", o.w.worker.IdleExit))
+	o.w.obey(feed.Orders{Drain: true}, fmt.Sprint("it has had no work for ", o.w.worker.IdleExit))
 }
 
 // awaitReplicas waits for the other leads to leave the server, but not for long once they have been told to.

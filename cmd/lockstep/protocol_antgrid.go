@@ -74,10 +74,11 @@ func (a *antgridFlags) feed(server string, ranks *jobFlags, policy retry.Policy)
 // describe counts a replica's GPUs as one device, since they share a model.
 func (a *antgridFlags) describe(devices []feed.Device) (name string, bytes int) {
 	for _, d := range devices {
-		bytes += d.Memory
+		bytes += int(d.Memory)
 	}
-	own := devices[len(devices)-1]
-	if name = cmp.Or(gpuName(own.UUID), own.Kind); own.UUID != "" && len(devices) > 1 {
+	kind, uuid := devices[len(devices)-1].KindAndUUID()
+	name = cmp.Or(gpuName(uuid), kind)
+	if uuid != "" && len(devices) > 1 {
 		name = fmt.Sprint(len(devices), " x ", name)
 	}
 	return cmp.Or(a.device, name), cmp.Or(a.memory, bytes)

@@ -8,6 +8,7 @@ import (
 
 	"lockstep/rank"
 	"lockstep/runner"
+	"lockstep/source/feed"
 	"lockstep/source/worker"
 )
 
@@ -34,10 +35,10 @@ var _ interface {
 
 // Join adds a worker that lives and dies with the pool's process. Its failure
 // stops the pool, and its Fetch returns a failure of the source.
-func (p *Pool) Join(w worker.Profile) *Member { return p.join(w, nil) }
+func (p *Pool) Join(w feed.Profile) *Member { return p.join(w, nil) }
 
 // join adds a worker in another process, or without a notifier a local one.
-func (p *Pool) join(w worker.Profile, notifier *worker.Notifier) *Member {
+func (p *Pool) join(w feed.Profile, notifier *worker.Notifier) *Member {
 	m := &Member{workerLoad: newWorkerLoad(w.Slots, w.Capacity), rank: w.Rank, pool: p, local: notifier == nil, cancels: make(chan string)}
 	m.present, m.depart = context.WithCancel(p.stopping)
 	m.cancel = func(leases ...worker.Lease) { go worker.SendIDs(m.present, m.cancels, leases) }

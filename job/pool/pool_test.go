@@ -15,6 +15,7 @@ import (
 	"lockstep/internal/auth"
 	"lockstep/internal/convert"
 	"lockstep/runner"
+	"lockstep/source/feed"
 	"lockstep/source/worker"
 )
 
@@ -103,14 +104,14 @@ type site struct {
 	t        *testing.T
 	address  string
 	patience time.Duration
-	silent   chan worker.Profile
+	silent   chan feed.Profile
 }
 
 func newSite(t *testing.T, p *Pool, patience time.Duration) *site {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	s := &site{p, t, l.Addr().String(), patience, make(chan worker.Profile, 8)}
-	server := worker.ServeTLS(l, p, worker.ServerOptions{TLS: key.ServerTLS(), Patience: patience, Silent: func(w worker.Profile) { s.silent <- w }})
+	s := &site{p, t, l.Addr().String(), patience, make(chan feed.Profile, 8)}
+	server := worker.ServeTLS(l, p, worker.ServerOptions{TLS: key.ServerTLS(), Patience: patience, Silent: func(w feed.Profile) { s.silent <- w }})
 	t.Cleanup(func() {
 		_ = p.Close(0)
 		server.Close()
@@ -119,7 +120,7 @@ func newSite(t *testing.T, p *Pool, patience time.Duration) *site {
 }
 
 func (s *site) options(rank int) worker.ClientOptions {
-	return worker.ClientOptions{Profile: worker.Profile{Rank: rank, Slots: 4, Capacity: 8}, TLS: key.ClientTLS(), Patience: s.patience, Usage: func() runner.Usage { return runner.Usage{PromptTokens: 10, OutputTokens: 1} }}
+	return worker.ClientOptions{Profile: feed.Profile{Rank: rank, Slots: 4, Capacity: 8}, TLS: key.ClientTLS(), Patience: s.patience, Usage: func() runner.Usage { return runner.Usage{PromptTokens: 10, OutputTokens: 1} }}
 }
 
 func (s *site) dial(o worker.ClientOptions) *worker.Client {
@@ -185,7 +186,7 @@ func TestWorkersShareASource(t *testing.T) {
 	m := newMemory(t, 1000)
 	s := newSite(t, New(m, Options{Workers: 3, Gather: time.Hour}), time.Minute)
 	var workers sync.WaitGroup
-	for _, w := range []source{s.dial(s.options(0)), s.dial(s.options(1)), s.Join(worker.Profile{Rank: 2, Slots: 4, Capacity: 8})} {
+	for _, w := range []source{s.dial(s.options(0)), s.dial(s.options(1)), s.Join(feed.Profile{Rank: 2, Slots: 4, Capacity: 8})} {
 		workers.Go(func() { drain(t, w) })
 	}
 	workers.Wait()
@@ -235,7 +236,7 @@ func TestAFailedWorkersSubtasksGoToAnother(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			m := &requeuing{memory: newMemory(t, 4)}
 			s := newSite(t, New(m, Options{Workers: 2, Gather: time.Hour}), time.Minute)
-			victim, other := s.dial(s.options(0)), s.Join(worker.Profile{Rank: 1, Slots: 4, Capacity: 8})
+			victim, other := s.dial(s.options(0)), s.Join(feed.Profile{Rank: 1, Slots: 4, Capacity: 8})
 			c.end(s, victim, fetch(t, victim))
 			drain(t, other)
 			expect(t, m.outcomes(), "map[done:4]")
@@ -252,7 +253,7 @@ func TestASilentWorkerLosesItsLeases(t *testing.T) {
 		<-t.Context().Done()
 		return runner.Usage{}
 	}
-	other := s.Join(worker.Profile{Rank: 1, Slots: 4, Capacity: 8})
+	other := s.Join(feed.Profile{Rank: 1, Slots: 4, Capacity: 8})
 	fetch(t, s.dial(o))
 	drain(t, other)
 	expect(t, m.outcomes(), "map[done:4]")
@@ -292,7 +293,7 @@ func TestAFailureOfTheSourceReachesTheLocalWorker(t *testing.T) {
 	m := newMemory(t, 4)
 	m.disk = func() error { return full }
 	s := newSite(t, New(m, Options{Workers: 2, Gather: time.Hour}), time.Minute)
-	c, local := s.dial(s.options(0)), s.Join(worker.Profile{Rank: 1, Slots: 4, Capacity: 8})
+	c, local := s.dial(s.options(0)), s.Join(feed.Profile{Rank: 1, Slots: 4, Capacity: 8})
 	if err := c.Report(answer(fetch(t, c), "done", nil)); err == nil || !strings.Contains(err.Error(), full.Error()) {
 		t.Fatal(err)
 	}
@@ -310,7 +311,7 @@ func TestCancels(t *testing.T) {
 	m.cancels <- held[0].ID
 	expect(t, <-c.Cancels(), held[0].ID)
 	c.Close() // without a report, after which it must not run again
-	drain(t, s.Join(worker.Profile{Rank: 1, Slots: 4, Capacity: 8}))
+	drain(t, s.Join(feed.Profile{Rank: 1, Slots: 4, Capacity: 8}))
 	expect(t, m.outcomes(), "map[cancelled:2 done:18]")
 }
 

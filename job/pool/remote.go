@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"lockstep/runner"
+	"lockstep/source/feed"
 	"lockstep/source/worker"
 )
 
@@ -17,7 +18,7 @@ type session struct {
 // Open implements worker.Dispatcher.
 func (p *Pool) Open(_ context.Context, a worker.Arrival, notifier *worker.Notifier) (worker.Session, error) {
 	member := p.join(a.Profile, notifier)
-	unhook := context.AfterFunc(p.stopping, func() { notifier.Order(worker.Orders{Stop: true}) })
+	unhook := context.AfterFunc(p.stopping, func() { notifier.Order(feed.Orders{Stop: true}) })
 	return session{member, unhook}, nil
 }
 

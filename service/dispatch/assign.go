@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"lockstep/service/store"
-	"lockstep/source/worker"
+	"lockstep/source/feed"
 )
 
 // In multiples of Dwell:
@@ -131,7 +131,7 @@ func (d *Dispatcher) assign(a *assigner, fleet []Worker, queues []store.Queue) {
 		for _, s := range d.joined() {
 			if model := orders[s.Name()]; model != "" {
 				d.options.Log.Info("a worker is to load a model", "worker", s.ID, "model", model, "queued", queued[model])
-				s.order(worker.Orders{Model: model})
+				s.order(feed.Orders{Model: model})
 				s.due = true
 			}
 		}
@@ -146,7 +146,7 @@ func (d *Dispatcher) nodes(now time.Time, fleet []Worker) (nodes []node) {
 		if s != nil { // which knows better than the store
 			w.Profile, w.Orders, w.Leases = s.Profile, s.notifier.Orders(), len(s.held)
 		}
-		if w.Orders.Drain || w.Orders.Stop || w.Handler != "" {
+		if w.Orders.Exit() || w.Handler != "" {
 			continue
 		}
 		i, known := index[w.Name()]

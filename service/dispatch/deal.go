@@ -7,11 +7,11 @@ import (
 	"lockstep/service/pipeline"
 	"lockstep/service/store"
 	"lockstep/source/balance"
-	"lockstep/source/worker"
+	"lockstep/source/feed"
 )
 
 // offers lists what a worker can run.
-func offers(w worker.Profile) (list []store.Offer) {
+func offers(w feed.Profile) (list []store.Offer) {
 	switch {
 	case w.Slots == 0:
 	case w.Handler != "":

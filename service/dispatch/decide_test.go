@@ -10,14 +10,14 @@ import (
 
 	"lockstep/service/pipeline"
 	"lockstep/service/store"
-	"lockstep/source/worker"
+	"lockstep/source/feed"
 )
 
 func TestDeal(t *testing.T) {
 	m := []store.Offer{{Runner: pipeline.Model("m"), Fingerprint: "new"}}
 	old := []store.Offer{{Runner: pipeline.Model("m"), Fingerprint: "old"}}
 	other := []store.Offer{{Runner: pipeline.Handler("m")}}
-	pair := []Worker{{Profile: worker.Profile{Slots: 4}, offers: m}, {Profile: worker.Profile{Slots: 4}, offers: m}}
+	pair := []Worker{{Profile: feed.Profile{Slots: 4}, offers: m}, {Profile: feed.Profile{Slots: 4}, offers: m}}
 	for name, c := range map[string]struct {
 		queue  store.Queue
 		takers []taker

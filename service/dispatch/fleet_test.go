@@ -15,6 +15,7 @@ import (
 	"lockstep/internal/auth"
 	"lockstep/runner"
 	"lockstep/service/store"
+	"lockstep/source/feed"
 	"lockstep/source/worker"
 	"lockstep/source/worker/workerpb"
 )
@@ -32,7 +33,7 @@ func TestDrainAndStop(t *testing.T) {
 	for _, c := range []*worker.Client{first, second} {
 		_, err = c.Fetch(s.ctx, 1)
 		expectError(t, err, io.EOF)
-		expect(t, c.Orders(), worker.Orders{Drain: true})
+		expect(t, c.Orders(), feed.Orders{Drain: true})
 	}
 	s.report(first, held, "done", nil)
 	s.report(other, s.fetch(other, 1), "done", nil)
@@ -57,7 +58,7 @@ func TestHeartbeatsTellVitalsAndProgress(t *testing.T) {
 	}
 	s := newSite(t, newPlace(t), Options{})
 	profile := model("w")
-	profile.Devices = []worker.Device{{Name: "cuda", Memory: 80 << 30}}
+	profile.Devices = []feed.Device{{Name: "cuda", Memory: 80 << 30}}
 	c := s.joinWith(worker.JoinOptions{Profile: profile, GPU: func() (float64, int64) { return 97, 5 }, Usage: func() runner.Usage { return runner.Usage{OutputTokens: 7} }})
 	s.submit(plain, 1)
 	held := s.fetch(c, 1)[0]
@@ -74,16 +75,16 @@ func TestHeartbeatsTellVitalsAndProgress(t *testing.T) {
 
 func TestAnEmptyWorkerIsToldWhatToLoad(t *testing.T) {
 	s := newSite(t, newPlace(t), Options{Models: []Model{{"idle", 1}, {"m", 10}}})
-	small, large := s.join(worker.Profile{ID: "a", Assignable: true, Memory: 9}), s.join(worker.Profile{ID: "b", Assignable: true, Memory: 10})
+	small, large := s.join(feed.Profile{ID: "a", Assignable: true, Memory: 9}), s.join(feed.Profile{ID: "b", Assignable: true, Memory: 10})
 	ids := s.submit(plain, 3)
 	receive(t, large.Ordered())
-	expect(t, large.Orders(), worker.Orders{Model: "m"})
+	expect(t, large.Orders(), feed.Orders{Model: "m"})
 	eventually(t, "all servers can know", func() bool { return s.fleetNow()[0].State()+" "+s.fleetNow()[1].State() == "unassigned loading" })
 	large.Close()
 	large = s.join(model("b"))
 	s.report(large, s.fetch(large, 3), "done", nil)
 	expect(t, s.outcomes(ids...), `map["done":3]`)
-	expect(t, small.Orders(), worker.Orders{})
+	expect(t, small.Orders(), feed.Orders{})
 }
 
 // caller is a Call under way.

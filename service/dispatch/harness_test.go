@@ -16,6 +16,7 @@ import (
 	"lockstep/runner"
 	"lockstep/service/pipeline"
 	"lockstep/service/store"
+	"lockstep/source/feed"
 	"lockstep/source/worker"
 )
 
@@ -93,11 +94,11 @@ func newSite(t testing.TB, p place, o Options) *site {
 
 var plain = pipeline.Single(pipeline.Model("m"))
 
-func model(id string) worker.Profile {
-	return worker.Profile{ID: id, Model: "m", Fingerprint: "weights", Slots: 4, Capacity: 8}
+func model(id string) feed.Profile {
+	return feed.Profile{ID: id, Model: "m", Fingerprint: "weights", Slots: 4, Capacity: 8}
 }
 
-func (s *site) join(w worker.Profile, others ...string) *worker.Client {
+func (s *site) join(w feed.Profile, others ...string) *worker.Client {
 	return s.joinWith(worker.JoinOptions{Profile: w, Servers: others})
 }
 

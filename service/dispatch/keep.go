@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"lockstep/service/store"
-	"lockstep/source/worker"
 )
 
 // keep renews the leases of the workers that have been heard, passes on their orders, and gives them models.
@@ -48,24 +47,20 @@ func (d *Dispatcher) beat(ctx context.Context) error {
 	if len(beats) == 0 {
 		return nil
 	}
-	orders, err := d.store.Heartbeat(ctx, beats...)
+	replies, err := d.store.Heartbeat(ctx, beats...)
 	d.locked(func() {
 		for i, s := range sessions {
 			switch {
 			case err != nil:
 				s.notifier.End(fmt.Errorf("the server's database fails: %w", err))
-			case orders[i] == store.Gone:
+			case replies[i].Gone:
 				s.notifier.End(store.ErrSession)
-			case orders[i] != "":
-				s.order(decodeOrder(orders[i]))
+			case replies[i].Orders.Any():
+				s.order(replies[i].Orders)
 			}
 		}
 	})
 	return err
-}
-
-func decodeOrder(o store.Order) worker.Orders {
-	return worker.Orders{Drain: o == store.Drain, Stop: o == store.Stop}
 }
 
 // survey reads the fleet, for deal, the assigner and the log.

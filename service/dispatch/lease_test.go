@@ -14,6 +14,7 @@ import (
 	"lockstep/runner"
 	"lockstep/service/pipeline"
 	"lockstep/service/store"
+	"lockstep/source/feed"
 	"lockstep/source/staging"
 	"lockstep/source/worker"
 )
@@ -27,7 +28,7 @@ func staged(stage pipeline.Stage) *pipeline.Pipeline {
 func TestWorkGoesToTheLeastLoadedWorkerThatCanDoIt(t *testing.T) {
 	s := newSite(t, newPlace(t), Options{})
 	loaded, idle := s.join(model("loaded")), s.join(model("idle"))
-	unable := s.join(worker.Profile{ID: "unable", Handler: "m", Slots: 8, Capacity: 8})
+	unable := s.join(feed.Profile{ID: "unable", Handler: "m", Slots: 8, Capacity: 8})
 	s.submit(plain, 2)
 	s.fetch(loaded, 2)
 
@@ -170,7 +171,7 @@ func TestOnlyWhatCanWaitIsLeasedBeyondAHandlersCapacity(t *testing.T) {
 		p.Stages[0].Runner = pipeline.Handler("h")
 		s.submit(p, 8)
 		s.submit(pipeline.Single(pipeline.Handler("h")), 8) // which must not pass them
-		held, err := s.join(worker.Profile{ID: "w", Handler: "h", Slots: 1, Capacity: 2}).Fetch(s.ctx, 8)
+		held, err := s.join(feed.Profile{ID: "w", Handler: "h", Slots: 1, Capacity: 2}).Fetch(s.ctx, 8)
 		if must(t, err); len(held) != c.want {
 			t.Errorf("%s: %d were leased, want %d", name, len(held), c.want)
 		}

@@ -9,12 +9,12 @@ import (
 	"strings"
 
 	"lockstep/service/store"
-	"lockstep/source/worker"
+	"lockstep/source/feed"
 )
 
 // pinOf is what a batch is pinned to by its first lease. It lists the settings rather than digesting
 // them, so that WhyStuck can name the one that differs. A worker of 0.1.0 tells only of its files.
-func pinOf(w worker.Profile) string {
+func pinOf(w feed.Profile) string {
 	if len(w.Settings) == 0 {
 		return w.Fingerprint
 	}
@@ -31,7 +31,7 @@ func WhyStuck(q store.Queue, fleet []Worker) string {
 	return differences(q.Fingerprint, fleet[other].Profile) + "; start a worker like the one that began it, or cancel it"
 }
 
-func differences(pin string, w worker.Profile) string {
+func differences(pin string, w feed.Profile) string {
 	var began map[string]string
 	switch {
 	case json.Unmarshal([]byte(pin), &began) != nil:

@@ -11,12 +11,13 @@ import (
 	"lockstep/internal/convert"
 	"lockstep/runner"
 	"lockstep/service/store"
+	"lockstep/source/feed"
 	"lockstep/source/worker"
 )
 
 // session is one connection of a worker. The dispatcher's lock guards what changes.
 type session struct {
-	worker.Profile
+	feed.Profile
 	d        *Dispatcher
 	notifier *worker.Notifier
 	offers   []store.Offer
@@ -125,7 +126,7 @@ func (s *session) revoke(l store.Held) {
 }
 
 // order gives the worker no more work from now on. It needs the lock.
-func (s *session) order(o worker.Orders) {
+func (s *session) order(o feed.Orders) {
 	s.notifier.Order(o)
 	for _, w := range s.wants {
 		if !w.claiming {

@@ -9,12 +9,13 @@ import (
 
 	"lockstep/service/pipeline"
 	"lockstep/service/store"
+	"lockstep/source/feed"
 	"lockstep/source/worker"
 )
 
 // Worker is a member of the fleet, as of its last heartbeat.
 type Worker struct {
-	worker.Profile
+	feed.Profile
 	Status
 	Leases int       `json:"leases"`
 	Joined time.Time `json:"joined"`
@@ -26,7 +27,7 @@ type Worker struct {
 // Status is the part of a Worker that heartbeats renew.
 type Status struct {
 	worker.Vitals
-	Orders worker.Orders `json:"orders"`
+	Orders feed.Orders `json:"orders"`
 	// Progress has the last partial result of its subtasks, by id. Streams are left out.
 	Progress map[string]json.RawMessage `json:"progress,omitempty"`
 }
@@ -84,7 +85,8 @@ func (d *Dispatcher) Workers(ctx context.Context) ([]Worker, error) {
 		if w.Orders.Model == w.Model { // from its session before it loaded that
 			w.Orders.Model = ""
 		}
-		w.Orders, w.offers = w.Orders.And(decodeOrder(row.Order)), offers(w.Profile)
+		w.Orders = w.Orders.And(row.Orders)
+		w.offers = offers(w.Profile)
 		fleet[i] = w
 	}
 	return fleet, nil
@@ -92,11 +94,7 @@ func (d *Dispatcher) Workers(ctx context.Context) ([]Worker, error) {
 
 // Order implements worker.Commander, on whichever server the workers are. It counts the
 // replicas of a worker as one. A name that no worker has is store.ErrNotFound.
-func (d *Dispatcher) Order(ctx context.Context, name string, o worker.Orders) (int, error) {
-	order := store.Drain
-	if o.Stop {
-		order = store.Stop
-	}
+func (d *Dispatcher) Order(ctx context.Context, name string, o feed.Orders) (int, error) {
 	targets := []string{""}
 	if name != "" {
 		fleet, err := d.Workers(ctx)
@@ -112,12 +110,12 @@ func (d *Dispatcher) Order(ctx context.Context, name string, o worker.Orders) (i
 	}
 	names := map[string]bool{}
 	for _, target := range targets {
-		ids, err := d.store.Order(ctx, target, order)
+		ids, err := d.store.Order(ctx, target, o)
 		if err != nil && !errors.Is(err, store.ErrNotFound) { // else it has just left
 			return 0, err
 		}
 		for _, id := range ids {
-			names[worker.Profile{ID: id}.Name()] = true
+			names[feed.Profile{ID: id}.Name()] = true
 		}
 	}
 	if name != "" && len(names) == 0 {

@@ -28,7 +28,7 @@ func (a *api) prospect(workers []dispatch.Worker, model string) (best prospect) 
 		best = coming
 	}
 	for _, w := range workers {
-		switch staying := !w.Orders.Drain && !w.Orders.Stop; {
+		switch staying := !w.Orders.Exit(); {
 		case w.Model == model && !w.Orders.Any():
 			return served
 		case staying && w.Assignable && slices.Contains(a.Models, model) && !slices.Contains(w.Unfit, model):

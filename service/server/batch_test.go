@@ -16,7 +16,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"lockstep/runner"
-	"lockstep/source/worker"
+	"lockstep/source/feed"
 	"lockstep/test/fixture"
 )
 
@@ -74,7 +74,7 @@ func TestAKeyBelongsToOneFile(t *testing.T) {
 
 func TestBatchKeepsInputOrder(t *testing.T) {
 	s := newSite(t, nil)
-	w := s.join(worker.Profile{Model: "m"})
+	w := s.join(feed.Profile{Model: "m"})
 	id := s.createBatch(lines(4) + "\n" + `{"prompt":"bare"}`)
 	held := s.fetch(w, 5)
 	input := s.ok("GET /v1/batches/"+id, "").get("input_file_id")
@@ -99,7 +99,7 @@ func TestBatchKeepsInputOrder(t *testing.T) {
 
 func TestCancelledBatchKeepsWhatIsDone(t *testing.T) {
 	s := newSite(t, nil)
-	w := s.join(worker.Profile{Model: "m"})
+	w := s.join(feed.Profile{Model: "m"})
 	id := s.createBatch(lines(4))
 	held := s.fetch(w, 2)
 	s.answer(w, held[1], nil)
@@ -144,7 +144,7 @@ func TestAServersOnlyModelDoesNotAnswerForAnother(t *testing.T) {
 
 func TestBatchInAzuresWords(t *testing.T) {
 	s := newSite(t, nil)
-	w := s.join(worker.Profile{Model: "m"})
+	w := s.join(feed.Profile{Model: "m"})
 	file := s.upload(`{"custom_id":7,"method":"POST","url":"/chat/completions","body":` + hello + "}")
 	for _, more := range []string{
 		`"endpoint":"/chat/completions"`,
@@ -167,7 +167,7 @@ func zipped(text string) string {
 
 func TestBatchAcceptsFilesAsTheyAreSaved(t *testing.T) {
 	s := newSite(t, nil)
-	w := s.join(worker.Profile{Model: "m"})
+	w := s.join(feed.Profile{Model: "m"})
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(lines(2))
 	fixture.Must(t, err)
 	var ids []string

@@ -16,6 +16,7 @@ import (
 	"lockstep/service/client"
 	"lockstep/service/httpapi"
 	"lockstep/service/pipeline"
+	"lockstep/source/feed"
 	"lockstep/source/worker"
 	"lockstep/test/fixture"
 )
@@ -39,7 +40,7 @@ func TestEveryCallButHealthNeedsAKey(t *testing.T) {
 	expect(t, s.ok("GET /v1/models/org/other", "").get("id"), "org/other")
 
 	// An API key is not the token.
-	s.join(worker.Profile{Model: "m"})
+	s.join(feed.Profile{Model: "m"})
 	if _, err := worker.Order(s.ctx, s.address, []byte(apiKey), "", false); err == nil {
 		t.Error("an API key drained the workers")
 	}
@@ -161,7 +162,7 @@ func TestLimits(t *testing.T) {
 
 func TestRequestsInProgressAreBounded(t *testing.T) {
 	s := newSite(t, func(o *Options) { o.MaxRequests = 1 })
-	w := s.join(worker.Profile{Model: "m"})
+	w := s.join(feed.Profile{Model: "m"})
 	first := sendAside(s.request("POST "+chat, strings.NewReader(hello)))
 	held := s.fetch(w, 1)[0]
 	s.refused(s.call("GET /v1/models", ""), 429, "too_many_requests")
@@ -175,7 +176,7 @@ func TestBodiesInProgressAreBounded(t *testing.T) {
 		t.Skip("it takes over a second")
 	}
 	s := newSite(t, func(o *Options) { o.MaxRequests = 8 })
-	w := s.join(worker.Profile{Model: "m"})
+	w := s.join(feed.Profile{Model: "m"})
 	first := sendAside(s.request("POST "+chat, strings.NewReader(hello+strings.Repeat(" ", httpapi.MaxBodyBytes-1000))))
 	held := s.fetch(w, 1)[0]
 	large := `{"handler":"h"}` + strings.Repeat(" ", 4<<20)
@@ -206,7 +207,7 @@ func TestAnswersToSlowReadersAreBounded(t *testing.T) {
 	expect(t, slow.StatusCode, 200) // and it is more than sockets hold
 	s.refused(s.call("GET /v1/tasks/1", ""), 429, "too_many_requests")
 	s.ok("GET /v1/tasks/2", "")
-	w := s.join(worker.Profile{Model: "m"})
+	w := s.join(feed.Profile{Model: "m"})
 	answerOf := func(size int) reply { // the worker answers with the request
 		replied := sendAside(s.request("POST "+chat, strings.NewReader(opening+`"user":"`+strings.Repeat("x", size)+`"}`)))
 		s.answer(w, s.fetch(w, 1)[0], nil)
@@ -224,7 +225,7 @@ func TestRequestsThatNoModelTakesAreNotStored(t *testing.T) {
 			{Name: "write", Runner: pipeline.Model("m"), URL: complete, Body: []byte(`{"prompt":{"$from":"params.text"}}`)},
 		}}}
 	})
-	s.join(worker.Profile{Model: "m"}) // which answers nothing
+	s.join(feed.Profile{Model: "m"}) // which answers nothing
 	many := `["a"` + strings.Repeat(`,"a"`, 100_000) + "]"
 	s.refused(s.call("POST "+complete, `{"prompt":`+many+"}"), 400, "invalid_request")
 	s.refused(s.call("POST /v1/embeddings", `{"input":`+many+"}"), 400, "invalid_request")

@@ -19,6 +19,7 @@ import (
 	"lockstep/internal/auth"
 	"lockstep/runner"
 	"lockstep/service/client"
+	"lockstep/source/feed"
 	"lockstep/source/worker"
 	"lockstep/test/fixture"
 )
@@ -188,8 +189,8 @@ func (s *site) eventually(what string, done func() bool) {
 	}
 }
 
-func (s *site) join(p worker.Profile) *worker.Client {
-	if p.ID = worker.NewID(); !p.Assignable {
+func (s *site) join(p feed.Profile) *worker.Client {
+	if p.ID = feed.NewID(); !p.Assignable {
 		p.Slots, p.Capacity = 16, 16
 	}
 	w, err := worker.Join(s.ctx, worker.JoinOptions{Servers: []string{s.address}, Token: []byte(token), Profile: p})

@@ -12,13 +12,14 @@ import (
 	"github.com/tidwall/gjson"
 
 	"lockstep/runner"
+	"lockstep/source/feed"
 	"lockstep/source/worker"
 	"lockstep/test/fixture"
 )
 
 func TestInteractiveRequestGoesFirst(t *testing.T) {
 	s := newSite(t, nil)
-	w := s.join(worker.Profile{Model: "m"})
+	w := s.join(feed.Profile{Model: "m"})
 	s.createBatch(lines(3))
 	replied := sendAside(s.request("POST "+chat, strings.NewReader(opening+`"n": 1}`)))
 	s.eventually("all is queued", func() bool { return s.ok("GET /v1/status", "").get("queues.#") == "2" })
@@ -35,7 +36,7 @@ func TestInteractiveRequestGoesFirst(t *testing.T) {
 
 func TestFinalFailureIsNotToBeRetried(t *testing.T) {
 	s := newSite(t, nil)
-	w := s.join(worker.Profile{Model: "m"})
+	w := s.join(feed.Profile{Model: "m"})
 	replied := sendAside(s.request("POST "+chat, strings.NewReader(hello)))
 	for range 3 {
 		s.answer(w, s.fetch(w, 1)[0], &runner.Failure{Code: "broken", Message: "no"})
@@ -77,7 +78,7 @@ func lastError(t *testing.T, events io.Reader) string {
 
 func TestStreams(t *testing.T) {
 	s := newSite(t, nil)
-	w := s.join(worker.Profile{Model: "m"})
+	w := s.join(feed.Profile{Model: "m"})
 
 	subtask, events := s.stream(s.ctx, w)
 	w.Partial(subtask.ID, subtask.Attempt, []byte(`{"n":2}`))
@@ -99,7 +100,7 @@ func TestStreams(t *testing.T) {
 
 func TestLeavingAbortsARequest(t *testing.T) {
 	s := newSite(t, nil)
-	w := s.join(worker.Profile{Model: "m"})
+	w := s.join(feed.Profile{Model: "m"})
 	ctx, leave := context.WithCancel(s.ctx)
 	streamed, _ := s.stream(ctx, w)
 	leave()
@@ -115,19 +116,19 @@ func TestLeavingAbortsARequest(t *testing.T) {
 
 func TestRequestWithoutAWorkerEnds(t *testing.T) {
 	s := newSite(t, func(o *Options) { o.WorkerWait = 10 * time.Millisecond })
-	w := s.join(worker.Profile{Model: "brought"})
+	w := s.join(feed.Profile{Model: "brought"})
 	replied := sendAside(s.request("POST "+chat, strings.NewReader(opening+`"model":"brought"}`)))
 	s.fetch(w, 1)
 	w.Close()
 	s.refused(<-replied, 503, "no_worker")
 
-	s.join(worker.Profile{Assignable: true}) // and it never loads what it is told to
+	s.join(feed.Profile{Assignable: true}) // and it never loads what it is told to
 	s.refused(s.call("POST "+chat, hello), 503, "model_loading")
 }
 
 func TestShutdownLetsRequestsFinish(t *testing.T) {
 	s := newSite(t, func(o *Options) { o.Grace = patience })
-	w := s.join(worker.Profile{Model: "m"})
+	w := s.join(feed.Profile{Model: "m"})
 	replied := sendAside(s.request("POST "+chat, strings.NewReader(hello)))
 	held := s.fetch(w, 1)[0]
 	go s.stop()

@@ -14,7 +14,7 @@ import (
 	"lockstep/observe/metrics"
 	"lockstep/service/dispatch"
 	"lockstep/service/store"
-	"lockstep/source/worker"
+	"lockstep/source/feed"
 )
 
 const (
@@ -44,7 +44,7 @@ type supervisor struct {
 }
 
 func newSupervisor(o Options, fleet *dispatch.Dispatcher) *supervisor {
-	s := &supervisor{Local: o.Local, name: localPrefix + worker.NewID(), fleet: fleet, log: o.Log}
+	s := &supervisor{Local: o.Local, name: localPrefix + feed.NewID(), fleet: fleet, log: o.Log}
 	s.awaited.Store(o.Local != nil)
 	return s
 }

@@ -13,8 +13,8 @@ import (
 	"lockstep/service/httpapi"
 	"lockstep/service/pipeline"
 	"lockstep/service/store"
+	"lockstep/source/feed"
 	"lockstep/source/staging"
-	"lockstep/source/worker"
 	"lockstep/test/fixture"
 )
 
@@ -45,7 +45,7 @@ func TestTaskWithFiles(t *testing.T) {
 	s.refused(s.call("GET /v1/tasks/1/files/loud", ""), 404, "not_found")
 
 	waited := sendAside(s.request("GET /v1/tasks/1?wait=3600", nil))
-	w := s.join(worker.Profile{Handler: "h"})
+	w := s.join(feed.Profile{Handler: "h"})
 	source := staging.New(s.ctx, w, w, t.TempDir())
 	held, err := source.Fetch(s.ctx, 1)
 	fixture.Must(t, err)
@@ -78,7 +78,7 @@ func TestManyTasks(t *testing.T) {
 	expect(t, s.ok("POST /v1/tasks/2/resume", "").get("status"), "queued")
 	s.refused(s.call("POST /v1/tasks/2/resume", ""), 409, "conflict")
 
-	w := s.join(worker.Profile{Handler: "h"})
+	w := s.join(feed.Profile{Handler: "h"})
 	go func() {
 		for held, err := w.Fetch(s.ctx, 200); err == nil; held, err = w.Fetch(s.ctx, 200) {
 			for _, subtask := range held {

@@ -31,11 +31,11 @@ type claim struct {
 func (s *Store) Claim(ctx context.Context, session Session, offers []Offer, limit int) (leases []Lease, again time.Duration, err error) {
 	c, err := written(ctx, s, func(t *tx) (*claim, error) {
 		c := &claim{tx: t, worker: session.Worker, room: limit}
-		order, err := t.order(session)
-		if order == Gone && err == nil {
+		reply, err := t.reply(session)
+		if reply.Gone && err == nil {
 			err = refuse(ErrSession, "the session of worker %s has ended", session.Worker)
 		}
-		if order != "" || err != nil {
+		if reply.Orders.Any() || err != nil {
 			return c, err
 		}
 		return c, c.fill(offers)

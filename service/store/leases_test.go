@@ -11,6 +11,7 @@ import (
 
 	"lockstep/runner"
 	"lockstep/service/pipeline"
+	"lockstep/source/feed"
 )
 
 func claimOrder(r *rig) {
@@ -149,7 +150,7 @@ func silentWorker(r *rig) {
 	r.is(1, "queued: queued")
 	orders, err := r.Heartbeat(r.ctx, Beat{Session: quiet}, Beat{Session: alive})
 	r.must(err)
-	r.equal(orders, []Order{Gone, ""})
+	r.equal(orders, []Reply{{Gone: true}, {}})
 	r.equal(r.report(alive, nil, kept...), []Verdict{Stored})
 
 	r.claim(alive, 1)
@@ -192,21 +193,21 @@ func orders(r *rig) {
 	held := r.claim(a, 1)
 	r.pass(time.Second)
 	r.must(errOf(r.Heartbeat(r.ctx, Beat{a, json.RawMessage(`{"cpu":1}`)}, Beat{Session: a})))
-	r.must(errOf(r.Order(r.ctx, "b", Stop)))
-	ids, err := r.Order(r.ctx, "", Drain)
+	r.must(errOf(r.Order(r.ctx, "b", feed.Orders{Stop: true})))
+	ids, err := r.Order(r.ctx, "", feed.Orders{Drain: true})
 	r.must(err)
 	r.equal(ids, []string{"a", "b"})
 	heard(func(c Changes) bool { return slices.Equal(c.Workers, ids) })
 	workers, err := r.peer.Workers(r.ctx)
 	r.must(err)
 	r.equal(workers, []Worker{
-		{ID: "a", Info: []byte(`{"host":"n1"}`), Status: []byte(`{"cpu":1}`), Order: Drain, Leases: 1, Joined: start, Seen: r.options.Now()},
-		{ID: "b", Order: Stop, Joined: start, Seen: start},
+		{ID: "a", Info: []byte(`{"host":"n1"}`), Status: []byte(`{"cpu":1}`), Orders: feed.Orders{Drain: true}, Leases: 1, Joined: start, Seen: r.options.Now()},
+		{ID: "b", Orders: feed.Orders{Stop: true}, Joined: start, Seen: start},
 	})
 	r.equal(names(r.claim(a, 1))+names(r.claim(b, 1))+names(r.claim(r.join("b"), 1)), "")
 	r.equal(r.report(a, nil, held...), []Verdict{Stored})
 	r.equal(names(r.claim(r.join("c"), 1)), "2.0#1")
-	r.refused(errOf(r.Order(r.ctx, "a", Gone)), ErrInvalid, "drain or stop")
+	r.refused(errOf(r.Order(r.ctx, "a", feed.Orders{Model: "m"})), ErrInvalid, "drain or stop")
 }
 
 func largeClaimsAreCut(r *rig) {

@@ -7,6 +7,7 @@ import (
 
 	"lockstep/runner"
 	"lockstep/service/pipeline"
+	"lockstep/source/feed"
 )
 
 func submitChecksAndKeys(r *rig) {
@@ -105,7 +106,7 @@ func textStaysText(r *rig) {
 	r.equal(f.Name, odd)
 	r.refused(errOf(r.File(r.ctx, odd)), ErrNotFound, "no file")
 	r.refused(r.CancelBatch(r.ctx, odd), ErrNotFound, "no batch")
-	r.refused(errOf(r.Order(r.ctx, odd, Stop)), ErrNotFound, "no worker")
+	r.refused(errOf(r.Order(r.ctx, odd, feed.Orders{Stop: true})), ErrNotFound, "no worker")
 	r.startBatch("b", 1)
 	r.must(errOf(r.Ingest(r.ctx, "b", 0, []Line{{CustomID: odd, Runner: pipeline.Handler("h")}})))
 	r.equal(r.results("b")[0].CustomID, odd)

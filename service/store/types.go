@@ -7,6 +7,7 @@ import (
 
 	"lockstep/runner"
 	"lockstep/service/pipeline"
+	"lockstep/source/feed"
 )
 
 // Kinds of refusal, for errors.Is. A refused call changes nothing. Any other error is the database's.
@@ -143,14 +144,11 @@ const (
 	Repeated                // it had been stored before
 )
 
-// Order is what an operator has asked of a worker.
-type Order string
-
-const (
-	Drain Order = "drain" // it gets no more leases
-	Stop  Order = "stop"  // the same, and it should report what it holds as interrupted
-	Gone  Order = "gone"  // only from Heartbeat: the session has ended
-)
+// Reply answers a Beat.
+type Reply struct {
+	Orders feed.Orders // from an operator: Drain or Stop
+	Gone   bool        // the session has ended
+}
 
 // Beat is a worker's sign of life.
 type Beat struct {
@@ -162,7 +160,7 @@ type Beat struct {
 type Worker struct {
 	ID           string
 	Info, Status json.RawMessage // from Join and Heartbeat
-	Order        Order
+	Orders       feed.Orders
 	Leases       int
 	Joined, Seen time.Time
 }

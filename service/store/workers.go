@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"lockstep/runner"
+	"lockstep/source/feed"
 )
 
 // Join starts a session, and ends the worker's earlier ones. held is all that the worker has and that no
@@ -46,24 +47,36 @@ func (t *tx) leases(worker string) ([]subtask, error) {
 	return t.subtasks(`worker = $1 AND state = 3`, worker)
 }
 
-// order returns Gone if the session has ended.
-func (t *tx) order(s Session) (Order, error) {
-	order := Gone
-	err := t.query(t.ctx, `SELECT ordered FROM workers WHERE id = $1 AND epoch = $2`, []any{s.Worker, s.Epoch}, into((*string)(&order)))
-	return order, err
+// The values of a worker's ordered, if it is not empty.
+const (
+	orderedDrain = "drain"
+	orderedStop  = "stop"
+)
+
+func decodeOrders(ordered string) feed.Orders {
+	return feed.Orders{Drain: ordered == orderedDrain, Stop: ordered == orderedStop}
 }
 
-// Heartbeat keeps workers' leases alive, and returns the order for each.
-func (s *Store) Heartbeat(ctx context.Context, beats ...Beat) ([]Order, error) {
-	return written(ctx, s, func(t *tx) (orders []Order, err error) {
-		orders = make([]Order, len(beats))
+// reply says how a session stands.
+func (t *tx) reply(s Session) (Reply, error) {
+	found, err := collect(t.ctx, t, column[string], `SELECT ordered FROM workers WHERE id = $1 AND epoch = $2`, s.Worker, s.Epoch)
+	if len(found) == 0 {
+		return Reply{Gone: true}, err
+	}
+	return Reply{Orders: decodeOrders(found[0])}, err
+}
+
+// Heartbeat keeps workers' leases alive, and returns the reply to each.
+func (s *Store) Heartbeat(ctx context.Context, beats ...Beat) ([]Reply, error) {
+	return written(ctx, s, func(t *tx) (replies []Reply, err error) {
+		replies = make([]Reply, len(beats))
 		for i := 0; i < len(beats) && err == nil; i++ {
 			b := beats[i]
 			t.exec(`UPDATE workers SET beats = beats + 1, seen = $3, status = COALESCE($4, status) WHERE id = $1 AND epoch = $2`,
 				b.Worker, b.Epoch, t.now, []byte(b.Status))
-			orders[i], err = t.order(b.Session)
+			replies[i], err = t.reply(b.Session)
 		}
-		return orders, err
+		return replies, err
 	})
 }
 
@@ -105,7 +118,7 @@ func (s *Store) Report(ctx context.Context, worker string, results []runner.Resu
 // It does nothing if the session has ended.
 func (s *Store) Leave(ctx context.Context, session Session, cause *runner.Failure) error {
 	return s.write(ctx, func(t *tx) error {
-		if order, err := t.order(session); order == Gone || err != nil {
+		if reply, err := t.reply(session); reply.Gone || err != nil {
 			return err
 		}
 		return t.remove(session.Worker, cmp.Or(cause, runner.Interrupted))
@@ -127,13 +140,17 @@ func (t *tx) remove(worker string, cause *runner.Failure) error {
 
 // Order drains or stops a worker, or all that have joined if worker is empty, and returns their ids.
 // A drain does not undo a stop.
-func (s *Store) Order(ctx context.Context, worker string, order Order) ([]string, error) {
-	if order != Drain && order != Stop {
-		return nil, refuse(ErrInvalid, "the order is %q; it must be %s or %s", order, Drain, Stop)
+func (s *Store) Order(ctx context.Context, worker string, o feed.Orders) ([]string, error) {
+	if !o.Exit() {
+		return nil, refuse(ErrInvalid, "the order must be to drain or stop")
+	}
+	ordered := orderedDrain
+	if o.Stop {
+		ordered = orderedStop
 	}
 	return written(ctx, s, func(t *tx) ([]string, error) {
-		ids, err := collect(t.ctx, t, column[string], `UPDATE workers SET ordered = CASE WHEN ordered = 'stop' THEN ordered ELSE $2 END
-			WHERE $1 = '' OR id = $1 RETURNING id`, worker, string(order))
+		ids, err := collect(t.ctx, t, column[string], `UPDATE workers SET ordered = CASE WHEN ordered = $3 THEN ordered ELSE $2 END
+			WHERE $1 = '' OR id = $1 RETURNING id`, worker, ordered, orderedStop)
 		if err == nil && worker != "" && ids == nil {
 			return nil, refuse(ErrNotFound, "there is no worker %q; `lockstep status` lists them", worker)
 		}
@@ -147,7 +164,9 @@ func (s *Store) Order(ctx context.Context, worker string, order Order) ([]string
 func (s *Store) Workers(ctx context.Context) ([]Worker, error) {
 	return collect(ctx, s.engine, func(r row, w *Worker) error {
 		var joined, seen moment
-		err := r.Scan(&w.ID, (*[]byte)(&w.Info), (*[]byte)(&w.Status), (*string)(&w.Order), &joined, &seen, &w.Leases)
+		var ordered string
+		err := r.Scan(&w.ID, (*[]byte)(&w.Info), (*[]byte)(&w.Status), &ordered, &joined, &seen, &w.Leases)
+		w.Orders = decodeOrders(ordered)
 		w.Joined, w.Seen = joined.time(), seen.time()
 		return err
 	}, `SELECT w.id, info, status, ordered, joined, seen, (SELECT COUNT(*) FROM subtasks WHERE worker = w.id AND state = 3)

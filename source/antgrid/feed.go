@@ -70,9 +70,9 @@ func (f *Feed) allowed(name string) error {
 }
 
 // Assign implements feed.Feed.
-func (f *Feed) Assign(ctx context.Context, o feed.Offer) (feed.Order, error) {
+func (f *Feed) Assign(ctx context.Context, o feed.Offer) (feed.Orders, error) {
 	_, model, err := f.connect(ctx, o)
-	return feed.Order{Verb: feed.Load, Model: model}, err
+	return feed.Orders{Model: model}, err
 }
 
 // Join implements feed.Feed.

@@ -64,7 +64,7 @@ type link struct {
 	memory  int
 	alive   context.Context
 	end     context.CancelCauseFunc
-	orders  chan feed.Order
+	orders  chan feed.Orders
 	leaving atomic.Bool // so that a closed socket is not opened again
 
 	assigned chan struct{} // closed once model is set
@@ -85,7 +85,7 @@ type connection struct {
 }
 
 func dial(f *Feed, devices []feed.Device) *link {
-	l := &link{Feed: f, orders: make(chan feed.Order, 1), assigned: make(chan struct{}), running: map[string]*request{}}
+	l := &link{Feed: f, orders: make(chan feed.Orders, 1), assigned: make(chan struct{}), running: map[string]*request{}}
 	l.device, l.memory = f.Describe(devices)
 	l.alive, l.end = context.WithCancelCause(context.Background())
 	go func() {
@@ -207,7 +207,7 @@ func (l *link) verify(c *connection, m *message) error {
 		if l.Allowed[c.name] != l.model {
 			// With no model in the order, the new ranks ask again, and keep the connection that tells them.
 			select {
-			case l.orders <- feed.Order{Verb: feed.Load}:
+			case l.orders <- feed.Orders{Reassign: true}:
 			default:
 			}
 		}

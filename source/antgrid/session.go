@@ -124,7 +124,7 @@ type session struct {
 	generates bool // they are a language model's, and not a handler's
 }
 
-func (s *session) Orders() <-chan feed.Order { return s.orders }
+func (s *session) Orders() <-chan feed.Orders { return s.orders }
 
 func (s *session) Fetch(ctx context.Context, limit int) (subtasks []runner.Subtask, err error) {
 	for len(subtasks) == 0 && err == nil {

@@ -8,7 +8,7 @@ package lightx2v
 import (
 	"context"
 	"errors"
-	"fmt"
+	"strings"
 	"time"
 
 	"lockstep/internal/retry"
@@ -34,14 +34,14 @@ type Feed struct {
 }
 
 // Assign implements feed.Feed.
-func (*Feed) Assign(context.Context, feed.Offer) (feed.Order, error) {
-	return feed.Order{}, feed.Refused(errors.New("a LightX2V server assigns no model; give --model or --handler"))
+func (*Feed) Assign(context.Context, feed.Offer) (feed.Orders, error) {
+	return feed.Orders{}, feed.Refused(errors.New("a LightX2V server assigns no model; give --model or --handler"))
 }
 
 // WatchLoad implements feed.LoadWatcher. It finds a fault in the data's place before a long load.
-func (f *Feed) WatchLoad(ctx context.Context) (feed.Order, error) {
+func (f *Feed) WatchLoad(ctx context.Context) (feed.Orders, error) {
 	_, err := f.Data.open(ctx, f.Retry)
-	return feed.Order{}, err
+	return feed.Orders{}, err
 }
 
 // Join implements feed.Feed. The server first hears of a worker by its fetch.
@@ -54,10 +54,7 @@ func (f *Feed) Join(ctx context.Context, o feed.Offer) (feed.Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	identity := o.Worker
-	if o.Replicas > 1 {
-		identity = fmt.Sprint(identity, "-", o.Replica)
-	}
+	identity := strings.Replace(o.ID, "/", "-", 1)
 	s := &session{queue: newQueue(f, identity)}
 	s.moving, s.stopMoving = context.WithCancel(context.Background())
 	if generates {
@@ -82,7 +79,7 @@ func (s *session) Fetch(ctx context.Context, limit int) ([]runner.Subtask, error
 	return s.Source.Fetch(s.moving, limit)
 }
 
-func (*session) Orders() <-chan feed.Order { return nil }
+func (*session) Orders() <-chan feed.Orders { return nil }
 
 func (s *session) Close() error {
 	s.stopMoving()

@@ -14,6 +14,7 @@ import (
 	"lockstep/internal/guard"
 	"lockstep/rank"
 	"lockstep/runner"
+	"lockstep/source/feed"
 	"lockstep/source/staging"
 	"lockstep/source/worker/workerpb"
 )
@@ -27,7 +28,7 @@ var (
 
 // ClientOptions configures Dial.
 type ClientOptions struct {
-	Profile
+	feed.Profile
 	TLS      *tls.Config
 	Patience time.Duration // with a silent server; one that is slow to store is not silent
 	// Usage returns the worker's total so far. Any goroutine calls it.
@@ -50,7 +51,7 @@ type Client struct {
 
 	mu      guard.Mutex
 	link    *link // the latest, which may have ended
-	orders  Orders
+	orders  feed.Orders
 	held    map[Lease]*holding  // from Fetch until the result is acknowledged
 	running map[string]*holding // those that are with the caller
 	early   map[Lease]time.Time // cancels that may have overtaken their subtasks
@@ -185,8 +186,8 @@ func (c *Client) Cancels() <-chan string { return c.cancels }
 // Ordered is closed at the first order, which is before Fetch returns io.EOF on its account.
 func (c *Client) Ordered() <-chan struct{} { return c.ordered }
 
-// Orders returns the orders so far. Stop outranks Drain, which outranks a Model.
-func (c *Client) Orders() Orders {
+// Orders returns the orders so far.
+func (c *Client) Orders() feed.Orders {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.orders

@@ -12,6 +12,7 @@ import (
 	"lockstep/internal/auth"
 	"lockstep/internal/convert"
 	"lockstep/runner"
+	"lockstep/source/feed"
 	"lockstep/source/worker/workerpb"
 	"lockstep/test/fixture"
 )
@@ -50,9 +51,9 @@ func dial(t *testing.T, d Dispatcher, patience time.Duration) (*Client, error) {
 	fixture.Must(t, err)
 	t.Cleanup(func() { l.Close() })
 	if d != nil {
-		t.Cleanup(ServeTLS(l, d, ServerOptions{TLS: key.ServerTLS(), Patience: patience, Silent: func(Profile) {}}).Close)
+		t.Cleanup(ServeTLS(l, d, ServerOptions{TLS: key.ServerTLS(), Patience: patience, Silent: func(feed.Profile) {}}).Close)
 	}
-	return Dial(t.Context(), l.Addr().String(), ClientOptions{Profile: Profile{Slots: 4, Capacity: 8},
+	return Dial(t.Context(), l.Addr().String(), ClientOptions{Profile: feed.Profile{Slots: 4, Capacity: 8},
 		TLS: key.ClientTLS(), Patience: patience, Usage: func() runner.Usage { return runner.Usage{} }})
 }
 

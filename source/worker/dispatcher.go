@@ -10,6 +10,7 @@ import (
 	"lockstep/internal/wake"
 	"lockstep/rank"
 	"lockstep/runner"
+	"lockstep/source/feed"
 )
 
 // ErrRefused is in an error that trying again would not mend. A Dispatcher wraps it to turn a worker away for good.
@@ -32,15 +33,15 @@ type Dispatcher interface {
 // Commander is a Dispatcher that takes orders for its workers.
 type Commander interface {
 	// Order gives orders to the worker of that name or ID, or with "" to all, and returns how many there are.
-	Order(ctx context.Context, worker string, o Orders) (int, error)
+	Order(ctx context.Context, worker string, o feed.Orders) (int, error)
 }
 
 // Arrival is what a worker says as a session starts.
 type Arrival struct {
-	Profile
-	Resumed bool    // its process has had a session before, here or with another server
-	Held    []Lease // from those sessions
-	Orders  Orders  // likewise
+	feed.Profile
+	Resumed bool        // its process has had a session before, here or with another server
+	Held    []Lease     // from those sessions
+	Orders  feed.Orders // likewise
 }
 
 // Session is one connection of a worker to a Dispatcher. Fetch returns io.EOF once the session will get no more.
@@ -71,7 +72,7 @@ type Notifier struct {
 
 	mu      sync.Mutex
 	cancels []Lease
-	orders  Orders
+	orders  feed.Orders
 }
 
 // Cancel tells the worker to drop subtasks, which it may not have received yet.
@@ -83,7 +84,7 @@ func (n *Notifier) Cancel(leases ...Lease) {
 }
 
 // Order adds to the worker's orders.
-func (n *Notifier) Order(o Orders) {
+func (n *Notifier) Order(o feed.Orders) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.orders = n.orders.And(o)
@@ -94,7 +95,7 @@ func (n *Notifier) Order(o Orders) {
 func (n *Notifier) End(cause error) { n.end(cause) }
 
 // Orders returns the orders so far.
-func (n *Notifier) Orders() Orders {
+func (n *Notifier) Orders() feed.Orders {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return n.orders

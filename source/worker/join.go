@@ -13,6 +13,7 @@ import (
 
 	"lockstep/internal/auth"
 	"lockstep/runner"
+	"lockstep/source/feed"
 )
 
 const (
@@ -27,10 +28,10 @@ const (
 
 // JoinOptions configures the Client of a server.
 type JoinOptions struct {
-	Profile          // ID and Host have defaults
-	Servers []string // the URLs of servers on one database, tried in turn
-	Token   []byte
-	Outage  time.Duration // for which it goes on trying; 0 for 10 minutes
+	feed.Profile          // ID and Host have defaults
+	Servers      []string // the URLs of servers on one database, tried in turn
+	Token        []byte
+	Outage       time.Duration // for which it goes on trying; 0 for 10 minutes
 
 	// These may be nil. Any goroutine calls them.
 	Log   hclog.Logger
@@ -68,7 +69,7 @@ func Join(ctx context.Context, o JoinOptions) (*Client, error) {
 		return nil, fmt.Errorf("%w: no server was named", ErrRefused)
 	}
 	host, _ := os.Hostname() // it is only shown
-	o.ID, o.Host = cmp.Or(o.ID, NewID()), cmp.Or(o.Host, host)
+	o.ID, o.Host = cmp.Or(o.ID, feed.NewID()), cmp.Or(o.Host, host)
 	if o.Usage == nil {
 		o.Usage = func() runner.Usage { return runner.Usage{} }
 	}

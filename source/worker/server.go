@@ -18,6 +18,7 @@ import (
 
 	"lockstep/internal/auth"
 	"lockstep/internal/convert"
+	"lockstep/source/feed"
 	"lockstep/source/worker/workerpb"
 )
 
@@ -26,7 +27,7 @@ type ServerOptions struct {
 	TLS      *tls.Config   // which must demand proof from a worker
 	Patience time.Duration // with a silent worker
 	// Silent is told of a worker that has lost its leases for its silence.
-	Silent func(Profile)
+	Silent func(feed.Profile)
 }
 
 // Server lets workers in other processes come to a Dispatcher.
@@ -34,7 +35,7 @@ type Server struct {
 	workerpb.UnimplementedWorkServer
 	dispatcher Dispatcher
 	patience   time.Duration
-	silent     func(Profile)
+	silent     func(feed.Profile)
 	health     *health.Server
 	servers    []*grpc.Server
 
@@ -43,7 +44,7 @@ type Server struct {
 	last     uint64
 }
 
-func newServer(d Dispatcher, patience time.Duration, silent func(Profile)) *Server {
+func newServer(d Dispatcher, patience time.Duration, silent func(feed.Profile)) *Server {
 	return &Server{dispatcher: d, patience: patience, silent: silent, health: health.NewServer(), sessions: map[uint64]*serverSession{}}
 }
 
@@ -56,7 +57,7 @@ func ServeTLS(l net.Listener, d Dispatcher, o ServerOptions) *Server {
 
 // Serve answers on a server's port until Close. Those without the token get the health service alone.
 func Serve(l *auth.Listener, d Dispatcher, patience time.Duration) *Server {
-	s := newServer(d, patience, func(Profile) {})
+	s := newServer(d, patience, func(feed.Profile) {})
 	s.serveWork(l.Workers())
 	s.start(l.Probes(), grpc.NewServer(grpc.UnknownServiceHandler(func(any, grpc.ServerStream) error {
 		return status.Error(codes.Unauthenticated, "every call but health needs proof of the token")
@@ -179,7 +180,7 @@ func (s *Server) Command(ctx context.Context, request *workerpb.CommandRequest) 
 	if !ok {
 		return nil, errOnlyAServer()
 	}
-	n, err := c.Order(ctx, request.GetWorker(), Orders{Drain: !request.GetStop(), Stop: request.GetStop()})
+	n, err := c.Order(ctx, request.GetWorker(), feed.Orders{Drain: !request.GetStop(), Stop: request.GetStop()})
 	return &workerpb.CommandResponse{Workers: int64(n)}, refusal(err)
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"lockstep/internal/convert"
 	"lockstep/runner"
+	"lockstep/source/feed"
 	"lockstep/source/worker/workerpb"
 )
 
@@ -60,27 +61,29 @@ func decodePartial(p *workerpb.Partial) Partial {
 	return Partial{decodeLease(p.GetLease()), int(p.GetSequence()), p.GetData()}
 }
 
-func encodeOrders(o Orders) *workerpb.Orders {
+func encodeOrders(o feed.Orders) *workerpb.Orders {
 	return &workerpb.Orders{Drain: o.Drain, Stop: o.Stop, Model: o.Model}
 }
 
-func decodeOrders(o *workerpb.Orders) Orders { return Orders{o.GetDrain(), o.GetStop(), o.GetModel()} }
+func decodeOrders(o *workerpb.Orders) feed.Orders {
+	return feed.Orders{Drain: o.GetDrain(), Stop: o.GetStop(), Model: o.GetModel()}
+}
 
-func encodeProfile(w Profile) *workerpb.Profile {
+func encodeProfile(w feed.Profile) *workerpb.Profile {
 	return &workerpb.Profile{
 		Rank: int64(w.Rank), Slots: int64(w.Slots), Capacity: int64(w.Capacity),
 		Id: w.ID, Host: valid(w.Host), Ranks: int64(w.Ranks), Memory: w.Memory, Capabilities: w.Capabilities,
-		Devices: convert.All(w.Devices, func(d Device) *workerpb.Device { return &workerpb.Device{Name: d.Name, Memory: d.Memory} }),
+		Devices: convert.All(w.Devices, func(d feed.Device) *workerpb.Device { return &workerpb.Device{Name: d.Name, Memory: d.Memory} }),
 		Model:   w.Model, Fingerprint: w.Fingerprint, Handler: w.Handler, Assignable: w.Assignable, Unfit: w.Unfit,
 		StartedNs: w.Started.UnixNano(), Settings: w.Settings,
 	}
 }
 
-func decodeProfile(w *workerpb.Profile) Profile {
-	return Profile{
+func decodeProfile(w *workerpb.Profile) feed.Profile {
+	return feed.Profile{
 		Rank: int(w.GetRank()), Slots: int(w.GetSlots()), Capacity: int(w.GetCapacity()),
 		ID: w.GetId(), Host: w.GetHost(), Ranks: int(w.GetRanks()), Memory: w.GetMemory(), Capabilities: w.GetCapabilities(),
-		Devices: convert.All(w.GetDevices(), func(d *workerpb.Device) Device { return Device{d.GetName(), d.GetMemory()} }),
+		Devices: convert.All(w.GetDevices(), func(d *workerpb.Device) feed.Device { return feed.Device{Name: d.GetName(), Memory: d.GetMemory()} }),
 		Model:   w.GetModel(), Fingerprint: w.GetFingerprint(), Handler: w.GetHandler(), Assignable: w.GetAssignable(), Unfit: w.GetUnfit(),
 		Started: time.Unix(0, w.GetStartedNs()), Settings: w.GetSettings(),
 	}

@@ -11,6 +11,7 @@ import (
 
 	"lockstep/internal/auth"
 	"lockstep/runner"
+	"lockstep/source/feed"
 	"lockstep/source/worker"
 	"lockstep/test/fixture"
 )
@@ -33,7 +34,7 @@ type fakeServer struct {
 // fakeSession is a session.
 type fakeSession struct {
 	worker.DurableSession // of which no test needs the rest
-	worker.Profile
+	feed.Profile
 	fakeServer *fakeServer
 	notifier   *worker.Notifier
 	left       bool
@@ -57,7 +58,7 @@ func (d *fakeServer) Open(_ context.Context, a worker.Arrival, notifier *worker.
 	return s, nil
 }
 
-func (d *fakeServer) Order(_ context.Context, id string, o worker.Orders) (n int, _ error) {
+func (d *fakeServer) Order(_ context.Context, id string, o feed.Orders) (n int, _ error) {
 	d.locked(func() {
 		for _, s := range d.sessions {
 			if !s.left && (id == "" || id == s.ID) {

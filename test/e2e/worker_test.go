@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"lockstep/runner"
+	"lockstep/source/feed"
 	"lockstep/source/worker"
 	"lockstep/test/fixture"
 )
@@ -146,12 +147,12 @@ func TestAWorkerLoadsWhatItIsToldWithoutRestarts(t *testing.T) {
 	if !empty.Assignable || empty.Model != "" || len(empty.Devices) != 2 {
 		t.Fatalf("the first offer is %+v", empty.Profile)
 	}
-	empty.notifier.Order(worker.Orders{Model: broken})
+	empty.notifier.Order(feed.Orders{Model: broken})
 	if again := d.session(p, 1); again.ID != empty.ID || !slices.Equal(again.Unfit, []string{broken}) {
 		t.Fatalf("the second offer is %+v", again.Profile)
 	}
 	for i, model := range []string{fixture.Dir(tiny), fixture.Dir("llama-f32")} {
-		d.session(p, 1+2*i).notifier.Order(worker.Orders{Model: model})
+		d.session(p, 1+2*i).notifier.Order(feed.Orders{Model: model})
 		if a, b := d.session(p, 2+2*i), d.session(p, 3+2*i); a.Model != model || b.Model != model || a.Name() != empty.ID {
 			t.Fatalf("after an order for %s, the offers are %+v and %+v", model, a.Profile, b.Profile)
 		}
@@ -161,7 +162,7 @@ func TestAWorkerLoadsWhatItIsToldWithoutRestarts(t *testing.T) {
 			t.Fatalf("%s answered for %s: %v", body.Model, model, err)
 		}
 	}
-	d.session(p, 4).notifier.Order(worker.Orders{Stop: true})
+	d.session(p, 4).notifier.Order(feed.Orders{Stop: true})
 	p.expect(0, "cannot run here", "the server stopped it")
 }
 
@@ -197,14 +198,14 @@ func TestAFrozenReplicaOfAWorkerRestartsAlone(t *testing.T) {
 	if again := d.session(p, 2); again.ID != "w/0" {
 		t.Fatalf("%s came back\n%s", again.ID, p.log())
 	}
-	d.session(p, 2).notifier.Order(worker.Orders{Drain: true})
+	d.session(p, 2).notifier.Order(feed.Orders{Drain: true})
 	p.expect(0, "frozen", "restarting replica 0").expectStarts(1)
 }
 
 func TestAWorkerGivesUpOnAServerThatStaysAway(t *testing.T) {
 	d := newFakeServer(t)
 	p := d.worker("--server-timeout=100ms")
-	d.session(p, 0).notifier.Order(worker.Orders{Model: fixture.Dir(tiny)})
+	d.session(p, 0).notifier.Order(feed.Orders{Model: fixture.Dir(tiny)})
 	p.awaitPhrase("ready for work")
 	d.server.Close()
 	if log := p.expect(1, "no server has answered").log(); strings.Contains(log, "restarting") || strings.Contains(log, "cannot run here") {
@@ -244,9 +245,9 @@ func TestAWorkerMindsTheServerWhileItFetchesAModel(t *testing.T) {
 	t.Cleanup(hub.Close)
 	d, env := newFakeServer(t), []string{"HF_ENDPOINT=" + hub.URL, "HF_HUB_CACHE=" + t.TempDir(), "HF_HUB_OFFLINE=0"}
 	p := d.command(env, d.workerArgs("--nproc-per-node=2")...)
-	d.session(p, 0).notifier.Order(worker.Orders{Model: "slow/model"})
+	d.session(p, 0).notifier.Order(feed.Orders{Model: "slow/model"})
 	d.await(p, "the download", asked.Load)
-	d.session(p, 0).notifier.Order(worker.Orders{Stop: true})
+	d.session(p, 0).notifier.Order(feed.Orders{Stop: true})
 	p.expect(0, "the server stopped it")
 
 	d.command(append(env, "LOCKSTEP_TOKEN=some-other-token-of-enough-length"), d.workerArgs("--model=slow/model")...).expect(2, "LOCKSTEP_TOKEN")

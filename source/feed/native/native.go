@@ -6,8 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -32,58 +30,58 @@ type Feed struct {
 }
 
 // Assign implements feed.Feed.
-func (f *Feed) Assign(ctx context.Context, o feed.Offer) (feed.Order, error) {
+func (f *Feed) Assign(ctx context.Context, o feed.Offer) (feed.Orders, error) {
 	c, err := f.join(ctx, o)
 	if err != nil {
-		return feed.Order{}, err
+		return feed.Orders{}, err
 	}
 	select {
 	case <-c.Ordered():
 	case <-c.Alive().Done():
-		return feed.Order{}, explain(context.Cause(c.Alive()))
+		return feed.Orders{}, explain(context.Cause(c.Alive()))
 	case <-ctx.Done():
 		c.Close()
-		return feed.Order{}, ctx.Err()
+		return feed.Orders{}, ctx.Err()
 	}
-	order := translate(c.Orders())
-	if order.Verb == feed.Load {
-		f.asking = c
-	} else {
+	orders := c.Orders()
+	if orders.Exit() {
 		c.Close()
+	} else {
+		f.asking = c
 	}
-	return order, nil
+	return orders, nil
 }
 
 // WatchLoad implements feed.LoadWatcher. It hears a stop, or finds that the token is wrong.
-func (f *Feed) WatchLoad(ctx context.Context) (feed.Order, error) {
+func (f *Feed) WatchLoad(ctx context.Context) (feed.Orders, error) {
 	if f.asking != nil {
 		select {
 		case <-f.asking.Stopping():
 			f.asking.Close()
-			return feed.Order{Verb: feed.Stop}, nil
+			return feed.Orders{Stop: true}, nil
 		case <-ctx.Done():
-			return feed.Order{}, nil
+			return feed.Orders{}, nil
 		}
 	}
 	token, tokenErr := auth.Token()
 	address, addressErr := auth.Address(f.Servers[0])
 	if err := cmp.Or(tokenErr, addressErr); err != nil {
-		return feed.Order{}, feed.Refused(err)
+		return feed.Orders{}, feed.Refused(err)
 	}
 	conn, err := auth.DialGRPC(ctx, address, auth.ServiceTLS(token))
 	if err == nil {
 		conn.Close()
 	} else if errors.Is(err, auth.ErrToken) || errors.Is(err, auth.ErrStranger) {
-		return feed.Order{}, feed.Refused(fmt.Errorf("%s: %w", address, err))
+		return feed.Orders{}, feed.Refused(fmt.Errorf("%s: %w", address, err))
 	}
-	return feed.Order{}, nil // Join waits for a server that is away
+	return feed.Orders{}, nil // Join waits for a server that is away
 }
 
 // Join implements feed.Feed.
 func (f *Feed) Join(ctx context.Context, o feed.Offer) (feed.Session, error) {
-	s := &session{orders: make(chan feed.Order, 3)}
+	s := &session{orders: make(chan feed.Orders, 3)}
 	if f.asking != nil {
-		if missed := translate(f.asking.Orders()); missed.Verb != feed.Load {
+		if missed := f.asking.Orders(); missed.Exit() {
 			s.orders <- missed
 		}
 		f.asking.Close()
@@ -103,50 +101,11 @@ func (f *Feed) join(ctx context.Context, o feed.Offer) (*worker.Client, error) {
 	if err != nil {
 		return nil, feed.Refused(err)
 	}
-	var pids []int
-	for _, d := range o.Devices {
-		if d.PID != 0 {
-			pids = append(pids, d.PID)
-		}
-	}
 	c, err := worker.Join(ctx, worker.JoinOptions{
-		Profile: profile(o), Servers: f.Servers, Token: token, Outage: f.Outage, Log: f.Log, PIDs: func() []int { return pids }, GPU: o.GPULoad,
+		Profile: o.Profile, Servers: f.Servers, Token: token, Outage: f.Outage, Log: f.Log, PIDs: func() []int { return o.PIDs }, GPU: o.GPULoad,
 		Usage: o.Usage, Pace: o.Pace,
 	})
 	return c, explain(err)
-}
-
-func profile(o feed.Offer) worker.Profile {
-	p := worker.Profile{
-		ID: o.Worker, Host: o.Devices[len(o.Devices)-1].Host, Ranks: len(o.Devices), Slots: o.Slots, Capacity: o.Capacity,
-		Capabilities: o.Capabilities, Assignable: o.Assignable, Unfit: slices.Sorted(maps.Keys(o.Unfit)),
-	}
-	if o.Replicas > 1 {
-		p.ID = fmt.Sprint(o.Worker, "/", o.Replica)
-	}
-	if slices.Contains(o.Capabilities, "handler") {
-		p.Handler, p.Capabilities = o.Model, o.Capabilities[1:]
-	} else {
-		p.Model, p.Fingerprint, p.Settings = o.Model, o.Fingerprint, o.Settings
-	}
-	for _, d := range o.Devices {
-		name := d.Kind
-		if d.UUID != "" {
-			name += " " + d.UUID
-		}
-		p.Devices, p.Memory = append(p.Devices, worker.Device{Name: name, Memory: int64(d.Memory)}), p.Memory+int64(d.Memory)
-	}
-	return p
-}
-
-func translate(o worker.Orders) feed.Order {
-	switch {
-	case o.Stop:
-		return feed.Order{Verb: feed.Stop}
-	case o.Drain:
-		return feed.Order{Verb: feed.Drain}
-	}
-	return feed.Order{Verb: feed.Load, Model: o.Model}
 }
 
 // explain marks the errors after which the client has given up for good. It has retried all else.
@@ -161,7 +120,7 @@ func explain(err error) error {
 type session struct {
 	rank.Relay
 	client  *worker.Client
-	orders  chan feed.Order
+	orders  chan feed.Orders
 	ordered chan struct{} // closed once the client's first order is in orders
 }
 
@@ -169,7 +128,7 @@ func (s *session) passOrders() {
 	for _, news := range []<-chan struct{}{s.client.Ordered(), s.client.Stopping()} {
 		select {
 		case <-news:
-			s.orders <- translate(s.client.Orders())
+			s.orders <- s.client.Orders()
 		case <-s.client.Alive().Done():
 		}
 		if news == s.client.Ordered() {
@@ -178,7 +137,7 @@ func (s *session) passOrders() {
 	}
 }
 
-func (s *session) Orders() <-chan feed.Order { return s.orders }
+func (s *session) Orders() <-chan feed.Orders { return s.orders }
 
 func (s *session) Fetch(ctx context.Context, limit int) ([]runner.Subtask, error) {
 	subtasks, err := s.Source.Fetch(ctx, limit)
