@@ -166,7 +166,7 @@ func (t *tx) cancelLines(batch string) error {
 			l.counts[ready], l.counts[suspect] = 0, 0
 		}
 	}
-	leases, err := t.subtasks(`worker > '' AND state = 3 AND lane IN $1`, lanes)
+	leases, err := t.subtasks(`worker > '' AND state = `+sqlRunning+` AND lane IN $1`, lanes)
 	if err != nil {
 		return err
 	}

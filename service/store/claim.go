@@ -122,7 +122,7 @@ func (c *claim) fill(offers []Offer) error {
 			}
 			n = min(n, stage.BatchSize)
 		}
-		front, err := c.front(m.lane, `s.state = 1`, n)
+		front, err := c.front(m.lane, `s.state = `+sqlReady, n)
 		if err != nil {
 			return err
 		}
@@ -157,8 +157,8 @@ func (c *claim) roomIn(l *lane) int {
 	return min(c.room, free)
 }
 
-const (
-	selectOldest = `SELECT l.id, COALESCE((SELECT s.id FROM subtasks s WHERE s.lane BETWEEN l.id AND l.id AND s.state = 1
+var (
+	selectOldest = `SELECT l.id, COALESCE((SELECT s.id FROM subtasks s WHERE s.lane BETWEEN l.id AND l.id AND s.state = ` + sqlReady + `
 		ORDER BY s.lane, s.turn, s.id LIMIT 1), 0) FROM lanes l WHERE l.id IN $1`
 	selectFront = `SELECT s.id, s.attempt, s.queued, t.created, t.listener, t.salt, t.inputs, t.params FROM subtasks s LEFT JOIN tasks t ON t.id = s.id / 64
 		WHERE s.lane BETWEEN $1 AND $1 AND %s ORDER BY s.lane, s.turn, s.id LIMIT $2`
@@ -194,7 +194,7 @@ func (c *claim) lease(m match, from state, front []candidate) error {
 	for i, s := range front {
 		ids[i] = int64(s.id)
 	}
-	c.exec(`UPDATE subtasks SET state = 3, attempt = attempt + 1, worker = $2, started = $3, deadline = $4 WHERE id IN $1`,
+	c.exec(`UPDATE subtasks SET state = `+sqlRunning+`, attempt = attempt + 1, worker = $2, started = $3, deadline = $4 WHERE id IN $1`,
 		ids, c.worker, c.now, deadline)
 	m.count(from, -len(front))
 	m.count(running, len(front))

@@ -9,7 +9,7 @@ import (
 // A crash ends all of a worker's leases, and nothing says which of them caused it. These rules keep
 // the others, of which many may only have been fetched ahead, from failing for good on its account.
 
-// The values of a subtask's crashed. Statements give them as literals.
+// The values of a subtask's crashed.
 const (
 	// suspected: a crash has left it one attempt. A worker gets one such subtask at a time, beside other work.
 	suspected = 1
@@ -35,7 +35,7 @@ func (l *lane) interactive() bool { return l.priority == MaxPriority }
 // isolate gives a pardoned subtask to a worker that holds nothing. It reports whether the worker is to get only
 // interactive requests, as it is while it has such a subtask, and while one waits for it to finish what it holds.
 func (c *claim) isolate(matches []match) (bool, error) {
-	rows, err := c.subtasks(`crashed = 2 AND state < 4`)
+	rows, err := c.subtasks(`crashed = ` + sqlPardoned + ` AND state < ` + sqlSucceeded)
 	if err != nil || slices.ContainsFunc(rows, func(s subtask) bool { return s.state == running && s.worker == c.worker }) {
 		return true, err
 	}
@@ -49,17 +49,17 @@ func (c *claim) isolate(matches []match) (bool, error) {
 	if err != nil || slices.ContainsFunc(held, func(s subtask) bool { return !s.lane.interactive() }) {
 		return true, err
 	}
-	return true, c.takeOne(matches[i], `s.state = 2 AND s.crashed = 2`)
+	return true, c.takeOne(matches[i], `s.state = `+sqlSuspect+` AND s.crashed = `+sqlPardoned)
 }
 
 // takeSuspect gives the worker a suspected subtask, unless it has one.
 func (c *claim) takeSuspect(m match) error {
 	var held int
-	err := c.query(c.ctx, `SELECT COUNT(*) FROM subtasks WHERE worker = $1 AND state = 3 AND crashed = 1`, []any{c.worker}, into(&held))
+	err := c.query(c.ctx, `SELECT COUNT(*) FROM subtasks WHERE worker = $1 AND state = `+sqlRunning+` AND crashed = `+sqlSuspected, []any{c.worker}, into(&held))
 	if err != nil || held > 0 {
 		return err
 	}
-	return c.takeOne(m, `s.state = 2`)
+	return c.takeOne(m, `s.state = `+sqlSuspect)
 }
 
 func (c *claim) takeOne(m match, where string) error {

@@ -7,7 +7,14 @@ import (
 
 // A batch's lines are a second copy of what its files hold, and nothing reads them once it has ended. They are
 // erased when any of those files is deleted, or when the batch is pruned. The commit that decides it sets
-// the batch's erasure to 1, so that any server can finish the work.
+// the batch's erasure, so that any server can finish the work.
+
+// The values of a batch's erasure.
+const (
+	erasureNone = iota
+	erasureBegun
+	erasureDone
+)
 
 // erasePatience is how long a deletion waits for its lines to be erased.
 const erasePatience = 5 * time.Second
@@ -44,7 +51,7 @@ func (s *Store) eraseNow(ctx context.Context) {
 
 // eraseLines deletes the lines of the batches whose erasure has begun, and returns how many there were.
 func (s *Store) eraseLines(ctx context.Context) (deleted int, err error) {
-	serials, err := collect(ctx, s.engine, column[int64], `SELECT serial FROM batches WHERE erasure = 1`)
+	serials, err := collect(ctx, s.engine, column[int64], `SELECT serial FROM batches WHERE erasure = `+sqlErasureBegun)
 	if err != nil || serials == nil {
 		return 0, err
 	}
@@ -65,7 +72,7 @@ func (s *Store) eraseLines(ctx context.Context) (deleted int, err error) {
 		return deleted, err
 	}
 	return deleted, s.writeToFree(ctx, func(t *tx) error {
-		t.exec(`UPDATE batches SET erasure = 2 WHERE serial IN $1`, serials)
+		t.exec(`UPDATE batches SET erasure = `+sqlErasureDone+` WHERE serial IN $1`, serials)
 		return nil
 	})
 }
@@ -88,7 +95,7 @@ func (t *tx) eraseSome(batch int64, budget int) (int, error) {
 
 func (s *Store) checkNotErased(ctx context.Context, b batchRow) error {
 	var whole int
-	err := s.engine.query(ctx, `SELECT 1 FROM batches WHERE serial = $1 AND erasure = 0`, []any{b.serial}, into(&whole))
+	err := s.engine.query(ctx, `SELECT 1 FROM batches WHERE serial = $1 AND erasure = `+sqlErasureNone, []any{b.serial}, into(&whole))
 	if err == nil && whole == 0 {
 		return refuse(ErrConflict, "batch %s has ended, and its lines have been deleted", b.ID)
 	}

@@ -131,8 +131,8 @@ func (s *Store) DeleteFile(ctx context.Context, id string, data blob.Store) erro
 			return refuse(ErrConflict, "the file %s is an input of %s; wait for that to end, or cancel it", id, user)
 		}
 		t.deleteFile(id)
-		erasing, err = collect(t.ctx, t, column[int64], `UPDATE batches SET erasure = 1
-			WHERE erasure < 2 AND ended > 0 AND (input_file = $1 OR output_file = $1 OR error_file = $1) RETURNING serial`, id)
+		erasing, err = collect(t.ctx, t, column[int64], `UPDATE batches SET erasure = `+sqlErasureBegun+`
+			WHERE erasure < `+sqlErasureDone+` AND ended > 0 AND (input_file = $1 OR output_file = $1 OR error_file = $1) RETURNING serial`, id)
 		return err
 	})
 	if err != nil {

@@ -67,7 +67,7 @@ func (s *Store) Leases(ctx context.Context, worker string) ([]Lease, error) {
 	rows, err := collect(ctx, s.engine, func(r row, v *leaseRow) error {
 		return r.Scan((*int64)(&v.id), &v.attempt, (*int64)(&v.queued), &v.listener, &v.salt, &v.inputs, &v.digest, &v.priority)
 	}, `SELECT s.id, s.attempt, s.queued, t.listener, t.salt, t.inputs, t.pipeline, t.priority FROM subtasks s
-		LEFT JOIN tasks t ON t.id = s.id / 64 WHERE s.worker = $1 AND s.state = 3`, worker)
+		LEFT JOIN tasks t ON t.id = s.id / 64 WHERE s.worker = $1 AND s.state = `+sqlRunning, worker)
 	if err != nil {
 		return nil, err
 	}

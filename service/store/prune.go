@@ -155,7 +155,7 @@ func (t *tx) deletePlain(tasks []int64) {
 // pruneBatches returns the number of lines that it has deleted.
 func (s *Store) pruneBatches(ctx context.Context, cutoff moment) (int, error) {
 	err := s.writeToFree(ctx, func(t *tx) error {
-		t.exec(`UPDATE batches SET erasure = 1 WHERE erasure = 0 AND ended > 0 AND ended < $1`, cutoff)
+		t.exec(`UPDATE batches SET erasure = `+sqlErasureBegun+` WHERE erasure = `+sqlErasureNone+` AND ended > 0 AND ended < $1`, cutoff)
 		return nil
 	})
 	if err != nil {
@@ -166,7 +166,7 @@ func (s *Store) pruneBatches(ctx context.Context, cutoff moment) (int, error) {
 		return lines, err
 	}
 	return lines, s.writeToFree(ctx, func(t *tx) error {
-		ids, err := collect(t.ctx, t, column[string], `SELECT id FROM batches WHERE erasure = 2 AND ended > 0 AND ended < $1`, cutoff)
+		ids, err := collect(t.ctx, t, column[string], `SELECT id FROM batches WHERE erasure = `+sqlErasureDone+` AND ended > 0 AND ended < $1`, cutoff)
 		for _, id := range ids {
 			t.exec(`DELETE FROM lanes WHERE batch = $1`, id)
 			t.unlist("batches", id)
@@ -195,7 +195,7 @@ func (t *tx) pruneLeftovers() error {
 	}
 	t.exec(`DELETE FROM expected_files WHERE since < $1`, since)
 	t.exec(`DELETE FROM tombstones WHERE since < $1`, t.now.add(-tombstoneLife))
-	calls, err := collect(t.ctx, t, column[int64], `SELECT id FROM tasks WHERE priority = 1000 AND batch + 0 = 0 AND ended > 0 AND ended < $1`, t.now.add(-callLife))
+	calls, err := collect(t.ctx, t, column[int64], `SELECT id FROM tasks WHERE priority = `+sqlMaxPriority+` AND batch + 0 = 0 AND ended > 0 AND ended < $1`, t.now.add(-callLife))
 	t.deletePlain(calls)
 	return err
 }

@@ -12,7 +12,7 @@ import (
 	"lockstep/service/pipeline"
 )
 
-// state is that of a subtask. Statements give 1, 2 and 3 as literals, which partial indexes need.
+// state is that of a subtask. The numbers are stored.
 type state int64
 
 const (

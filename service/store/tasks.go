@@ -44,9 +44,9 @@ func (s *Store) Tasks(ctx context.Context, f Filter) (tasks []Task, err error) {
 	case Succeeded, Failed, Cancelled:
 		where = `AND outcome = '` + string(f.Status) + `'`
 	case Running:
-		where = `AND id IN (SELECT id / 64 FROM subtasks WHERE state = 3)`
+		where = `AND id IN (SELECT id / 64 FROM subtasks WHERE state = ` + sqlRunning + `)`
 	case Queued:
-		where = `AND ended = 0 AND NOT EXISTS (SELECT 1 FROM subtasks s WHERE s.id BETWEEN t.id * 64 AND t.id * 64 + 63 AND s.state + 0 = 3)`
+		where = `AND ended = 0 AND NOT EXISTS (SELECT 1 FROM subtasks s WHERE s.id BETWEEN t.id * 64 AND t.id * 64 + 63 AND s.state + 0 = ` + sqlRunning + `)`
 	default:
 		return nil, refuse(ErrInvalid, "no task has the status %q; use queued, running, succeeded, failed or cancelled", f.Status)
 	}

@@ -35,7 +35,7 @@ const MaxReadBytes = 64 << 20
 const maxPayloadBytes = 1 << 30
 
 // MaxPriority bounds a priority, on either side of zero. A task that has it is an interactive request:
-// it has one stage and no files, and is not kept. Statements give it as a literal, which a partial index needs.
+// it has one stage and no files, and is not kept.
 const MaxPriority = 1000
 
 // Status is the state of a task or of one of its stages.

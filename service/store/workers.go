@@ -44,7 +44,7 @@ func (s *Store) Join(ctx context.Context, worker string, info json.RawMessage, h
 }
 
 func (t *tx) leases(worker string) ([]subtask, error) {
-	return t.subtasks(`worker = $1 AND state = 3`, worker)
+	return t.subtasks(`worker = $1 AND state = `+sqlRunning, worker)
 }
 
 // The values of a worker's ordered, if it is not empty.
@@ -169,6 +169,6 @@ func (s *Store) Workers(ctx context.Context) ([]Worker, error) {
 		w.Orders = decodeOrders(ordered)
 		w.Joined, w.Seen = joined.time(), seen.time()
 		return err
-	}, `SELECT w.id, info, status, ordered, joined, seen, (SELECT COUNT(*) FROM subtasks WHERE worker = w.id AND state = 3)
+	}, `SELECT w.id, info, status, ordered, joined, seen, (SELECT COUNT(*) FROM subtasks WHERE worker = w.id AND state = `+sqlRunning+`)
 		FROM workers w ORDER BY joined, w.id`)
 }
