@@ -49,9 +49,9 @@ type attentionOp struct {
 	scoring  device.Scoring // its Scale is never 0
 
 	// What consecutive layers of one cache share in a batch.
-	cache    *cache
-	tiles    []tile
-	meetings []meeting
+	cache  *cache
+	tiles  []tile
+	splits []split
 }
 
 // partial is the attention of some queries over some positions.
@@ -107,7 +107,7 @@ func (o *attentionOp) run(w *worker, task int) {
 			n := (count - first) / calls
 			switch {
 			case t.parts > 1:
-				a.attend(a.left(from).some(first, n), pieces, first, from, to)
+				a.attend(a.savedBlock(from).some(first, n), pieces, first, from, to)
 			case from == base:
 				a.attend(whole.some(first, n), pieces, first, from, to)
 			case a.attend(o.partial(later, n), pieces, first, from, to):
@@ -118,14 +118,14 @@ func (o *attentionOp) run(w *worker, task int) {
 	}
 
 	if t.parts > 1 {
-		if int(t.meeting.done.Add(1)) < t.parts {
+		if int(t.split.done.Add(1)) < t.parts {
 			return
 		}
-		t.meeting.done.Store(0)
+		t.split.done.Store(0)
 		base, end = o.reach(t)
-		whole = a.left(base)
+		whole = a.savedBlock(base)
 		for from := nextBlock(base); from < end; from += blockPositions {
-			a.merge(whole, a.left(from))
+			a.merge(whole, a.savedBlock(from))
 		}
 	}
 	if o.scoring.Sinks.Mem != nil {
@@ -146,9 +146,9 @@ func nextBlock(position int) int { return intmath.RoundUp(position+1, blockPosit
 // ofHead is one head's rows in a matrix that has one for each query.
 func (t *tile) ofHead(m operand, h int) operand { return operand{m.at(h, 0).data, t.heads * m.stride} }
 
-// left is where the parts of a tile leave the block that holds a position.
-func (a *attender) left(position int) partial {
-	return a.partial(a.meeting.blocks[position/blockPositions*a.partialSize(a.heads):], a.heads)
+// savedBlock is where the parts of a tile leave the block that holds a position.
+func (a *attender) savedBlock(position int) partial {
+	return a.partial(a.split.blocks[position/blockPositions*a.partialSize(a.heads):], a.heads)
 }
 
 // pieces lists the keys of a block page by page, its values dimension by dimension, and then what this thread is likely to read next.

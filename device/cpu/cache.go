@@ -8,7 +8,7 @@ import (
 // pageSize makes a page of one head's keys a panel, whose outputs are positions.
 const pageSize = panelCols
 
-// cache stores keys and values so that attention is two runs of the paged product
+// cache stores keys and values so that attention is two runs of the paged gemm
 // kernel. Within a page, each layer and KV head has a panel of keys whose inputs
 // are the dimensions, and then panels of values whose inputs are the positions.
 type cache struct {

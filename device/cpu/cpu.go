@@ -4,6 +4,9 @@
 // allocation can fail. Each number that an op computes is one chain of
 // arithmetic in a fixed order. It is therefore the same whatever the thread
 // count, the other rows of the batch, or the share of a weight that a rank holds.
+//
+// An op's first form is plain Go in a file of its own, as in pooling.go. An inner loop that
+// proves hot becomes a field of kernels, written in reference.go, and only then assembly in gen.
 package cpu
 
 import (
@@ -74,7 +77,8 @@ var _ device.Device = (*Device)(nil)
 func New(o Options) (*Device, error) {
 	choice := 0
 	if o.Kernels != "" && o.Kernels != Auto {
-		if choice = slices.Index(Kernels(), o.Kernels); choice < 0 {
+		choice = slices.Index(Kernels(), o.Kernels)
+		if choice < 0 {
 			return nil, fmt.Errorf("this processor has no %q kernels; it runs %s", o.Kernels, strings.Join(Kernels(), ", "))
 		}
 	}

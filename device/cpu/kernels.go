@@ -15,14 +15,14 @@ const (
 	group = 16
 )
 
-// productFunc multiplies rows of a by steps steps of the panel w, into panelCols
+// gemmFunc multiplies rows of a by steps steps of the panel w, into panelCols
 // numbers in each row of c. The sums begin at start, or if that is nil at what c
 // holds. Every output is one chain of multiply-adds in step order, so it depends on
 // neither the other rows nor how the steps are cut into calls. Strides are in bytes.
 // For each 64 bytes of w it prefetches ahead, and moves that on by hop.
-type productFunc func(c *float32, ldc int, a *byte, lda int, w *byte, rows, steps int, start *[panelCols]float32, ahead uintptr, hop int)
+type gemmFunc func(c *float32, ldc int, a *byte, lda int, w *byte, rows, steps int, start *[panelCols]float32, ahead uintptr, hop int)
 
-// pagedFunc is a productFunc for several panels, whose sums start at zero and lie side by side in c. Each panel
+// pagedFunc is a gemmFunc for several panels, whose sums start at zero and lie side by side in c. Each panel
 // is cut into pieces of panelCols inputs. Piece i of panel p is pieces[p*pitch+i], and while
 // the kernel reads that, it prefetches ahead[p*pitch+i].
 type pagedFunc func(c *float32, ldc int, a *byte, lda int, pieces, ahead **byte, pitch, rows, panels, steps int)
@@ -51,13 +51,13 @@ type activateTable [device.GatedGELUTanh + 1][4]activateFunc
 // multiple of group. Strides are in bytes. Arrays are indexed by device.DType.
 type kernels struct {
 	name string
-	rows int // the most rows that a product takes; no more than group
-	// streamRows is the most rows for which a product reads its panel once, in order.
+	rows int // the most rows that a gemm takes; no more than group
+	// streamRows is the most rows for which a gemm reads its panel once, in order.
 	streamRows int
 
-	product [4]productFunc // F32 rows, by the panel's type
-	dot     productFunc    // BF16 rows and panel; nil unless the processor multiplies bf16
-	paged   [4]pagedFunc   // by the panels' type; the rows are BF16 if that is, and otherwise F32
+	gemm  [4]gemmFunc  // F32 rows, by the panel's type
+	dot   gemmFunc     // BF16 rows and panel; nil unless the processor multiplies bf16
+	paged [4]pagedFunc // by the panels' type; the rows are BF16 if that is, and otherwise F32
 
 	// add adds delta * by to x, rounding the product first.
 	add        func(x, delta *float32, n int, by float32)

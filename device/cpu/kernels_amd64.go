@@ -6,68 +6,95 @@ import (
 	"lockstep/device"
 )
 
-// available lists the kernel sets that this processor runs, fastest first.
+// available lists the kernel sets that this processor runs, fastest first. Each set starts
+// as a copy of the next, so a kernel that has no assembly runs in plain Go.
 func available() []kernels {
-	sets := []kernels{reference}
-	// Every processor with AVX2 and FMA has the F16C conversions too.
-	if !cpu.X86.HasAVX2 || !cpu.X86.HasFMA {
-		return sets
+	avx2 := withAVX2(reference)
+	avx512 := withAVX512(avx2)
+	sets := []kernels{withAVX512BF16(avx512), avx512, avx2, reference}
+	switch x := &cpu.X86; {
+	case !x.HasAVX2 || !x.HasFMA: // every processor with these has the F16C conversions too
+		return sets[3:]
+	case !x.HasAVX512F || !x.HasAVX512DQ || !x.HasAVX512VL:
+		return sets[2:]
+	case !x.HasAVX512BF16:
+		return sets[1:]
 	}
-	sets = append([]kernels{{
-		name: "avx2",
-		rows: 6, streamRows: 2,
-		product: [4]productFunc{device.F32: productF32AVX2, device.F16: productF16AVX2, device.BF16: productBF16AVX2},
-		add:     addAVX2, total: totalAVX2, shift: shiftAVX2, sumSquares: sumSquaresAVX2, scale: scaleAVX2, rotate: rotateAVX2,
-		maximum: maximumAVX2, expSum: expSumAVX2, keepAbove: keepAboveAVX2,
-		maxRows: maxRowsAVX2, blendRows: blendRowsAVX2, expRows: [4]expFunc{device.F32: expRowsF32AVX2},
-		paged:     [4]pagedFunc{device.F32: pagedF32AVX2, device.F16: pagedF16AVX2},
-		scaleRows: [4]scaleFunc{device.F32: scaleRowsF32AVX2, device.F16: scaleRowsF16AVX2},
-		columns:   columnsAVX2,
-		narrow:    [4]func(*byte, *float32, int){device.F16: narrowF16AVX2},
-		activate: activateTable{
-			device.GELU:          {device.F32: geluF32AVX2},
-			device.GELUTanh:      {device.F32: geluTanhF32AVX2},
-			device.GatedSiLU:     {device.F32: gateF32AVX2},
-			device.GatedGELUTanh: {device.F32: gatedGELUTanhF32AVX2},
-		},
-	}}, sets...)
+	return sets
+}
 
-	if !cpu.X86.HasAVX512F || !cpu.X86.HasAVX512DQ || !cpu.X86.HasAVX512VL {
-		return sets
-	}
-	wide := kernels{
-		name: "avx512",
-		rows: 12, streamRows: 12,
-		product: [4]productFunc{device.F32: productF32AVX512, device.F16: productF16AVX512, device.BF16: productBF16AVX512},
-		add:     addAVX512, total: totalAVX512, shift: shiftAVX512, sumSquares: sumSquaresAVX512, scale: scaleAVX512, rotate: rotateAVX512,
-		maximum: maximumAVX512, expSum: expSumAVX512, keepAbove: keepAboveAVX512,
-		maxRows: maxRowsAVX512, blendRows: blendRowsAVX512, expRows: [4]expFunc{device.F32: expRowsF32AVX512},
-		paged:     [4]pagedFunc{device.F32: pagedF32AVX512, device.F16: pagedF16AVX512},
-		scaleRows: [4]scaleFunc{device.F32: scaleRowsF32AVX512, device.F16: scaleRowsF16AVX512},
-		columns:   columnsAVX2,
-		narrow:    [4]func(*byte, *float32, int){device.F16: narrowF16AVX512},
-		activate: activateTable{
-			device.GELU:          {device.F32: geluF32AVX512},
-			device.GELUTanh:      {device.F32: geluTanhF32AVX512},
-			device.GatedSiLU:     {device.F32: gateF32AVX512},
-			device.GatedGELUTanh: {device.F32: gatedGELUTanhF32AVX512},
-		},
-	}
-	sets = append([]kernels{wide}, sets...)
+func withAVX2(k kernels) kernels {
+	k.name = "avx2"
+	k.rows, k.streamRows = 6, 2
+	k.gemm[device.F32] = gemmF32AVX2
+	k.gemm[device.F16] = gemmF16AVX2
+	k.gemm[device.BF16] = gemmBF16AVX2
+	k.paged[device.F32] = pagedF32AVX2
+	k.paged[device.F16] = pagedF16AVX2
+	k.scaleRows[device.F32] = scaleRowsF32AVX2
+	k.scaleRows[device.F16] = scaleRowsF16AVX2
+	k.expRows[device.F32] = expRowsF32AVX2
+	k.narrow[device.F16] = narrowF16AVX2
+	k.add = addAVX2
+	k.total = totalAVX2
+	k.shift = shiftAVX2
+	k.sumSquares = sumSquaresAVX2
+	k.scale = scaleAVX2
+	k.rotate = rotateAVX2
+	k.maximum = maximumAVX2
+	k.expSum = expSumAVX2
+	k.keepAbove = keepAboveAVX2
+	k.maxRows = maxRowsAVX2
+	k.blendRows = blendRowsAVX2
+	k.columns = columnsAVX2
+	k.activate[device.GELU][device.F32] = geluF32AVX2
+	k.activate[device.GELUTanh][device.F32] = geluTanhF32AVX2
+	k.activate[device.GatedSiLU][device.F32] = gateF32AVX2
+	k.activate[device.GatedGELUTanh][device.F32] = gatedGELUTanhF32AVX2
+	return k
+}
 
-	if !cpu.X86.HasAVX512BF16 {
-		return sets
-	}
-	wide.name = "avx512-bf16"
-	wide.dot = productDotAVX512
-	wide.paged[device.BF16] = pagedDotAVX512
-	wide.expRows[device.BF16] = expRowsBF16AVX512
-	wide.scaleRows[device.BF16] = scaleRowsBF16AVX512
-	wide.pairRows = [2]scaleFunc{scaleRowsFirstAVX512, scaleRowsSecondAVX512}
-	wide.narrow[device.BF16] = narrowBF16AVX512
-	wide.activate[device.GELU][device.BF16] = geluBF16AVX512
-	wide.activate[device.GELUTanh][device.BF16] = geluTanhBF16AVX512
-	wide.activate[device.GatedSiLU][device.BF16] = gateBF16AVX512
-	wide.activate[device.GatedGELUTanh][device.BF16] = gatedGELUTanhBF16AVX512
-	return append([]kernels{wide}, sets...)
+func withAVX512(k kernels) kernels {
+	k.name = "avx512"
+	k.rows, k.streamRows = 12, 12
+	k.gemm[device.F32] = gemmF32AVX512
+	k.gemm[device.F16] = gemmF16AVX512
+	k.gemm[device.BF16] = gemmBF16AVX512
+	k.paged[device.F32] = pagedF32AVX512
+	k.paged[device.F16] = pagedF16AVX512
+	k.scaleRows[device.F32] = scaleRowsF32AVX512
+	k.scaleRows[device.F16] = scaleRowsF16AVX512
+	k.expRows[device.F32] = expRowsF32AVX512
+	k.narrow[device.F16] = narrowF16AVX512
+	k.add = addAVX512
+	k.total = totalAVX512
+	k.shift = shiftAVX512
+	k.sumSquares = sumSquaresAVX512
+	k.scale = scaleAVX512
+	k.rotate = rotateAVX512
+	k.maximum = maximumAVX512
+	k.expSum = expSumAVX512
+	k.keepAbove = keepAboveAVX512
+	k.maxRows = maxRowsAVX512
+	k.blendRows = blendRowsAVX512
+	k.activate[device.GELU][device.F32] = geluF32AVX512
+	k.activate[device.GELUTanh][device.F32] = geluTanhF32AVX512
+	k.activate[device.GatedSiLU][device.F32] = gateF32AVX512
+	k.activate[device.GatedGELUTanh][device.F32] = gatedGELUTanhF32AVX512
+	return k
+}
+
+func withAVX512BF16(k kernels) kernels {
+	k.name = "avx512-bf16"
+	k.dot = gemmDotAVX512
+	k.paged[device.BF16] = pagedDotAVX512
+	k.expRows[device.BF16] = expRowsBF16AVX512
+	k.scaleRows[device.BF16] = scaleRowsBF16AVX512
+	k.pairRows = [2]scaleFunc{scaleRowsFirstAVX512, scaleRowsSecondAVX512}
+	k.narrow[device.BF16] = narrowBF16AVX512
+	k.activate[device.GELU][device.BF16] = geluBF16AVX512
+	k.activate[device.GELUTanh][device.BF16] = geluTanhBF16AVX512
+	k.activate[device.GatedSiLU][device.BF16] = gateBF16AVX512
+	k.activate[device.GatedGELUTanh][device.BF16] = gatedGELUTanhBF16AVX512
+	return k
 }

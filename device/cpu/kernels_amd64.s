@@ -2,9 +2,9 @@
 
 #include "textflag.h"
 
-// func productF32AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
+// func gemmF32AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·productF32AVX2(SB), NOSPLIT, $0-80
+TEXT ·gemmF32AVX2(SB), NOSPLIT, $0-80
 	MOVQ  ahead+64(FP), AX
 	MOVQ  hop+72(FP), CX
 	MOVQ  rows+40(FP), DX
@@ -656,9 +656,9 @@ step6_16:
 	VZEROUPPER
 	RET
 
-// func productF16AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
+// func gemmF16AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 // Requires: AVX, F16C, FMA3, MMX+
-TEXT ·productF16AVX2(SB), NOSPLIT, $0-80
+TEXT ·gemmF16AVX2(SB), NOSPLIT, $0-80
 	MOVQ  ahead+64(FP), AX
 	MOVQ  hop+72(FP), CX
 	MOVQ  rows+40(FP), DX
@@ -1310,9 +1310,9 @@ step6_16:
 	VZEROUPPER
 	RET
 
-// func productBF16AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
+// func gemmBF16AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 // Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·productBF16AVX2(SB), NOSPLIT, $0-80
+TEXT ·gemmBF16AVX2(SB), NOSPLIT, $0-80
 	MOVQ  ahead+64(FP), AX
 	MOVQ  hop+72(FP), CX
 	MOVQ  rows+40(FP), DX
@@ -4707,9 +4707,9 @@ row:
 	VZEROUPPER
 	RET
 
-// func productF32AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
+// func gemmF32AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·productF32AVX512(SB), NOSPLIT, $0-80
+TEXT ·gemmF32AVX512(SB), NOSPLIT, $0-80
 	MOVQ  ahead+64(FP), AX
 	MOVQ  hop+72(FP), CX
 	MOVQ  rows+40(FP), DX
@@ -5808,9 +5808,9 @@ step12_0:
 	VZEROUPPER
 	RET
 
-// func productF16AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
+// func gemmF16AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·productF16AVX512(SB), NOSPLIT, $0-80
+TEXT ·gemmF16AVX512(SB), NOSPLIT, $0-80
 	MOVQ  ahead+64(FP), AX
 	MOVQ  hop+72(FP), CX
 	MOVQ  rows+40(FP), DX
@@ -6885,9 +6885,9 @@ step12_0:
 	VZEROUPPER
 	RET
 
-// func productBF16AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
+// func gemmBF16AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·productBF16AVX512(SB), NOSPLIT, $0-80
+TEXT ·gemmBF16AVX512(SB), NOSPLIT, $0-80
 	MOVQ  ahead+64(FP), AX
 	MOVQ  hop+72(FP), CX
 	MOVQ  rows+40(FP), DX
@@ -11316,9 +11316,9 @@ loop:
 	VZEROUPPER
 	RET
 
-// func productDotAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
+// func gemmDotAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·productDotAVX512(SB), NOSPLIT, $0-80
+TEXT ·gemmDotAVX512(SB), NOSPLIT, $0-80
 	MOVQ  ahead+64(FP), AX
 	MOVQ  hop+72(FP), CX
 	MOVQ  rows+40(FP), DX

@@ -48,9 +48,9 @@ func exercise(k kernels, bf16 bool) (all []outcome) {
 		input, panels, narrowed, rounding = device.BF16, panels[2:], device.BF16, 0x1p-7
 	}
 	for _, t := range panels {
-		product := k.product[t]
+		gemm := k.gemm[t]
 		if bf16 {
-			product = k.dot
+			gemm = k.dot
 		}
 		for rows := 1; rows <= 25; rows++ {
 			for _, steps := range []int{1, 2, 7, 33} {
@@ -61,9 +61,9 @@ func exercise(k kernels, bf16 bool) (all []outcome) {
 					start = nil
 				}
 				for r := 0; r < rows; r += k.rows {
-					product(&c[r*ldc], 4*ldc, &a[r*lda*input.Size()], lda*input.Size(), &w[0], min(k.rows, rows-r), steps, start, 0, 64)
+					gemm(&c[r*ldc], 4*ldc, &a[r*lda*input.Size()], lda*input.Size(), &w[0], min(k.rows, rows-r), steps, start, 0, 64)
 				}
-				note("product "+t.String(), 1e-5, c...)
+				note("gemm "+t.String(), 1e-5, c...)
 			}
 		}
 	}
@@ -188,12 +188,9 @@ func referencePairRows(half int) scaleFunc {
 
 func TestAssemblyMatchesReference(t *testing.T) {
 	plain := reference
-	plain.dot, plain.paged[device.BF16] = referenceProduct(device.BF16, device.BF16), referencePaged(device.BF16, device.BF16)
+	plain.dot, plain.paged[device.BF16] = referenceGEMM(device.BF16, device.BF16), referencePaged(device.BF16, device.BF16)
 	plain.expRows[device.BF16], plain.scaleRows[device.BF16] = referenceExpRows(device.BF16), referenceScaleRows(device.BF16)
 	plain.pairRows = [2]scaleFunc{referencePairRows(0), referencePairRows(1)}
-	for _, a := range activations {
-		plain.activate[a][device.BF16] = referenceActivate(a, device.BF16)
-	}
 	for _, name := range allKernels[:3] {
 		t.Run(name, func(t *testing.T) {
 			k := needKernels(t, name)

@@ -28,13 +28,13 @@ func (d *Device) MatMul(dst, x device.Tensor, w device.Weight) {
 		panic(fmt.Sprintf("cpu: MatMul of %v into %v", x.Shape, dst.Shape))
 	}
 	blocks := intmath.CeilDiv(x.Rows, blockRows)
-	d.matMul = matMulOp{d.newProduct(dst, x, w.(*weight), blocks), x.Rows, blocks}
+	d.matMul = matMulOp{d.newGEMM(dst, x, w.(*weight), blocks), x.Rows, blocks}
 	d.pool.run(&d.matMul, blocks*d.matMul.runs)
 }
 
 // matMulOp multiplies one block of rows by one run of panels in each task.
 type matMulOp struct {
-	product
+	gemm
 	rows, blocks int
 }
 
@@ -46,60 +46,60 @@ func (o *matMulOp) run(wk *worker, task int) {
 	o.apply(wk, o.dst.at(first, lo), o.x.at(first, 0), rows, 0, run)
 }
 
-// product is the arguments of a matrix product, as the kernels take them.
-type product struct {
+// gemm is the arguments of a matrix multiply, as the kernels take them.
+type gemm struct {
 	dst, x     operand
 	w          *weight
-	kernel     productFunc
+	kernel     gemmFunc
 	dstType    device.DType
 	inputBytes int // of a row of x in one step
 	sliceSteps int
 	runs       int // into which a matrix's panels are cut
 }
 
-// newProduct suits its runs to the number of blocks of rows.
-func (d *Device) newProduct(dst, x device.Tensor, w *weight, blocks int) product {
+// newGEMM suits its runs to the number of blocks of rows.
+func (d *Device) newGEMM(dst, x device.Tensor, w *weight, blocks int) gemm {
 	if dst.Cols != w.outputs || x.Cols != w.inputs || x.Stride < w.steps*stepDepth(w.dtype) {
-		panic(fmt.Sprintf("cpu: product of %v by %d x %d into %v", x.Shape, w.outputs, w.inputs, dst.Shape))
+		panic(fmt.Sprintf("cpu: multiply of %v by %d x %d into %v", x.Shape, w.outputs, w.inputs, dst.Shape))
 	}
 	if dst.Rows == 0 {
-		return product{w: w}
+		return gemm{w: w}
 	}
-	p := product{
-		dst: operandOf(dst), x: operandOf(x), w: w, kernel: d.k.product[w.dtype], dstType: dst.Type,
+	g := gemm{
+		dst: operandOf(dst), x: operandOf(x), w: w, kernel: d.k.gemm[w.dtype], dstType: dst.Type,
 		inputBytes: stepDepth(w.dtype) * x.Type.Size(),
 	}
 	if x.Type == device.BF16 {
-		p.kernel = d.k.dot
+		g.kernel = d.k.dot
 	}
-	p.sliceSteps = intmath.CeilDiv(w.steps, max(1, intmath.CeilDiv(w.steps*p.inputBytes, sliceBytes)))
+	g.sliceSteps = intmath.CeilDiv(w.steps, max(1, intmath.CeilDiv(w.steps*g.inputBytes, sliceBytes)))
 	// Threads finish together only if each has many tasks.
 	const tasksPerThread = 12
-	p.runs = min(max(intmath.CeilDiv(w.panels, runPanels), intmath.CeilDiv(tasksPerThread*len(d.pool.workers), blocks)), w.panels)
-	return p
+	g.runs = min(max(intmath.CeilDiv(w.panels, runPanels), intmath.CeilDiv(tasksPerThread*len(d.pool.workers), blocks)), w.panels)
+	return g
 }
 
 // panels is the range of a run.
-func (p *product) panels(run int) (first, end int) {
-	return run * p.w.panels / p.runs, (run + 1) * p.w.panels / p.runs
+func (g *gemm) panels(run int) (first, end int) {
+	return run * g.w.panels / g.runs, (run + 1) * g.w.panels / g.runs
 }
 
 // outputBytes is the part of a row of dst that a run sets.
-func (p *product) outputBytes(run int) (lo, hi int) {
-	first, end := p.panels(run)
-	return first * p.w.width() * p.dstType.Size(), min(end*p.w.width(), p.w.outputs) * p.dstType.Size()
+func (g *gemm) outputBytes(run int) (lo, hi int) {
+	first, end := g.panels(run)
+	return first * g.w.width() * g.dstType.Size(), min(end*g.w.width(), g.w.outputs) * g.dstType.Size()
 }
 
 // slice is some steps of a panel.
 type slice struct{ panel, step, steps int }
 
 // apply sets the start of each row of dst to the outputs of one run of an expert for that row of x.
-func (p *product) apply(wk *worker, dst, x operand, rows, expert, run int) {
-	w, sliceSteps := p.w, p.sliceSteps
+func (g *gemm) apply(wk *worker, dst, x operand, rows, expert, run int) {
+	w, sliceSteps := g.w, g.sliceSteps
 	if rows <= wk.streamRows {
 		sliceSteps = w.steps // memory is fastest in order
 	}
-	first, end := p.panels(run)
+	first, end := g.panels(run)
 	scratch := operand{device.Raw(wk.floats((end - first + 1) * rows * panelCols)), 4 * panelCols}
 
 	for s := (slice{panel: first}); s.panel < end; {
@@ -111,16 +111,16 @@ func (p *product) apply(wk *worker, dst, x operand, rows, expert, run int) {
 			next.step = 0
 		}
 
-		out, cols := dst.at(0, (s.panel-first)*w.width()*p.dstType.Size()), min(w.width(), w.outputs-s.panel*w.width())
-		sums, direct := out, w.activation == device.Identity && p.dstType == device.F32 && cols == panelCols
+		out, cols := dst.at(0, (s.panel-first)*w.width()*g.dstType.Size()), min(w.width(), w.outputs-s.panel*w.width())
+		sums, direct := out, w.activation == device.Identity && g.dstType == device.F32 && cols == panelCols
 		if !direct && s.steps == w.steps {
 			sums = scratch
 		} else if !direct {
 			sums = scratch.at((s.panel-first)*rows, 0)
 		}
-		p.multiply(wk, sums, x, rows, expert, s, next)
+		g.multiply(wk, sums, x, rows, expert, s, next)
 		if last && !direct {
-			p.finish(wk, out, sums, scratch.at((end-first)*rows, 0), rows, cols)
+			g.finish(wk, out, sums, scratch.at((end-first)*rows, 0), rows, cols)
 		}
 		s = next
 	}
@@ -128,10 +128,10 @@ func (p *product) apply(wk *worker, dst, x operand, rows, expert, run int) {
 
 // multiply adds a slice to the sums, in tiles of nearly equal height. Between them
 // the tiles prefetch the next slice, unless the warmer wants the last one.
-func (p *product) multiply(wk *worker, sums, x operand, rows, expert int, s, next slice) {
+func (g *gemm) multiply(wk *worker, sums, x operand, rows, expert int, s, next slice) {
 	var start *[panelCols]float32
 	if s.step == 0 {
-		start = p.w.start(s.panel)
+		start = g.w.start(s.panel)
 	}
 	if s.steps == 0 {
 		for r := range rows {
@@ -139,8 +139,8 @@ func (p *product) multiply(wk *worker, sums, x operand, rows, expert int, s, nex
 		}
 		return
 	}
-	offset, length, tiles := p.w.offset(expert, s.panel, s.step), s.steps*stepBytes(p.w.dtype), intmath.CeilDiv(rows, wk.rows)
-	distance, fetching := p.w.offset(expert, next.panel, next.step)-offset, tiles
+	offset, length, tiles := g.w.offset(expert, s.panel, s.step), s.steps*stepBytes(g.w.dtype), intmath.CeilDiv(rows, wk.rows)
+	distance, fetching := g.w.offset(expert, next.panel, next.step)-offset, tiles
 	if rows <= wk.streamRows {
 		distance = streamAhead
 	}
@@ -152,33 +152,33 @@ func (p *product) multiply(wk *worker, sums, x operand, rows, expert int, s, nex
 		}
 	}
 
-	weights := &p.w.data[offset]
+	weights := &g.w.data[offset]
 	ahead, hop := uintptr(unsafe.Pointer(weights))+uintptr(distance), intmath.CeilDiv(64, fetching)
 	for row := 0; row < rows; tiles-- {
 		if tiles == 1 && warmBytes > 0 {
 			ahead, hop = warm, intmath.CeilDiv(64*warmBytes, length)
 		}
 		n := (rows - row) / tiles
-		p.kernel(&sums.row(row, panelCols)[0], sums.stride, &x.at(row, s.step*p.inputBytes).data[0], x.stride, weights, n, s.steps, start, ahead, hop)
+		g.kernel(&sums.row(row, panelCols)[0], sums.stride, &x.at(row, s.step*g.inputBytes).data[0], x.stride, weights, n, s.steps, start, ahead, hop)
 		ahead += uintptr(length / 64 * hop)
 		row += n
 	}
 }
 
 // finish turns rows of a panel's sums into the first cols numbers of dst's. tail has room for as many.
-func (p *product) finish(wk *worker, dst, sums, tail operand, rows, cols int) {
-	switch activate := wk.activate[p.w.activation][p.dstType]; {
-	case p.w.activation == device.Identity:
+func (g *gemm) finish(wk *worker, dst, sums, tail operand, rows, cols int) {
+	switch activate := wk.activate[g.w.activation][g.dstType]; {
+	case g.w.activation == device.Identity:
 		for r := range rows {
-			wk.store(dst.at(r, 0).data, sums.row(r, cols), p.dstType)
+			wk.store(dst.at(r, 0).data, sums.row(r, cols), g.dstType)
 		}
-	case cols == p.w.width():
+	case cols == g.w.width():
 		activate(&dst.data[0], dst.stride, &sums.row(0, panelCols)[0], rows)
 	default:
 		// A shard may end anywhere, so a tail goes through the vector arithmetic too.
 		activate(&tail.data[0], tail.stride, &sums.row(0, panelCols)[0], rows)
 		for r := range rows {
-			copy(dst.at(r, 0).data, tail.at(r, 0).data[:cols*p.dstType.Size()])
+			copy(dst.at(r, 0).data, tail.at(r, 0).data[:cols*g.dstType.Size()])
 		}
 	}
 }

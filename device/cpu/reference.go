@@ -12,10 +12,10 @@ import (
 var reference = kernels{
 	name: "reference",
 	rows: 16, streamRows: 16,
-	product: [4]productFunc{
-		device.F32:  referenceProduct(device.F32, device.F32),
-		device.F16:  referenceProduct(device.F32, device.F16),
-		device.BF16: referenceProduct(device.F32, device.BF16),
+	gemm: [4]gemmFunc{
+		device.F32:  referenceGEMM(device.F32, device.F32),
+		device.F16:  referenceGEMM(device.F32, device.F16),
+		device.BF16: referenceGEMM(device.F32, device.BF16),
 	},
 	add: func(x, delta *float32, n int, by float32) {
 		xs := unsafe.Slice(x, n)
@@ -87,12 +87,7 @@ var reference = kernels{
 		}
 		return float32(sum)
 	},
-	activate: activateTable{
-		device.GELU:          {device.F32: referenceActivate(device.GELU, device.F32)},
-		device.GELUTanh:      {device.F32: referenceActivate(device.GELUTanh, device.F32)},
-		device.GatedSiLU:     {device.F32: referenceActivate(device.GatedSiLU, device.F32)},
-		device.GatedGELUTanh: {device.F32: referenceActivate(device.GatedGELUTanh, device.F32)},
-	},
+	activate: referenceActivations(),
 }
 
 func referenceMaximum(x *float32, n int) float32 {
@@ -146,7 +141,7 @@ func rotateScalar(re, im, cos, sin []float32) {
 	}
 }
 
-func referenceProduct(input, panel device.DType) productFunc {
+func referenceGEMM(input, panel device.DType) gemmFunc {
 	depth, size := stepDepth(panel), stepBytes(panel)
 	return func(c *float32, ldc int, a *byte, lda int, w *byte, rows, steps int, start *[panelCols]float32, _ uintptr, _ int) {
 		sums := func(r int) *[panelCols]float32 { return (*[panelCols]float32)(unsafe.Add(unsafe.Pointer(c), r*ldc)) }
@@ -175,12 +170,12 @@ func referenceProduct(input, panel device.DType) productFunc {
 }
 
 func referencePaged(input, panel device.DType) pagedFunc {
-	product, pieceSteps := referenceProduct(input, panel), panelCols/stepDepth(panel)
+	gemm, pieceSteps := referenceGEMM(input, panel), panelCols/stepDepth(panel)
 	return func(c *float32, ldc int, a *byte, lda int, pieces, _ **byte, pitch, rows, panels, steps int) {
 		for p := range panels {
 			for i, from := 0, &zeros; i*pieceSteps < steps; i, from = i+1, nil {
 				piece := unsafe.Slice(pieces, p*pitch+i+1)[p*pitch+i]
-				product(rowAt(c, 4*panelCols, p), ldc, rowAt(a, panelCols*input.Size(), i), lda, piece, rows, min(pieceSteps, steps-i*pieceSteps), from, 0, 0)
+				gemm(rowAt(c, 4*panelCols, p), ldc, rowAt(a, panelCols*input.Size(), i), lda, piece, rows, min(pieceSteps, steps-i*pieceSteps), from, 0, 0)
 			}
 		}
 	}
@@ -188,6 +183,15 @@ func referencePaged(input, panel device.DType) pagedFunc {
 
 func geluTanh(x float64) float64 {
 	return x / 2 * (1 + math.Tanh(math.Sqrt2/math.SqrtPi*(x+0.044715*x*x*x)))
+}
+
+func referenceActivations() (table activateTable) {
+	for a := range table {
+		for _, t := range []device.DType{device.F32, device.BF16} {
+			table[a][t] = referenceActivate(device.Activation(a), t)
+		}
+	}
+	return table
 }
 
 func referenceActivate(a device.Activation, t device.DType) activateFunc {
@@ -204,7 +208,7 @@ func referenceActivate(a device.Activation, t device.DType) activateFunc {
 					row[j] = float32(geluTanh(x))
 				case device.GatedGELUTanh:
 					row[j] = float32(geluTanh(x) * float64(sums[r*panelCols+group+j]))
-				default:
+				case device.GatedSiLU:
 					row[j] = float32(x * float64(sums[r*panelCols+group+j]) / (1 + math.Exp(-x)))
 				}
 			}

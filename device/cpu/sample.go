@@ -54,7 +54,9 @@ func (o *sampleOp) run(w *worker, row int) {
 			pick.Top[i] = device.Scored{Token: c.token, Logprob: c.value - top - logTotal}
 		}
 	}
-	if pick.Token = draw.Target; !draw.Given {
+	if draw.Given {
+		pick.Token = draw.Target
+	} else {
 		pick.Token = s.choose(draw, o.pending(draw))
 	}
 	if draw.Logprobs != device.NoLogprobs && pick.Token >= 0 {

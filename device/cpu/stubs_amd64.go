@@ -3,13 +3,13 @@
 package cpu
 
 //go:noescape
-func productF32AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
+func gemmF32AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 
 //go:noescape
-func productF16AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
+func gemmF16AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 
 //go:noescape
-func productBF16AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
+func gemmBF16AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 
 //go:noescape
 func addAVX2(x *float32, delta *float32, n int, by float32)
@@ -75,13 +75,13 @@ func geluTanhF32AVX2(dst *byte, ldd int, c *float32, rows int)
 func gatedGELUTanhF32AVX2(dst *byte, ldd int, c *float32, rows int)
 
 //go:noescape
-func productF32AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
+func gemmF32AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 
 //go:noescape
-func productF16AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
+func gemmF16AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 
 //go:noescape
-func productBF16AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
+func gemmBF16AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 
 //go:noescape
 func addAVX512(x *float32, delta *float32, n int, by float32)
@@ -150,7 +150,7 @@ func gatedGELUTanhF32AVX512(dst *byte, ldd int, c *float32, rows int)
 func columnsAVX2(dst *byte, rows *[8]*byte, n int)
 
 //go:noescape
-func productDotAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
+func gemmDotAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 
 //go:noescape
 func pagedDotAVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int)

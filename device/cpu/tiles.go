@@ -25,11 +25,11 @@ type tile struct {
 
 	// If parts is more than 1, as many tiles have the same queries, and each takes some of the blocks.
 	part, parts int
-	meeting     *meeting
+	split       *split
 }
 
-// meeting is where the parts of a tile leave what each block gives. The last to finish merges that.
-type meeting struct {
+// split is where the parts of a tile leave what each block gives. The last to finish merges that.
+type split struct {
 	blocks []float32 // a partial for each
 	done   atomic.Int32
 }
@@ -38,8 +38,8 @@ type meeting struct {
 func (o *attentionOp) plan(b *device.Batch, c *cache, workers []*worker) {
 	o.cache, o.tiles = c, o.tiles[:0]
 	h, wanted := c.spec.Heads, tilesPerThread*len(workers)
-	if o.meetings == nil {
-		o.meetings = make([]meeting, wanted)
+	if o.splits == nil {
+		o.splits = make([]split, wanted)
 	}
 	for _, w := range workers {
 		w.pieces = slices.Grow(w.pieces, (2*blockPositions/pageSize+1)*c.pieces+lookAhead)
@@ -52,10 +52,13 @@ func (o *attentionOp) plan(b *device.Batch, c *cache, workers []*worker) {
 			lo := max((firstKV+kv)*h.Group-h.First, 0)
 			hi := min((firstKV+kv+1)*h.Group-h.First, h.Count)
 			t := tile{span: &b.Spans[i], kvHead: kv, firstHead: lo, heads: hi - lo, parts: 1}
-			// A few sequences that decode would leave threads without work.
-			if blocks := t.span.Position/blockPositions + 1; t.span.Count == 1 && len(workers) > 1 && len(b.Spans)*c.kvHeads < wanted {
-				t.parts, t.meeting = min(blocks, 2*wanted/(len(b.Spans)*c.kvHeads)), &o.meetings[i*c.kvHeads+kv]
-				t.meeting.blocks = slices.Grow(t.meeting.blocks[:0], blocks*o.partialSize(t.heads))[:blocks*o.partialSize(t.heads)]
+			// A few sequences that decode would leave threads without work, so their positions are split.
+			if t.span.Count == 1 && len(workers) > 1 && len(b.Spans)*c.kvHeads < wanted {
+				blocks := t.span.Position/blockPositions + 1
+				size := blocks * o.partialSize(t.heads)
+				t.parts = min(blocks, 2*wanted/(len(b.Spans)*c.kvHeads))
+				t.split = &o.splits[i*c.kvHeads+kv]
+				t.split.blocks = slices.Grow(t.split.blocks[:0], size)[:size]
 			}
 			// The cheapest tiles come last, where they even out the threads.
 			for end, rows := t.span.Count, max(queries/t.heads, 1); end > 0; end -= rows {

@@ -10,7 +10,7 @@ import (
 	"lockstep/device/internal/intmath"
 )
 
-// warmer has a thread's products prefetch the keys and values of its next attention. In
+// warmer has a thread's matrix multiplies prefetch the keys and values of its next attention. In
 // a batch that decodes, products are bound by arithmetic and attention by memory, so
 // together they take less than their sum. It starts as late as it can, since weights
 // push what it has fetched out of the processor's caches.

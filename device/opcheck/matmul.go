@@ -89,15 +89,15 @@ func matMul(a device.Activation) func(*bench) {
 			input := b.d.InputType(t)
 			for _, s := range shapes {
 				for j, out := range []device.DType{device.F32, input} {
-					b.product(t, out, s, a, (i+j)%2 == 0)
+					b.checkMatMul(t, out, s, a, (i+j)%2 == 0)
 				}
 			}
 		}
 	}
 }
 
-// product checks one MatMul of a shape, with weights stored as t.
-func (b *bench) product(t, out device.DType, shape [3]int, a device.Activation, bias bool) {
+// checkMatMul checks one MatMul of a shape, with weights stored as t.
+func (b *bench) checkMatMul(t, out device.DType, shape [3]int, a device.Activation, bias bool) {
 	rows, outputs, inputs := shape[0], shape[1], shape[2]
 	x, l := b.random(b.d.InputType(t), rows, inputs), b.layer(t, outputs, inputs, a, bias)
 	weight, err := b.d.Load(l.Linear)
@@ -109,8 +109,8 @@ func (b *bench) product(t, out device.DType, shape [3]int, a device.Activation, 
 
 func quickMatMul(t device.DType) func(*bench) {
 	return func(b *bench) {
-		b.product(t, device.F32, [3]int{5, 40, 72}, device.Identity, false)
-		b.product(t, b.d.InputType(t), [3]int{5, 40, 72}, device.Identity, false)
+		b.checkMatMul(t, device.F32, [3]int{5, 40, 72}, device.Identity, false)
+		b.checkMatMul(t, b.d.InputType(t), [3]int{5, 40, 72}, device.Identity, false)
 	}
 }
 
@@ -118,20 +118,20 @@ func quickMatMul(t device.DType) func(*bench) {
 func quickActivations(t device.DType) func(*bench) {
 	return func(b *bench) {
 		out := b.d.InputType(t)
-		b.product(t, out, [3]int{5, 20, 72}, device.GatedSiLU, false)
-		b.product(t, out, [3]int{5, 7, 72}, device.GatedSiLU, true)
-		b.product(t, out, [3]int{5, 8, 72}, device.GELU, true)
-		b.product(t, out, [3]int{5, 7, 72}, device.GELUTanh, true)
-		b.product(t, out, [3]int{5, 8, 72}, device.GatedGELUTanh, false)
+		b.checkMatMul(t, out, [3]int{5, 20, 72}, device.GatedSiLU, false)
+		b.checkMatMul(t, out, [3]int{5, 7, 72}, device.GatedSiLU, true)
+		b.checkMatMul(t, out, [3]int{5, 8, 72}, device.GELU, true)
+		b.checkMatMul(t, out, [3]int{5, 7, 72}, device.GELUTanh, true)
+		b.checkMatMul(t, out, [3]int{5, 8, 72}, device.GatedGELUTanh, false)
 	}
 }
 
 // quickGEMV has few rows of many inputs, as a step that decodes has.
 func quickGEMV(t device.DType) func(*bench) {
 	return func(b *bench) {
-		b.product(t, device.F32, [3]int{8, 9, 1032}, device.GatedSiLU, true)
-		b.product(t, device.F32, [3]int{1, 17, 256}, device.Identity, false)
-		b.product(t, device.F32, [3]int{2, 7, 256}, device.GatedGELUTanh, false)
+		b.checkMatMul(t, device.F32, [3]int{8, 9, 1032}, device.GatedSiLU, true)
+		b.checkMatMul(t, device.F32, [3]int{1, 17, 256}, device.Identity, false)
+		b.checkMatMul(t, device.F32, [3]int{2, 7, 256}, device.GatedGELUTanh, false)
 	}
 }
 

@@ -16,7 +16,7 @@ type isa struct {
 	name  string
 	lanes int // float32s in a register
 	regs  int
-	rows  int // the most rows in a product tile
+	rows  int // the most rows in a gemm tile
 }
 
 var (

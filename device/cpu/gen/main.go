@@ -11,7 +11,7 @@ import "github.com/mmcloughlin/avo/build"
 func main() {
 	for _, s := range []isa{avx2, avx512} {
 		for _, f := range []format{f32, f16, bf16} {
-			s.product(f)
+			s.gemm(f)
 		}
 		s.add()
 		s.total()
@@ -35,7 +35,7 @@ func main() {
 		}
 	}
 	avx2.columns()
-	avx512.product(bf16Dot)
+	avx512.gemm(bf16Dot)
 	avx512.paged(bf16Dot)
 	avx512.expRows(bf16)
 	for _, f := range []format{bf16, firstOfPair, secondOfPair} {

@@ -5,7 +5,7 @@ import (
 	. "github.com/mmcloughlin/avo/operand"
 )
 
-// paged emits the product kernel whose panels lie in scattered pieces.
+// paged emits the gemm kernel whose panels lie in scattered pieces.
 func (s isa) paged(f format) {
 	s.begin("paged"+string(f), "(c *float32, ldc int, a *byte, lda int, pieces, ahead **byte, pitch, rows, panels, steps int)")
 	pieceSteps := panelCols

@@ -11,16 +11,16 @@ import (
 // panelCols is the number of outputs in a panel of weights.
 const panelCols = 32
 
-// tile is one pass of a product kernel: rows of a by vecs registers' worth of a panel's columns, from col on.
+// tile is one pass of a gemm kernel: rows of a by vecs registers' worth of a panel's columns, from col on.
 type tile struct {
 	isa
 	f               format
 	rows, col, vecs int
 }
 
-// product emits the matrix kernel for one weight format.
-func (s isa) product(f format) {
-	s.begin("product"+string(f), "(c *float32, ldc int, a *byte, lda int, w *byte, rows, steps int, start *[32]float32, ahead uintptr, hop int)")
+// gemm emits the matrix kernel for one weight format.
+func (s isa) gemm(f format) {
+	s.begin("gemm"+string(f), "(c *float32, ldc int, a *byte, lda int, w *byte, rows, steps int, start *[32]float32, ahead uintptr, hop int)")
 	ahead, hop := arg("ahead"), arg("hop")
 	s.eachHeight(f, func(passes []tile) {
 		if passes[0].stepBytes() < 64 {

@@ -53,8 +53,8 @@ func experts(b *bench) {
 		for _, activation := range []device.Activation{device.Identity, device.GatedSiLU} {
 			m := b.moe(router, c.rows, t, c.outputs, c.inputs, activation)
 			for _, rows := range []int{c.rows, c.rows * c.chosen} {
-				m.checkProduct(rows, device.F32)
-				m.checkProduct(rows, b.d.InputType(t))
+				m.checkExperts(rows, device.F32)
+				m.checkExperts(rows, b.d.InputType(t))
 			}
 			m.checkCombine()
 		}
@@ -65,9 +65,9 @@ func experts(b *bench) {
 func quickExperts(t device.DType, spec device.RouterSpec, inputs, outputs int) func(*bench) {
 	return func(b *bench) {
 		router, rows := b.router(spec), spec.MaxRows
-		b.moe(router, rows, t, outputs, inputs, device.GatedSiLU).checkProduct(rows, device.F32)
+		b.moe(router, rows, t, outputs, inputs, device.GatedSiLU).checkExperts(rows, device.F32)
 		down := b.moe(router, rows, t, outputs, inputs, device.Identity)
-		down.checkProduct(rows*spec.Chosen, device.F32)
+		down.checkExperts(rows*spec.Chosen, device.F32)
 		down.checkCombine()
 	}
 }
@@ -103,8 +103,8 @@ func (b *bench) moe(router device.Router, rows int, t device.DType, outputs, inp
 	return m
 }
 
-// checkProduct multiplies an input of so many rows: one for each routed row, or for each slot.
-func (m *moe) checkProduct(rows int, out device.DType) {
+// checkExperts multiplies an input of so many rows: one for each routed row, or for each slot.
+func (m *moe) checkExperts(rows int, out device.DType) {
 	x, slots := m.random(m.d.InputType(m.stored), rows, m.inputs), len(m.want.experts)
 	m.expect(m.name, out, slots, m.outputs,
 		func(dst device.Tensor) { m.d.MatMulExperts(dst, m.upload(x), m.weight, m.router) },

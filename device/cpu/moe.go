@@ -118,7 +118,7 @@ func (d *Device) MatMulExperts(dst, x device.Tensor, w device.Weight, routing de
 		panic(fmt.Sprintf("cpu: MatMulExperts of %v into %v for %d slots", x.Shape, dst.Shape, len(r.experts)))
 	}
 	*o = expertsOp{
-		product: d.newProduct(dst, x, w.(*weight), len(r.blocks)), blocks: r.blocks,
+		gemm: d.newGEMM(dst, x, w.(*weight), len(r.blocks)), blocks: r.blocks,
 		slotsPerRow: dst.Rows / max(x.Rows, 1), stride: device.Padded(x.Type, 1, x.Cols).Bytes(),
 	}
 	for _, wk := range d.pool.workers {
@@ -129,7 +129,7 @@ func (d *Device) MatMulExperts(dst, x device.Tensor, w device.Weight, routing de
 
 // expertsOp multiplies one block by one run of panels of its expert in each task.
 type expertsOp struct {
-	product
+	gemm
 	blocks      []block
 	slotsPerRow int // of x
 	stride      int // of a copy of x's rows, in bytes
