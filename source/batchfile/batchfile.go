@@ -1,6 +1,6 @@
 // Package batchfile is the source of `lockstep run`: it hands out the lines of a
 // JSONL file of requests and stores their results so that none is lost or repeated.
-// It knows a line's envelope (custom_id, method, url, body), not what a body means.
+// Package internal/envelope has the format of a line; neither knows what a body means.
 //
 // Results are appended to OUT.partial/NNNNNN.jsonl, a file for each attempt. Finish
 // copies them in input order to a temporary file, renames that to OUT, and removes
@@ -33,6 +33,8 @@ import (
 
 	"lockstep/internal/filemode"
 	"lockstep/rank"
+	"lockstep/source/batchfile/internal/envelope"
+	"lockstep/source/batchfile/internal/jsonline"
 	"lockstep/source/lease"
 	"lockstep/source/prefix"
 )
@@ -198,12 +200,12 @@ func (f *File) prepare(ctx context.Context) (err error) {
 }
 
 // vet shows Options.Vet the line that a scan has just indexed.
-func (f *File) vet(_ *parser, l line, req request) error {
+func (f *File) vet(_ *envelope.Parser, l jsonline.Line, req envelope.Request) error {
 	if f.opts.Vet == nil || f.index.at(f.index.len-1).state == rejected {
 		return nil
 	}
-	if err := f.opts.Vet(string(req.id), l.text); err != nil {
-		return refuse("line %d: %w", l.number, err)
+	if err := f.opts.Vet(string(req.ID), l.Text); err != nil {
+		return refuse("line %d: %w", l.Number, err)
 	}
 	return nil
 }

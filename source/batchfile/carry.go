@@ -6,6 +6,8 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+
+	"lockstep/source/batchfile/internal/jsonline"
 )
 
 // carryOver does away with the stale files of earlier attempts: those with results of format 1, results without
@@ -89,11 +91,11 @@ func (f *File) setAside(ctx context.Context) error {
 			if f.stale[uint32(position)] == "" {
 				continue
 			}
-			err := eachRecord(contextReader{ctx, fromStart(file)}, func(rec record, l line) error {
+			err := eachRecord(contextReader{ctx, fromStart(file)}, func(rec record, l jsonline.Line) error {
 				if e := f.index.find(rec.id); !rec.success || e != nil && f.answers(rec, e) {
 					return nil
 				}
-				_, _ = out.Write(unseal(l.text)) // the next write repeats its error
+				_, _ = out.Write(unseal(l.Text)) // the next write repeats its error
 				return out.WriteByte('\n')
 			})
 			if err != nil {

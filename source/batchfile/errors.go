@@ -8,6 +8,13 @@ import (
 	"lockstep/internal/permanent"
 )
 
+// Codes of the error lines that this package originates.
+const (
+	codeDuplicateID    = "duplicate_custom_id"
+	codeInvalidOutput  = "invalid_output"
+	codeRequestCrashed = "request_crashed"
+)
+
 var (
 	// ErrInputChanged means that the input was edited after Open had read it.
 	ErrInputChanged = permanent.Mark(errors.New("the input changed while the job was running"))

@@ -12,6 +12,8 @@ import (
 
 	"github.com/tidwall/gjson"
 	"github.com/zeebo/xxh3"
+
+	"lockstep/source/batchfile/internal/envelope"
 )
 
 // rememberedBytes is the size from which a file is read only once, however many lines name it.
@@ -76,7 +78,7 @@ func (d *inputFiles) read(ctx context.Context, e *entry, line []byte) error {
 		if err != nil {
 			return ctx.Err() // if the line is to run, the handler's rank says what is wrong with the file
 		}
-		chain = mix(chain, digest)
+		chain = envelope.Mix(chain, digest)
 	}
 	d.byLine[e.line] = max(chain, 1)
 	return nil
@@ -103,7 +105,7 @@ func (d *inputFiles) digestPath(ctx context.Context, root string) (chain uint64,
 			return err
 		}
 		content, err := d.digestFile(ctx, path, info)
-		chain = mix(chain, mix(xxh3.HashString(name), content))
+		chain = envelope.Mix(chain, envelope.Mix(xxh3.HashString(name), content))
 		return err
 	})
 	return chain, err

@@ -15,7 +15,13 @@ import (
 	"github.com/zeebo/xxh3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"lockstep/source/batchfile/internal/envelope"
+	"lockstep/source/batchfile/internal/jsonline"
 )
+
+// bufferSize is how much is read or written at a time.
+const bufferSize = jsonline.BufferSize
 
 // A scan gives up on a file with more blank and bad lines than freeJunkLines, and than mostJunkRatio for each request.
 const (
@@ -58,8 +64,8 @@ func fromStart(file *os.File) io.Reader { return io.NewSectionReader(file, 0, ma
 
 // requestLines yields the non-blank lines of an input, as UTF-8.
 type requestLines struct {
-	lines  *lineReader
-	parser parser
+	lines  *jsonline.Reader
+	parser envelope.Parser
 }
 
 func (in *input) lines(ctx context.Context, raw io.Reader) (*requestLines, error) {
@@ -78,37 +84,37 @@ func (in *input) lines(ctx context.Context, raw io.Reader) (*requestLines, error
 	}
 	utf16 := string(bom) == "\xff\xfe" || string(bom) == "\xfe\xff"
 	// UTF-8 passes through untouched, so that the parser sees any invalid bytes.
-	text, err := withLineFeeds(transform.NewReader(unpacked, unicode.BOMOverride(transform.Nop)))
+	text, err := jsonline.WithLineFeeds(transform.NewReader(unpacked, unicode.BOMOverride(transform.Nop)), envelope.MaxLineBytes)
 	if err != nil {
 		return nil, err
 	}
-	return &requestLines{lines: newLineReader(text, maxLineBytes), parser: parser{fromUTF16: utf16, anyObject: in.anyObject}}, nil
+	return &requestLines{lines: jsonline.NewReader(text, envelope.MaxLineBytes), parser: envelope.Parser{FromUTF16: utf16, AnyObject: in.anyObject}}, nil
 }
 
-func (r *requestLines) next() (line, error) {
+func (r *requestLines) next() (jsonline.Line, error) {
 	for {
-		if l, err := r.nextOrBlank(); err != nil || !l.blank() {
+		if l, err := r.nextOrBlank(); err != nil || !l.Blank() {
 			return l, err
 		}
 	}
 }
 
-func (r *requestLines) nextOrBlank() (line, error) {
-	l, err := r.lines.next()
+func (r *requestLines) nextOrBlank() (jsonline.Line, error) {
+	l, err := r.lines.Next()
 	// Joining files with cat leaves their BOMs at the starts of lines.
-	l.text = bytes.TrimSpace(bytes.TrimPrefix(l.text, []byte("\ufeff")))
+	l.Text = bytes.TrimSpace(bytes.TrimPrefix(l.Text, []byte("\ufeff")))
 	return l, err
 }
 
 // scan adds an entry to x for each non-blank line of the shard, or refuses the whole file.
 // It shows each of those lines to visit, which may be nil.
-func (in *input) scan(ctx context.Context, r io.Reader, x *index, shard Shard, visit func(*parser, line, request) error) error {
+func (in *input) scan(ctx context.Context, r io.Reader, x *index, shard Shard, visit func(*envelope.Parser, jsonline.Line, envelope.Request) error) error {
 	digest, raw := xxh3.New(), &rawReader{Reader: r}
 	lines, err := in.lines(ctx, io.TeeReader(raw, digest))
 	if err != nil {
 		return cmp.Or(ctx.Err(), raw.err, in.damaged(err))
 	}
-	var form form
+	var form envelope.Form
 	for {
 		l, err := lines.nextOrBlank()
 		if errors.Is(err, io.EOF) {
@@ -117,30 +123,30 @@ func (in *input) scan(ctx context.Context, r io.Reader, x *index, shard Shard, v
 		if err != nil {
 			return cmp.Or(ctx.Err(), raw.err, in.damaged(err))
 		}
-		if l.number >= math.MaxInt32 {
+		if l.Number >= math.MaxInt32 {
 			return refuse("%s has more than %d lines; split it", in.name, math.MaxInt32-1)
 		}
-		if junk := int(l.number) - 1 - form.requests; junk > max(freeJunkLines, mostJunkRatio*form.requests) {
-			problem := fmt.Sprintf("has more than %d blank or bad lines, and only %d requests among them", junk-1, form.requests)
-			if form.requests == 0 && form.firstLine > 0 {
-				problem = form.problem()
+		if junk := int(l.Number) - 1 - form.Requests(); junk > max(freeJunkLines, mostJunkRatio*form.Requests()) {
+			problem := fmt.Sprintf("has more than %d blank or bad lines, and only %d requests among them", junk-1, form.Requests())
+			if form.Requests() == 0 && !form.Empty() {
+				problem = form.Problem()
 			}
 			return refuse("%s %s; %s", in.name, problem, in.expectedForm())
 		}
-		if l.blank() {
+		if l.Blank() {
 			continue
 		}
-		req := lines.parser.parse(l)
-		form.observe(l, req)
-		if req.fault == nil {
-			in.requestBytes += int64(len(l.text))
+		req := lines.parser.Parse(l)
+		form.Observe(l, req)
+		if req.Fault == nil {
+			in.requestBytes += int64(len(l.Text))
 		}
-		otherModel := req.fault == nil && in.models.observe(req.model)
+		otherModel := req.Fault == nil && in.models.observe(req.Model)
 		if !shard.holds(req) {
 			continue
 		}
-		e := entry{request: req.hash, line: uint32(l.number), otherModel: otherModel}
-		if req.fault != nil || !x.addUnique(req.id, e) {
+		e := entry{request: req.Hash, line: uint32(l.Number), otherModel: otherModel}
+		if req.Fault != nil || !x.addUnique(req.ID, e) {
 			e.state = rejected
 			x.add(e)
 		}
@@ -155,7 +161,7 @@ func (in *input) scan(ctx context.Context, r io.Reader, x *index, shard Shard, v
 	}
 	in.digest = digest.Sum64()
 	in.models.settle(x)
-	if problem := form.problem(); problem != "" {
+	if problem := form.Problem(); problem != "" {
 		return refuse("%s %s; %s", in.name, problem, in.expectedForm())
 	}
 	return nil
@@ -173,30 +179,30 @@ func (in *input) damaged(err error) error {
 }
 
 // skipTo reads on to the line that was indexed as e.
-func (in *input) skipTo(lines *requestLines, e *entry) (l line, err error) {
-	for l.number < int64(e.line) {
+func (in *input) skipTo(lines *requestLines, e *entry) (l jsonline.Line, err error) {
+	for l.Number < int64(e.line) {
 		if l, err = lines.next(); err != nil {
-			return line{}, in.rereadFailure(err)
+			return jsonline.Line{}, in.rereadFailure(err)
 		}
 	}
-	if l.number != int64(e.line) {
-		return line{}, in.changed()
+	if l.Number != int64(e.line) {
+		return jsonline.Line{}, in.changed()
 	}
 	return l, nil
 }
 
 // reread also parses that line, which must be the same request.
-func (in *input) reread(lines *requestLines, e *entry) (line, request, error) {
+func (in *input) reread(lines *requestLines, e *entry) (jsonline.Line, envelope.Request, error) {
 	l, err := in.skipTo(lines, e)
 	if err != nil {
-		return line{}, request{}, err
+		return jsonline.Line{}, envelope.Request{}, err
 	}
-	req := lines.parser.parse(l)
+	req := lines.parser.Parse(l)
 	if e.otherModel {
-		req.hash = forOtherModel(req.hash)
+		req.Hash = forOtherModel(req.Hash)
 	}
-	if req.hash != e.request {
-		return line{}, request{}, in.changed()
+	if req.Hash != e.request {
+		return jsonline.Line{}, envelope.Request{}, in.changed()
 	}
 	return l, req, nil
 }

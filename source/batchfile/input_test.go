@@ -3,16 +3,13 @@ package batchfile
 import (
 	"bytes"
 	"compress/gzip"
-	"errors"
-	"io"
-	"math/rand/v2"
 	"strings"
 	"testing"
-	"testing/iotest"
 
 	"golang.org/x/text/encoding/unicode"
 
 	"lockstep/internal/permanent"
+	"lockstep/source/batchfile/internal/envelope"
 )
 
 func gzipped(text string) string {
@@ -105,8 +102,8 @@ func TestBadLineCostsThatLineOnly(t *testing.T) {
 		{withBody(`{"seed":1,"s\u0065ed":2}`), "x !invalid_json", `"seed" appears twice`},
 		{`{"custom_id":"x","custom_id":"y"}`, "null !invalid_json", "appears twice"},
 		{`{"custom_id":"` + "\xff" + `"}`, "null !invalid_json", "UTF-8"},
-		{nested(maxDepth + 1), "x !invalid_json", "limit of 128"},
-		{requestLine("x", strings.Repeat("p", maxLineBytes)), "x !line_too_long", "16 MiB"},
+		{nested(envelope.MaxDepth + 1), "x !invalid_json", "limit of 128"},
+		{requestLine("x", strings.Repeat("p", envelope.MaxLineBytes)), "x !line_too_long", "16 MiB"},
 		{`{"url":"/","body":{}}`, "null !invalid_request", "custom_id is missing"},
 		{`{"custom_id":[7],"url":"/","body":{}}`, "null !invalid_request", "must be a number, or a string"},
 		{`{"custom_id":"","url":"/","body":{}}`, "null !invalid_request", "not empty"},
@@ -115,7 +112,7 @@ func TestBadLineCostsThatLineOnly(t *testing.T) {
 		{`{"custom_id":"x","body":{}}`, "x !invalid_request", "url must"},
 		{withBody(`"{}"`), "x !invalid_request", "body must"},
 		{`{"custom_id":"x","url":"/","body":{},"Seed":1}`, "x !invalid_request", `unknown key "Seed"`},
-		{nested(maxDepth), "x @0", ""},
+		{nested(envelope.MaxDepth), "x @0", ""},
 		{requestLine("x", "again"), "x !duplicate_custom_id", `"x": line 21 already`},
 		{requestLine("x", "again"), "x !duplicate_custom_id", `"x": line 21 already`},
 		{`{"custom_id":"\n\u0022","method":null,"url":"/","body":{}}`, "\n\" @0", ""},
@@ -148,47 +145,6 @@ func TestInvalidUTF16IsNotRepaired(t *testing.T) {
 	equal(t, "output", digest(t, unbroken(t, o, jobA)), []string{"1 a !invalid_json", "2 b 2@0"})
 }
 
-// checkLines compares a lineReader with strings.Lines.
-func checkLines(t *testing.T, text string, limit int) {
-	t.Helper()
-	r := newLineReader(iotest.HalfReader(strings.NewReader(text)), limit)
-	var want line
-	for raw := range strings.Lines(text) {
-		content := strings.TrimSuffix(strings.TrimSuffix(raw, "\n"), "\r")
-		want.number++
-		got, err := r.next()
-		must(t, err)
-		if string(got.text) != content[:min(limit, len(content))] || got.number != want.number || got.offset != want.offset ||
-			got.tooLong != (len(content) > limit) || got.ended != strings.HasSuffix(raw, "\n") {
-			t.Fatalf("line %d of %d bytes, limit %d: got %d bytes, too long: %v", want.number, len(raw), limit, len(got.text), got.tooLong)
-		}
-		if len(r.joined) > limit+2+bufferSize {
-			t.Fatalf("%d bytes are held", len(r.joined))
-		}
-		want.offset += int64(len(raw))
-	}
-	if _, err := r.next(); !errors.Is(err, io.EOF) {
-		t.Fatalf("after the last line: %v", err)
-	}
-}
-
-func TestLinesAroundTheBufferAndTheLimit(t *testing.T) {
-	rng := rand.New(rand.NewPCG(3, 4))
-	nearBuffers := func(most int) int { return max(0, rng.IntN(most+1)*bufferSize+rng.IntN(7)-3) }
-	for range 20 {
-		var text strings.Builder
-		for range 4 {
-			text.WriteString(strings.Repeat("x", nearBuffers(4)) + []string{"\n", "\r\n", "\r", ""}[rng.IntN(4)])
-		}
-		checkLines(t, text.String(), nearBuffers(2))
-	}
-}
-
-func FuzzLines(f *testing.F) {
-	f.Add("a\r\n\nlonger\nend\r", uint8(3))
-	f.Fuzz(func(t *testing.T, text string, limit uint8) { checkLines(t, text, int(limit)) })
-}
-
 // Any file is either refused, or gives an output that a second run finds complete.
 func FuzzInput(f *testing.F) {
 	text := jsonl(append(requests("a=1", "a=2"), "[", `{"custom_id":"b"`))
@@ -217,20 +173,4 @@ func TestNoReaderSplitsAnOutputLine(t *testing.T) {
 		t.Errorf("the output is %q", out)
 	}
 	equal(t, "output", digest(t, out), []string{"1 " + breaks + " " + breaks + "@0"})
-}
-
-// A text stays as it is, or has all its line ends turned into LF, however it is cut into reads.
-func FuzzLineEnds(f *testing.F) {
-	f.Add("{}\r{}\r\n\r{}")
-	f.Add("{\r}\n{}\r{}")
-	f.Fuzz(func(t *testing.T, text string) {
-		r, err := withLineFeeds(iotest.OneByteReader(strings.NewReader(text)))
-		must(t, err)
-		got, err := io.ReadAll(iotest.OneByteReader(r))
-		must(t, err)
-		if first, _, _ := strings.Cut(text, "\n"); returnBetweenObjects.MatchString(first) {
-			text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
-		}
-		equal(t, "text", string(got), text)
-	})
 }

@@ -90,7 +90,7 @@ func (f *File) load(ctx context.Context, positions ...int) (loaded []waiting, er
 		if err != nil {
 			return nil, err
 		}
-		loaded = append(loaded, waiting{lines.parser.subtask(l, req), i})
+		loaded = append(loaded, waiting{lines.parser.Subtask(l, req), i})
 	}
 	return loaded, nil
 }

@@ -9,6 +9,8 @@ import (
 	"os"
 	"slices"
 	"strconv"
+
+	"lockstep/source/batchfile/internal/jsonline"
 )
 
 const (
@@ -91,19 +93,19 @@ func (l *ledger) flush() error {
 // crashed only if this attempt is a restart: a job that was killed as a whole, by a
 // person or a scheduler, has nobody left to restart it.
 func (l *ledger) replay(r io.Reader, restarted bool) error {
-	for lines := newLineReader(r, 100); ; {
-		text, err := lines.next()
+	for lines := jsonline.NewReader(r, 100); ; {
+		text, err := lines.Next()
 		if errors.Is(err, io.EOF) {
 			break
 		}
 		if err != nil {
 			return err
 		}
-		what, rest, _ := bytes.Cut(text.text, []byte(" "))
+		what, rest, _ := bytes.Cut(text.Text, []byte(" "))
 		hash, number, _ := bytes.Cut(rest, []byte(" "))
 		request, hashErr := strconv.ParseUint(string(hash), 16, 64)
 		line, lineErr := strconv.ParseUint(string(number), 10, 32)
-		if text.ended && hashErr == nil && lineErr == nil {
+		if text.Ended && hashErr == nil && lineErr == nil {
 			l.apply(event(what), request, uint32(line))
 		}
 	}

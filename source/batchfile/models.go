@@ -6,6 +6,7 @@ import (
 
 	"lockstep/internal/excerpt"
 	"lockstep/runner"
+	"lockstep/source/batchfile/internal/envelope"
 	"lockstep/text/openai"
 )
 
@@ -43,7 +44,7 @@ func (m *modelNames) settle(x *index) {
 }
 
 // forOtherModel changes a request_hash, so that to point an answered request at another model is an edit.
-func forOtherModel(request uint64) uint64 { return mix(request, 'M') }
+func forOtherModel(request uint64) uint64 { return envelope.Mix(request, 'M') }
 
 func (m *modelNames) fault(name []byte) *runner.Failure {
 	return openai.Refuse(codeModelNotFound, "model", "the input names several models, and %s is not this job's, %s; "+

@@ -8,6 +8,8 @@ import (
 	"io"
 
 	"lockstep/runner"
+	"lockstep/source/batchfile/internal/envelope"
+	"lockstep/source/batchfile/internal/jsonline"
 )
 
 // Line is a non-blank line of an input. Its holder may keep it.
@@ -35,17 +37,17 @@ func ReadAtMost(ctx context.Context, name string, r io.Reader, anyObject bool, m
 // read also gives visit the model that a good line names, if that is another than the job's.
 func (in *input) read(ctx context.Context, r io.Reader, shard Shard, visit func(l Line, otherModel []byte) error) error {
 	var x index
-	return in.scan(ctx, r, &x, shard, func(p *parser, l line, req request) error {
-		next, e := Line{Number: l.number, ID: string(req.id), Failure: req.fault}, x.at(x.len-1)
+	return in.scan(ctx, r, &x, shard, func(p *envelope.Parser, l jsonline.Line, req envelope.Request) error {
+		next, e := Line{Number: l.Number, ID: string(req.ID), Failure: req.Fault}, x.at(x.len-1)
 		switch {
-		case req.fault != nil:
+		case req.Fault != nil:
 		case e.state == rejected:
-			next.Failure = x.duplicate(req.id)
+			next.Failure = x.duplicate(req.ID)
 		default:
-			next.Payload = p.subtask(l, req).Payload
+			next.Payload = p.Subtask(l, req).Payload
 		}
 		if next.Failure == nil && e.otherModel {
-			return visit(next, bytes.Clone(req.model))
+			return visit(next, bytes.Clone(req.Model))
 		}
 		return visit(next, nil)
 	})
@@ -63,4 +65,17 @@ func (r *rawReader) Read(p []byte) (int, error) {
 		r.err = fmt.Errorf("read the input: %w", err)
 	}
 	return n, err
+}
+
+// contextReader ends a long read soon after ctx does.
+type contextReader struct {
+	ctx context.Context //nolint:containedctx // io.Reader has no other way to take one
+	r   io.Reader
+}
+
+func (c contextReader) Read(p []byte) (int, error) {
+	if err := c.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return c.r.Read(p)
 }

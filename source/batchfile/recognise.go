@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"os"
 	"slices"
+
+	"lockstep/source/batchfile/internal/envelope"
+	"lockstep/source/batchfile/internal/jsonline"
 )
 
 // recognise learns what the index alone cannot tell of the stored results: which request a request_hash of
@@ -14,7 +17,7 @@ func (s *survey) recognise(ctx context.Context) error {
 	s.recognised, s.fromFormat1 = true, map[uint64]uint64{}
 	unmatched := map[*entry][]uint64{} // by each answered request, its hashes of format 1 that are not the present one
 	for _, path := range s.paths {
-		err := eachRecordOf(ctx, path, func(rec record, _ line) error {
+		err := eachRecordOf(ctx, path, func(rec record, _ jsonline.Line) error {
 			e := s.index.find(rec.id)
 			switch {
 			case e == nil || !rec.success && !rec.condemned:
@@ -44,9 +47,9 @@ func (s *survey) recognise(ctx context.Context) error {
 			return err
 		}
 		if len(stored) > 0 {
-			s.matchFormat1(&lines.parser, l, req.labels, e, stored)
+			s.matchFormat1(&lines.parser, l, req.Labels, e, stored)
 		}
-		if err := s.files.read(ctx, e, l.text); err != nil {
+		if err := s.files.read(ctx, e, l.Text); err != nil {
 			return err
 		}
 	}
@@ -55,23 +58,22 @@ func (s *survey) recognise(ctx context.Context) error {
 
 // matchFormat1 finds the stored hashes that belong to a line. Format 1 hashed as this one does, but counted labels.
 // Some may have been added since, so each subset of the line's labels is tried, the whole set first.
-func (s *survey) matchFormat1(p *parser, l line, present labels, e *entry, stored []uint64) {
-	defer func() { p.counted = 0 }()
-	for p.counted = present; len(stored) > 0; p.counted = (p.counted - 1) & present {
-		if !e.otherModel || p.counted&labelModel != 0 { // to name another model is no mere label
-			hash := p.parse(l).hash
+func (s *survey) matchFormat1(p *envelope.Parser, l jsonline.Line, present envelope.Labels, e *entry, stored []uint64) {
+	for counted := present; len(stored) > 0; counted = (counted - 1) & present {
+		if !e.otherModel || counted&envelope.LabelModel != 0 { // to name another model is no mere label
+			hash := p.Format1Hash(l, counted)
 			if slices.Contains(stored, hash) {
 				s.fromFormat1[hash] = e.request
 				stored = slices.DeleteFunc(stored, func(h uint64) bool { return h == hash })
 			}
 		}
-		if p.counted == 0 {
+		if counted == 0 {
 			return
 		}
 	}
 }
 
-func eachRecordOf(ctx context.Context, path string, visit func(record, line) error) error {
+func eachRecordOf(ctx context.Context, path string, visit func(record, jsonline.Line) error) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err

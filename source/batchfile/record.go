@@ -12,6 +12,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"lockstep/runner"
+	"lockstep/source/batchfile/internal/envelope"
 	"lockstep/text/openai"
 )
 
@@ -37,7 +38,7 @@ func (w *recordWriter) success(id []byte, e *entry, body []byte) error {
 		return fmt.Errorf("it is larger than the limit of %d MiB", maxBodyBytes>>20)
 	}
 	start := len(w.buf)
-	w.begin(id, mix(xxh3.HashString(w.job), e.request), "200")
+	w.begin(id, envelope.Mix(xxh3.HashString(w.job), e.request), "200")
 	// Distinct tokens can decode to the same text, so logprobs may repeat a key.
 	buf, err := jsontext.AppendFormat(w.buf, body, jsontext.AllowDuplicateNames(true), jsontext.PreserveRawStrings(true))
 	if err != nil {
@@ -53,7 +54,7 @@ func (w *recordWriter) success(id []byte, e *entry, body []byte) error {
 // failure adds an error line. A nil id is written as null.
 func (w *recordWriter) failure(id []byte, e *entry, f *runner.Failure) {
 	message := fmt.Sprintf("input line %d: %s", e.line, f.Message)
-	unique := mix(mix(xxh3.HashString(w.job), e.request), uint64(e.line)) // bad lines can be identical
+	unique := envelope.Mix(envelope.Mix(xxh3.HashString(w.job), e.request), uint64(e.line)) // bad lines can be identical
 	code := cmp.Or(f.Code, "failed")
 	if f.Invalid {
 		code = cmp.Or(f.Code, openai.CodeInvalid)

@@ -8,6 +8,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"lockstep/runner"
+	"lockstep/source/batchfile/internal/jsonline"
 )
 
 var (
@@ -33,7 +34,7 @@ type record struct {
 
 // recordReader parses output lines, also after a tool such as jq has rewritten them.
 type recordReader struct {
-	decoder
+	jsonline.Decoder
 	id, job []byte
 }
 
@@ -47,28 +48,28 @@ func (r *recordReader) parse(text []byte) (record, error) {
 	}
 	var hasResponse, hasNoError, hasHash bool
 	var failure []byte
-	r.reset(text, allowDuplicates...)
-	err := r.members(func(name []byte) error {
-		raw, err := r.raw()
+	r.Reset(text, allowDuplicates...)
+	err := r.Members(func(name []byte) error {
+		raw, err := r.Raw()
 		if err != nil {
 			return err
 		}
 		switch string(name) {
 		case "custom_id":
 			if raw[0] == '"' {
-				rec.id = unquote(&r.id, raw)
+				rec.id = jsonline.Unquote(&r.id, raw)
 			}
 		case "response":
 			hasResponse, rec.response = raw[0] == '{', raw
 		case "error":
 			hasNoError, failure = raw[0] == 'n', raw
 		case "lockstep":
-			rec.stampEnd = int(r.dec.InputOffset())
+			rec.stampEnd = int(r.Tokens.InputOffset())
 			rec.stampStart = rec.stampEnd - len(raw)
 		}
 		return nil
 	})
-	if err != nil || r.end() != nil {
+	if err != nil || r.End() != nil {
 		return record{}, errDamaged
 	}
 	rec.success = hasResponse && hasNoError && rec.id != nil
@@ -77,9 +78,9 @@ func (r *recordReader) parse(text []byte) (record, error) {
 		rec.condemned, rec.unfinished = code == codeRequestCrashed, unfinished(&runner.Failure{Code: code})
 	}
 
-	r.reset(text[rec.stampStart:rec.stampEnd], allowDuplicates...)
-	err = r.members(func(name []byte) error {
-		raw, err := r.raw()
+	r.Reset(text[rec.stampStart:rec.stampEnd], allowDuplicates...)
+	err = r.Members(func(name []byte) error {
+		raw, err := r.Raw()
 		if err != nil {
 			return err
 		}
@@ -89,14 +90,14 @@ func (r *recordReader) parse(text []byte) (record, error) {
 		case string(name) == "line":
 			rec.line, _ = strconv.ParseInt(string(raw), 10, 64)
 		case string(name) == "request_hash" && raw[0] == '"':
-			rec.request, err = strconv.ParseUint(string(unquote(nil, raw)), 16, 64)
+			rec.request, err = strconv.ParseUint(string(jsonline.Unquote(nil, raw)), 16, 64)
 			hasHash = err == nil
 		case string(name) == "files_hash" && raw[0] == '"':
-			rec.files, _ = strconv.ParseUint(string(unquote(nil, raw)), 16, 64)
+			rec.files, _ = strconv.ParseUint(string(jsonline.Unquote(nil, raw)), 16, 64)
 		case string(name) == "modules":
 			rec.modules = raw
 		case string(name) == "job_hash" && raw[0] == '"':
-			rec.job = unquote(&r.job, raw)
+			rec.job = jsonline.Unquote(&r.job, raw)
 		}
 		return nil
 	})
@@ -107,17 +108,17 @@ func (r *recordReader) parse(text []byte) (record, error) {
 }
 
 // eachRecord calls visit with each line of a file that is a whole result.
-func eachRecord(r io.Reader, visit func(record, line) error) error {
+func eachRecord(r io.Reader, visit func(record, jsonline.Line) error) error {
 	var reader recordReader
-	for lines := newLineReader(r, maxRecordBytes); ; {
-		l, err := lines.next()
+	for lines := jsonline.NewReader(r, maxRecordBytes); ; {
+		l, err := lines.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		if err != nil {
 			return err
 		}
-		if rec, err := reader.parse(l.text); err == nil {
+		if rec, err := reader.parse(l.Text); err == nil {
 			if err := visit(rec, l); err != nil {
 				return err
 			}
@@ -127,11 +128,11 @@ func eachRecord(r io.Reader, visit func(record, line) error) error {
 
 // errorCode returns the code in the value of a line's "error", if it has one.
 func (r *recordReader) errorCode(failure []byte) (code string) {
-	r.reset(failure, allowDuplicates...)
-	_ = r.members(func(name []byte) error {
-		raw, err := r.raw()
+	r.Reset(failure, allowDuplicates...)
+	_ = r.Members(func(name []byte) error {
+		raw, err := r.Raw()
 		if err == nil && string(name) == "code" && raw[0] == '"' {
-			code = string(unquote(nil, raw))
+			code = string(jsonline.Unquote(nil, raw))
 		}
 		return err
 	})

@@ -24,24 +24,24 @@ func (f *File) storeRejections(ctx context.Context) error {
 			return err
 		}
 		if e.state == condemned {
-			req.fault = crashedAlone
-			if err := f.files.read(ctx, e, l.text); err != nil {
+			req.Fault = crashedAlone
+			if err := f.files.read(ctx, e, l.Text); err != nil {
 				return err
 			}
 		} else if e.otherModel {
-			req.fault = f.input.models.fault(req.model)
-		} else if req.fault == nil {
-			if req.fault = f.index.duplicate(req.id); req.fault == nil {
+			req.Fault = f.input.models.fault(req.Model)
+		} else if req.Fault == nil {
+			if req.Fault = f.index.duplicate(req.ID); req.Fault == nil {
 				return f.input.changed()
 			}
 		}
 		start := len(f.records.buf)
-		f.records.failure(req.id, e, req.fault)
+		f.records.failure(req.ID, e, req.Fault)
 		f.locate(e, start)
 		if stored++; stored <= mostLogged && e.state == condemned {
-			f.logCondemned(string(req.id), e)
+			f.logCondemned(string(req.ID), e)
 		} else if stored <= mostLogged {
-			f.opts.Log.Warn("bad input line", "line", e.line, "cause", req.fault.Message)
+			f.opts.Log.Warn("bad input line", "line", e.line, "cause", req.Fault.Message)
 		}
 		if len(f.records.buf) >= bufferSize {
 			if err := f.flush(); err != nil {

@@ -8,6 +8,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"lockstep/source/batchfile/internal/jsonline"
 )
 
 const (
@@ -49,8 +51,8 @@ func (r *relay) copy(open func() (*os.File, error)) error {
 		return err
 	}
 	var buf []byte
-	err = finalResults(r, func(_ record, l line) error {
-		buf = append(append(buf[:0], unseal(l.text)...), '\n')
+	err = finalResults(r, func(_ record, l jsonline.Line) error {
+		buf = append(append(buf[:0], unseal(l.Text)...), '\n')
 		_, err := out.Write(buf)
 		return err
 	})

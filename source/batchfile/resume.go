@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"lockstep/internal/excerpt"
+	"lockstep/source/batchfile/internal/jsonline"
 )
 
 const wayOnUnrelated = "choose another output, or pass --overwrite to replace it"
@@ -86,27 +87,27 @@ func (s *survey) read(ctx context.Context, path string) error {
 	// user's own, so damage passes there only if it looks like ours.
 	isOut := path == s.dir.out
 	records, damaged, inPlace := 0, 0, 0
-	for lines := newLineReader(contextReader{ctx, file}, maxRecordBytes); ; {
-		l, err := lines.next()
+	for lines := jsonline.NewReader(contextReader{ctx, file}, maxRecordBytes); ; {
+		l, err := lines.Next()
 		if errors.Is(err, io.EOF) {
 			break
 		}
 		if err != nil {
 			return fmt.Errorf("read earlier results: %w", err)
 		}
-		if len(bytes.TrimSpace(l.text)) == 0 {
+		if len(bytes.TrimSpace(l.Text)) == 0 {
 			continue
 		}
-		rec, err := s.reader.parse(l.text)
-		startsAsOurs := bytes.HasPrefix(l.text, []byte(recordStart))
+		rec, err := s.reader.parse(l.Text)
+		startsAsOurs := bytes.HasPrefix(l.Text, []byte(recordStart))
 		switch {
-		case errors.Is(err, errDamaged) && (!isOut || records > 0 && (!l.ended || startsAsOurs)):
+		case errors.Is(err, errDamaged) && (!isOut || records > 0 && (!l.Ended || startsAsOurs)):
 			damaged++
 			continue
 		case err != nil && records == 0:
-			return refuse("%s exists and is not an output of Lockstep: line %d is %s; %s", path, l.number, excerpt.Quote(l.text), wayOnUnrelated)
+			return refuse("%s exists and is not an output of Lockstep: line %d is %s; %s", path, l.Number, excerpt.Quote(l.Text), wayOnUnrelated)
 		case err != nil:
-			return refuse("line %d of %s is not one of Lockstep's results: %s; delete that line, %s", l.number, path, excerpt.Quote(l.text), wayOnUnrelated)
+			return refuse("line %d of %s is not one of Lockstep's results: %s; delete that line, %s", l.Number, path, excerpt.Quote(l.Text), wayOnUnrelated)
 		case rec.version > formatVersion:
 			return refuse("%s is in output format version %d, and this Lockstep knows none after %d; use a newer Lockstep, %s", path, rec.version, formatVersion, wayOnUnrelated)
 		case rec.success && !s.adopts(rec):
@@ -145,7 +146,7 @@ func (s *survey) read(ctx context.Context, path string) error {
 }
 
 // keep reports whether a success becomes the result of its request.
-func (s *survey) keep(rec record, l line) bool {
+func (s *survey) keep(rec record, l jsonline.Line) bool {
 	e := s.index.find(rec.id)
 	if e == nil {
 		s.dropped++
@@ -165,7 +166,7 @@ func (s *survey) keep(rec record, l line) bool {
 	case e.state == kept:
 		return false
 	}
-	e.state, e.file, e.offset, e.length = kept, uint32(len(s.results)), l.offset, uint32(len(l.text))
+	e.state, e.file, e.offset, e.length = kept, uint32(len(s.results)), l.Offset, uint32(len(l.Text))
 	s.files.inherit(e, rec.files)
 	s.counts.addStored(rec, s.opts.AnyObject)
 	return true

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/zeebo/xxh3"
+
+	"lockstep/source/batchfile/internal/envelope"
 )
 
 // Shard is one of the disjoint parts of an input. It is the value of a flag, and
@@ -38,13 +40,13 @@ func (*Shard) Type() string { return "I/N" }
 // holds goes by the custom_id, so that a request keeps its shard when it is moved or
 // edited and duplicates meet. A line without one goes by its content. Stored outputs
 // depend on this choice, as they do on the request_hash.
-func (s *Shard) holds(req request) bool {
+func (s *Shard) holds(req envelope.Request) bool {
 	if s.count <= 1 {
 		return true
 	}
-	key := req.hash
-	if req.id != nil {
-		key = xxh3.Hash(req.id)
+	key := req.Hash
+	if req.ID != nil {
+		key = xxh3.Hash(req.ID)
 	}
 	return key%s.count == s.index
 }

@@ -91,7 +91,7 @@ func (f *File) readEntry() error {
 	if err != nil {
 		return err
 	}
-	w := waiting{f.lines.parser.subtask(l, req), position}
+	w := waiting{f.lines.parser.Subtask(l, req), position}
 	var prompt []byte
 	if !f.opts.AnyObject {
 		prompt = prefix.Prompt(w.Payload)

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+
+	"lockstep/source/batchfile/internal/jsonline"
 )
 
 // Spool is the paths at which the ranks reach the files that Streams holds. Those files
@@ -29,8 +31,8 @@ func spoolPlace() string { return "a temporary file in " + os.TempDir() + " (TMP
 
 // finalResults calls visit with each line of a Spool's Results that is a request's one result.
 // The relay and a restart both decide by it, so they agree on what has been streamed.
-func finalResults(r io.Reader, visit func(record, line) error) error {
-	return eachRecord(r, func(rec record, l line) error {
+func finalResults(r io.Reader, visit func(record, jsonline.Line) error) error {
+	return eachRecord(r, func(rec record, l jsonline.Line) error {
 		if rec.unfinished {
 			return nil
 		}
@@ -46,7 +48,7 @@ func (f *File) resumeStream(ctx context.Context) error {
 		return fmt.Errorf("read earlier results: %w", err)
 	}
 	f.results = append(f.results, file)
-	err = finalResults(contextReader{ctx, file}, func(rec record, _ line) error {
+	err = finalResults(contextReader{ctx, file}, func(rec record, _ jsonline.Line) error {
 		switch e := f.index.onLine(rec.line); {
 		case e == nil || e.request != rec.request:
 			return f.input.changed()

@@ -1,4 +1,4 @@
-package batchfile
+package envelope
 
 import (
 	"bytes"
@@ -9,6 +9,7 @@ import (
 
 	"lockstep/internal/excerpt"
 	"lockstep/runner"
+	"lockstep/source/batchfile/internal/jsonline"
 	"lockstep/text/openai"
 )
 
@@ -30,50 +31,50 @@ type outline struct {
 	id, url, body jsontext.Kind // 0 if absent
 	fullURL       string        // if url is Azure's
 	badMethod     *runner.Failure
-	unknown       bool   // it has a key outside the batch format; parser.key is the first
+	unknown       bool   // it has a key outside the batch format; Parser.key is the first
 	bareURL       string // that one of its keys implies
 	ambiguous     bool   // and another key implies another
 }
 
 // envelope hashes the line and checks its outer object, in one pass. It returns an
 // error only if the line is not strict JSON.
-func (p *parser) envelope(l line) (req request, err error) {
-	p.reset(l.text)
+func (p *Parser) envelope(l jsonline.Line) (req Request, err error) {
+	p.Reset(l.Text)
 	p.place, p.scope, p.met, p.model = outsideFormat, inLine, 0, p.model[:0]
-	if p.anyObject {
+	if p.AnyObject {
 		p.scope = elsewhere
 	}
-	isObject := p.dec.PeekKind() == '{'
+	isObject := p.Tokens.PeekKind() == '{'
 	var o outline
-	if req.hash, err = p.value(func(name []byte, kind jsontext.Kind, str []byte) { p.note(&o, name, kind, str) }); err != nil {
+	if req.Hash, err = p.value(func(name []byte, kind jsontext.Kind, str []byte) { p.note(&o, name, kind, str) }); err != nil {
 		return req, err
 	}
-	req.labels, req.model = p.met, p.model
+	req.Labels, req.Model = p.met, p.model
 	named := o.id == '0' || o.id == '"' && len(p.id) > 0
 	switch bare := o.bareURL != "" && o.url == 0 && o.body == 0; {
 	case !isObject:
-		req.fault = openai.Refuse(openai.CodeInvalid, "", "the line is not a JSON object")
-	case !bare && !p.anyObject:
-		req.fault = o.batchFault(named, p.key)
+		req.Fault = openai.Refuse(openai.CodeInvalid, "", "the line is not a JSON object")
+	case !bare && !p.AnyObject:
+		req.Fault = o.batchFault(named, p.key)
 		req.fullURL, req.numericID = o.fullURL, o.id == '0'
 	case o.id == 0 || o.id == 'n':
-		p.id, named = strconv.AppendInt(p.id[:0], l.number, 10), true
-		req.hash = mix(req.hash, xxh3.Hash(p.id)) // equal lines are still different requests
+		p.id, named = strconv.AppendInt(p.id[:0], l.Number, 10), true
+		req.Hash = Mix(req.Hash, xxh3.Hash(p.id)) // equal lines are still different requests
 	case !named:
-		req.fault = openai.Refuse(openai.CodeInvalid, "custom_id", "custom_id must be a number, or a string that is not empty")
+		req.Fault = openai.Refuse(openai.CodeInvalid, "custom_id", "custom_id must be a number, or a string that is not empty")
 	}
 	if named {
-		req.id = p.id
+		req.ID = p.id
 	}
-	if req.fault == nil && !p.anyObject {
+	if req.Fault == nil && !p.AnyObject {
 		if req.bareURL = o.bareURL; o.ambiguous {
-			req.fault = openai.Refuse(openai.CodeInvalid, "", "the line has more than one of prompt, messages and input; keep one")
+			req.Fault = openai.Refuse(openai.CodeInvalid, "", "the line has more than one of prompt, messages and input; keep one")
 		}
 	}
-	return req, p.end()
+	return req, p.End()
 }
 
-func (p *parser) note(o *outline, name []byte, kind jsontext.Kind, str []byte) {
+func (p *Parser) note(o *outline, name []byte, kind jsontext.Kind, str []byte) {
 	switch string(name) {
 	case "custom_id":
 		if o.id = kind; kind == '"' || kind == '0' {
@@ -123,33 +124,33 @@ func (o *outline) batchFault(named bool, unknownKey []byte) *runner.Failure {
 	return nil
 }
 
-// subtask copies a line that parse has accepted. A bare body gets an envelope, and loses its custom_id.
-func (p *parser) subtask(l line, req request) runner.Subtask {
+// Subtask copies a line that Parse has accepted. A bare body gets an envelope, and loses its custom_id.
+func (p *Parser) Subtask(l jsonline.Line, req Request) runner.Subtask {
 	var payload []byte
 	switch {
 	case req.bareURL != "":
-		payload = make([]byte, 0, len(l.text)+len(req.bareURL)+len(`{"url":"","body":}`))
+		payload = make([]byte, 0, len(l.Text)+len(req.bareURL)+len(`{"url":"","body":}`))
 		payload = append(append(append(payload, `{"url":"`...), req.bareURL...), `","body":`...)
 		payload = append(p.respell(payload, l, req), '}')
 	case req.fullURL != "" || req.numericID:
-		payload = p.respell(make([]byte, 0, len(l.text)+len(`/v1""`)), l, req)
+		payload = p.respell(make([]byte, 0, len(l.Text)+len(`/v1""`)), l, req)
 	default:
-		payload = bytes.Clone(l.text)
+		payload = bytes.Clone(l.Text)
 	}
-	return runner.Subtask{ID: string(req.id), Payload: payload}
+	return runner.Subtask{ID: string(req.ID), Payload: payload}
 }
 
 // respell appends a line's object, with its custom_id and url as a runner expects them.
-func (p *parser) respell(payload []byte, l line, req request) []byte {
+func (p *Parser) respell(payload []byte, l jsonline.Line, req Request) []byte {
 	separator := byte('{')
-	p.reset(l.text)
-	_ = p.members(func(name []byte) error { // the line is valid
-		value, err := p.raw()
+	p.Reset(l.Text)
+	_ = p.Members(func(name []byte) error { // the line is valid
+		value, err := p.Raw()
 		switch {
 		case string(name) == "custom_id" && req.bareURL != "":
 			return err
 		case string(name) == "custom_id":
-			value, _ = jsontext.AppendQuote(nil, req.id)
+			value, _ = jsontext.AppendQuote(nil, req.ID)
 		case string(name) == "url" && req.fullURL != "":
 			value, _ = jsontext.AppendQuote(nil, req.fullURL)
 		}

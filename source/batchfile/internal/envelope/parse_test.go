@@ -1,4 +1,4 @@
-package batchfile
+package envelope
 
 import (
 	"encoding/json"
@@ -10,14 +10,14 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"lockstep/runner"
+	"lockstep/source/batchfile/internal/jsonline"
 )
 
 func hashOf(t testing.TB, text string) uint64 {
 	t.Helper()
-	req, err := new(parser).envelope(line{text: []byte(text)})
+	req, err := new(Parser).envelope(jsonline.Line{Text: []byte(text)})
 	must(t, err)
-	return req.hash
+	return req.Hash
 }
 
 // Outputs that users already have depend on this value.
@@ -95,54 +95,44 @@ func TestRequestHashAgreesWithCanonicalJSON(t *testing.T) {
 }
 
 func FuzzRequest(f *testing.F) {
-	for _, seed := range []string{requestLine("a\n", "é"), `{"custom_id":"a","body":{"a":[1.0,{}],"a":2}}`, `{"custom_id"`, `[1,]`, `{"a":}`, `{}}`, `{"custom_id":1.5,"\"":0,"input":[]}`} {
+	for _, seed := range []string{`{"custom_id":"a\n","method":"POST","url":"/v1/completions","body":{"prompt":"é"}}`, `{"custom_id":"a","body":{"a":[1.0,{}],"a":2}}`, `{"custom_id"`, `[1,]`, `{"a":}`, `{}}`, `{"custom_id":1.5,"\"":0,"input":[]}`} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, text []byte) {
-		var p parser
-		req := p.parse(line{text: text})
-		if !utf8.Valid(req.id) {
-			t.Fatalf("custom_id %q", req.id)
+		var p Parser
+		req := p.Parse(jsonline.Line{Text: text})
+		if !utf8.Valid(req.ID) {
+			t.Fatalf("custom_id %q", req.ID)
 		}
-		if req.fault != nil {
+		if req.Fault != nil {
 			return
 		}
 		var fields map[string]json.RawMessage
 		var id string
-		must(t, json.Unmarshal(p.subtask(line{text: text}, req).Payload, &fields))
+		must(t, json.Unmarshal(p.Subtask(jsonline.Line{Text: text}, req).Payload, &fields))
 		if req.bareURL == "" {
 			must(t, json.Unmarshal(fields["custom_id"], &id))
-			equal(t, "custom_id", string(req.id), id)
+			equal(t, "custom_id", string(req.ID), id)
 		}
-		if len(req.id) == 0 || fields["url"][0] != '"' || fields["body"][0] != '{' {
-			t.Fatalf("accepted with custom_id %q", req.id)
+		if len(req.ID) == 0 || fields["url"][0] != '"' || fields["body"][0] != '{' {
+			t.Fatalf("accepted with custom_id %q", req.ID)
 		}
 		respelled, err := jsontext.AppendFormat(nil, text, jsontext.ReorderRawObjects(true), jsontext.Multiline(true), jsontext.EscapeForHTML(true))
 		must(t, err)
-		equal(t, "hash when respelled", hashOf(t, string(respelled)), req.hash)
+		equal(t, "hash when respelled", hashOf(t, string(respelled)), req.Hash)
 	})
 }
 
-// What is written is read back, and arbitrary text is survived.
-func FuzzRecord(f *testing.F) {
-	f.Add("a", `{"lockstep":{"version":9}}`, uint64(1))
-	f.Add("\"\n", "\xff", ^uint64(0))
-	f.Fuzz(func(t *testing.T, id, text string, hash uint64) {
-		var r recordReader
-		if rec, err := r.parse([]byte(text)); err == nil && text[rec.stampStart] != '{' {
-			t.Fatalf("stamp at %d", rec.stampStart)
-		}
-		id = strings.ToValidUTF8("x"+id, "")
-		w, e := recordWriter{job: jobHash([]Setting{{Name: "name", Value: text}})}, &entry{request: hash, line: 7}
-		success := w.success([]byte(id), e, []byte(text)) == nil
-		if !success {
-			w.failure([]byte(id), e, &runner.Failure{Message: text, Param: text, Invalid: hash%2 == 0})
-		}
-		written, ok := strings.CutSuffix(string(w.buf), "\n")
-		rec, err := r.parse([]byte(written))
-		must(t, err)
-		if !ok || strings.ContainsAny(written, "\r\n") || string(rec.id) != id || rec.success != success || rec.request != hash || rec.line != 7 || string(rec.job) != w.job {
-			t.Fatalf("%s is read as %+v", written, rec)
-		}
-	})
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T comparable](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s: got %v, want %v", what, got, want)
+	}
 }

@@ -1,15 +1,16 @@
-package batchfile
+package envelope
 
 import (
 	"bytes"
 	"fmt"
 
 	"lockstep/internal/excerpt"
+	"lockstep/source/batchfile/internal/jsonline"
 )
 
-// form tells JSONL with some bad lines from a file of another kind, which deserves
+// Form tells JSONL with some bad lines from a file of another kind, which deserves
 // one message rather than an error for every line.
-type form struct {
+type Form struct {
 	requests   int
 	firstLine  int64  // 0 until a line is seen
 	firstFault string // what is wrong with that line
@@ -18,25 +19,32 @@ type form struct {
 	lastStart  byte   // the first byte of the latest line
 }
 
-func (f *form) observe(l line, req request) {
-	if req.fault == nil {
+// Requests counts the good lines so far.
+func (f *Form) Requests() int { return f.requests }
+
+// Empty is true until a line is seen.
+func (f *Form) Empty() bool { return f.firstLine == 0 }
+
+// Observe takes in the next line that is not blank.
+func (f *Form) Observe(l jsonline.Line, req Request) {
+	if req.Fault == nil {
 		f.requests++
 	}
 	if f.firstLine == 0 {
-		f.firstLine = l.number
-		if req.fault != nil {
-			f.firstFault = req.fault.Message
-			f.start = bytes.Clone(l.text[:min(len(l.text), 4096)])
-			f.opensList = bytes.HasPrefix(l.text, []byte("[")) || bytes.HasSuffix(l.text, []byte("["))
+		f.firstLine = l.Number
+		if req.Fault != nil {
+			f.firstFault = req.Fault.Message
+			f.start = bytes.Clone(l.Text[:min(len(l.Text), 4096)])
+			f.opensList = bytes.HasPrefix(l.Text, []byte("[")) || bytes.HasSuffix(l.Text, []byte("["))
 		}
 	}
-	if len(l.text) > 0 {
-		f.lastStart = l.text[0]
+	if len(l.Text) > 0 {
+		f.lastStart = l.Text[0]
 	}
 }
 
-// problem says what the file is, if it is not JSONL with at least one request.
-func (f *form) problem() string {
+// Problem says what the file is, if it is not JSONL with at least one request.
+func (f *Form) Problem() string {
 	const (
 		array  = "is a JSON array (convert it with `jq -c '.[]'`)"
 		pretty = "is JSON spread over several lines (convert it with `jq -c .`)"

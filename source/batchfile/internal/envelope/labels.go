@@ -1,4 +1,4 @@
-package batchfile
+package envelope
 
 import (
 	"bytes"
@@ -33,13 +33,14 @@ func (s scope) of(name []byte) scope {
 	return elsewhere
 }
 
-// labels is a set of the keys that change no answer, and that the request_hash therefore leaves out.
+// Labels is a set of the keys that change no answer, and that the request_hash therefore leaves out.
 // Stored outputs depend on the list: only a key that no stored success can hold may join it
-// without a new formatVersion.
-type labels uint16
+// without a new version of the output format.
+type Labels uint16
 
+// LabelModel is the only label that the caller must know, since a line may be for another model.
 const (
-	labelModel labels = 1 << iota
+	LabelModel Labels = 1 << iota
 	labelUser
 	labelMetadata
 	labelStore
@@ -54,8 +55,8 @@ const (
 	labelStreamOptions // that hold nothing but labels
 )
 
-var bodyLabels = map[string]labels{
-	"model":                  labelModel,
+var bodyLabels = map[string]Labels{
+	"model":                  LabelModel,
 	"user":                   labelUser,
 	"metadata":               labelMetadata,
 	"store":                  labelStore,
@@ -69,7 +70,7 @@ var bodyLabels = map[string]labels{
 }
 
 // label returns the label that a member is, or 0. value is the hash of its value.
-func (s scope) label(name []byte, value uint64) labels {
+func (s scope) label(name []byte, value uint64) Labels {
 	switch {
 	case s.of(name) == inStreamOptions && value == emptyObjectHash:
 		return labelStreamOptions

@@ -1,4 +1,4 @@
-package batchfile
+package envelope
 
 import (
 	"bytes"
@@ -9,6 +9,8 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/zeebo/xxh3"
+
+	"lockstep/source/batchfile/internal/jsonline"
 )
 
 var errTooDeep = errors.New("nested too deeply")
@@ -16,23 +18,23 @@ var errTooDeep = errors.New("nested too deeply")
 // hasher computes the request_hash, which depends on what a JSON value means and
 // not on its spacing, key order, escapes or spelling of numbers. Only the order of a
 // schema's properties counts, since the answer has them in that order. A model's labels
-// do not count. Stored outputs depend on every detail of it, so a change needs a new formatVersion.
+// do not count. Stored outputs depend on every detail of it, so a change needs a new version of the output format.
 //
 // It hashes the tree bottom-up, summing an object's members, which takes one pass
 // and spares sorting the line into a canonical text.
 type hasher struct {
-	decoder
+	jsonline.Decoder
 	scratch []byte
 	str     []byte // content of the last string or number read
 	place   place  // of the next value
 	scope   scope  // likewise
 
-	counted labels // that are hashed after all, as format 1 did
-	met     labels // in this line
+	counted Labels // that are hashed after all, as format 1 did
+	met     Labels // in this line
 	model   []byte // that this line names
 }
 
-var emptyObjectHash = mix('{', 0)
+var emptyObjectHash = Mix('{', 0)
 
 // place is where a value lies in a request.
 type place uint8
@@ -60,8 +62,8 @@ type memberFunc func(name []byte, kind jsontext.Kind, str []byte)
 // value reads and hashes the next value. If that is an object, each of its own
 // members is passed to visit, which may be nil.
 func (h *hasher) value(visit memberFunc) (uint64, error) {
-	kind := h.dec.PeekKind()
-	if (kind == '{' || kind == '[') && h.dec.StackDepth() >= maxDepth {
+	kind := h.Tokens.PeekKind()
+	if (kind == '{' || kind == '[') && h.Tokens.StackDepth() >= MaxDepth {
 		return 0, errTooDeep
 	}
 	switch kind {
@@ -70,27 +72,27 @@ func (h *hasher) value(visit memberFunc) (uint64, error) {
 	case '[':
 		return h.array()
 	}
-	raw, err := h.raw()
+	raw, err := h.Raw()
 	if err != nil {
 		return 0, err
 	}
 	switch kind {
 	case '"':
-		h.str = unquote(&h.scratch, raw)
-		return mix('"', xxh3.Hash(h.str)), nil
+		h.str = jsonline.Unquote(&h.scratch, raw)
+		return Mix('"', xxh3.Hash(h.str)), nil
 	case '0':
 		h.str = h.number(raw)
-		return mix('0', xxh3.Hash(h.str)), nil
+		return Mix('0', xxh3.Hash(h.str)), nil
 	default:
-		return mix(uint64(kind), 0), nil
+		return Mix(uint64(kind), 0), nil
 	}
 }
 
 func (h *hasher) object(visit memberFunc) (uint64, error) {
 	var sum uint64
 	here, within := h.place, h.scope
-	err := h.members(func(name []byte) error {
-		kind := h.dec.PeekKind()
+	err := h.Members(func(name []byte) error {
+		kind := h.Tokens.PeekKind()
 		h.place, h.scope = here.of(name), within.of(name)
 		value, err := h.value(nil)
 		if h.place, h.scope = here, within; err != nil {
@@ -104,22 +106,22 @@ func (h *hasher) object(visit memberFunc) (uint64, error) {
 		}
 		if within == inLine && kind == '"' && string(name) == "url" {
 			if url := fromAzure(h.str); url != "" {
-				value = mix('"', xxh3.HashString(url))
+				value = Mix('"', xxh3.HashString(url))
 			}
 		}
 		if here == atProperties {
-			value = mix(sum, value)
+			value = Mix(sum, value)
 		}
-		sum += mix(xxh3.Hash(name), value)
+		sum += Mix(xxh3.Hash(name), value)
 		return nil
 	})
-	return mix('{', sum), err
+	return Mix('{', sum), err
 }
 
 // skips notes the member that was just read if that is a label, and reports whether to leave it out.
 func (h *hasher) skips(name []byte, kind jsontext.Kind, value uint64) bool {
 	label := h.scope.label(name, value)
-	if label == labelModel && kind == '"' {
+	if label == LabelModel && kind == '"' {
 		h.model = append(h.model[:0], h.str...)
 	}
 	h.met |= label
@@ -127,18 +129,18 @@ func (h *hasher) skips(name []byte, kind jsontext.Kind, value uint64) bool {
 }
 
 func (h *hasher) array() (uint64, error) {
-	if _, err := h.dec.ReadToken(); err != nil {
+	if _, err := h.Tokens.ReadToken(); err != nil {
 		return 0, err
 	}
-	chain := mix('[', 0)
-	for h.dec.PeekKind() != ']' {
+	chain := Mix('[', 0)
+	for h.Tokens.PeekKind() != ']' {
 		element, err := h.value(nil)
 		if err != nil {
 			return 0, err
 		}
-		chain = mix(chain, element)
+		chain = Mix(chain, element)
 	}
-	_, err := h.dec.ReadToken()
+	_, err := h.Tokens.ReadToken()
 	return chain, err
 }
 
@@ -156,7 +158,8 @@ func (h *hasher) number(raw []byte) []byte {
 	return h.scratch
 }
 
-func mix(a, b uint64) uint64 {
+// Mix hashes a pair of hashes. Stored outputs depend on it.
+func Mix(a, b uint64) uint64 {
 	var pair [16]byte
 	binary.LittleEndian.PutUint64(pair[:8], a)
 	binary.LittleEndian.PutUint64(pair[8:], b)

@@ -1,4 +1,4 @@
-package batchfile
+package jsonline
 
 import (
 	"bytes"
@@ -10,8 +10,12 @@ import (
 // returnBetweenObjects cannot occur inside a JSON value, where a CR is otherwise mere spacing.
 var returnBetweenObjects = regexp.MustCompile(`\}[ \t]*\r[ \t\r]*\{`)
 
-// withLineFeeds returns a text as it is, unless its first request ends with a CR alone. Then every CR ends a line.
-func withLineFeeds(text io.Reader) (io.Reader, error) {
+// JoinedByReturn says whether a line holds objects with only a CR between them.
+func JoinedByReturn(text []byte) bool { return returnBetweenObjects.Match(text) }
+
+// WithLineFeeds returns a text as it is, unless its first request ends with a CR alone. Then every CR ends a line.
+// It looks no further than about limit bytes for the end of that request.
+func WithLineFeeds(text io.Reader, limit int) (io.Reader, error) {
 	var head bytes.Buffer
 	for more := int64(4096); ; more *= 2 {
 		_, err := io.CopyN(&head, text, more)
@@ -22,7 +26,7 @@ func withLineFeeds(text io.Reader) (io.Reader, error) {
 		if bytes.IndexByte(first, '\r') >= 0 && returnBetweenObjects.Match(first) {
 			return &returnsReader{r: io.MultiReader(&head, text)}, nil
 		}
-		if ended || err != nil || head.Len() > maxLineBytes {
+		if ended || err != nil || head.Len() > limit {
 			return io.MultiReader(&head, text), nil
 		}
 	}
