@@ -10,6 +10,7 @@ import (
 
 // A group notices a frozen rank only once it has formed, and the pool a frozen lead only once
 // that has loaded and dialled. Until then ranks show that they run, however long they take.
+// No stream joins them yet, so a pulse is a value in the store, which the watcher polls.
 
 // pulse is a sign of life.
 type pulse struct {

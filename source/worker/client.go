@@ -12,6 +12,7 @@ import (
 
 	"lockstep/internal/convert"
 	"lockstep/internal/guard"
+	"lockstep/internal/heartbeat"
 	"lockstep/rank"
 	"lockstep/runner"
 	"lockstep/source/feed"
@@ -23,7 +24,7 @@ var (
 	// ErrCutOff is in every error of a Client that its caller's context did not cause, but for a server's refusal.
 	ErrCutOff = errors.New("cut off from the source of work")
 	// ErrSilent is in it too if the other end stopped its heartbeats.
-	ErrSilent = errors.New("it has fallen silent")
+	ErrSilent = heartbeat.ErrSilent
 )
 
 // ClientOptions configures Dial.

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"lockstep/internal/auth"
+	"lockstep/internal/heartbeat"
 	"lockstep/internal/wake"
 	"lockstep/source/worker/workerpb"
 )
@@ -84,14 +85,14 @@ func (c *Client) attend(address string, hello *workerpb.Hello) (*link, error) {
 		return nil, fmt.Errorf("%s: %w", address, context.Cause(l.alive))
 	}
 	l.session = welcome.GetSession()
-	h, due := &heart{patience: c.options.Patience}, wake.New()
+	h, due := &heartbeat.Monitor{Patience: c.options.Patience}, wake.New()
 	if c.lasting() {
 		// It must give up on a silent server in time to reach another before its leases end.
-		h.patience = time.Duration(welcome.GetPatienceNs()) / 2
+		h.Patience = time.Duration(welcome.GetPatienceNs()) / 2
 	}
 	due.Raise()
 	c.hear(welcome)
-	go func() { l.end(h.beat(l.alive, due.Raise)) }()
+	go func() { l.end(h.Run(l.alive, due.Raise)) }()
 	go l.listen(stream, h, c.hear)
 	go l.pulse(stream, due, c.vitals)
 	return l, nil
@@ -101,7 +102,7 @@ func (l *link) greet(o ClientOptions, hello *workerpb.Hello) (stream workerpb.Wo
 	greeting, greeted := context.WithCancel(l.alive)
 	defer greeted()
 	go func() {
-		if err := (&heart{patience: o.Patience}).beat(greeting, func() {}); errors.Is(err, ErrSilent) {
+		if err := (&heartbeat.Monitor{Patience: o.Patience}).Run(greeting, func() {}); errors.Is(err, ErrSilent) {
 			l.end(err)
 		}
 	}()
@@ -131,14 +132,14 @@ func (l *link) pulse(stream workerpb.Work_AttendClient, due wake.Signal, vitals 
 	}
 }
 
-func (l *link) listen(stream workerpb.Work_AttendClient, h *heart, hear func(*workerpb.Notice)) {
+func (l *link) listen(stream workerpb.Work_AttendClient, h *heartbeat.Monitor, hear func(*workerpb.Notice)) {
 	for {
 		notice, err := stream.Recv()
 		if err != nil {
 			_ = l.failed(err) // alive keeps it
 			return
 		}
-		h.heard()
+		h.Heard()
 		if echo := notice.GetEcho(); echo > 0 {
 			l.lag.Store(int64(time.Since(l.born)) - echo)
 		}

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"lockstep/internal/convert"
+	"lockstep/internal/heartbeat"
 	"lockstep/internal/wake"
 	"lockstep/source/worker/workerpb"
 )
@@ -65,24 +66,24 @@ func (s *Server) Attend(stream workerpb.Work_AttendServer) error {
 	w.session = opened
 	s.mu.Unlock()
 
-	h := &heart{patience: s.patience}
+	h := &heartbeat.Monitor{Patience: s.patience}
 	go w.listen(stream, h)
 	w.notifier.Order(w.Orders) // which sends the first notice
 	go s.notify(ctx, stream, w)
-	if err = h.beat(ctx, w.notifier.due.Raise); errors.Is(err, ErrSilent) {
+	if err = h.Run(ctx, w.notifier.due.Raise); errors.Is(err, ErrSilent) {
 		s.silent(w.Profile)
 	}
 	return refusal(err)
 }
 
-func (w *serverSession) listen(stream workerpb.Work_AttendServer, h *heart) {
+func (w *serverSession) listen(stream workerpb.Work_AttendServer, h *heartbeat.Monitor) {
 	for {
 		pulse, err := stream.Recv()
 		if err != nil {
 			w.notifier.End(err)
 			return
 		}
-		h.heard()
+		h.Heard()
 		w.stamp.Store(pulse.GetStamp())
 		w.notifier.due.Raise()
 		w.session.Heard(decodeVitals(pulse.GetVitals()))

@@ -1,16 +1,17 @@
 package meeting
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
+
+	"lockstep/internal/heartbeat"
 )
 
 const (
 	beat = time.Second
-	// missedBeats end a line. They are counted and not timed, so that hosts that
-	// are suspended together, as Slurm does it, do not lose each other.
+	// missedBeats may go unanswered. The next ends the line.
 	missedBeats = 6
 )
 
@@ -27,13 +28,14 @@ type stream[In, Out any] interface {
 // converse sends what is put in outbox, with heartbeats between, and passes all
 // that comes to deliver. It returns why the peer is gone. The caller must then end the stream.
 func converse[In, Out any](s stream[In, Out], outbox *Mailbox[*Out], deliver func(*In)) error {
-	var missed atomic.Int32
-	closed, done := make(chan struct{}), make(chan struct{})
+	monitor := heartbeat.Monitor{Interval: beat, Patience: (missedBeats + 1) * beat}
+	open, closeLine := context.WithCancel(context.Background())
+	done := make(chan struct{})
 	defer close(done)
 	go func() {
-		defer close(closed)
+		defer closeLine()
 		for in, err := s.Recv(); err == nil; in, err = s.Recv() {
-			missed.Store(0)
+			monitor.Heard()
 			deliver(in)
 		}
 	}()
@@ -49,15 +51,9 @@ func converse[In, Out any](s stream[In, Out], outbox *Mailbox[*Out], deliver fun
 			}
 		}
 	}()
-	for ticks := time.Tick(beat); ; {
-		select {
-		case <-closed:
-			return errClosed
-		case <-ticks:
-			if missed.Add(1) > missedBeats {
-				return errSilent
-			}
-			outbox.Put(new(Out))
-		}
+	err := monitor.Run(open, func() { outbox.Put(new(Out)) })
+	if errors.Is(err, heartbeat.ErrSilent) {
+		return errSilent
 	}
+	return errClosed
 }
