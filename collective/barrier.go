@@ -68,7 +68,8 @@ func (g *shm) barrier(w *waiter) error {
 		g.watch.state.Store(outside)
 	}
 	end := now()
-	if w.wasLong = end-start > longWait; end-start > slowYield {
+	w.wasLong = end-start > longWait
+	if end-start > slowYield {
 		end = g.released(start, end)
 	}
 	g.watch.countWait(end-start, beats)
@@ -117,7 +118,8 @@ func (w *waiter) offerUntil(done func() bool, start, t time.Duration) bool {
 	for !w.wasLong && t >= w.noYieldUntil && t-start < w.yield {
 		before := t
 		w.offerCore()
-		if t = now(); t-before > slowYield && !w.gosched {
+		t = now()
+		if t-before > slowYield && !w.gosched {
 			w.noYieldUntil = t + min(16*(t-before), 100*time.Millisecond)
 		}
 		if done() {

@@ -97,7 +97,8 @@ func (s *sealed) send(head, body []byte) (moved int, err error) {
 			}
 		}
 		n, err := s.socket.detached.send(nil, s.unsent)
-		if s.unsent = s.unsent[n:]; len(s.unsent) > 0 {
+		s.unsent = s.unsent[n:]
+		if len(s.unsent) > 0 {
 			return moved, err
 		}
 		moved += s.pending
@@ -125,7 +126,8 @@ func (s *sealed) receive(head, body []byte) (moved int, err error) {
 			into = rest
 		}
 		n, err := s.tls.Read(into)
-		if moved += n; errors.Is(err, unix.EAGAIN) {
+		moved += n
+		if errors.Is(err, unix.EAGAIN) {
 			break
 		} else if err != nil {
 			return moved, err

@@ -131,7 +131,8 @@ func knock(ctx context.Context, cfg Config, first int) (*net.UnixConn, int, erro
 		}
 		// A Go timer would round the first delays up to a millisecond.
 		pause := unix.NsecToTimespec(int64(delay))
-		if _ = unix.Nanosleep(&pause, nil); ctx.Err() != nil {
+		_ = unix.Nanosleep(&pause, nil)
+		if ctx.Err() != nil {
 			return nil, -1, ctx.Err()
 		}
 	}

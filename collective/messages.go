@@ -81,7 +81,8 @@ func (g *shm) receive(w *waiter) (total int, piece []byte, err error) {
 // receiveRest fills buf from the first piece and those that follow.
 func (g *shm) receiveRest(buf, piece []byte) (err error) {
 	for {
-		if buf = buf[copy(buf, piece):]; len(buf) == 0 {
+		buf = buf[copy(buf, piece):]
+		if len(buf) == 0 {
 			return nil
 		}
 		if _, piece, err = g.receive(&g.busy); err != nil {

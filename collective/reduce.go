@@ -37,7 +37,8 @@ func (g *span) reduceBySwap(c *copies) error {
 			}
 			return spare[n*(1+g.islands[i].first-summed):][:n*g.islands[i].size]
 		}
-		if mine = terms(g.home); g.home == 0 || home.size == 1 {
+		mine = terms(g.home)
+		if g.home == 0 || home.size == 1 {
 			mine = c.load(0, lo, mine)
 			c.add(1, home.size, lo, mine)
 		} else {
@@ -91,12 +92,14 @@ func (g *span) reduceByChain(c *copies) error {
 		up, down = up+1, down+1
 		var sum, total []byte
 		if at > 0 {
-			if sum = room(up&1, up); sum != nil {
+			sum = room(up&1, up)
+			if sum != nil {
 				g.wires.receive(at-1, sum)
 			}
 		}
 		if at < top {
-			if total = room(3, down); total != nil {
+			total = room(3, down)
+			if total != nil {
 				total = c.place(0, down*each, total)
 				g.wires.receive(at+1, total)
 			}

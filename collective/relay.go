@@ -58,7 +58,8 @@ func (g *span) move() error { return g.moveAs(&g.wires.busy) }
 func (g *span) moveAs(how *waiter) error {
 	start, beats := now(), g.watch.beats.Load()
 	island, err := g.wires.move(how, g.watch)
-	if g.watch.countWait(now()-start, beats); err == nil {
+	g.watch.countWait(now()-start, beats)
+	if err == nil {
 		return nil
 	}
 	peer := g.islands[island].gateway()
@@ -143,7 +144,8 @@ func (g *span) spread(kind uint32, msg []byte, root int, within func([]byte, int
 	switch from := g.islandOf[root]; {
 	case err != nil:
 	case from == g.home:
-		if msg, err = within(msg, root-g.local.first); err == nil && g.wires != nil {
+		msg, err = within(msg, root-g.local.first)
+		if err == nil && g.wires != nil {
 			g.wires.sendAll(msg)
 			err = g.move()
 		}

@@ -203,7 +203,8 @@ func (w *wires) advance(p *parcel) error {
 	} else {
 		n, err = w.channels[p.island].receive(head, body)
 	}
-	if p.moved += n; len(head) > 0 && p.moved >= frameHeader {
+	p.moved += n
+	if len(head) > 0 && p.moved >= frameHeader {
 		return cmp.Or(p.check(), err)
 	}
 	return err

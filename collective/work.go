@@ -28,7 +28,8 @@ func (m *workMeter) busy(beat, enough time.Duration) bool {
 	before := *m
 	m.cpu = time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 	m.blocks = int64(usage.Majflt + usage.Inblock + usage.Oublock) //nolint:unconvert // they are narrower on 32 bits
-	if m.credit = max(m.credit+m.cpu-before.cpu-beat/100, 0); m.credit < enough && m.blocks == before.blocks {
+	m.credit = max(m.credit+m.cpu-before.cpu-beat/100, 0)
+	if m.credit < enough && m.blocks == before.blocks {
 		return false
 	}
 	m.credit = 0

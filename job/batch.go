@@ -79,7 +79,8 @@ func (o *batchOwner) work() (err error) {
 	} else {
 		err = o.answer(counts)
 	}
-	if untrack(); err != nil {
+	untrack()
+	if err != nil {
 		return err
 	}
 	return o.file.Finish(o.ctx)

@@ -51,10 +51,12 @@ func (m *member) watchPulse(rank int) {
 	for left, tick := m.Patience, time.Tick(m.beat()); err == nil; {
 		<-tick
 		var now pulse
-		if now, err = pulseKey(rank).await(m.ctx, m.Agent); now != last || now.Relieved {
+		now, err = pulseKey(rank).await(m.ctx, m.Agent)
+		if now != last || now.Relieved {
 			last, left = now, m.Patience
 		}
-		if left -= m.beat(); left <= 0 && err == nil {
+		left -= m.beat()
+		if left <= 0 && err == nil {
 			m.blameSilence(rank)
 			left = m.startTimeout() // for its successor
 		}

@@ -24,7 +24,8 @@ type tally struct {
 func (t *tally) add(n int, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.owed += n; t.err == nil {
+	t.owed += n
+	if t.err == nil {
 		t.err = err
 	}
 }

@@ -25,7 +25,8 @@ type LastWords struct {
 func (w LastWords) String() string {
 	var b strings.Builder
 	section := func(title, text string) {
-		if text = strings.TrimRight(text, " \r\n"); text != "" {
+		text = strings.TrimRight(text, " \r\n")
+		if text != "" {
 			fmt.Fprintf(&b, "\n  %s:\n    %s", title, strings.ReplaceAll(text, "\n", "\n    "))
 		}
 	}

@@ -112,7 +112,8 @@ func (f *logFolder) assign(s *keeper.Spec, role string, a attempt) error {
 			r.File = filepath.Join(dir, name)
 		}
 		r.Tee, r.Prefix = f.Tee[s.Rank]&stream != 0 && !hidden, prefix
-		if r.Filters = f.Filters[stream]; len(r.Filters) > 0 {
+		r.Filters = f.Filters[stream]
+		if len(r.Filters) > 0 {
 			r.Filtered = filepath.Join(attemptDir, "filtered_"+name)
 		}
 	}

@@ -64,7 +64,8 @@ func (s *supervisor) start(o *wire.Start) {
 		return
 	}
 	for _, local := range ranks {
-		if s.ranks[local] = (supervised{alive: true}); s.Observer != nil {
+		s.ranks[local] = supervised{alive: true}
+		if s.Observer != nil {
 			s.Observer.Started(s.first+local, a.Nodes, o.Renewed)
 		}
 	}

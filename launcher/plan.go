@@ -67,14 +67,16 @@ func makePlan(cfg Config, getenv func(string) string) (p plan, err error) {
 	case p.task != nil && p.task.Launcher == cluster.Srun:
 		p.Host = cmp.Or(cfg.MasterAddr, p.task.Master)
 	case cfg.Native:
-		if p.File = cfg.MeetingFile; p.task != nil {
+		p.File = cfg.MeetingFile
+		if p.task != nil {
 			p.Host = p.task.Master
 		}
 		if p.Private() || p.task == nil && cfg.NodeRank == nil {
 			err = errors.New("the job spans hosts, and nothing says where they meet; pass --rdzv-endpoint HOST[:PORT], naming one of them")
 		}
 	case p.task != nil:
-		if p.Host = cmp.Or(cfg.MasterAddr, p.task.Master); p.Host == "" {
+		p.Host = cmp.Or(cfg.MasterAddr, p.task.Master)
+		if p.Host == "" {
 			err = fmt.Errorf("%s started %d tasks, and nothing says where they meet; pass --master-addr with the first one's host, or --standalone to run each alone",
 				p.task.Launcher, p.task.Count)
 		}
@@ -91,7 +93,8 @@ func (p *plan) atEndpoint(cfg Config) error {
 		host, port = strings.Trim(cfg.Endpoint, "[]"), strconv.Itoa(defaultEndpointPort)
 	}
 	number, err := strconv.ParseUint(port, 10, 16)
-	if p.Host, p.Port = host, int(number); err != nil || number == 0 || host == "" || strings.ContainsAny(host, "/, ") {
+	p.Host, p.Port = host, int(number)
+	if err != nil || number == 0 || host == "" || strings.ContainsAny(host, "/, ") {
 		return fmt.Errorf("--rdzv-endpoint %q is not HOST or HOST:PORT, with a port from 1 to 65535", cfg.Endpoint)
 	}
 	if p.Port == p.masterPort {

@@ -78,11 +78,13 @@ func (s *supervisor) meet(ctx context.Context) (err error) {
 	for {
 		select {
 		case sig := <-s.signals:
-			if s.onSignal(sig); s.received != 0 {
+			s.onSignal(sig)
+			if s.received != 0 {
 				cancel()
 			}
 		case <-met:
-			if s.line = line; err != nil && s.received != 0 {
+			s.line = line
+			if err != nil && s.received != 0 {
 				return &SignalError{Signal: s.received}
 			}
 			return err
@@ -109,7 +111,8 @@ func (s *supervisor) watch(ctx context.Context) {
 		case <-s.line.Orders.Ready():
 			s.obey()
 		case why := <-s.line.Lost:
-			if s.obey(); s.outcome == nil {
+			s.obey()
+			if s.outcome == nil {
 				s.onLost(why)
 			}
 		case <-cancelled:

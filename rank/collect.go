@@ -133,7 +133,8 @@ func (l *lead) cancel(id string) {
 // cancelEarly needs the lock, as does cancelledEarly.
 func (l *lead) cancelEarly(id string) {
 	now := time.Now()
-	if l.early[id] = now; now.Sub(l.swept) > earlyCancel {
+	l.early[id] = now
+	if now.Sub(l.swept) > earlyCancel {
 		l.swept = now
 		maps.DeleteFunc(l.early, func(_ string, at time.Time) bool { return now.Sub(at) > earlyCancel })
 	}

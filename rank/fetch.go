@@ -37,7 +37,8 @@ func (l *lead) startLanes(ctx context.Context, stopFetching func()) {
 			go l.openInTurn(ln)
 		}
 		fetchers.Go(func() {
-			if l.fetch(ctx, ln); i == 0 {
+			l.fetch(ctx, ln)
+			if i == 0 {
 				stopFetching()
 			}
 		})
@@ -102,7 +103,8 @@ func (l *lead) hold(ln *lane, subtasks []runner.Subtask) []*entry {
 	for _, s := range subtasks {
 		l.lastKey++
 		e := &entry{Subtask: s, key: l.lastKey, lane: ln, times: times}
-		if l.byID[s.ID] = e; l.cancelledEarly(s.ID) {
+		l.byID[s.ID] = e
+		if l.cancelledEarly(s.ID) {
 			l.finish(e, nil, runner.Cancelled)
 		} else {
 			l.held[e.key], entries = e, append(entries, e)

@@ -76,7 +76,8 @@ func startLead(g collective.Group, r runner.Runner, source Source, o Observer) *
 		fetched: make(chan struct{}), collected: make(chan struct{}), done: make(chan struct{}),
 	}
 	l.listener, _ = source.(Listener)
-	if l.blocking, _ = r.(runner.Blocking); l.blocking != nil {
+	l.blocking, _ = r.(runner.Blocking)
+	if l.blocking != nil {
 		l.blocking.Attach(l.tell)
 	}
 	if q, ok := r.(runner.Queuer); ok {

@@ -133,7 +133,8 @@ func (l *loop) tick() (more bool, err error) {
 		return false, err
 	}
 	for other, theirs := range l.words {
-		if l.busy[other] = uint32(theirs >> 32); uint32(theirs) != uint32(l.words[Lead(l.g)]) {
+		l.busy[other] = uint32(theirs >> 32)
+		if uint32(theirs) != uint32(l.words[Lead(l.g)]) {
 			return false, fmt.Errorf("rank %d and the lead disagree about a tick; check that all ranks run the same program with the same flags", other)
 		}
 	}

@@ -94,7 +94,8 @@ func (l *lead) offer(ready []opened) []opened {
 	for _, o := range ready {
 		if l.held[o.key] != nil { // else it was cancelled meanwhile
 			o.entry.collector, o.Payload = o.collector, nil
-			if l.work.add(o.key, o.work); !l.queues {
+			l.work.add(o.key, o.work)
+			if !l.queues {
 				l.start(o.entry)
 			}
 		}

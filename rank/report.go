@@ -49,7 +49,8 @@ func (l *lead) save(ended []*entry) {
 		if l.byID[e.ID] == e { // else it has been fetched again
 			delete(l.byID, e.ID)
 		}
-		if l.unsaved -= len(e.result.Output); e.HasFiles() {
+		l.unsaved -= len(e.result.Output)
+		if e.HasFiles() {
 			e.lane.taken--
 		}
 	}

@@ -95,7 +95,8 @@ func (p *Processes) AwaitReadyOf(rank int) {
 	p.t.Helper()
 	for said := ""; !strings.HasSuffix("\n"+said, "\nready\n"); { // a library may print first
 		line, err := p.outputs[rank].ReadString('\n')
-		if said += line; err != nil {
+		said += line
+		if err != nil {
 			p.t.Fatalf("rank %d ended before it was ready:\n%s", rank, said)
 		}
 	}

@@ -84,7 +84,8 @@ func scripts(command string) (paths []string) {
 	// A path with spaces is one of the parts between quotes.
 	parts := strings.FieldsFunc(command, func(r rune) bool { return r == '"' || r == '\'' })
 	for _, word := range slices.Concat(parts, strings.Fields(strings.Join(parts, " "))) {
-		if word = os.ExpandEnv(word); slices.Contains([]string{".py", ".sh"}, filepath.Ext(word)) {
+		word = os.ExpandEnv(word)
+		if slices.Contains([]string{".py", ".sh"}, filepath.Ext(word)) {
 			paths = append(paths, word)
 		}
 	}
@@ -109,7 +110,8 @@ func (e *external) Start(_ context.Context, s Site) (*Instance, error) {
 		return env, release, err
 	}
 	if e.engine.Ahead {
-		if o.Prefetch = o.BatchSize; s.Replicas == 1 {
+		o.Prefetch = o.BatchSize
+		if s.Replicas == 1 {
 			o.Prefetch += soleAhead
 		}
 	}

@@ -46,7 +46,8 @@ func (s Site) TorchEnv() (env []string, release func(), err error) {
 
 	var hosts, neighbours []int
 	for r, p := range s.Replica {
-		if hosts = append(hosts, p.Host); p.Host == s.Part.Host {
+		hosts = append(hosts, p.Host)
+		if p.Host == s.Part.Host {
 			neighbours = append(neighbours, r)
 		}
 	}
@@ -80,7 +81,8 @@ func (s Site) visible(neighbours []int, local int) (gpus []string, own int) {
 		return nil, 0
 	}
 	if list, set := os.LookupEnv("CUDA_VISIBLE_DEVICES"); set {
-		if gpus = strings.Split(list, ","); len(gpus) < skip+len(neighbours) {
+		gpus = strings.Split(list, ",")
+		if len(gpus) < skip+len(neighbours) {
 			return nil, 0
 		}
 		return gpus[skip:][:len(neighbours)], local

@@ -134,7 +134,8 @@ func expandHosts(list string) (hosts []string, err error) {
 		suffixes := []string{""}
 		if mark != ',' {
 			ranges, after, closed := strings.Cut(rest, "]")
-			if suffixes, rest = expandRanges(ranges), after; mark == ']' || !closed {
+			suffixes, rest = expandRanges(ranges), after
+			if mark == ']' || !closed {
 				return nil, errHostList
 			}
 		}
@@ -148,7 +149,8 @@ func expandHosts(list string) (hosts []string, err error) {
 				longer = append(longer, name+text+suffix)
 			}
 		}
-		if names = longer; mark == ',' {
+		names = longer
+		if mark == ',' {
 			if names[0] == "" {
 				return nil, errHostList
 			}

@@ -34,8 +34,9 @@ func (p *pace) add(took time.Duration, subtasks int) {
 	p.set(p.each + (took/time.Duration(subtasks)-p.each)/8)
 }
 
-// hoards is the lead's reading of the clock.
-func (r *Runner) hoards(now time.Time) bool {
+// heldTooLong says whether a subtask that was fetched ahead has waited longer than mostWait, so that
+// another replica should have it. Only the lead calls it, since only the lead may read the clock.
+func (r *Runner) heldTooLong(now time.Time) bool {
 	if !r.o.Adapt || len(r.queue)+len(r.batch) <= r.o.BatchSize {
 		return false
 	}
@@ -55,7 +56,8 @@ func (r *Runner) handBack(emit runner.Emit) bool {
 	}
 	r.pace.set(unproven)
 	for _, it := range r.queue[keep:] {
-		if delete(r.admitted, it.key); r.leads() {
+		delete(r.admitted, it.key)
+		if r.leads() {
 			emit(it.key, encodeFailure(runner.Interrupted))
 		}
 	}

@@ -79,7 +79,8 @@ func startChild(command string, env []string, printed io.Writer, release func())
 func (c *child) supervise(cmd *exec.Cmd, started chan<- error) {
 	runtime.LockOSThread() // Pdeathsig comes when the thread that forked ends
 	err := cmd.Start()
-	if started <- err; err != nil {
+	started <- err
+	if err != nil {
 		return
 	}
 	// Until it is reaped, its pid cannot become that of another group.
@@ -132,7 +133,8 @@ func (c *child) receive(items int, until time.Time) message {
 			}
 			return m
 		}
-		if c.scanned = len(c.unread); c.scanned > mostLineBytes {
+		c.scanned = len(c.unread)
+		if c.scanned > mostLineBytes {
 			return lost(fmt.Sprintf("it wrote a line of more than %d MiB; put large results in files", mostLineBytes>>20))
 		}
 		wait := time.Until(until)

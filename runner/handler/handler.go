@@ -157,7 +157,8 @@ func (r *Runner) start() error {
 	if r.culprit == r.g.Rank() {
 		r.child.output.release()
 	}
-	if r.kill(); err != nil {
+	r.kill()
+	if err != nil {
 		return err
 	}
 	said := r.said[r.culprit]
@@ -199,10 +200,12 @@ func (r *Runner) Admit(key uint64, work []byte) error {
 // Abort implements runner.Runner. The copies hear of it at their next check.
 func (r *Runner) Abort(key uint64) {
 	it := r.admitted[key]
-	if delete(r.admitted, key); it == nil {
+	delete(r.admitted, key)
+	if it == nil {
 		return
 	}
-	if it.dropped = true; it.queued {
+	it.dropped = true
+	if it.queued {
 		r.queue = slices.DeleteFunc(r.queue, func(other *item) bool { return other == it })
 	} else if !slices.ContainsFunc(r.batch, func(other *item) bool { return !other.dropped }) {
 		r.cancelledAt = time.Now()

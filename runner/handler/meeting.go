@@ -75,7 +75,8 @@ func (r *Runner) round(tickEnds time.Time) (ending, error) {
 		if *own, err = r.listen(len(r.batch)); err != nil {
 			return open, err
 		}
-		if word = uint64(own.kind); own.isNews(r.g.Rank()) {
+		word = uint64(own.kind)
+		if own.isNews(r.g.Rank()) {
 			word |= hasLine
 		}
 	}
@@ -84,10 +85,11 @@ func (r *Runner) round(tickEnds time.Time) (ending, error) {
 	}
 	if r.leads() {
 		now := time.Now()
-		if word |= uint64(r.overdue(now)) << endingShift; now.After(tickEnds) {
+		word |= uint64(r.overdue(now)) << endingShift
+		if now.After(tickEnds) {
 			word |= endsTick
 		}
-		if r.hoards(now) {
+		if r.heldTooLong(now) {
 			word |= handsBack
 		}
 	}
@@ -127,12 +129,14 @@ func (r *Runner) listen(items int) (message, error) {
 	}
 }
 
-// overdue is the lead's reading of the clock.
+// overdue says how the meeting must end because time has run out, or open if it has not.
+// Only the lead calls it, and tells the other ranks.
 func (r *Runner) overdue(now time.Time) ending {
 	if gap := now.Sub(r.lookedAt); gap > suspension {
 		r.deadline = r.deadline.Add(gap)
 	}
-	switch r.lookedAt = now; {
+	r.lookedAt = now
+	switch {
 	case r.culprit >= 0 && now.Sub(r.failedAt) > min(strandedAfter, r.o.Grace):
 		return apart
 	case r.culprit >= 0:

@@ -51,7 +51,8 @@ func (o *output) Write(p []byte) (int, error) {
 		o.timer = time.AfterFunc(holdTime, func() {
 			o.mu.Lock()
 			defer o.mu.Unlock()
-			if o.timer = nil; !o.frozen {
+			o.timer = nil
+			if !o.frozen {
 				o.flush()
 			}
 		})
@@ -94,7 +95,8 @@ func (o *output) held() string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	text := strings.TrimSpace(string(o.text))
-	if o.text = nil; text != "" {
+	o.text = nil
+	if text != "" {
 		return ", after it printed:\n" + text
 	}
 	return ""

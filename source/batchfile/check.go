@@ -134,7 +134,8 @@ func resolve(path string) (string, error) {
 		if err != nil {
 			return path, nil //nolint:nilerr // not a link
 		}
-		if path = target; !filepath.IsAbs(target) {
+		path = target
+		if !filepath.IsAbs(target) {
 			path = folder + "/" + target
 		}
 	}

@@ -63,7 +63,8 @@ func DryRun(ctx context.Context, o Options, c Checker) (found Findings, err erro
 		batch, size = batch[:0], 0
 	}
 	err = in.read(ctx, in.file, o.Shard, func(l Line, otherModel []byte) error {
-		if batch, size = append(batch, checked{Line: l, otherModel: otherModel}), size+len(l.Payload); len(batch) == checkedLines || size >= checkedBytes {
+		batch, size = append(batch, checked{Line: l, otherModel: otherModel}), size+len(l.Payload)
+		if len(batch) == checkedLines || size >= checkedBytes {
 			flush()
 		}
 		return nil

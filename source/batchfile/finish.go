@@ -61,7 +61,8 @@ func (f *File) assemble(ctx context.Context, draft *os.File) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if out.modules = nil; i%modulesEvery == 0 {
+		out.modules = nil
+		if i%modulesEvery == 0 {
 			out.modules = modules
 		}
 		if err := copier.add(&out, f, f.index.at(i)); err != nil {
@@ -73,7 +74,8 @@ func (f *File) assemble(ctx context.Context, draft *os.File) error {
 		if _, err := draft.Write(out.buf); err != nil {
 			return err
 		}
-		if unsynced += len(out.buf); unsynced >= draftSyncBytes {
+		unsynced += len(out.buf)
+		if unsynced >= draftSyncBytes {
 			if err := draft.Sync(); err != nil {
 				return err
 			}

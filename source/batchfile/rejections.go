@@ -31,14 +31,16 @@ func (f *File) storeRejections(ctx context.Context) error {
 		} else if e.otherModel {
 			req.Fault = f.input.models.fault(req.Model)
 		} else if req.Fault == nil {
-			if req.Fault = f.index.duplicate(req.ID); req.Fault == nil {
+			req.Fault = f.index.duplicate(req.ID)
+			if req.Fault == nil {
 				return f.input.changed()
 			}
 		}
 		start := len(f.records.buf)
 		f.records.failure(req.ID, e, req.Fault)
 		f.locate(e, start)
-		if stored++; stored <= mostLogged && e.state == condemned {
+		stored++
+		if stored <= mostLogged && e.state == condemned {
 			f.logCondemned(string(req.ID), e)
 		} else if stored <= mostLogged {
 			f.opts.Log.Warn("bad input line", "line", e.line, "cause", req.Fault.Message)

@@ -150,7 +150,8 @@ func (s *survey) keep(rec record, l jsonline.Line) bool {
 	e := s.index.find(rec.id)
 	if e == nil {
 		s.dropped++
-		if s.removed++; s.removed == 1 {
+		s.removed++
+		if s.removed == 1 {
 			s.example = excerpt.Quote(rec.id)
 		}
 		return false
@@ -187,10 +188,12 @@ func (s *survey) judgeChanges(ctx context.Context) error {
 	edited, first := 0, 0
 	for i := range s.index.len {
 		if e := s.index.at(i); e.state == outdated {
-			if e.state = pending; e.otherModel {
+			e.state = pending
+			if e.otherModel {
 				e.state = rejected
 			}
-			if edited++; edited == 1 {
+			edited++
+			if edited == 1 {
 				first = i
 			}
 		}

@@ -56,7 +56,8 @@ func (f *File) readOn(ctx context.Context, wanted int, hurry bool) (next []waiti
 	if f.lines == nil && f.fetchErr == nil {
 		// The reader outlives this call, so ctx is heeded between requests instead.
 		lines, err := f.input.lines(context.WithoutCancel(ctx), fromStart(f.input.file))
-		if f.lines = lines; err != nil {
+		f.lines = lines
+		if err != nil {
 			f.fetchErr = f.input.rereadFailure(err)
 		}
 	}
@@ -71,7 +72,8 @@ func (f *File) readOn(ctx context.Context, wanted int, hurry bool) (next []waiti
 				break
 			}
 		}
-		if next = append(next, f.ahead.Take()); hurry && f.ahead.Gathering() {
+		next = append(next, f.ahead.Take())
+		if hurry && f.ahead.Gathering() {
 			break
 		}
 	}
@@ -166,7 +168,8 @@ func (f *File) report(results []runner.Result) error {
 	if err := f.flush(); err != nil {
 		return err // the counts stay, so that they claim nothing that was not stored
 	}
-	if f.counts = counts; answered {
+	f.counts = counts
+	if answered {
 		f.sound = true
 		f.opts.Progress()
 	}

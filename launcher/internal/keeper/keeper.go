@@ -212,7 +212,8 @@ func (k *keeper) reap() {
 		k.report(func() Event {
 			// What the launcher says about a rank comes after what the rank said.
 			awaitBriefly(inBackground(func() {
-				if c.output.catchUp(); status != 0 {
+				c.output.catchUp()
+				if status != 0 {
 					k.console.endLine()
 				}
 			}))

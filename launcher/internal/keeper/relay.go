@@ -133,7 +133,8 @@ func (r *relay) end() {
 func (r *relay) catchUp() {
 	for b, behind := r.board, true; behind; {
 		b.mu.Lock()
-		if behind = r.from != nil && readable(r.fd); behind {
+		behind = r.from != nil && readable(r.fd)
+		if behind {
 			b.serveNext()
 		}
 		b.mu.Unlock()

@@ -119,7 +119,8 @@ func (s *lineSplitter) split(p []byte, last bool) (lines [][]byte) {
 			p = p[1:]
 		}
 		end := bytes.IndexAny(p, "\r\n")
-		if s.afterCR = end >= 0 && p[end] == '\r'; end < 0 {
+		s.afterCR = end >= 0 && p[end] == '\r'
+		if end < 0 {
 			s.partial = append(s.partial, p...)
 			break
 		}

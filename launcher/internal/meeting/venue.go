@@ -65,7 +65,8 @@ func (v Venue) addresses() (addresses []string, guessed bool) {
 	if v.Private() {
 		return []string{v.socket()}, false
 	}
-	if addresses = readNotice(v.File, v.Job); len(addresses) > 0 || v.Host == "" {
+	addresses = readNotice(v.File, v.Job)
+	if len(addresses) > 0 || v.Host == "" {
 		return addresses, true
 	}
 	for _, port := range v.ports() {
@@ -89,7 +90,8 @@ func (v Venue) listen(ctx context.Context) (l net.Listener, err error) {
 		bind = v.Host
 	}
 	for _, port := range v.ports() {
-		if l, err = net.Listen("tcp", net.JoinHostPort(bind, strconv.Itoa(port))); !errors.Is(err, syscall.EADDRINUSE) {
+		l, err = net.Listen("tcp", net.JoinHostPort(bind, strconv.Itoa(port)))
+		if !errors.Is(err, syscall.EADDRINUSE) {
 			break
 		}
 	}

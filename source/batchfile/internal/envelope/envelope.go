@@ -67,7 +67,8 @@ func (p *Parser) envelope(l jsonline.Line) (req Request, err error) {
 		req.ID = p.id
 	}
 	if req.Fault == nil && !p.AnyObject {
-		if req.bareURL = o.bareURL; o.ambiguous {
+		req.bareURL = o.bareURL
+		if o.ambiguous {
 			req.Fault = openai.Refuse(openai.CodeInvalid, "", "the line has more than one of prompt, messages and input; keep one")
 		}
 	}
@@ -77,11 +78,13 @@ func (p *Parser) envelope(l jsonline.Line) (req Request, err error) {
 func (p *Parser) note(o *outline, name []byte, kind jsontext.Kind, str []byte) {
 	switch string(name) {
 	case "custom_id":
-		if o.id = kind; kind == '"' || kind == '0' {
+		o.id = kind
+		if kind == '"' || kind == '0' {
 			p.id = append(p.id[:0], str...)
 		}
 	case "url":
-		if o.url = kind; kind == '"' {
+		o.url = kind
+		if kind == '"' {
 			o.fullURL = fromAzure(str)
 		}
 	case "body":

@@ -95,7 +95,8 @@ func (h *hasher) object(visit memberFunc) (uint64, error) {
 		kind := h.Tokens.PeekKind()
 		h.place, h.scope = here.of(name), within.of(name)
 		value, err := h.value(nil)
-		if h.place, h.scope = here, within; err != nil {
+		h.place, h.scope = here, within
+		if err != nil {
 			return err
 		}
 		if visit != nil {

@@ -60,7 +60,8 @@ func (r *Reader) Next() (Line, error) {
 	r.offset += size
 	l.Ended = err == nil
 	l.Text = bytes.TrimSuffix(bytes.TrimSuffix(text, []byte("\n")), []byte("\r"))
-	if l.TooLong = len(l.Text) > r.limit; l.TooLong {
+	l.TooLong = len(l.Text) > r.limit
+	if l.TooLong {
 		l.Text = l.Text[:r.limit]
 	}
 	return l, nil
