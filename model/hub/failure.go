@@ -38,6 +38,7 @@ func (t transient) Unwrap() error { return t.error }
 // file through.
 func (c *client) retry(ctx context.Context, file string, attempt func() (gained bool, err error)) error {
 	pauses := retry.Pauses(c.patience.backoff, maxWait)
+	pauses.RandomizationFactor = 0 // the log tells a person how long
 	for failures := 1; ; failures++ {
 		gained, err := attempt()
 		if err != nil && ctx.Err() != nil {
@@ -54,7 +55,7 @@ func (c *client) retry(ctx context.Context, file string, attempt func() (gained 
 		if t.wait > maxWait {
 			return fmt.Errorf("%w, in %v", err, t.wait)
 		}
-		wait := max(t.wait, pauses.NextBackOff().Round(time.Millisecond))
+		wait := max(t.wait, pauses.NextBackOff())
 		c.log.Warn("retrying a request to the hub", "file", file, "in", wait, "error", err)
 		select {
 		case <-ctx.Done():
