@@ -16,7 +16,6 @@ import (
 	"lockstep/collective"
 	"lockstep/collective/collectivetest"
 	"lockstep/device"
-	"lockstep/device/cpu"
 	"lockstep/device/cuda"
 	"lockstep/device/nvidia/inventory"
 	"lockstep/nccl"
@@ -47,12 +46,7 @@ func open(ctx context.Context, group collective.Config, o cuda.Options) (m membe
 	if m.host, err = collective.Join(ctx, group); err != nil {
 		return m, cfg, err
 	}
-	reference, err := cpu.New(cpu.Options{Float32: true})
-	if err != nil {
-		return m, cfg, err
-	}
-	defer reference.Close()
-	o.Ordinal, o.Reference = gpus[group.Rank%len(gpus)].Ordinal, reference
+	o.Ordinal = gpus[group.Rank%len(gpus)].Ordinal
 	m.d, err = cuda.New(o)
 	// NCCL reads its environment once, so this must hold for the largest group that the process may join.
 	return m, nccl.Config{ShareGPU: len(gpus) < maxRanks}, errors.Join(err, os.Setenv("NCCL_SOCKET_IFNAME", "lo"))

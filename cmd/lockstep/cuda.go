@@ -89,13 +89,8 @@ func (b cudaBackend) openDevice(host collective.Group, part placement.Part, s wo
 	if _, err := gpu.Bind(); err != nil {
 		b.log.Warn("a rank could not be bound to the CPUs near its GPU", "rank", host.Rank(), "cause", err)
 	}
-	reference, err := cpu.New(cpu.Options{Float32: true, Kernels: "reference"})
-	if err != nil {
-		return nil, gpu, err
-	}
-	defer reference.Close()
 	d, err := cuda.New(cuda.Options{
-		Ordinal: gpu.Ordinal, Float32: b.wide(), Reference: reference, Log: b.log,
+		Ordinal: gpu.Ordinal, Float32: b.wide(), Log: b.log,
 		MaxRows: s.Rows, MaxDraws: min(s.Sequences, s.Rows), MaxContext: s.Context,
 	})
 	return d, gpu, err
@@ -157,13 +152,16 @@ func describeGPU(report io.Writer, gpu inventory.GPU, facts cuda.Facts, checks [
 	fmt.Fprintf(report, "driver\t%s\n", strings.TrimSpace(gpu.Driver+" for CUDA "+facts.Driver))
 	fmt.Fprintf(report, "cuBLAS\t%s, %s\n", facts.CUBLAS, facts.CUBLASPath)
 	for _, c := range checks {
-		verdict := "ok"
+		verdict := fmt.Sprintf("ok: off by %.2f of what is allowed", c.Worst)
 		if c.Fallback {
-			verdict = "WRONG, so the plain kernel serves"
-		} else if !c.Passed {
-			verdict = "WRONG"
+			verdict = "WRONG, so the plain kernel serves: " + c.Mismatch
+		} else if !c.Passed() {
+			verdict = "WRONG: " + c.Mismatch
 		}
-		fmt.Fprintf(report, "check of %s\t%s: off by %.2g, where %.2g is allowed\n", c.Name, verdict, c.MaxError, c.Tolerance)
+		if len(c.Kernels) > 0 {
+			verdict += " (" + strings.Join(c.Kernels, ", ") + ")"
+		}
+		fmt.Fprintf(report, "check of %s\t%s\n", c.Name, verdict)
 	}
 	if facts.CheckTime > 0 {
 		fmt.Fprintf(report, "those checks\ttook %.2f s\n", facts.CheckTime.Seconds())

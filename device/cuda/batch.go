@@ -10,6 +10,7 @@ import (
 	"lockstep/device"
 	"lockstep/device/cuda/kernels"
 	"lockstep/device/internal/intmath"
+	"lockstep/device/opcheck"
 )
 
 const (
@@ -67,10 +68,11 @@ func sizeOf[T any]() int {
 	return int(unsafe.Sizeof(record))
 }
 
-func (d *Device) mostSpans() int { return max(d.options.MaxDraws, checkDraws) }
+// mostSpans, like the other limits of a batch, leaves room for the start-up check.
+func (d *Device) mostSpans() int { return max(d.options.MaxDraws, opcheck.QuickDraws) }
 
 func (d *Device) openBatch() (err error) {
-	rows, spans := max(d.options.MaxRows, checkRows), d.mostSpans()
+	rows, spans := max(d.options.MaxRows, opcheck.QuickRows), d.mostSpans()
 	b := &d.batch
 	b.rows = make([]kernels.Row, 0, rows)
 	b.draws = make([]kernels.Draw, 0, spans)

@@ -20,13 +20,32 @@ var (
 	benchLimits = Options{MaxRows: 8192, MaxDraws: 256, MaxContext: 32768}
 )
 
-func normal(b *testing.B, d *Device, rows, cols int, deviation float32) device.Tensor {
-	t, values := alloc(b, d, device.Padded(device.F32, rows, cols)), make([]float32, rows*cols)
+// random is a host matrix of normally distributed values.
+func random(t device.DType, rows, cols int, deviation float32) device.Tensor {
+	values := make([]float32, rows*cols)
 	for i := range values {
 		values[i] = deviation * float32(rand.NormFloat64())
 	}
-	d.Write(t, device.Raw(values))
-	return t
+	s := device.Dense(t, rows, cols)
+	data := make([]byte, s.Bytes())
+	device.Narrow(data, values, t)
+	return device.HostTensor(s, data)
+}
+
+// normal is such a matrix on the GPU.
+func normal(b *testing.B, d *Device, t device.DType, rows, cols int, deviation float32) device.Tensor {
+	tensor := alloc(b, d, device.Padded(t, rows, cols))
+	d.Write(tensor, random(t, rows, cols, deviation).Mem.(device.HostMemory))
+	return tensor
+}
+
+func randomLinear(outputs, inputs int, a device.Activation) device.Linear {
+	l := device.DenseLinear(random(device.BF16, outputs, inputs, 1))
+	l.Activation = a
+	if a.Gated() {
+		l.Parts = append(l.Parts, device.DenseMatrix(random(device.BF16, outputs, inputs, 1)))
+	}
+	return l
 }
 
 // repeat times b.N ops, up to the end of the last on the GPU.
@@ -62,7 +81,7 @@ func BenchmarkAttention(b *testing.B) {
 			for i := range c.seqs {
 				batch.Spans = append(batch.Spans, device.Span{Row: i * c.rows, Count: c.rows, Position: c.context - c.rows, Pages: device.PageTable{pages[i*each:]}})
 			}
-			qkv := normal(b, d, len(batch.Tokens), benchHeads.QKVCols(), 1)
+			qkv := normal(b, d, device.F32, len(batch.Tokens), benchHeads.QKVCols(), 1)
 			dst := alloc(b, d, device.Padded(device.BF16, qkv.Rows, benchHeads.Count*benchHeads.Dim))
 			d.Stage(batch)
 			b.SetBytes(int64(layerBytes))
@@ -73,18 +92,17 @@ func BenchmarkAttention(b *testing.B) {
 	}
 }
 
-// BenchmarkMatMul times the gated product of the MLP, whose matrix is several times the L2 cache.
+// BenchmarkMatMul times the gated GEMM of the MLP, whose matrix is several times the L2 cache.
 func BenchmarkMatMul(b *testing.B) {
 	const hidden, width = 4096, 14336
-	l := (&trial{rng: rand.New(rand.NewPCG(1, 2))}).linear(device.BF16, width, hidden, device.GatedSiLU)
+	l := randomLinear(width, hidden, device.GatedSiLU)
 	for _, rows := range []int{1, kernels.GemvRows, kernels.GemvRows + 1, 256, 8192} {
 		b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) {
 			d := open(b, benchLimits)
 			w, err := d.Load(l)
 			noError(b, err)
-			t := &trial{d: d, gpu: d, rng: rand.New(rand.NewPCG(3, 4))}
-			dst, x := t.output(device.BF16, rows, width), t.input(device.BF16, rows, hidden)
-			noError(b, t.err)
+			dst := alloc(b, d, device.Padded(device.BF16, rows, width))
+			x := normal(b, d, device.BF16, rows, hidden, 1)
 			b.SetBytes(int64(w.Bytes()))
 			repeat(b, d, func(int) { d.MatMul(dst, x, w) })
 			b.ReportMetric(float64(rows*w.Bytes())*float64(b.N)/b.Elapsed().Seconds()/1e12, "TFLOP/s")
@@ -100,18 +118,20 @@ func BenchmarkExperts(b *testing.B) {
 	for _, rows := range []int{1, 32, 256, 1024, 8192} {
 		b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) {
 			d := open(b, benchLimits)
-			t := &trial{d: d, gpu: d, rng: rand.New(rand.NewPCG(1, 2))}
 			load := func(l device.Linear) device.Weight {
 				w, err := d.LoadExperts(slices.Repeat([]device.Linear{l}, spec.Experts))
 				noError(b, err)
 				return w
 			}
-			gateUp, down := load(t.linear(device.BF16, width, hidden, device.GatedSiLU)), load(t.linear(device.BF16, hidden, width, device.Identity))
+			gateUp, down := load(randomLinear(width, hidden, device.GatedSiLU)), load(randomLinear(hidden, width, device.Identity))
 			r, err := d.NewRouter(spec)
 			noError(b, err)
-			slots, logits, x := rows*spec.Chosen, t.floats(routings*rows, spec.Experts), t.input(device.BF16, rows, hidden)
-			gated, products, dst := t.output(device.BF16, slots, width), t.output(device.F32, slots, hidden), t.output(device.F32, rows, hidden)
-			noError(b, t.err)
+			slots := rows * spec.Chosen
+			logits := normal(b, d, device.F32, routings*rows, spec.Experts, 1)
+			x := normal(b, d, device.BF16, rows, hidden, 1)
+			gated := alloc(b, d, device.Padded(device.BF16, slots, width))
+			products := alloc(b, d, device.Padded(device.F32, slots, hidden))
+			dst := alloc(b, d, device.Padded(device.F32, rows, hidden))
 
 			each := float64(gateUp.Bytes()+down.Bytes()) / float64(spec.Experts)
 			used := float64(spec.Experts) * (1 - math.Pow(1-float64(spec.Chosen)/float64(spec.Experts), float64(rows)))
@@ -146,7 +166,7 @@ func BenchmarkSample(b *testing.B) {
 				for i := range rows {
 					batch.Draws = append(batch.Draws, device.Draw{Position: i, Sampling: c.Sampling})
 				}
-				logits, picks := normal(b, d, rows, vocab, 3), alloc(b, d, device.PickShape(rows))
+				logits, picks := normal(b, d, device.F32, rows, vocab, 3), alloc(b, d, device.PickShape(rows))
 				d.Stage(batch)
 				repeat(b, d, func(int) { d.Sample(picks, logits, 0) })
 			})

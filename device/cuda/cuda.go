@@ -33,8 +33,6 @@ type Options struct {
 	// MaxContext is the most positions that a sequence has.
 	MaxContext int
 
-	// Reference is what New checks the kernels against. The caller may close it afterwards.
-	Reference device.Device
 	// Log may be nil.
 	Log hclog.Logger
 }
@@ -76,8 +74,8 @@ var _ device.Device = (*Device)(nil)
 // makes all later calls, to its thread. A kernel that fails its check and has no
 // fallback gives a *MismatchError.
 func New(o Options) (*Device, error) {
-	if o.MaxRows < 1 || o.MaxDraws < 1 || o.MaxContext < 1 || o.Reference == nil {
-		return nil, errors.New("cuda.Options needs a Reference, and a positive MaxRows, MaxDraws and MaxContext")
+	if o.MaxRows < 1 || o.MaxDraws < 1 || o.MaxContext < 1 {
+		return nil, errors.New("cuda.Options needs a positive MaxRows, MaxDraws and MaxContext")
 	}
 	if o.Log == nil {
 		o.Log = hclog.NewNullLogger()
@@ -86,7 +84,6 @@ func New(o Options) (*Device, error) {
 		return nil, err
 	}
 	d := &Device{options: o}
-	d.options.Reference = nil
 	runtime.LockOSThread()
 	for _, step := range []func() error{d.openGPU, d.openQueue, d.loadKernels, d.openBLAS, d.openStaging, d.openBatch, d.openSampling} {
 		if err := step(); err != nil {
@@ -95,7 +92,7 @@ func New(o Options) (*Device, error) {
 		}
 	}
 	start := time.Now()
-	if err := d.check(o.Reference); err != nil {
+	if err := d.check(d); err != nil {
 		_ = d.Close()
 		return nil, err
 	}

@@ -9,12 +9,11 @@ import (
 	"testing"
 
 	"lockstep/device"
-	"lockstep/device/cpu"
 	"lockstep/device/devicetest"
 	"lockstep/device/nvidia/driver"
 )
 
-// complete fills in the limits and the reference. It skips the test on a host with no driver.
+// complete fills in the limits. It skips the test on a host with no driver.
 func complete(t testing.TB, o Options) Options {
 	t.Helper()
 	if err := driver.Load(); errors.Is(err, driver.ErrMissing) {
@@ -23,17 +22,7 @@ func complete(t testing.TB, o Options) Options {
 	if o.MaxRows == 0 {
 		o.MaxRows, o.MaxDraws, o.MaxContext = devicetest.MaxRows, devicetest.MaxDraws, devicetest.MaxContext
 	}
-	if o.Reference == nil {
-		o.Reference = reference(t)
-	}
 	return o
-}
-
-func reference(t testing.TB) device.Device {
-	d, err := cpu.New(cpu.Options{Kernels: "reference", Float32: true})
-	noError(t, err)
-	t.Cleanup(func() { noError(t, d.Close()) })
-	return d
 }
 
 func open(t testing.TB, o Options) *Device {
@@ -88,7 +77,7 @@ func TestOps(t *testing.T) {
 				d := open(t, o)
 				// A fallback would let the suite pass without the kernels that it is here to test.
 				for _, c := range d.Checks() {
-					if !c.Passed {
+					if !c.Passed() {
 						t.Fatalf("the start-up check failed: %+v", c)
 					}
 				}
@@ -140,7 +129,7 @@ func TestMixedTypes(t *testing.T) {
 	wantError(t, err, "bfloat16 with float32", "--dtype float32")
 }
 
-func TestGatedProductInParts(t *testing.T) {
+func TestGatedGEMMInParts(t *testing.T) {
 	const rows = 8 // more than fit the scratch
 	d := open(t, Options{MaxRows: 3, MaxDraws: 1, MaxContext: 1})
 	scalar := func(v float32) device.Tensor {

@@ -8,7 +8,7 @@
 // replayed as CUDA graphs. The same calls give the same answers on one GPU, but
 // unlike on the CPU, rounding depends on what else is in the batch.
 //
-// New checks every kernel against a reference device, and none that disagrees
+// New checks every kernel with the quick cases of package opcheck, and none that is wrong
 // ever runs again. After that the first failure is kept: later ops do nothing,
 // and Wait returns it. Every wait polls, so that Watch can end it.
 package cuda

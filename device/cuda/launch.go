@@ -20,6 +20,7 @@ const maxThreads = 1024
 type loadedKernel struct {
 	function    cu.Function
 	sharedBytes int  // the dynamic shared memory that it has been allowed
+	hasFallback bool // its op has asked mayUse
 	retired     bool // it failed the start-up check, so a plain kernel serves in its place
 	launches    int  // a replayed pass does not count
 }
@@ -40,8 +41,10 @@ func (d *Device) loadKernels() error {
 	return nil
 }
 
-// mayUse reports whether a tensor-core kernel may be launched. Each has a plain one to fall back on.
+// mayUse reports whether a tensor-core kernel may be launched. The caller must have
+// a plain kernel to use otherwise, since asking is what lets the start-up check retire k.
 func mayUse[Args any](d *Device, k kernels.Kernel[Args]) bool {
+	d.kernels[k].hasFallback = true
 	return !d.options.Float32 && !d.options.Plain && !d.kernels[k].retired
 }
 

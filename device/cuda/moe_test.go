@@ -9,11 +9,12 @@ import (
 
 	"lockstep/device"
 	"lockstep/device/internal/intmath"
+	"lockstep/device/opcheck"
 )
 
 // These go round the stages, and have several bundles for an expert, several bands, and several blocks across the outputs.
 func TestExpertTilings(t *testing.T) {
-	d, cpu := open(t, Options{}), reference(t)
+	d := open(t, Options{})
 	for _, c := range []struct {
 		moeKind
 		experts, chosen, rows, inputs, outputs int
@@ -27,13 +28,8 @@ func TestExpertTilings(t *testing.T) {
 		if got, _ := (&router{spec: spec}).layout(c.rows); got != c.tiling {
 			t.Fatalf("%+v has the tiling %+v", c, got)
 		}
-		p := probe{tolerance: 5e-4, run: func(t *trial) []float32 { return probeExperts(t, c.stored, spec, c.inputs, c.outputs) }}
-		want, err := p.on(cpu)
-		noError(t, err)
-		got, err := p.on(d)
-		noError(t, err)
-		if d.judge(p, got, want); !d.checks[len(d.checks)-1].Passed {
-			t.Errorf("%+v: %+v", c, d.checks[len(d.checks)-1])
+		if _, err := opcheck.Experts(c.stored, spec, c.inputs, c.outputs).Run(d); err != nil {
+			t.Errorf("%+v: %v", c, err)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"lockstep/device"
 	"lockstep/device/cuda/kernels"
+	"lockstep/device/opcheck"
 )
 
 // pageTable holds the pages of all the batch's spans in one cache group, span after span.
@@ -23,7 +24,7 @@ type pageTable struct {
 
 // longestTable is the most entries that a pageTable can have.
 func (d *Device) longestTable() int {
-	return d.mostSpans() * (max(d.options.MaxContext, checkRows)/kernels.Page + 1)
+	return d.mostSpans() * (max(d.options.MaxContext, opcheck.QuickRows)/kernels.Page + 1)
 }
 
 func (d *Device) openPageTable(group int) (err error) {

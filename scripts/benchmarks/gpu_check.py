@@ -37,7 +37,7 @@ class Shape:
 @dataclass(frozen=True)
 class Scale:
     shape: Shape
-    mixture: Shape
+    moe: Shape
     batch: dict[str, int]
     stream: dict[str, int]
     accuracy: dict[str, int]
@@ -51,7 +51,7 @@ def load(requests: int, prompt: int, output: int) -> dict[str, int]:
 
 FULL = Scale(
     shape=Shape(32, 4096, 14336, 32, 8, 128, 128256),  # Llama-3.1-8B
-    mixture=Shape(12, 2048, 768, 32, 4, 128, 151936, 128, 8),  # a quarter of the layers of Qwen3-30B-A3B
+    moe=Shape(12, 2048, 768, 32, 4, 128, 151936, 128, 8),  # a quarter of the layers of Qwen3-30B-A3B
     batch=load(96, 1000, 1000),
     stream=load(1, 8, 1000),
     accuracy=load(6, 3000, 40),
@@ -60,7 +60,7 @@ FULL = Scale(
 )
 REHEARSAL = Scale(
     shape=Shape(2, 384, 256, 6, 3, 64, 512),
-    mixture=Shape(2, 128, 128, 4, 2, 64, 512, 6, 2),
+    moe=Shape(2, 128, 128, 4, 2, 64, 512, 6, 2),
     batch=load(3, 20, 8),
     stream=load(1, 8, 8),
     accuracy=load(3, 150, 20),
@@ -170,7 +170,7 @@ class Check:
         shallow = asdict(replace(shape, num_hidden_layers=2))
         errors = self.step(0.25, "accuracy", "shallow", shape=shallow, **self.scale.accuracy)
         detail = "; ".join(f"{e['ours']:.4f} (its bfloat16: {e['theirs']:.4f})" for e in errors)
-        # A mixture's error is a median, which is noisy over so few tokens.
+        # An MoE model's error is a median, which is noisy over so few tokens.
         slack = 2 if shape.num_experts > 1 else 1
         if not all(e["ours"] <= slack * e["theirs"] for e in errors):
             raise Failed(detail)
@@ -201,9 +201,9 @@ class Check:
             raise Failed("two runs of one request differ")
         return ""
 
-    def mixture_speed(self) -> str:
+    def moe_speed(self) -> str:
         self.prepare()
-        shape = self.scale.mixture
+        shape = self.scale.moe
         figures: list[str] = []
         for work in (self.scale.stream, self.scale.batch):
             weights = {} if figures else {"shape": asdict(shape)}
@@ -243,13 +243,13 @@ def main() -> None:
             "doctor": c.doctor,
             "every op against the reference": c.ops,
             "two wide layers against Transformers, on 1 and 2 ranks": lambda: c.accuracy(scale.shape),
-            "two layers of experts against Transformers, on 1 and 2 ranks": lambda: c.accuracy(scale.mixture),
+            "two layers of experts against Transformers, on 1 and 2 ranks": lambda: c.accuracy(scale.moe),
             "ceilings, and random weights": c.ceilings,
             "one stream, {prompt} in, {output} out".format(**scale.stream): lambda: c.speed(scale.stream, 0.8),
             "batch of {requests}, {prompt} in, {output} out".format(**scale.batch): lambda: c.speed(scale.batch, 0.7),
             "the same bits twice": c.repeats,
             "every family, tiny, on 1 and 2 ranks": c.families,
-            "speed of a mixture of experts": c.mixture_speed,
+            "speed of a mixture of experts": c.moe_speed,
             "NCCL collectives": lambda: c.count("nccl.test", "Replay|Staging"),
             "tiny models on NCCL ranks, and a kill": lambda: c.count("e2e.test", "^TestCUDA(Matches|Killed)/_[12]}"),
         }
