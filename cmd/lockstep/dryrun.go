@@ -10,11 +10,9 @@ import (
 
 	"lockstep/cmd/lockstep/internal/early"
 	"lockstep/internal/excerpt"
-	"lockstep/internal/permanent"
 	"lockstep/job"
 	"lockstep/job/workload"
 	"lockstep/model/hub"
-	"lockstep/model/modeldir"
 	"lockstep/source/batchfile"
 )
 
@@ -24,10 +22,7 @@ func dryRun(out *console, batch job.Batch, flags *jobFlags) error {
 		return out.failOnFiles(err)
 	}
 	checker, err := flags.checker(out)
-	if errors.Is(err, permanent.ErrUsage) || errors.As(err, new(modeldir.Error)) {
-		out.log.Error(err.Error())
-		return exit(job.ExitUsage)
-	} else if err != nil {
+	if err != nil {
 		return out.failOnFiles(err)
 	}
 	announceTerminal(out, batch.Files.Input)

@@ -70,7 +70,7 @@ func announceTerminal(out *console, input string) {
 	}
 }
 
-// failOnFiles logs an error of package batchfile, and returns the exit for it.
+// failOnFiles logs an error in reading a job's files or its model's, and returns the exit for it.
 func (c *console) failOnFiles(err error) error {
 	switch {
 	case errors.Is(err, context.Canceled):

@@ -25,7 +25,7 @@ func (m Models) embedOptions(f Folder) embed.Options {
 func (m Models) openEmbedder(f Folder) (Workload, error) {
 	model, err := embed.OpenModel(f.Dir, m.embedOptions(f), f.Ranks)
 	if err != nil {
-		return nil, classify(err)
+		return nil, err
 	}
 	if err := m.checkWeightType(model.WeightType()); err != nil {
 		return nil, errors.Join(err, model.Close())
@@ -41,7 +41,7 @@ func (e *embedder) Describe(ctx context.Context) (Description, error) {
 	digests, err := e.model.Digests(ctx)
 	d := e.describe("embed", digests, "pooling", e.model.MaxModelLen())
 	d.Facts = []any{"embedding", e.model.Recipe(), "dimensions", e.model.Dimensions(), "max_tokens", e.model.MaxModelLen()}
-	return d, classify(err)
+	return d, err
 }
 
 // ReplicaSize is the fewest ranks that hold the model, even on a CPU, since whole passes need no collectives.
@@ -60,7 +60,7 @@ func (e *embedder) Start(_ context.Context, s Site) (*Instance, error) {
 	e.backend = b
 	r, err := embed.New(e.model, b.Device, b.Group, e.limits)
 	if err != nil {
-		return nil, classify(err)
+		return nil, err
 	}
 	return &Instance{
 		Runner: r, Group: b.Group, Slots: e.limits.MaxSeqs,

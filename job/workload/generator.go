@@ -25,7 +25,7 @@ func (m Models) openGenerator(f Folder) (Workload, error) {
 	m.Answers.Name = f.Name
 	model, err := generate.OpenModel(f.Dir, m.Answers, f.Ranks)
 	if err != nil {
-		return nil, classify(err)
+		return nil, err
 	}
 	if err := m.checkWeightType(model.WeightType()); err != nil {
 		return nil, errors.Join(err, model.Close())
@@ -39,7 +39,7 @@ func (g *generator) Describe(ctx context.Context) (Description, error) {
 		batchfile.Setting{Name: "seed", Value: strconv.FormatInt(g.Answers.Seed, 10)})
 	d.Facts, d.Key = []any{"defaults", g.model.Defaults()}, prefix.AffinityKey
 	d.Dated = g.model.Dated()
-	return d, classify(err)
+	return d, err
 }
 
 func (g *generator) ReplicaSize(l placement.Layout) int {
@@ -63,7 +63,7 @@ func (g *generator) Start(_ context.Context, s Site) (*Instance, error) {
 	g.backend = b
 	r, err := generate.New(g.model, b.Device, b.Group, g.Limits)
 	if err != nil {
-		return nil, classify(err)
+		return nil, err
 	}
 	return &Instance{
 		Runner: r, Group: b.Group, Slots: cmp.Or(g.Limits.HopefulSeqs, g.Limits.MaxSeqs),

@@ -38,7 +38,7 @@ func (m Models) Check(f Folder) (err error) {
 	if err == nil && len(checkpoint.Missing(f.Dir)) > 0 {
 		_, err = m.Checker(f.Dir)
 	}
-	return classify(err)
+	return err
 }
 
 // checkWeightType refuses weights that would have to be converted to m.WeightType.
@@ -63,16 +63,6 @@ func (m Models) Checker(dir string) (batchfile.Checker, error) {
 		return embed.NewChecker(dir, m.embedOptions(Folder{}))
 	}
 	return generate.NewChecker(dir, m.Answers)
-}
-
-func classify(err error) error {
-	switch {
-	case errors.As(err, new(modeldir.Error)):
-		return permanent.Usage(err)
-	case errors.As(err, new(modeldir.MemoryError)):
-		return permanent.Mark(err)
-	}
-	return err
 }
 
 // opened is what the workloads of both kinds of model hold.

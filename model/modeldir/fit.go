@@ -7,13 +7,16 @@ import (
 
 	"lockstep/collective"
 	"lockstep/device"
+	"lockstep/internal/permanent"
 )
 
 // MemoryError says that a rank has too little memory for the model.
 type MemoryError struct{ error }
 
-// TooLarge returns a MemoryError.
-func TooLarge(format string, args ...any) error { return MemoryError{fmt.Errorf(format, args...)} }
+// TooLarge returns a MemoryError that is marked permanent.
+func TooLarge(format string, args ...any) error {
+	return permanent.Mark(MemoryError{fmt.Errorf(format, args...)})
+}
 
 // IBytes spells a size for people.
 func IBytes(n int) string { return humanize.IBytes(uint64(n)) }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/zeebo/xxh3"
 
+	"lockstep/internal/permanent"
 	"lockstep/model"
 	"lockstep/model/checkpoint"
 	"lockstep/model/identity"
@@ -20,17 +21,12 @@ import (
 	"lockstep/text/tokenizer"
 )
 
-// Error says that a model's files are damaged or unsupported, so that it will never run as asked.
-type Error struct{ error }
-
-func (e Error) Unwrap() error { return e.error }
-
-// Refuse makes an Error of any error but nil.
+// Refuse says that a model's files are damaged or unsupported, so that it will never run as asked. It leaves nil as it is.
 func Refuse(err error) error {
 	if err == nil {
 		return nil
 	}
-	return Error{err}
+	return permanent.Usage(err)
 }
 
 // Folder is a model folder whose configuration has been checked.

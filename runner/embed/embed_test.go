@@ -13,6 +13,7 @@ import (
 	"lockstep/collective"
 	"lockstep/device"
 	"lockstep/device/cpu"
+	"lockstep/internal/permanent"
 	"lockstep/runner"
 	"lockstep/runner/embed"
 	"lockstep/test/fixture"
@@ -238,7 +239,7 @@ func TestWhatIsNotImplementedIsRefusedByName(t *testing.T) {
 	} {
 		dir := fixture.Copy(t, "embedders/qwen3-last", "config.json", nil)
 		fixture.Must(t, os.WriteFile(filepath.Join(dir, c[0]), []byte(c[1]), 0o600))
-		if err := embed.Check(dir, embed.Options{}, 1); !embed.Takes(dir) || !errors.As(err, new(embed.ModelError)) || !strings.Contains(err.Error(), c[2]) {
+		if err := embed.Check(dir, embed.Options{}, 1); !embed.Takes(dir) || !errors.Is(err, permanent.ErrUsage) || !strings.Contains(err.Error(), c[2]) {
 			t.Errorf("%s: got %v, want %s", c[1], err, c[2])
 		}
 	}

@@ -15,7 +15,7 @@ type Checker struct {
 	tokenizer *tokenizer.Tokenizer
 }
 
-// NewChecker reads a model folder's configuration and tokenizer. Its errors are ModelErrors.
+// NewChecker reads a model folder's configuration and tokenizer. Its errors match permanent.ErrUsage.
 func NewChecker(dir string, o Options) (*Checker, error) {
 	m, err := describe(dir, o, 1)
 	if err != nil {

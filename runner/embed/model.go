@@ -18,9 +18,6 @@ type Options struct {
 	MaxModelLen int
 }
 
-// ModelError says that a model's files are damaged or unsupported, so that it will never run as asked.
-type ModelError = modeldir.Error
-
 // Model is a model folder, checked and opened, with no weight read yet.
 type Model struct {
 	shell.Model

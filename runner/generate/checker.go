@@ -8,7 +8,7 @@ import (
 // Checker checks requests as a Runner would, with no weights. It is safe for concurrent use.
 type Checker struct{ front *front }
 
-// NewChecker reads a model folder's configuration, tokenizer and chat template. Its errors are ModelErrors.
+// NewChecker reads a model folder's configuration, tokenizer and chat template. Its errors match permanent.ErrUsage.
 func NewChecker(dir string, o Options) (*Checker, error) {
 	m, err := describe(dir, o, 1)
 	if err != nil {

@@ -57,9 +57,6 @@ func (l Limits) Or(defaults Limits) Limits {
 	}
 }
 
-// MemoryError says that a rank has too little memory for the model.
-type MemoryError = modeldir.MemoryError
-
 // agreePages returns the fewest pages that any rank can offer, and no more than could be used.
 func (r *Runner) agreePages(l Limits, maxLen int) (int, error) {
 	offers := make([]uint64, r.Group.Size())

@@ -31,9 +31,6 @@ type Model struct {
 	format1  defaults // as readDefaults says
 }
 
-// ModelError says that a model's files are damaged or unsupported, so that it will never run as asked.
-type ModelError = modeldir.Error
-
 // Check refuses a model that cannot run on that many ranks. It needs no weights in dir.
 func Check(dir string, o Options, ranks int) error {
 	_, err := describe(dir, o, ranks)
