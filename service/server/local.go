@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/hashicorp/go-hclog"
 
+	"lockstep/internal/retry"
 	"lockstep/observe/metrics"
 	"lockstep/service/dispatch"
 	"lockstep/service/store"
@@ -75,7 +75,7 @@ func (s *supervisor) starting() (model string, starting bool) {
 // that fails before it has ever joined would do so again, so that is an error. One that is drained stays away.
 func (s *supervisor) run(ctx context.Context, stopping <-chan struct{}, server string) error {
 	defer s.awaited.Store(false)
-	pauses := backoff.NewExponentialBackOff()
+	pauses := retry.Pauses(500*time.Millisecond, time.Minute)
 	for proven := false; s.Local != nil; {
 		started := time.Now()
 		joined, err := s.once(ctx, server)

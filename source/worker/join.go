@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"lockstep/internal/auth"
+	"lockstep/internal/retry"
 	"lockstep/runner"
 	"lockstep/source/feed"
 )
@@ -55,9 +56,7 @@ type roamer struct {
 // The error wraps ErrRefused if the token or the profile is at fault.
 func Join(ctx context.Context, o JoinOptions) (*Client, error) {
 	r := &roamer{outage: cmp.Or(o.Outage, defaultOutage), log: cmp.Or(o.Log, hclog.NewNullLogger()), meter: meter{gpu: o.GPU, pace: o.Pace, pids: o.PIDs}}
-	r.pauses = backoff.NewExponentialBackOff()
-	r.pauses.InitialInterval, r.pauses.MaxInterval = firstPause, longestPause
-	r.pauses.Reset()
+	r.pauses = retry.Pauses(firstPause, longestPause)
 	for _, server := range o.Servers {
 		address, err := auth.Address(server)
 		if err != nil {
