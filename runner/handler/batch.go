@@ -78,14 +78,19 @@ func (r *Runner) recover(batch []*item, how ending) {
 	}
 	live := slices.DeleteFunc(slices.Clone(batch), func(it *item) bool { return it.dropped })
 	if len(batch) == 1 && len(live) == 1 {
-		// One crash proves nothing: the copy may have been killed, even before the batch came.
-		if it := live[0]; it.crashed || failure.Code != CodeCrashed {
-			if it.failure, it.dropped = failure, true; how != together && failure.Code != CodeError && !failure.Invalid {
+		it := live[0]
+		crashed := failure.Code == CodeCrashed
+		if crashed {
+			it.crashes.Add(true)
+		}
+		if !crashed || it.crashes.ToBlame() {
+			it.failure = failure
+			it.dropped = true
+			if how != together && failure.Code != CodeError && !failure.Invalid {
 				r.guilty[it.subtask().ID] = true
 			}
 			return
 		}
-		live[0].crashed = true
 	}
 	for _, it := range live {
 		it.alone, it.queued = true, true

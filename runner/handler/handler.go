@@ -22,6 +22,7 @@ import (
 	"lockstep/collective"
 	"lockstep/internal/permanent"
 	"lockstep/runner"
+	"lockstep/runner/crash"
 )
 
 // The defaults of Options.
@@ -104,9 +105,9 @@ type item struct {
 	key     uint64
 	work    []byte // a subtask, in the protocol's form
 	queued  bool
-	since   time.Time // when it was admitted
-	alone   bool      // a batch that it was in has failed
-	crashed bool      // once, alone
+	since   time.Time    // when it was admitted
+	alone   bool         // a batch that it was in has failed
+	crashes crash.Record // only those in which it was alone
 
 	// These are what the batch in hand has made of it.
 	failure *runner.Failure

@@ -8,6 +8,7 @@ import (
 
 // A crash ends all of a worker's leases, and nothing says which of them caused it. These rules keep
 // the others, of which many may only have been fetched ahead, from failing for good on its account.
+// Package runner/crash says why they differ from those of a run.
 
 // The values of a subtask's crashed.
 const (

@@ -10,14 +10,13 @@ import (
 	"lockstep/runner"
 )
 
-// A request that keeps crashing the group is found by trials, which run while nothing
+// Package crash says when a request is to blame. It is found by trials, which run while nothing
 // else does. A trial is a share of the suspects, or one of them. After every crash the
 // group must first answer a control, a request that has succeeded before. So a group
 // that crashes whatever it runs condemns nobody and reports no progress, while a sound
 // one reports progress between any two crashes of an isolation.
 const (
 	crashesToSuspect = 2
-	crashesToCondemn = 2 // alone, so that one stray kill condemns nobody
 	// A trial takes this fraction of the equally suspect: a reload costs less than
 	// running hundreds of requests one at a time.
 	trialDivisor = 8
@@ -57,12 +56,14 @@ func (f *File) judge(ctx context.Context) error {
 		if !ok || e.state != pending {
 			continue
 		}
-		switch h.line = e.line; {
-		case h.alone >= crashesToCondemn:
+		h.line = e.line
+		switch {
+		case h.ToBlame():
 			e.state = condemned
 			continue
-		case h.crashes >= crashesToSuspect:
-			e.state, suspects = suspect, append(suspects, i)
+		case h.Crashes >= crashesToSuspect:
+			e.state = suspect
+			suspects = append(suspects, i)
 		}
 		current[e.request] = h
 	}
@@ -119,11 +120,11 @@ func (f *File) Requeue(subtasks []runner.Subtask) error {
 		e := f.index.at(i)
 		f.ledger.note(eventCrash, e)
 		switch h := f.ledger.requests[e.request]; {
-		case h.alone >= crashesToCondemn:
+		case h.ToBlame():
 			f.logCondemned(s.ID, e)
 			verdicts = append(verdicts, runner.Result{ID: s.ID, Failure: crashedAlone})
 			continue
-		case h.crashes >= crashesToSuspect:
+		case h.Crashes >= crashesToSuspect:
 			f.suspects = append(f.suspects, waiting{s, i})
 		default:
 			f.again = append(f.again, waiting{s, i})
@@ -143,7 +144,8 @@ func (f *File) isControl(i int) bool { return f.control != nil && f.control.posi
 
 // release ends the run of a request.
 func (f *File) release(id string) {
-	if delete(f.running, id); len(f.running) == 0 {
+	delete(f.running, id)
+	if len(f.running) == 0 {
 		f.onTrial = false
 		select {
 		case f.idle <- struct{}{}:
@@ -179,7 +181,7 @@ func (f *File) nextTrial(ctx context.Context, limit int) ([]runner.Subtask, erro
 		}
 	}
 	// The likeliest to succeed go first: without a control, only they can show that the group is sound.
-	crashes := func(w waiting) int { return f.ledger.requests[f.index.at(w.position).request].crashes }
+	crashes := func(w waiting) int { return f.ledger.requests[f.index.at(w.position).request].Crashes }
 	slices.SortFunc(f.suspects, func(a, b waiting) int {
 		return cmp.Or(crashes(a)-crashes(b), len(a.Payload)-len(b.Payload), a.position-b.position)
 	})

@@ -135,7 +135,7 @@ func TestOnlyTheGuiltyAreCondemned(t *testing.T) {
 				for n, i := range tc.guilty {
 					want[i] = fmt.Sprintf("%d %s !%s", i+1, guilty[n], codeRequestCrashed)
 					alone := slices.DeleteFunc(slices.Clone(s.batches), func(b []string) bool { return !slices.Equal(b, guilty[n:n+1]) })
-					if len(alone) < crashesToCondemn {
+					if len(alone) < 2 {
 						t.Errorf("%s ran alone %d times", guilty[n], len(alone))
 					}
 				}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 
+	"lockstep/runner/crash"
 	"lockstep/source/batchfile/internal/jsonline"
 )
 
@@ -31,10 +32,9 @@ const (
 
 // history is what is held against a request.
 type history struct {
-	crashes int   // that it was running in
-	alone   int   // those of them that followed eventAlone
-	out     event // how it was handed out, while it is
-	line    uint32
+	crash.Record       // a crash is alone if it followed eventAlone
+	out          event // how it was handed out, while it is
+	line         uint32
 }
 
 // ledger records which requests are running and which crashes they were in, so that
@@ -53,16 +53,14 @@ func (l *ledger) apply(what event, request uint64, line uint32) {
 	case eventStart, eventAlone:
 		h.out = what
 	case eventCrash:
-		if h.crashes++; h.out == eventAlone {
-			h.alone++
-		}
+		h.Add(h.out == eventAlone)
 		h.out = ""
 	case eventStop:
 		h.out = ""
 	case eventSettled:
 		h = history{}
 	}
-	if h.crashes == 0 && h.out == "" {
+	if h.Crashes == 0 && h.out == "" {
 		delete(l.requests, request)
 	} else {
 		l.requests[request] = h
@@ -125,8 +123,8 @@ func (l *ledger) replay(r io.Reader, restarted bool) error {
 func (l *ledger) summary() (text []byte) {
 	for _, request := range slices.Sorted(maps.Keys(l.requests)) {
 		h := l.requests[request]
-		for i := range h.crashes {
-			if i < h.alone {
+		for i := range h.Crashes {
+			if i < h.Alone {
 				text = appendEvent(text, eventAlone, request, h.line)
 			}
 			text = appendEvent(text, eventCrash, request, h.line)
