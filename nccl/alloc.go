@@ -71,7 +71,7 @@ func (g *Group) prepare(t device.Tensor, use collective.Use) error {
 
 // growStaging keeps the smaller buffer allocated, since a graph may use it.
 func (g *Group) growStaging(bytes int) error {
-	if bytes <= g.staging.Bytes() {
+	if g.staging.Mem != nil && bytes <= g.staging.Bytes() {
 		return nil
 	}
 	size := messageBytes
