@@ -66,7 +66,7 @@ func (g *generator) Start(_ context.Context, s Site) (*Instance, error) {
 		return nil, err
 	}
 	return &Instance{
-		Runner: r, Group: b.Group, Slots: cmp.Or(g.Limits.HopefulSeqs, g.Limits.MaxSeqs),
+		Runner: r, Group: b.Group, Slots: cmp.Or(g.Limits.OvercommitSeqs, g.Limits.MaxSeqs),
 		Facts: []any{"device", b.Device.Name(), "weights", humanize.IBytes(uint64(r.WeightBytes())), "kv_tokens", r.KVTokens()},
 		Stats: r.Stats,
 	}, g.closeFiles()

@@ -3,16 +3,13 @@ package generate
 import (
 	"cmp"
 	"math"
-	"slices"
-
-	"lockstep/model/modeldir"
 )
 
 // Limits sizes a Runner. A zero field takes its value from CPULimits. On a CPU
 // only ReduceProjections changes an answer.
 type Limits struct {
 	MaxSeqs          int // running at once
-	HopefulSeqs      int // of them that may start though the KV cache might run out; all, if MaxSeqs is given
+	OvercommitSeqs   int // of them that may start though the KV cache might run out; all, if MaxSeqs is given
 	MaxBatchedTokens int // in one tick
 	LogitRows        int // whose logits exist at once
 	PrefixTokens     int // of finished requests that the prefix cache keeps while it has room
@@ -41,7 +38,7 @@ var (
 	CPULimits = Limits{MaxSeqs: 128, MaxBatchedTokens: 512, LogitRows: 64, PrefixTokens: 8192, KVShare: 0.8, Headroom: 48 << 20}
 	// GPULimits leave memory for recorded passes and for what libraries allocate on first use.
 	GPULimits = Limits{
-		MaxSeqs: 512, HopefulSeqs: 256, MaxBatchedTokens: 8192, LogitRows: 256, PrefixTokens: math.MaxInt32,
+		MaxSeqs: 512, OvercommitSeqs: 256, MaxBatchedTokens: 8192, LogitRows: 256, PrefixTokens: math.MaxInt32,
 		KVShare: 0.95, Headroom: 1 << 30, OwnMemory: true, ReduceProjections: true, Overlap: true,
 	}
 )
@@ -49,39 +46,18 @@ var (
 // Or fills the zero fields of l from defaults.
 func (l Limits) Or(defaults Limits) Limits {
 	return Limits{
-		cmp.Or(l.MaxSeqs, defaults.MaxSeqs), cmp.Or(l.HopefulSeqs, l.MaxSeqs, defaults.HopefulSeqs),
-		cmp.Or(l.MaxBatchedTokens, defaults.MaxBatchedTokens),
-		cmp.Or(l.LogitRows, defaults.LogitRows), cmp.Or(l.PrefixTokens, defaults.PrefixTokens),
-		cmp.Or(l.KVBytes, defaults.KVBytes), cmp.Or(l.KVShare, defaults.KVShare), cmp.Or(l.Headroom, defaults.Headroom),
-		l.OwnMemory || defaults.OwnMemory, l.ReduceProjections || defaults.ReduceProjections, l.Overlap || defaults.Overlap,
+		MaxSeqs:           cmp.Or(l.MaxSeqs, defaults.MaxSeqs),
+		OvercommitSeqs:    cmp.Or(l.OvercommitSeqs, l.MaxSeqs, defaults.OvercommitSeqs),
+		MaxBatchedTokens:  cmp.Or(l.MaxBatchedTokens, defaults.MaxBatchedTokens),
+		LogitRows:         cmp.Or(l.LogitRows, defaults.LogitRows),
+		PrefixTokens:      cmp.Or(l.PrefixTokens, defaults.PrefixTokens),
+		KVBytes:           cmp.Or(l.KVBytes, defaults.KVBytes),
+		KVShare:           cmp.Or(l.KVShare, defaults.KVShare),
+		Headroom:          cmp.Or(l.Headroom, defaults.Headroom),
+		OwnMemory:         l.OwnMemory || defaults.OwnMemory,
+		ReduceProjections: l.ReduceProjections || defaults.ReduceProjections,
+		Overlap:           l.Overlap || defaults.Overlap,
 	}
-}
-
-// agreePages returns the fewest pages that any rank can offer, and no more than could be used.
-func (r *Runner) agreePages(l Limits, maxLen int) (int, error) {
-	offers := make([]uint64, r.Group.Size())
-	// Ranks on one host may share its memory, so none looks before all have their weights.
-	if err := r.Group.Exchange(0, offers); err != nil {
-		return 0, err
-	}
-	free, err := r.Device.Available()
-	if err != nil {
-		return 0, err
-	}
-	if l.KVBytes > free {
-		return 0, modeldir.TooLarge("--kv-cache-memory-bytes asks for %s, and the weights leave %s for each rank", modeldir.IBytes(l.KVBytes), modeldir.IBytes(free))
-	}
-	budget := cmp.Or(l.KVBytes, max(int(l.KVShare*float64(free))-l.Headroom, 0))
-	pageBytes := 0
-	for _, spec := range r.decoder.CacheSpecs() {
-		pageBytes += r.Device.PageBytes(spec)
-	}
-	if budget < pageBytes {
-		return 0, modeldir.TooLarge("%s for the KV cache is less than one page of %s; allow more memory", modeldir.IBytes(budget), modeldir.IBytes(pageBytes))
-	}
-	useful := (r.limits.Sequences + 1) * (maxLen/r.limits.PageSize + 2)
-	err = r.Group.Exchange(uint64(min(budget/pageBytes, useful+min(r.limits.Reserve, useful))), offers)
-	return int(slices.Min(offers)), err
 }
 
 // usefulKVTokens is a KV cache that keeps a device busy with requests of ordinary length.
@@ -94,8 +70,15 @@ func (m *Model) Footprint(ranks int, l Limits, float32Weights, float32Cache bool
 	if float32Cache {
 		width = 4
 	}
-	tokens := min(l.MaxSeqs*m.MaxModelLen(), max(m.MaxModelLen(), usefulKVTokens))
-	kv := tokens * c.Layers * 2 * ((c.KVHeads + ranks - 1) / ranks) * c.HeadDim * width
+	positions := 0 // in all layers
+	for _, g := range c.CacheGroups() {
+		longest := m.MaxModelLen()
+		if g.Window > 0 {
+			longest = min(longest, g.Window+l.MaxBatchedTokens)
+		}
+		positions += g.Layers * min(l.MaxSeqs*longest, max(longest, usefulKVTokens))
+	}
+	kv := positions * 2 * ((c.KVHeads + ranks - 1) / ranks) * c.HeadDim * width
 	return m.Folder.Stored.HostBytes(float32Weights)/ranks + m.buffers(l) + int(float64(cmp.Or(l.KVBytes, kv)+l.Headroom)/l.KVShare)
 }
 

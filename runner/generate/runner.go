@@ -29,7 +29,7 @@ type Runner struct {
 	front     *front
 	limits    schedule.Limits
 	decoder   *model.Decoder
-	caches    []device.Cache
+	caches    []device.Cache // by cache group
 	scheduler *schedule.Scheduler
 	overlap   bool
 	drops     drops
@@ -45,7 +45,7 @@ var _ runner.Runner = (*Runner)(nil)
 func New(m *Model, d device.Device, g collective.Group, l Limits) (*Runner, error) {
 	l = l.Or(CPULimits)
 	r := &Runner{model: m, overlap: l.Overlap, drops: drops{expected: map[uint64]bool{}}, limits: schedule.Limits{
-		Sequences: l.MaxSeqs, Hopeful: l.HopefulSeqs, Rows: l.MaxBatchedTokens, Draws: l.MaxDraws(),
+		Sequences: l.MaxSeqs, OvercommitSeqs: l.OvercommitSeqs, Rows: l.MaxBatchedTokens, Draws: l.MaxDraws(),
 		PageSize: d.PageSize(), Reserve: l.PrefixTokens / d.PageSize(),
 	}}
 	r.Device, r.Group = d, g
@@ -71,24 +71,11 @@ func (r *Runner) load(m *Model, l Limits) (err error) {
 		return err
 	}
 	r.AllocOutputs(device.PickShape(o.MaxDraws).Bytes())
-	if r.limits.Pages, err = r.agreePages(l, m.MaxModelLen()); err != nil {
-		return err
-	}
-	for _, spec := range r.decoder.CacheSpecs() {
-		cache, err := r.Device.NewCache(spec, r.limits.Pages)
-		if err != nil {
-			return err
-		}
-		r.caches = append(r.caches, cache)
-	}
-	return nil
+	return r.allocCaches(l)
 }
 
 // WeightBytes is the memory that this rank's weights take.
 func (r *Runner) WeightBytes() int { return r.decoder.WeightBytes() }
-
-// KVTokens is the number of positions that the KV cache holds.
-func (r *Runner) KVTokens() int { return r.limits.Pages * r.limits.PageSize }
 
 // Capacity implements runner.Runner. It allows as many waiting as running.
 func (r *Runner) Capacity() int { return 2 * r.limits.Sequences }
@@ -149,13 +136,6 @@ func (r *Runner) Step(emit runner.Emit) (digest uint64, err error) {
 	r.Turn()
 	if plan := r.scheduler.Next(); len(plan.Tokens) > 0 {
 		r.Newer.Pass = plan
-		// Every cache group has the same pages.
-		for i := range plan.Spans {
-			pages := &plan.Spans[i].Pages
-			for group := range r.caches {
-				pages[group] = pages[0]
-			}
-		}
 		r.Launch(r.decoder.Forward(&plan.Batch, r.caches))
 		r.digest ^= xxh3.Hash(device.Raw(plan.Tokens))
 	}

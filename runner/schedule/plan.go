@@ -6,28 +6,30 @@ import "lockstep/device"
 // Scheduler, and the rest until the second Next after it.
 type Plan struct {
 	device.Batch
-	owners    []*sequence              // of each Draw
-	edits     []device.LogitAdjustment // of all Draws
-	maskWords int
+	owners      []*sequence              // of each Draw
+	adjustments []device.LogitAdjustment // of all Draws
+	maskWords   int
 }
 
 func (p *Plan) reset() {
-	*p = Plan{Batch: device.Batch{Tokens: p.Tokens[:0], Spans: p.Spans[:0], Draws: p.Draws[:0]}, owners: p.owners[:0], edits: p.edits[:0]}
+	*p = Plan{Batch: device.Batch{Tokens: p.Tokens[:0], Spans: p.Spans[:0], Draws: p.Draws[:0]}, owners: p.owners[:0], adjustments: p.adjustments[:0]}
 }
 
 func (s *Scheduler) full(p *Plan) bool {
 	return len(p.Tokens) == s.limits.Rows || len(p.Draws) == s.limits.Draws
 }
 
-// extend adds as many of q's uncomputed tokens as fit, with their draws. The plan is not full.
-func (s *Scheduler) extend(p *Plan, q *sequence) {
-	for len(q.pages) < s.pagesFor(q) {
-		q.pages = append(q.pages, s.pages.take())
-	}
-	end := min(q.length(), q.planned+s.limits.Rows-len(p.Tokens))
+// extend adds as many of q's uncomputed tokens as fit, with their draws, and reports whether
+// a lack of pages held some back. The plan is not full, and there are pages for q's next row.
+func (s *Scheduler) extend(p *Plan, q *sequence) (starved bool) {
+	wanted := min(q.length(), q.planned+s.limits.Rows-len(p.Tokens))
 	if q.scoring() {
-		end = min(end, q.nextScore+s.limits.Draws-len(p.Draws))
+		wanted = min(wanted, q.nextScore+s.limits.Draws-len(p.Draws))
 	}
+	// A long prompt leaves a page for each other sequence, so that its chunk preempts none.
+	end := s.cache.grow(q, wanted, len(s.running)-1)
+	starved = end < wanted
+
 	shift := len(p.Tokens) - q.planned // from a position to its row
 	for ; q.scoring() && q.nextScore < end; q.nextScore++ {
 		p.add(q, device.Draw{
@@ -35,15 +37,15 @@ func (s *Scheduler) extend(p *Plan, q *sequence) {
 			Sampling: device.Sampling{TopP: 1, Logprobs: int32(q.Alternatives)},
 		})
 	}
-	last := ^q.draw
+	last := ^q.draw // stands for q's uncommitted pick, if it has one
 	if end == q.length() && !q.exhausted() && !s.addPick(p, q, end-1+shift) {
 		end-- // its row waits for a pass that has room for the draw
 	}
 	if end == q.planned {
-		return
+		return starved
 	}
 
-	p.Spans = append(p.Spans, device.Span{Row: len(p.Tokens), Count: end - q.planned, Position: q.planned, Pages: device.PageTable{q.pages}})
+	p.Spans = append(p.Spans, device.Span{Row: len(p.Tokens), Count: end - q.planned, Position: q.planned, Pages: q.table.pages})
 	known := min(end, len(q.tokens))
 	p.Tokens = append(p.Tokens, q.tokens[q.planned:known]...)
 	if end > known {
@@ -52,10 +54,9 @@ func (s *Scheduler) extend(p *Plan, q *sequence) {
 	q.planned = end
 
 	// A pass stores all its keys and values before it attends, so a later span of this plan may share these pages.
-	for ; q.named < known/s.limits.PageSize; q.named++ {
-		s.pages.name(q.pages[q.named], q.prefix(q.named, s.limits.PageSize))
-	}
+	s.cache.publish(q, known)
 	s.count(q, end)
+	return starved
 }
 
 // count tells Stats that q's prompt is dealt with up to a position.
@@ -69,28 +70,30 @@ func (s *Scheduler) count(q *sequence, position int) {
 // noTokens is the mask that allows nothing.
 var noTokens = []uint64{0}
 
-// addPick adds the draw of q's next token, unless the plan has no room for its edits or its mask.
+// addPick adds the draw of q's next token, unless the plan has no room for its adjustments or its mask.
 func (s *Scheduler) addPick(p *Plan, q *sequence, row int) bool {
 	d := device.Draw{Row: row, Position: q.length(), Sampling: q.Sampling}
 	d.Seed = q.prompt.Seed + uint64(q.choice%q.Samples)
-	if q.edited(q.drawn) {
-		d.Adjustments = q.edits.list
+	if q.adjusted(q.drawn) {
+		d.Adjustments = q.adjustments.list
 	}
 	if q.guide != nil {
-		if d.Mask = q.guide.Mask(); d.Mask == nil {
-			d.Mask, q.gaveUp = noTokens, true // it ends when this pick is committed
+		d.Mask = q.guide.Mask()
+		if d.Mask == nil {
+			d.Mask = noTokens
+			q.gaveUp = true // it ends when this pick is committed
 		}
 	}
-	if len(p.edits)+len(d.Adjustments) > device.MaxAdjustments || p.maskWords+len(d.Mask) > device.MaxMaskWords {
+	if len(p.adjustments)+len(d.Adjustments) > device.MaxAdjustments || p.maskWords+len(d.Mask) > device.MaxMaskWords {
 		return false
 	}
 	p.maskWords += len(d.Mask)
 	// The sequence's own list changes when the pass before is committed.
-	p.edits = append(p.edits, d.Adjustments...)
-	d.Adjustments = p.edits[len(p.edits)-len(d.Adjustments):]
+	p.adjustments = append(p.adjustments, d.Adjustments...)
+	d.Adjustments = p.adjustments[len(p.adjustments)-len(d.Adjustments):]
 	if q.drawn < q.MinTokens {
 		for _, token := range q.Early {
-			d.Adjustments[q.edits.index[token]].Bias = device.Banned
+			d.Adjustments[q.adjustments.index[token]].Bias = device.Banned
 		}
 	}
 	q.draw = int32(len(p.Draws))
@@ -100,5 +103,6 @@ func (s *Scheduler) addPick(p *Plan, q *sequence, row int) bool {
 }
 
 func (p *Plan) add(q *sequence, d device.Draw) {
-	p.Draws, p.owners = append(p.Draws, d), append(p.owners, q)
+	p.Draws = append(p.Draws, d)
+	p.owners = append(p.owners, q)
 }

@@ -12,37 +12,52 @@ import (
 
 const pageSize, vocab = 4, 12
 
-func hash(context []int32) uint32 {
-	h := uint32(1)
-	for _, t := range context {
-		h = (h ^ uint32(t)) * 2654435761
-		h ^= h >> 15
+func fullCache(pages int) []CacheGroup { return []CacheGroup{{Pages: pages}} }
+
+// entry is what the toy model stores for a position. Like a key, it depends on all the tokens up to there.
+type entry struct {
+	token int32
+	hash  uint32
+}
+
+// beforeAll stands for the position before the first.
+var beforeAll = entry{hash: 1}
+
+func (e entry) next(token int32) entry {
+	h := (e.hash ^ uint32(token)) * 2654435761
+	return entry{token, h ^ h>>15}
+}
+
+func entryOf(context []int32) entry {
+	e := beforeAll
+	for _, token := range context {
+		e = e.next(token)
 	}
-	return h
+	return e
 }
 
 // toyPick is a toy model: any wrong token in the context, or any wrong part of a draw, changes what it picks.
-func toyPick(context []int32, seed uint64, edits [vocab]device.LogitAdjustment, mask []uint64) int32 {
-	h := hash(context) + uint32(seed)
-	for _, e := range edits {
+func toyPick(context entry, seed uint64, adjustments [vocab]device.LogitAdjustment, mask []uint64) int32 {
+	h := context.hash + uint32(seed)
+	for _, e := range adjustments {
 		h = h*31 + uint32(e.Count) + uint32(max(e.Bias, -7)+7)
 	}
 	for t := int32(h % vocab); ; t = (t + 1) % vocab {
-		if edits[t].Bias != device.Banned && (mask == nil || mask[0]>>t&1 == 1) {
+		if adjustments[t].Bias != device.Banned && (mask == nil || mask[0]>>t&1 == 1) {
 			return t
 		}
 	}
 }
 
-func toyScore(context []int32, target int32) device.Scored {
-	return device.Scored{Token: target, Logprob: float32(hash(context) % 1000)}
+func toyScore(context entry, target int32) device.Scored {
+	return device.Scored{Token: target, Logprob: float32(context.hash % 1000)}
 }
 
-func unedited() (edits [vocab]device.LogitAdjustment) {
-	for t := range edits {
-		edits[t].Count = device.Unseen
+func unadjusted() (adjustments [vocab]device.LogitAdjustment) {
+	for t := range adjustments {
+		adjustments[t].Count = device.Unseen
 	}
-	return edits
+	return adjustments
 }
 
 // toyGuide forbids the same token twice in a row, and is complete at a 0.
@@ -59,33 +74,33 @@ func (g *toyGuide) Advance(token int32) bool {
 func unscheduled(r Request, choice int) (out []device.Scored, length int) {
 	prompt, sample := r.Prompts[choice/r.Samples], choice%r.Samples
 	for i := 1; r.Score && sample == 0 && i < len(prompt.Tokens); i++ {
-		out = append(out, toyScore(prompt.Tokens[:i], prompt.Tokens[i]))
+		out = append(out, toyScore(entryOf(prompt.Tokens[:i]), prompt.Tokens[i]))
 	}
 	var guide toyGuide
 	var picks []int32
 	for ended := false; !ended && len(picks) < prompt.MaxTokens; {
-		edits := unedited()
+		adjustments := unadjusted()
 		for _, e := range r.Bias {
-			edits[e.Token].Bias = e.Bias
+			adjustments[e.Token].Bias = e.Bias
 		}
 		for _, t := range r.Early {
 			if len(picks) < r.MinTokens {
-				edits[t].Bias = device.Banned
+				adjustments[t].Bias = device.Banned
 			}
 		}
 		if r.Sampling.Penalizes() {
 			for _, t := range prompt.Tokens {
-				edits[t].Count = 0
+				adjustments[t].Count = 0
 			}
 			for _, t := range picks {
-				edits[t] = edits[t].Again()
+				adjustments[t] = adjustments[t].Again()
 			}
 		}
 		var mask []uint64
 		if r.NewGuide != nil {
 			mask = guide.Mask()
 		}
-		t := toyPick(slices.Concat(prompt.Tokens, picks), prompt.Seed+uint64(sample), edits, mask)
+		t := toyPick(entryOf(slices.Concat(prompt.Tokens, picks)), prompt.Seed+uint64(sample), adjustments, mask)
 		picks, out = append(picks, t), append(out, device.Scored{Token: t})
 		ended = slices.Contains(r.Stops, t) || r.NewGuide != nil && guide.Advance(t)
 	}
@@ -100,11 +115,11 @@ type choiceID struct {
 	choice int
 }
 
-// rig runs plans on a cache that holds tokens in place of keys and values.
+// rig runs plans on caches that hold entries in place of keys and values.
 type rig struct {
 	*Scheduler
 	t        *testing.T
-	cache    [][pageSize]int32
+	stored   [][][pageSize]entry // by group and page
 	inFlight *Plan
 	picks    []device.Pick
 	rows     int
@@ -116,7 +131,10 @@ type rig struct {
 
 func newRig(t *testing.T, l Limits) *rig {
 	l.PageSize, l.Draws = pageSize, cmp.Or(l.Draws, l.Rows)
-	r := &rig{t: t, cache: make([][pageSize]int32, l.Pages), told: map[choiceID][]device.Scored{}, ends: map[choiceID]End{}}
+	r := &rig{t: t, told: map[choiceID][]device.Scored{}, ends: map[choiceID]End{}}
+	for _, g := range l.Groups {
+		r.stored = append(r.stored, make([][pageSize]entry, g.Pages))
+	}
 	r.Scheduler = New(l, func(e Event) {
 		id := choiceID{e.Key, e.Choice}
 		if r.ends[id] != NotEnded {
@@ -146,12 +164,13 @@ func (r *rig) tick() {
 		r.t.Fatal(err)
 	}
 	r.rows += len(p.Tokens)
-	for _, s := range p.Spans {
-		for i, token := range p.Tokens[s.Row:][:s.Count] {
-			if token < 0 {
-				token = r.picks[^token].Token
-			}
-			r.cache[s.Pages[0][(s.Position+i)/pageSize]][(s.Position+i)%pageSize] = token
+	// As on a device, every row is stored before any attends.
+	for i := range p.Spans {
+		r.store(p, &p.Spans[i])
+	}
+	for i := range p.Spans {
+		for group := range r.limits.Groups {
+			r.attend(&p.Spans[i], group)
 		}
 	}
 	picks := make([]device.Pick, len(p.Draws))
@@ -162,15 +181,73 @@ func (r *rig) tick() {
 	r.inFlight, r.picks = p, picks
 }
 
+// at is where a group keeps a position of a span. It fails the test if the page has been given back.
+func (r *rig) at(s *device.Span, group, position int) *entry {
+	page := s.Pages[group][position/pageSize]
+	if page == device.NoPage || r.cache.groups[group].all[page].users < 1 {
+		r.t.Fatalf("position %d of %+v is in a page that group %d has taken back", position, *s, group)
+	}
+	return &r.stored[group][page][position%pageSize]
+}
+
+// store writes a span's rows to every group. It goes on from the position before them, which the first group must keep.
+func (r *rig) store(p *Plan, s *device.Span) {
+	e := beforeAll
+	if s.Position > 0 {
+		e = *r.at(s, 0, s.Position-1)
+	}
+	for i, token := range p.Tokens[s.Row:][:s.Count] {
+		if token < 0 {
+			token = r.picks[^token].Token
+		}
+		e = e.next(token)
+		for group := range r.limits.Groups {
+			*r.at(s, group, s.Position+i) = e
+		}
+	}
+}
+
+// attend checks that all that a span's rows see in a group is of their own sequence, and that it holds no earlier page.
+func (r *rig) attend(s *device.Span, group int) {
+	first, last := 0, s.Position+s.Count-1
+	if window := r.limits.Groups[group].Window; window > 0 {
+		first = max(s.Position+1-window, 0)
+	}
+	if slices.ContainsFunc(s.Pages[group][:first/pageSize], func(page int32) bool { return page != device.NoPage }) {
+		r.t.Fatalf("%+v keeps a page that the window of group %d has left", *s, group)
+	}
+	own := *r.at(s, group, last) == *r.at(s, 0, last)
+	for position := first; position < last; position++ {
+		after := *r.at(s, group, position+1)
+		own = own && r.at(s, group, position).next(after.token) == after
+	}
+	if !own {
+		r.t.Fatalf("%+v sees another sequence in group %d", *s, group)
+	}
+}
+
+// fits reports whether every group has the pages that each of a sequence's first rows sees.
+func (r *rig) fits(rows int) bool {
+	for _, g := range r.limits.Groups {
+		for position := range rows {
+			first := max(position+1-cmp.Or(g.Window, rows), 0)
+			if position/pageSize-first/pageSize+1 > g.Pages {
+				return false
+			}
+		}
+	}
+	return true
+}
+
 func (r *rig) check(p *Plan) error {
-	edits, words := 0, 0
+	adjustments, words := 0, 0
 	for i, d := range p.Draws {
-		if edits, words = edits+len(d.Adjustments), words+len(d.Mask); i > 0 && d.Row <= p.Draws[i-1].Row {
+		if adjustments, words = adjustments+len(d.Adjustments), words+len(d.Mask); i > 0 && d.Row <= p.Draws[i-1].Row {
 			return fmt.Errorf("draw %d is out of order", i)
 		}
 	}
-	if l := r.limits; len(p.Tokens) > l.Rows || len(p.Spans) > l.Sequences || len(p.Draws) > l.Draws || edits > device.MaxAdjustments || words > device.MaxMaskWords {
-		return fmt.Errorf("a plan has %d rows in %d spans, %d draws, %d edits and %d mask words, with %+v", len(p.Tokens), len(p.Spans), len(p.Draws), edits, words, l)
+	if l := r.limits; len(p.Tokens) > l.Rows || len(p.Spans) > l.Sequences || len(p.Draws) > l.Draws || adjustments > device.MaxAdjustments || words > device.MaxMaskWords {
+		return fmt.Errorf("a plan has %d rows in %d spans, %d draws, %d adjustments and %d mask words, with %+v", len(p.Tokens), len(p.Spans), len(p.Draws), adjustments, words, l)
 	}
 	return nil
 }
@@ -180,21 +257,18 @@ func (r *rig) answer(p *Plan, d *device.Draw) device.Scored {
 	if d.Position != span.Position+d.Row-span.Row+1 {
 		r.t.Fatalf("%+v does not fit %+v", d, span)
 	}
-	var context []int32
-	for _, page := range span.Pages[0] {
-		context = append(context, r.cache[page][:]...)
-	}
-	if context = context[:d.Position]; d.Given {
+	context := *r.at(&span, 0, d.Position-1)
+	if d.Given {
 		return toyScore(context, d.Target)
 	}
-	edits := unedited()
+	adjustments := unadjusted()
 	for _, e := range d.Adjustments {
-		edits[e.Token] = e
+		adjustments[e.Token] = e
 	}
-	if last := context[len(context)-1]; p.Tokens[d.Row] < 0 && d.Penalizes() {
-		edits[last] = edits[last].Again()
+	if last := context.token; p.Tokens[d.Row] < 0 && d.Penalizes() {
+		adjustments[last] = adjustments[last].Again()
 	}
-	return device.Scored{Token: toyPick(context, d.Seed, edits, d.Mask)}
+	return device.Scored{Token: toyPick(context, d.Seed, adjustments, d.Mask)}
 }
 
 func (r *rig) drain() {

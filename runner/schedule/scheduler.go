@@ -1,8 +1,3 @@
-// Package schedule decides what each forward pass computes: continuous
-// batching, chunked prefill, paged KV with preemption, and the prefix cache.
-//
-// It has no clock, goroutine or I/O, and cannot fail. The same calls yield the
-// same plans, so every rank runs its own Scheduler and they stay in step.
 package schedule
 
 import (
@@ -17,13 +12,14 @@ type Limits struct {
 	Sequences int // running at once
 	Rows      int // in a batch
 	Draws     int // in a batch
-	Pages     int
 	PageSize  int
-	// Hopeful, unless it is 0, is how many sequences start in the hope that their pages will last. A
-	// further one gains less than a preemption costs, so it waits until all could reach their MaxTokens.
-	Hopeful int
-	// Reserve is how many pages of finished sequences the prefix cache keeps before
-	// it touches fresh ones. Keeping all would fill a host's memory with prompts that never return.
+	// Groups has from 1 to device.MaxCacheGroups entries. A Span has a list of pages for each, in this order.
+	Groups []CacheGroup
+	// OvercommitSeqs, unless it is 0, is how many sequences may start although their pages might run out.
+	// A further one gains less than a preemption costs, so it waits until all could reach their MaxTokens.
+	OvercommitSeqs int
+	// Reserve is how many pages that no sequence holds the prefix cache keeps in each group
+	// before it touches fresh ones. Keeping all would fill a host's memory with prompts that never return.
 	Reserve int
 }
 
@@ -38,8 +34,9 @@ type Counts struct {
 // Stats is the work since the start, and the present load.
 type Stats struct {
 	Counts
-	Running, Waiting  int // sequences
-	PagesInUse, Pages int // of the KV cache; pages that only the prefix cache keeps are not in use
+	Running, Waiting int // sequences
+	// These are of the cache group that is nearest to running out. Pages that only the prefix cache keeps are not in use.
+	PagesInUse, Pages int
 }
 
 // Scheduler plans passes one ahead: Next, then Commit of the plan before, and so on.
@@ -50,8 +47,8 @@ type Scheduler struct {
 
 	limits Limits
 	emit   func(Event)
-	pages  pages
-	byKey  map[uint64]*family
+	cache  allocator
+	byKey  map[uint64]*requestGroup
 	// Both lists have the highest priority first. Within one, running has the oldest first, and waiting the next.
 	running, waiting []*sequence
 	plans            [2]Plan
@@ -60,32 +57,34 @@ type Scheduler struct {
 
 // New returns an idle Scheduler.
 func New(l Limits, emit func(Event)) *Scheduler {
-	return &Scheduler{limits: l, emit: emit, pages: newPages(l.Pages, l.Reserve), byKey: map[uint64]*family{}}
+	return &Scheduler{limits: l, emit: emit, cache: newAllocator(l), byKey: map[uint64]*requestGroup{}}
 }
 
 // Stats is the state after the last call.
 func (s *Scheduler) Stats() Stats {
-	return Stats{s.Counts, len(s.running), len(s.waiting), s.limits.Pages - s.pages.available(), s.limits.Pages}
+	stats := Stats{Counts: s.Counts, Running: len(s.running), Waiting: len(s.waiting)}
+	stats.PagesInUse, stats.Pages = s.cache.usage()
+	return stats
 }
 
 // Add queues a request's sequences behind those of at least its priority.
 func (s *Scheduler) Add(key uint64, r Request) {
-	f := newFamily(key, r)
-	s.byKey[key] = f
-	members := make([]*sequence, len(f.members))
+	g := newRequestGroup(key, r)
+	s.byKey[key] = g
+	members := make([]*sequence, len(g.members))
 	for i := range members {
-		members[i] = &f.members[i]
+		members[i] = &g.members[i]
 	}
 	at := sort.Search(len(s.waiting), func(i int) bool { return s.waiting[i].Priority < r.Priority })
 	s.waiting = slices.Insert(s.waiting, at, members...)
 }
 
-// Abort drops a request without a word. It may have ended already.
+// Abort drops a request, and emits no event for it. It may have ended already.
 func (s *Scheduler) Abort(key uint64) {
-	if f := s.byKey[key]; f != nil {
-		s.waiting = slices.DeleteFunc(s.waiting, func(q *sequence) bool { return q.family == f })
-		for i := range f.members {
-			if q := &f.members[i]; !q.ended {
+	if g := s.byKey[key]; g != nil {
+		s.waiting = slices.DeleteFunc(s.waiting, func(q *sequence) bool { return q.requestGroup == g })
+		for i := range g.members {
+			if q := &g.members[i]; !q.ended {
 				s.stop(q)
 				s.forget(q)
 			}
@@ -95,8 +94,8 @@ func (s *Scheduler) Abort(key uint64) {
 
 // Drop is Abort for one choice of a request.
 func (s *Scheduler) Drop(key uint64, choice int) {
-	if f := s.byKey[key]; f != nil && !f.members[choice].ended {
-		s.remove(&f.members[choice])
+	if g := s.byKey[key]; g != nil && !g.members[choice].ended {
+		s.remove(&g.members[choice])
 	}
 }
 
@@ -108,7 +107,7 @@ func (s *Scheduler) Busy() bool { return len(s.byKey) > 0 }
 func (s *Scheduler) Held() float64 {
 	held := 0
 	for _, q := range s.running {
-		if q.guide != nil && q.pending() {
+		if q.awaitsMask() {
 			held++
 		}
 	}
@@ -123,7 +122,12 @@ func (s *Scheduler) Next() *Plan {
 	s.turn ^= 1
 	p := &s.plans[s.turn]
 	p.reset()
-	for i, admitting := 0, true; !s.full(p); {
+	// Passes run in order, so this one may overwrite pages that the one in flight still reads.
+	for _, q := range s.running {
+		s.cache.slide(q)
+	}
+	admitting := true
+	for i := 0; !s.full(p); {
 		if admitting && len(s.waiting) > 0 && (i == len(s.running) || s.waiting[0].Priority > s.running[i].Priority) {
 			admitting = s.admit(i)
 			continue
@@ -132,16 +136,20 @@ func (s *Scheduler) Next() *Plan {
 			break
 		}
 		q := s.running[i]
-		if !q.exhausted() && (q.guide == nil || !q.pending()) {
-			// Pages have run out, so nothing more is admitted.
-			for ; s.pagesFor(q)-len(q.pages) > s.pages.available(); admitting = false {
-				if s.preemptLast() == q {
-					return p
-				}
-			}
-			s.extend(p, q)
-		}
 		i++
+		if q.exhausted() || q.awaitsMask() {
+			continue
+		}
+		// Once pages have run out, nothing more is admitted.
+		for !s.cache.canGrow(q) {
+			admitting = false
+			if s.preemptLast() == q {
+				return p
+			}
+		}
+		if starved := s.extend(p, q); starved {
+			admitting = false
+		}
 	}
 	return p
 }
@@ -156,7 +164,8 @@ func (s *Scheduler) Commit(p *Plan, picks []device.Pick) {
 		if !d.Given {
 			s.OutputTokens++
 		}
-		s.tell(q, Event{End: q.accept(picks[i].Token, d.Given), Pick: &picks[i], Alternatives: int(max(d.Logprobs, 0)), Scored: d.Given})
+		end := q.accept(picks[i].Token, d.Given)
+		s.tell(q, Event{End: end, Pick: &picks[i], Alternatives: int(max(d.Logprobs, 0)), Scored: d.Given})
 	}
 }
 
@@ -181,16 +190,17 @@ func (s *Scheduler) admit(at int) bool {
 			s.tell(q, Event{End: Length})
 			return true
 		}
-		q.begin(s.limits.PageSize)
+		q.begin(&s.cache)
 	}
 	if q.pending() || q.exhausted() {
 		return false // the draws that it was preempted with may yet end it
 	}
-	if s.pagesFor(q) > s.limits.Pages {
+	if !s.cache.fitsAlone(q) {
 		s.tell(q, Event{End: NoRoom})
 		return true
 	}
-	if at == len(s.running) && s.limits.Hopeful > 0 && at >= s.limits.Hopeful && !s.allCanFinish(q) {
+	mayOvercommit := s.limits.OvercommitSeqs == 0 || len(s.running) < s.limits.OvercommitSeqs
+	if at == len(s.running) && !mayOvercommit && !s.cache.allCanFinish(q, s.running) {
 		return false
 	}
 	for len(s.running) == s.limits.Sequences || !s.claimPrefix(q) {
@@ -207,53 +217,25 @@ func (s *Scheduler) admit(at int) bool {
 	return true
 }
 
-// allCanFinish reports whether the free pages would take q and the running sequences to their MaxTokens.
-func (s *Scheduler) allCanFinish(q *sequence) bool {
-	growth := func(q *sequence) int { return s.pagesOf(len(q.prompt.Tokens)+q.prompt.MaxTokens) - len(q.pages) }
-	left := s.pages.available() - growth(q)
-	for _, other := range s.running {
-		left -= growth(other)
-	}
-	return left >= 0
-}
-
 // claimPrefix gives q the cached pages that it starts with, if there is room for the rest of it.
 func (s *Scheduler) claimPrefix(q *sequence) bool {
 	// Running sequences are about to grow, and admitting one only to preempt it is waste.
-	need := s.pagesFor(q) + (len(s.running)+1)/2
+	spare := (len(s.running) + 1) / 2
 	// A row is computed if its logits are needed, as the last one's always are.
 	reusable := len(q.tokens) - 1
 	if q.scoring() {
 		reusable = q.nextScore
 	}
-	for i := range reusable / s.limits.PageSize {
-		id, ok := s.pages.byPrefix[q.prefix(i, s.limits.PageSize)]
-		if !ok {
-			break
-		}
-		q.pages = append(q.pages, id)
-		if s.pages.all[id].users > 0 {
-			need--
-		}
-	}
-	if need > s.pages.available() {
-		q.pages = q.pages[:0]
+	cached, ok := s.cache.start(q, reusable, spare)
+	if !ok {
 		return false
 	}
-	for _, id := range q.pages {
-		s.pages.share(id)
-	}
-	q.named, q.planned = len(q.pages), len(q.pages)*s.limits.PageSize
-	found := max(min(q.planned, len(q.prompt.Tokens))-q.counted, 0)
-	q.cached, s.CachedTokens = q.cached+found, s.CachedTokens+found
-	s.count(q, q.planned)
+	q.planned = cached
+	found := max(min(cached, len(q.prompt.Tokens))-q.counted, 0)
+	q.cached += found
+	s.CachedTokens += found
+	s.count(q, cached)
 	return true
-}
-
-func (s *Scheduler) pagesFor(q *sequence) int { return s.pagesOf(q.length()) }
-
-func (s *Scheduler) pagesOf(tokens int) int {
-	return (tokens + s.limits.PageSize - 1) / s.limits.PageSize
 }
 
 // preemptLast queues the last running sequence ahead of all others of its priority, and returns it.
@@ -281,21 +263,22 @@ func (s *Scheduler) stop(q *sequence) bool {
 		return false
 	}
 	s.running = slices.Delete(s.running, i, i+1)
-	s.pages.release(q.pages)
-	q.pages = q.pages[:0]
+	s.cache.release(q)
 	return true
 }
 
 // dequeue takes time in proportion to q's place in the queue, which is nearly always the first.
 func (s *Scheduler) dequeue(q *sequence) {
 	copy(s.waiting[1:], s.waiting[:slices.Index(s.waiting, q)])
-	s.waiting[0], s.waiting = nil, s.waiting[1:]
+	s.waiting[0] = nil
+	s.waiting = s.waiting[1:]
 }
 
 // forget frees the memory of a sequence that is in neither list.
 func (s *Scheduler) forget(q *sequence) {
-	*q = sequence{family: q.family, ended: true}
-	if q.alive--; q.alive == 0 {
+	*q = sequence{requestGroup: q.requestGroup, ended: true}
+	q.alive--
+	if q.alive == 0 {
 		delete(s.byKey, q.key)
 	}
 }

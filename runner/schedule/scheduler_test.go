@@ -39,10 +39,34 @@ func randomRequest(rng *rand.Rand, stem []int32) Request {
 }
 
 func TestSchedulingNeverChangesAnAnswer(t *testing.T) {
+	window := func(rng *rand.Rand, least int) CacheGroup {
+		return CacheGroup{Window: least + rng.IntN(14), Pages: 1 + rng.IntN(20)}
+	}
+	for name, groups := range map[string]func(*rand.Rand) []CacheGroup{
+		"full":   func(rng *rand.Rand) []CacheGroup { return fullCache(1 + rng.IntN(30)) },
+		"window": func(rng *rand.Rand) []CacheGroup { return []CacheGroup{window(rng, 2)} },
+		"full and window": func(rng *rand.Rand) []CacheGroup {
+			return append(fullCache(1+rng.IntN(40)), window(rng, 1))
+		},
+		"two windows": func(rng *rand.Rand) []CacheGroup { return []CacheGroup{window(rng, 2), window(rng, 1)} },
+	} {
+		t.Run(name, func(t *testing.T) { checkRandomJobs(t, groups) })
+	}
+}
+
+// checkRandomJobs holds what random requests get, under random limits, to what they would get with no scheduler.
+func checkRandomJobs(t *testing.T, groups func(*rand.Rand) []CacheGroup) {
+	seeds := uint64(400)
+	if testing.Short() {
+		seeds = 100
+	}
 	var total Counts
-	for seed := range uint64(400) {
+	for seed := range seeds {
 		rng := rand.New(rand.NewPCG(seed, 0))
-		r := newRig(t, Limits{Sequences: 1 + rng.IntN(8), Rows: 1 + rng.IntN(30), Draws: 1 + rng.IntN(15), Pages: 1 + rng.IntN(30), Reserve: rng.IntN(30), Hopeful: int(seed % 4)})
+		r := newRig(t, Limits{
+			Sequences: 1 + rng.IntN(8), Rows: 1 + rng.IntN(30), Draws: 1 + rng.IntN(15),
+			Groups: groups(rng), Reserve: rng.IntN(30), OvercommitSeqs: int(seed % 4),
+		})
 		stem := randomTokens(rng, 20)
 		requests, aborted, dropped := map[uint64]Request{}, map[uint64]bool{}, map[choiceID]bool{}
 		for key := range uint64(25) {
@@ -67,7 +91,7 @@ func TestSchedulingNeverChangesAnAnswer(t *testing.T) {
 				id := choiceID{key, choice}
 				got, cut := r.told[id], aborted[key] || dropped[id]
 				want, length := unscheduled(request, choice)
-				fits := length <= r.limits.Pages*pageSize
+				fits := r.fits(length)
 				if cut || !fits {
 					want = want[:min(len(got), len(want))]
 				}
@@ -88,7 +112,7 @@ func TestSharedPrefixIsComputedOnce(t *testing.T) {
 	const stemLength, requests, samples = 10 * pageSize, 6, 3
 	stem := randomTokens(rand.New(rand.NewPCG(1, 1)), stemLength)
 	for _, rows := range []int{7, 1000} {
-		r := newRig(t, Limits{Sequences: 3, Rows: rows, Pages: 100, Reserve: 100})
+		r := newRig(t, Limits{Sequences: 3, Rows: rows, Groups: fullCache(100), Reserve: 100})
 		for key := range uint64(requests) {
 			request := plain(0, append(slices.Clone(stem), int32(key)), 1)
 			request.Samples = samples
@@ -102,10 +126,10 @@ func TestSharedPrefixIsComputedOnce(t *testing.T) {
 	}
 }
 
-func TestOnlyHopefulSequencesRiskPreemption(t *testing.T) {
+func TestOnlyOvercommittedSequencesRiskPreemption(t *testing.T) {
 	// Each of the 6 sequences starts on 1 page, and ends on 5.
-	for _, c := range []struct{ hopeful, pages, running int }{{0, 20, 6}, {2, 20, 4}, {2, 30, 6}, {3, 10, 3}} {
-		r := newRig(t, Limits{Sequences: 6, Rows: 64, Pages: c.pages, Hopeful: c.hopeful})
+	for _, c := range []struct{ overcommit, pages, running int }{{0, 20, 6}, {2, 20, 4}, {2, 30, 6}, {3, 10, 3}} {
+		r := newRig(t, Limits{Sequences: 6, Rows: 64, Groups: fullCache(c.pages), OvercommitSeqs: c.overcommit})
 		for key := range 6 {
 			r.Add(uint64(key), plain(0, []int32{int32(key)}, 5*pageSize-1))
 		}
@@ -119,7 +143,7 @@ func TestOnlyHopefulSequencesRiskPreemption(t *testing.T) {
 }
 
 func TestPriorityThenArrival(t *testing.T) {
-	r := newRig(t, Limits{Sequences: 1, Rows: 8, Pages: 8})
+	r := newRig(t, Limits{Sequences: 1, Rows: 8, Groups: fullCache(8)})
 	for key, priority := range []int{0, 2, 1, 2} {
 		r.Add(uint64(key), plain(priority, []int32{1}, 2))
 	}
@@ -134,9 +158,9 @@ func TestUrgentWorkRunsInTheNextPass(t *testing.T) {
 		Limits
 		prompt int
 	}{
-		"places": {Limits{Sequences: 3, Rows: 100, Pages: 1000}, 5},
-		"pages":  {Limits{Sequences: 50, Rows: 100, Pages: 20}, 20},
-		"rows":   {Limits{Sequences: 50, Rows: 16, Pages: 1000}, 300},
+		"places": {Limits{Sequences: 3, Rows: 100, Groups: fullCache(1000)}, 5},
+		"pages":  {Limits{Sequences: 50, Rows: 100, Groups: fullCache(20)}, 20},
+		"rows":   {Limits{Sequences: 50, Rows: 16, Groups: fullCache(1000)}, 300},
 	} {
 		r := newRig(t, c.Limits)
 		for key := range uint64(8) {
@@ -146,7 +170,7 @@ func TestUrgentWorkRunsInTheNextPass(t *testing.T) {
 			r.tick()
 		}
 		before := r.Stats()
-		if before.Running == 0 || before.Waiting == 0 || before.Running+before.Waiting != 8 || before.PagesInUse == 0 || before.Pages != c.Pages {
+		if before.Running == 0 || before.Waiting == 0 || before.Running+before.Waiting != 8 || before.PagesInUse == 0 || before.Pages != c.Groups[0].Pages {
 			t.Fatalf("%s: the scheduler is not saturated: %+v", scarce, before)
 		}
 		const picks = 10
@@ -171,7 +195,7 @@ func (wideGuide) Advance(int32) bool { return false }
 func TestDrawsWaitForRoomForTheirMasks(t *testing.T) {
 	guide := wideGuide{make([]uint64, device.MaxMaskWords/2)}
 	guide.mask[0] = 1 << 7
-	r := newRig(t, Limits{Sequences: 8, Rows: 64, Pages: 64})
+	r := newRig(t, Limits{Sequences: 8, Rows: 64, Groups: fullCache(64)})
 	request := plain(0, []int32{1, 2, 3}, 4)
 	request.Samples, request.NewGuide = 7, func() Guide { return guide }
 	r.Add(0, request)
@@ -184,7 +208,7 @@ func TestDrawsWaitForRoomForTheirMasks(t *testing.T) {
 }
 
 func TestOnlyGuidedSequencesWaitForTheirPicks(t *testing.T) {
-	r := newRig(t, Limits{Sequences: 8, Rows: 64, Pages: 64})
+	r := newRig(t, Limits{Sequences: 8, Rows: 64, Groups: fullCache(64)})
 	guided := plain(0, []int32{1}, 100)
 	guided.NewGuide = func() Guide { return wideGuide{[]uint64{2}} }
 	penalized := plain(0, []int32{1}, 100)
@@ -201,12 +225,12 @@ func TestOnlyGuidedSequencesWaitForTheirPicks(t *testing.T) {
 
 func TestFinishedPromptsDoNotFillTheMemory(t *testing.T) {
 	rng := rand.New(rand.NewPCG(2, 2))
-	r := newRig(t, Limits{Sequences: 2, Rows: 512, Pages: 20_000, Reserve: 500})
+	r := newRig(t, Limits{Sequences: 2, Rows: 512, Groups: fullCache(20_000), Reserve: 500})
 	for key := range uint64(400) {
 		r.Add(key, plain(0, randomTokens(rng, 100), 1))
 	}
-	if r.drain(); len(r.pages.all)*pageSize > 500*pageSize+300 {
-		t.Fatalf("%d positions were touched", len(r.pages.all)*pageSize)
+	if r.drain(); len(r.cache.groups[0].all)*pageSize > 500*pageSize+300 {
+		t.Fatalf("%d positions were touched", len(r.cache.groups[0].all)*pageSize)
 	}
 }
 
@@ -218,7 +242,7 @@ func TestEqualPagesAfterDifferentPrefixesAreNotShared(t *testing.T) {
 		slices.Concat(page(3), page(4), page(6)),
 		slices.Concat(page(1), page(4), page(7)),
 	}
-	r := newRig(t, Limits{Sequences: 1, Rows: 100, Pages: 100, Reserve: 100})
+	r := newRig(t, Limits{Sequences: 1, Rows: 100, Groups: fullCache(100), Reserve: 100})
 	for key, prompt := range prompts {
 		r.Add(uint64(key), plain(0, prompt, 1))
 		r.drain()

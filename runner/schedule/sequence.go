@@ -74,8 +74,8 @@ type Event struct {
 	Scored       bool         // the pick is the prompt's next token
 }
 
-// family is the sequences of one request.
-type family struct {
+// requestGroup is the sequences of one request.
+type requestGroup struct {
 	Request
 	key     uint64
 	members []sequence // by choice
@@ -83,16 +83,17 @@ type family struct {
 }
 
 type sequence struct {
-	*family
+	*requestGroup
 	prompt *Prompt
 	choice int
 	ended  bool
 
 	// These are made when it first runs, so that a long queue takes little memory.
-	tokens []int32 // the prompt and the committed picks
-	edits  edits
-	guide  Guide
-	gaveUp bool // its guide did
+	tokens      []int32 // the prompt and the committed picks
+	adjustments adjustments
+	table       *pageTable
+	guide       Guide
+	gaveUp      bool // its guide took too much work
 
 	drawn int   // draws planned so far, of which the last may be uncommitted
 	draw  int32 // the last one's index in its plan
@@ -100,36 +101,33 @@ type sequence struct {
 	// the tokens after them, and unscored such draws are yet to be committed.
 	nextScore, unscored int
 
-	planned  int      // positions whose keys and values are, or will be, in pages
-	counted  int      // prompt positions that Stats has seen
-	cached   int      // those of them that the prefix cache had
-	pages    []int32  // empty while it waits
-	named    int      // leading pages whose prefix the cache knows
-	prefixes []prefix // of the full pages of tokens, as far as they were needed
+	planned int // positions whose keys and values have been, or will be, written to pages
+	counted int // prompt positions that Stats has seen
+	cached  int // those of them that the prefix cache had
 }
 
-func newFamily(key uint64, r Request) *family {
-	f := &family{Request: r, key: key, members: make([]sequence, len(r.Prompts)*r.Samples)}
-	f.alive = len(f.members)
-	for choice := range f.members {
-		q, prompt := &f.members[choice], &r.Prompts[choice/r.Samples]
-		*q = sequence{family: f, prompt: prompt, choice: choice, nextScore: len(prompt.Tokens) - 1}
+func newRequestGroup(key uint64, r Request) *requestGroup {
+	g := &requestGroup{Request: r, key: key, members: make([]sequence, len(r.Prompts)*r.Samples)}
+	g.alive = len(g.members)
+	for choice := range g.members {
+		q, prompt := &g.members[choice], &r.Prompts[choice/r.Samples]
+		*q = sequence{requestGroup: g, prompt: prompt, choice: choice, nextScore: len(prompt.Tokens) - 1}
 		if choice%r.Samples > 0 {
 			q.counted = len(prompt.Tokens)
 		} else if r.Score {
 			q.nextScore, q.unscored = 0, len(prompt.Tokens)-1
 		}
 	}
-	return f
+	return g
 }
 
 // begin gives q room for all but the longest answers, so that later passes do not allocate.
-func (q *sequence) begin(pageSize int) {
+func (q *sequence) begin(cache *allocator) {
 	picks := min(q.prompt.MaxTokens, 4096)
 	room := len(q.prompt.Tokens) + picks
 	q.tokens = append(make([]int32, 0, room), q.prompt.Tokens...)
-	q.pages, q.prefixes = make([]int32, 0, room/pageSize+1), make([]prefix, 0, room/pageSize)
-	q.edits = newEdits(&q.Request, q.prompt.Tokens, picks)
+	q.table = cache.newTable(room)
+	q.adjustments = newAdjustments(&q.Request, q.prompt.Tokens, picks)
 	if q.NewGuide != nil {
 		q.guide = q.NewGuide()
 	}
@@ -146,6 +144,9 @@ func (q *sequence) length() int {
 // pending reports whether q's last pick is uncommitted.
 func (q *sequence) pending() bool { return q.length() > len(q.tokens) }
 
+// awaitsMask reports whether q's Guide needs an uncommitted pick to work out the next mask.
+func (q *sequence) awaitsMask() bool { return q.guide != nil && q.pending() }
+
 // scoring reports whether some rows of q's prompt are yet to get their draws.
 func (q *sequence) scoring() bool { return q.nextScore < len(q.prompt.Tokens)-1 }
 
@@ -154,16 +155,17 @@ func (q *sequence) exhausted() bool { return q.drawn == q.prompt.MaxTokens && !q
 
 // prefix identifies the tokens up to the end of page i.
 func (q *sequence) prefix(i, pageSize int) prefix {
-	for n := len(q.prefixes); n <= i; n++ {
+	for n := len(q.table.prefixes); n <= i; n++ {
 		own := sha256.Sum256(device.Raw(q.tokens[n*pageSize : (n+1)*pageSize]))
 		if n > 0 {
 			var chain [2 * sha256.Size]byte
-			copy(chain[copy(chain[:], q.prefixes[n-1][:]):], own[:])
+			copy(chain[:], q.table.prefixes[n-1][:])
+			copy(chain[sha256.Size:], own[:])
 			own = sha256.Sum256(chain[:])
 		}
-		q.prefixes = append(q.prefixes, own)
+		q.table.prefixes = append(q.table.prefixes, own)
 	}
-	return q.prefixes[i]
+	return q.table.prefixes[i]
 }
 
 // accept takes the token of a draw, and says whether that ends the sequence.
@@ -184,7 +186,7 @@ func (q *sequence) accept(token int32, scored bool) End {
 	default:
 		q.tokens = append(q.tokens, token)
 		if q.Sampling.Penalizes() {
-			q.edits.count(token)
+			q.adjustments.count(token)
 		}
 	}
 	if q.unscored == 0 && len(q.tokens)-len(q.prompt.Tokens) == q.prompt.MaxTokens {

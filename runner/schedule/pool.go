@@ -6,9 +6,9 @@ import "crypto/sha256"
 // hash is cryptographic because a collision would hand one request another's context.
 type prefix = [sha256.Size]byte
 
-// pages allocates the KV cache's pages, and remembers which prefix each full
-// one holds, so that sequences can share it.
-type pages struct {
+// pool allocates the pages of one cache group, and remembers which prefix each
+// filled page holds, so that sequences can share it.
+type pool struct {
 	limit    int
 	reserve  int    // idle pages worth keeping before fresh memory is touched
 	all      []page // those ever used, by number
@@ -23,70 +23,74 @@ type pages struct {
 type page struct {
 	users        int32
 	older, newer int32
-	named        bool
+	published    bool // it is in byPrefix
 	prefix       prefix
 }
 
+// none ends the list of idle pages.
 const none = -1
 
-func newPages(limit, reserve int) pages {
-	return pages{limit: limit, reserve: reserve, byPrefix: map[prefix]int32{}, oldest: none, newest: none}
+func newPool(limit, reserve int) pool {
+	return pool{limit: limit, reserve: reserve, byPrefix: map[prefix]int32{}, oldest: none, newest: none}
 }
 
 // available is the number of pages that take can give.
-func (p *pages) available() int { return p.limit - len(p.all) + len(p.free) + p.idle }
+func (p *pool) available() int { return p.limit - len(p.all) + len(p.free) + p.idle }
 
 // take returns a page for one user. There must be one available.
-func (p *pages) take() int32 {
+func (p *pool) take() int32 {
 	var id int32
 	switch {
 	case len(p.free) > 0:
-		id, p.free = p.free[len(p.free)-1], p.free[:len(p.free)-1]
+		id = p.free[len(p.free)-1]
+		p.free = p.free[:len(p.free)-1]
 	case p.idle > p.reserve || len(p.all) == p.limit:
 		id = p.oldest
 		p.unlink(id)
 		delete(p.byPrefix, p.all[id].prefix)
 	default:
-		id, p.all = int32(len(p.all)), append(p.all, page{})
+		id = int32(len(p.all))
+		p.all = append(p.all, page{})
 	}
 	p.all[id] = page{users: 1}
 	return id
 }
 
-// share adds a user to a page that holds a prefix.
-func (p *pages) share(id int32) {
+// share adds a user to a published page.
+func (p *pool) share(id int32) {
 	if p.all[id].users == 0 {
 		p.unlink(id)
 	}
 	p.all[id].users++
 }
 
-// name records a page's prefix, unless another page has it.
-func (p *pages) name(id int32, pre prefix) {
+// publish lets other sequences find a page by its prefix, unless another page has that prefix.
+func (p *pool) publish(id int32, pre prefix) {
 	if _, taken := p.byPrefix[pre]; !taken {
 		p.byPrefix[pre] = id
-		p.all[id].named, p.all[id].prefix = true, pre
+		p.all[id].published = true
+		p.all[id].prefix = pre
 	}
 }
 
-// release ends a sequence's use of its pages. The last go first, so that a prefix is evicted from its end.
-func (p *pages) release(ids []int32) {
-	for i := len(ids) - 1; i >= 0; i-- {
-		id := ids[i]
-		pg := &p.all[id]
-		switch pg.users--; {
-		case pg.users > 0:
-		case pg.named:
-			pg.older, pg.newer = p.newest, none
-			*p.after(p.newest), p.newest = id, id
-			p.idle++
-		default:
-			p.free = append(p.free, id)
-		}
+// release removes a user from a page. With none left, a published page becomes idle, and any other free.
+func (p *pool) release(id int32) {
+	pg := &p.all[id]
+	pg.users--
+	switch {
+	case pg.users > 0:
+	case pg.published:
+		pg.older, pg.newer = p.newest, none
+		*p.after(p.newest) = id
+		p.newest = id
+		p.idle++
+	default:
+		p.free = append(p.free, id)
 	}
 }
 
-func (p *pages) unlink(id int32) {
+// unlink takes a page off the list of idle ones.
+func (p *pool) unlink(id int32) {
 	pg := &p.all[id]
 	*p.after(pg.older) = pg.newer
 	if pg.newer == none {
@@ -98,7 +102,7 @@ func (p *pages) unlink(id int32) {
 }
 
 // after is the link from an idle page to the next newer one, or from none to the oldest.
-func (p *pages) after(id int32) *int32 {
+func (p *pool) after(id int32) *int32 {
 	if id == none {
 		return &p.oldest
 	}

@@ -1,0 +1,225 @@
+package schedule
+
+import (
+	"slices"
+
+	"lockstep/device"
+)
+
+// allocator gives sequences their pages in every cache group. The rest of the
+// Scheduler asks it about sequences, and never sees a group or a page.
+//
+// A full group gives a sequence the pages of all its known tokens at once, and keeps them until it
+// stops. A window group gives it pages pass by pass, and takes back those that the window has left.
+type allocator struct {
+	pageSize int
+	groups   []group
+}
+
+type group struct {
+	CacheGroup
+	pool
+}
+
+// pageTable is the pages of one sequence. Page i holds the positions from i*pageSize on.
+type pageTable struct {
+	pages     device.PageTable           // empty while the sequence waits
+	first     [device.MaxCacheGroups]int // for each group, how many leading pages are device.NoPage
+	published int                        // leading pages that have been offered to the prefix cache
+	prefixes  []prefix                   // of the filled pages, as far as they were needed
+}
+
+func newAllocator(l Limits) allocator {
+	a := allocator{pageSize: l.PageSize}
+	for _, g := range l.Groups {
+		a.groups = append(a.groups, group{g, newPool(g.Pages, l.Reserve)})
+	}
+	return a
+}
+
+// newTable returns an empty table with room for that many tokens.
+func (a *allocator) newTable(tokens int) *pageTable {
+	t := &pageTable{prefixes: make([]prefix, 0, tokens/a.pageSize)}
+	for i := range a.groups {
+		t.pages[i] = make([]int32, 0, tokens/a.pageSize+1)
+	}
+	return t
+}
+
+// usage is the pages in use and in all, of the group that is nearest to running out.
+func (a *allocator) usage() (inUse, pages int) {
+	for i := range a.groups {
+		g := &a.groups[i]
+		if used := g.Pages - g.available(); i == 0 || used*pages > inUse*g.Pages {
+			inUse, pages = used, g.Pages
+		}
+	}
+	return inUse, pages
+}
+
+// fitsAlone reports whether an empty cache would hold q as it is now.
+func (a *allocator) fitsAlone(q *sequence) bool {
+	for i := range a.groups {
+		if g := &a.groups[i]; g.Need(q.length(), a.pageSize) > g.Pages {
+			return false
+		}
+	}
+	return true
+}
+
+// allCanFinish reports whether the available pages would take q and the running sequences to their MaxTokens.
+func (a *allocator) allCanFinish(q *sequence, running []*sequence) bool {
+	for i := range a.groups {
+		g := &a.groups[i]
+		growth := func(q *sequence) int {
+			held := len(q.table.pages[i]) - q.table.first[i]
+			return g.Need(len(q.prompt.Tokens)+q.prompt.MaxTokens, a.pageSize) - held
+		}
+		left := g.available() - growth(q)
+		for _, other := range running {
+			left -= growth(other)
+		}
+		if left < 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// start gives a waiting sequence what the prefix cache has of its first reusable positions, and returns how
+// many those are. It refuses, and takes nothing, unless each group has room for the rest of q and for spare pages.
+func (a *allocator) start(q *sequence, reusable, spare int) (cached int, ok bool) {
+	hit := a.longestHit(q, reusable/a.pageSize)
+	cached = hit * a.pageSize
+	for i := range a.groups {
+		g := &a.groups[i]
+		need := g.Need(q.length(), a.pageSize) + spare
+		for n := g.firstPage(cached, a.pageSize); n < hit; n++ {
+			if id := g.byPrefix[q.prefix(n, a.pageSize)]; g.all[id].users > 0 {
+				need--
+			}
+		}
+		if need > g.available() {
+			return 0, false
+		}
+	}
+
+	t := q.table
+	for i := range a.groups {
+		g := &a.groups[i]
+		t.first[i] = g.firstPage(cached, a.pageSize)
+		for n := range hit {
+			id := int32(device.NoPage)
+			if n >= t.first[i] {
+				id = g.byPrefix[q.prefix(n, a.pageSize)]
+				g.share(id)
+			}
+			t.pages[i] = append(t.pages[i], id)
+		}
+	}
+	t.published = hit
+	return cached, true
+}
+
+// longestHit is the most leading pages of q, up to limit, that need not be computed:
+// every group has all the pages that the row after them reads.
+func (a *allocator) longestHit(q *sequence, limit int) (hit int) {
+	// A miss at page n rules out each hit whose next row would read n.
+	shortest := 0
+	for n := range limit {
+		for i := range a.groups {
+			g := &a.groups[i]
+			if _, found := g.byPrefix[q.prefix(n, a.pageSize)]; found {
+				continue
+			}
+			if g.Window == 0 {
+				return hit
+			}
+			shortest = max(shortest, n+g.windowPages(a.pageSize))
+		}
+		if n+1 >= shortest {
+			hit = n + 1
+		}
+	}
+	return hit
+}
+
+// slide takes back the pages that no row of q from q.planned on will read.
+// It is for the start of a plan only, when all rows before q.planned are in earlier passes.
+func (a *allocator) slide(q *sequence) {
+	t := q.table
+	for i := range a.groups {
+		g := &a.groups[i]
+		for first := g.firstPage(q.planned, a.pageSize); t.first[i] < first; t.first[i]++ {
+			g.release(t.pages[i][t.first[i]])
+			t.pages[i][t.first[i]] = device.NoPage
+		}
+	}
+}
+
+// missing is how many more pages q must get in group i before its next row can be computed.
+func (a *allocator) missing(q *sequence, i int) int {
+	tokens := q.length()
+	if a.groups[i].Window > 0 {
+		tokens = q.planned + 1
+	}
+	return pagesOf(tokens, a.pageSize) - len(q.table.pages[i])
+}
+
+// canGrow reports whether there are pages for q's next row.
+func (a *allocator) canGrow(q *sequence) bool {
+	for i := range a.groups {
+		if a.missing(q, i) > a.groups[i].available() {
+			return false
+		}
+	}
+	return true
+}
+
+// grow gives q, which canGrow, pages for its rows before end, and returns where those pages end if that is
+// sooner. Beyond what its next row needs, a window group gives it none of its last spare pages.
+func (a *allocator) grow(q *sequence, end, spare int) int {
+	t := q.table
+	for i := range a.groups {
+		if g := &a.groups[i]; g.Window > 0 {
+			more := max(g.available()-spare, a.missing(q, i), 0)
+			end = min(end, (len(t.pages[i])+more)*a.pageSize)
+		}
+	}
+	for i := range a.groups {
+		g := &a.groups[i]
+		tokens := q.length()
+		if g.Window > 0 {
+			tokens = end
+		}
+		for len(t.pages[i])*a.pageSize < tokens {
+			t.pages[i] = append(t.pages[i], g.take())
+		}
+	}
+	return end
+}
+
+// publish offers the prefix cache the pages that q's first tokens fill.
+func (a *allocator) publish(q *sequence, tokens int) {
+	for t := q.table; t.published < tokens/a.pageSize; t.published++ {
+		pre := q.prefix(t.published, a.pageSize)
+		for i := range a.groups {
+			// A tiny window can leave a page before the host knows its last token.
+			if t.published >= t.first[i] {
+				a.groups[i].publish(t.pages[i][t.published], pre)
+			}
+		}
+	}
+}
+
+// release takes back all of q's pages. The last go first, so that a prefix is evicted from its end.
+func (a *allocator) release(q *sequence) {
+	t := q.table
+	for i := range a.groups {
+		for _, id := range slices.Backward(t.pages[i][t.first[i]:]) {
+			a.groups[i].release(id)
+		}
+		t.pages[i] = t.pages[i][:0]
+		t.first[i] = 0
+	}
+}
