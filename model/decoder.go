@@ -58,11 +58,11 @@ func (b *builder) head(e *embedding) device.Weight {
 		whole := linear{matrix: b.findMatrix(b.headName(), b.Vocab, b.Hidden)}
 		stored = whole.outputs(e.vocab.lo, e.vocab.hi)
 	}
-	tied := b.loading() && b.TiedHead && sameValues(stored.matrix, e.stored.matrix)
+	tied := b.loading() && b.TiedHead && sameValues(stored.matrix.Data, e.stored.matrix.Data)
 	head := b.load(device.Identity, stored)
 	if tied {
 		e.Weight = head
-		b.ckpt.Release(e.stored.matrix) // which the comparison read
+		b.ckpt.Release(e.stored.matrix.Data) // which the comparison read
 	} else {
 		b.loadTable(e)
 	}

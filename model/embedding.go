@@ -23,9 +23,7 @@ func (b *builder) embedding() embedding {
 // loadTable loads the table of an embedding that no head shares.
 func (b *builder) loadTable(e *embedding) {
 	if b.loading() {
-		table := device.DenseLinear(e.stored.matrix)
-		table.EmbedOnly = true
-		e.Weight, b.err = b.d.Load(table)
+		e.Weight, b.err = b.d.Load(device.Linear{Parts: []device.Matrix{e.stored.matrix}, EmbedOnly: true})
 		b.loaded(e.Weight, e.stored)
 	}
 }

@@ -28,10 +28,12 @@ func (b *builder) loadExperts(a device.Activation, experts [][]linear) (w device
 	return w
 }
 
-// loadFloats copies values to a new tensor on the device. It is for real runs only, since values were read from the checkpoint.
+// loadFloats copies values to a new tensor on the device.
 func (b *builder) loadFloats(rows int, values []float32) (t device.Tensor) {
-	t, b.err = b.d.Alloc(device.Padded(device.F32, rows, len(values)/rows))
-	if b.err == nil {
+	if b.loading() {
+		t, b.err = b.d.Alloc(device.Padded(device.F32, rows, len(values)/rows))
+	}
+	if b.loading() {
 		b.d.Write(t, device.Raw(values))
 		b.weightBytes += t.Bytes()
 	}
@@ -44,7 +46,7 @@ func (b *builder) loaded(w device.Weight, parts ...linear) {
 		b.weightBytes += w.Bytes()
 	}
 	for _, part := range parts {
-		b.ckpt.Release(part.matrix)
+		b.ckpt.Release(part.matrix.Data)
 	}
 }
 
@@ -55,9 +57,9 @@ func (b *builder) join(a device.Activation, parts []linear) device.Linear {
 	for _, part := range parts {
 		matrix := part.matrix
 		if part.transposed {
-			matrix = b.transposed(matrix)
+			matrix = device.DenseMatrix(b.transposed(matrix.Data))
 		}
-		joined.Parts = append(joined.Parts, device.DenseMatrix(matrix))
+		joined.Parts = append(joined.Parts, matrix)
 		joined.Bias = append(joined.Bias, widen(part.bias)...)
 	}
 	return joined

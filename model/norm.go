@@ -20,33 +20,30 @@ func (b *builder) norm(module string, kind normKind) device.Norm {
 	}
 	n := device.Norm{Gain: b.gain(module+gain, b.Hidden, kind), Eps: b.NormEps}
 	if kind == layerNorm {
-		n.Bias = b.vector(module+bias, b.Hidden, 0)
+		n.Bias = b.loadFloats(1, b.readVector(module+bias, b.Hidden))
 		n.Centered = true
 	}
 	return n
 }
 
-// gain loads what a norm multiplies by.
+// gain loads what a norm of that kind multiplies by.
 func (b *builder) gain(name string, size int, kind normKind) device.Tensor {
+	values := b.readVector(name, size)
 	if kind == offsetRMSNorm {
-		return b.vector(name, size, 1)
-	}
-	return b.vector(name, size, 0)
-}
-
-// vector loads a tensor of one row, with offset added to each element.
-func (b *builder) vector(name string, size int, offset float32) device.Tensor {
-	stored := b.findTable(name, 1, size)
-	if !b.loading() {
-		return device.Tensor{}
-	}
-	values := widen(stored)
-	if offset != 0 { // adding 0 would lose the sign of -0
 		for i := range values {
-			values[i] += offset
+			values[i]++
 		}
 	}
 	return b.loadFloats(1, values)
+}
+
+// readVector finds a tensor of one row. Only a real run reads it.
+func (b *builder) readVector(name string, size int) []float32 {
+	stored := b.findTable(name, 1, size)
+	if !b.loading() {
+		return nil
+	}
+	return widen(stored)
 }
 
 // postNorm is a block whose result passes through a norm before it joins the residual stream.

@@ -17,16 +17,19 @@ func (v inventory) bytes(weightType device.DType) int {
 	return v.weights*weightType.Size() + v.floats*device.F32.Size()
 }
 
-// findMatrix finds a tensor that a device loads as a Weight.
-func (b *builder) findMatrix(name string, shape ...int) device.Tensor {
+// findMatrix finds a tensor that a device loads as a Weight. This is where a weight gets its format.
+func (b *builder) findMatrix(name string, shape ...int) device.Matrix {
 	t := b.find(name, shape...)
+	if b.err != nil {
+		return device.Matrix{}
+	}
 	b.found.weights += t.Rows * t.Cols
 	if t.Type != cmp.Or(b.found.dtype, t.Type) {
 		b.found.dtype = device.F32
 	} else {
 		b.found.dtype = t.Type
 	}
-	return t
+	return device.DenseMatrix(t)
 }
 
 // findTable finds a tensor that a device keeps in float32.
@@ -47,8 +50,9 @@ func (b *builder) find(name string, shape ...int) (t device.Tensor) {
 
 // linear is a stored matrix, and its bias if it has one.
 type linear struct {
-	matrix, bias device.Tensor
-	transposed   bool // the matrix has a row for each input, as in GPT-2's Conv1D
+	matrix     device.Matrix
+	bias       device.Tensor
+	transposed bool // the matrix has a row for each input, as in GPT-2's Conv1D
 }
 
 // findLinear finds a module's weight, and its bias if it should have one.
@@ -68,7 +72,7 @@ func (b *builder) findLinear(module string, outputs, inputs int, bias bool) line
 // outputs is the part that gives outputs lo to hi-1.
 func (l linear) outputs(lo, hi int) linear {
 	switch {
-	case l.matrix.Mem == nil: // it was not found
+	case l.matrix.Data.Mem == nil: // it was not found
 	case l.transposed:
 		l.matrix = l.matrix.ColRange(lo, hi)
 	default:
@@ -83,7 +87,7 @@ func (l linear) outputs(lo, hi int) linear {
 // inputs is the part that takes inputs lo to hi-1, with the whole bias.
 func (l linear) inputs(lo, hi int) linear {
 	switch {
-	case l.matrix.Mem == nil: // it was not found
+	case l.matrix.Data.Mem == nil: // it was not found
 	case l.transposed:
 		l.matrix = l.matrix.RowRange(lo, hi)
 	default:
