@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -226,6 +227,26 @@ func TestGemmaKeepsLocalLayersWithoutAWindow(t *testing.T) {
 	fixture.Must(t, err)
 	if slices.Max(c.Windows) != 0 || !slices.Equal(c.LocalLayers, []bool{true, false, true, true}) {
 		t.Errorf("got windows %v and local layers %v", c.Windows, c.LocalLayers)
+	}
+}
+
+func TestMultimodalGemmaIsReadUnderEitherNaming(t *testing.T) {
+	for what, names := range map[string]*strings.Replacer{
+		"as Transformers 5 holds it": strings.NewReplacer(
+			"language_model.model.", "model.language_model.", "vision_tower.", "model.vision_tower.", "multi_modal_", "model.multi_modal_"),
+		"with the tied weight as the head": strings.NewReplacer("language_model.model.embed_tokens", "language_model.lm_head"),
+	} {
+		dir := changed(t, "gemma3", nil)
+		editWeights(t, dir, func(entries map[string]any, data []byte) []byte {
+			for name, entry := range maps.Clone(entries) {
+				delete(entries, name)
+				entries[names.Replace(name)] = entry
+			}
+			return data
+		})
+		if err := exact.run(t, dir).MatchFloat32(); err != nil {
+			t.Errorf("%s: %v", what, err)
+		}
 	}
 }
 

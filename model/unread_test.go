@@ -14,20 +14,27 @@ import (
 	"lockstep/test/fixture"
 )
 
-// addTensor appends a tensor of one float to the weights in dir.
-func addTensor(t *testing.T, dir, name string) {
+// editWeights rewrites the weights in dir. edit may change the header's entries, and returns the new data.
+func editWeights(t *testing.T, dir string, edit func(entries map[string]any, data []byte) []byte) {
 	path := filepath.Join(dir, checkpoint.SingleFile)
 	file, err := os.ReadFile(path)
 	fixture.Must(t, err)
 	end := 8 + binary.LittleEndian.Uint64(file)
-	data := file[end:]
 	var entries map[string]any
 	fixture.Must(t, json.Unmarshal(file[8:end], &entries))
-	entries[name] = map[string]any{"dtype": "F32", "shape": []int{1}, "data_offsets": []int{len(data), len(data) + 4}}
+	data := edit(entries, file[end:])
 	header, err := json.Marshal(entries)
 	fixture.Must(t, err)
-	file = slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header, data, make([]byte, 4))
+	file = slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), header, data)
 	fixture.Must(t, os.WriteFile(path, file, 0o600))
+}
+
+// addTensor appends a tensor of one float to the weights in dir.
+func addTensor(t *testing.T, dir, name string) {
+	editWeights(t, dir, func(entries map[string]any, data []byte) []byte {
+		entries[name] = map[string]any{"dtype": "F32", "shape": []int{1}, "data_offsets": []int{len(data), len(data) + 4}}
+		return append(data, 0, 0, 0, 0)
+	})
 }
 
 func TestUnreadTensorsAreRefusedUnlessHarmless(t *testing.T) {
