@@ -19,6 +19,9 @@ type allocator struct {
 type group struct {
 	CacheGroup
 	pool
+	// selective says that the prefix cache gets only the wanted ones of the pages that leave a
+	// window. Keeping all would have one long sequence touch the whole of the pool's reserve.
+	selective bool
 }
 
 // pageTable is the pages of one sequence. Page i holds the positions from i*pageSize on.
@@ -26,13 +29,16 @@ type pageTable struct {
 	pages     device.PageTable           // empty while the sequence waits
 	first     [device.MaxCacheGroups]int // for each group, how many leading pages are device.NoPage
 	published int                        // leading pages that have been offered to the prefix cache
+	branch    int                        // leading pages that the full groups had when the sequence started
 	prefixes  []prefix                   // of the filled pages, as far as they were needed
 }
 
 func newAllocator(l Limits) allocator {
 	a := allocator{pageSize: l.PageSize}
+	// Only a full group remembers where prompts part ways, and so which pages of a window are wanted.
+	hasFull := slices.ContainsFunc(l.Groups, func(g CacheGroup) bool { return g.Window == 0 })
 	for _, g := range l.Groups {
-		a.groups = append(a.groups, group{g, newPool(g.Pages, l.Reserve)})
+		a.groups = append(a.groups, group{CacheGroup: g, pool: newPool(g.Pages, l.Reserve), selective: hasFull && l.Reserve < g.Pages})
 	}
 	return a
 }
@@ -89,7 +95,7 @@ func (a *allocator) allCanFinish(q *sequence, running []*sequence) bool {
 // start gives a waiting sequence what the prefix cache has of its first reusable positions, and returns how
 // many those are. It refuses, and takes nothing, unless each group has room for the rest of q and for spare pages.
 func (a *allocator) start(q *sequence, reusable, spare int) (cached int, ok bool) {
-	hit := a.longestHit(q, reusable/a.pageSize)
+	hit, branch := a.longestHit(q, reusable/a.pageSize)
 	cached = hit * a.pageSize
 	for i := range a.groups {
 		g := &a.groups[i]
@@ -118,12 +124,13 @@ func (a *allocator) start(q *sequence, reusable, spare int) (cached int, ok bool
 		}
 	}
 	t.published = hit
+	t.branch = branch
 	return cached, true
 }
 
 // longestHit is the most leading pages of q, up to limit, that need not be computed:
-// every group has all the pages that the row after them reads.
-func (a *allocator) longestHit(q *sequence, limit int) (hit int) {
+// every group has all the pages that the row after them reads. branch is as many as the full groups have.
+func (a *allocator) longestHit(q *sequence, limit int) (hit, branch int) {
 	// A miss at page n rules out each hit whose next row would read n.
 	shortest := 0
 	for n := range limit {
@@ -133,7 +140,7 @@ func (a *allocator) longestHit(q *sequence, limit int) (hit int) {
 				continue
 			}
 			if g.Window == 0 {
-				return hit
+				return hit, n
 			}
 			shortest = max(shortest, n+g.windowPages(a.pageSize))
 		}
@@ -141,7 +148,7 @@ func (a *allocator) longestHit(q *sequence, limit int) (hit int) {
 			hit = n + 1
 		}
 	}
-	return hit
+	return hit, limit
 }
 
 // slide takes back the pages that no row of q from q.planned on will read.
@@ -151,10 +158,26 @@ func (a *allocator) slide(q *sequence) {
 	for i := range a.groups {
 		g := &a.groups[i]
 		for first := g.firstPage(q.planned, a.pageSize); t.first[i] < first; t.first[i]++ {
-			g.release(t.pages[i][t.first[i]])
-			t.pages[i][t.first[i]] = device.NoPage
+			n := t.first[i]
+			switch id := t.pages[i][n]; {
+			case !g.selective:
+				g.release(id)
+			case a.wanted(q, g, n):
+				g.want(id, q.prefix(n, a.pageSize))
+				g.release(id)
+			default:
+				g.discard(id)
+			}
+			t.pages[i][n] = device.NoPage
 		}
 	}
+}
+
+// wanted reports whether page n of q is in a window from which another sequence is likely to go on. One ends
+// with q's prompt, for its other samples. The other ends where q left an earlier prompt, as the next may too.
+func (a *allocator) wanted(q *sequence, g *group, n int) bool {
+	inWindowBefore := func(end int) bool { return g.firstPage(end*a.pageSize, a.pageSize) <= n && n < end }
+	return inWindowBefore((len(q.prompt.Tokens)-1)/a.pageSize) || inWindowBefore(q.table.branch)
 }
 
 // missing is how many more pages q must get in group i before its next row can be computed.

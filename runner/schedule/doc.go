@@ -11,6 +11,10 @@
 // later token will attend to. The allocator hides the groups from the rest of the Scheduler. A
 // prompt skips a cached prefix if every group still has the pages that the row after it reads.
 //
+// A page that leaves a window stays in the prefix cache if that costs no memory, as on a GPU. Where
+// Limits.Reserve saves memory, only the likely ones stay (see allocator.wanted). A prefix that ends
+// well before its first prompt does is then computed twice, and found from the third prompt on.
+//
 // Latent attention would be a full group with smaller pages. A recurrent state would be a new
 // kind of group in the allocator, with one page for each sequence.
 //

@@ -24,6 +24,7 @@ type page struct {
 	users        int32
 	older, newer int32
 	published    bool // it is in byPrefix
+	wanted       bool // a later prompt is likely to ask for it, so discard spares it
 	prefix       prefix
 }
 
@@ -62,6 +63,7 @@ func (p *pool) share(id int32) {
 		p.unlink(id)
 	}
 	p.all[id].users++
+	p.all[id].wanted = true
 }
 
 // publish lets other sequences find a page by its prefix, unless another page has that prefix.
@@ -87,6 +89,21 @@ func (p *pool) release(id int32) {
 	default:
 		p.free = append(p.free, id)
 	}
+}
+
+// want publishes a page, and has discard spare whichever page holds its prefix.
+func (p *pool) want(id int32, pre prefix) {
+	p.publish(id, pre)
+	p.all[p.byPrefix[pre]].wanted = true
+}
+
+// discard is release for a page that is not worth keeping idle, unless it is wanted.
+func (p *pool) discard(id int32) {
+	if pg := &p.all[id]; pg.published && !pg.wanted {
+		delete(p.byPrefix, pg.prefix)
+		pg.published = false
+	}
+	p.release(id)
 }
 
 // unlink takes a page off the list of idle ones.

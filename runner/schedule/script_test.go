@@ -102,6 +102,23 @@ func TestAHitNeedsOnlyTheWindowBeforeItsEnd(t *testing.T) {
 	s.ask("1111 2222 5", "a0-4", "a4-8", "a8-9")
 }
 
+func TestAWindowKeepsWhatLaterPromptsAreLikelyToWant(t *testing.T) {
+	groups := []CacheGroup{{Pages: 99}, {Window: 5, Pages: 99}}
+	s := script{newRig(t, Limits{Sequences: 1, Rows: 64, Groups: groups, Reserve: 50})}
+	ask := func(prompt, firstPlan string) {
+		t.Helper()
+		clear(s.ends)
+		s.add('a', 0, prompt, 20) // the window leaves the whole prompt behind
+		s.expect(firstPlan)
+		s.drain()
+	}
+	ask("1111 2222 3333 3333 0", "a0-17")
+	ask("1111 2222 3333 3333 0", "a16-17")
+	ask("1111 2222 4444 4444 0", "a0-17") // shows where prompts part ways
+	ask("1111 2222 5555 5555 0", "a8-17")
+	ask("1111 2222 6666 6666 0", "a8-17")
+}
+
 func TestAChunkShrinksToTheWindowPagesAndPreemptsNone(t *testing.T) {
 	groups := []CacheGroup{{Pages: 32}, {Window: 5, Pages: 6}}
 	s := script{newRig(t, Limits{Sequences: 2, Rows: 64, Groups: groups})}
@@ -118,7 +135,7 @@ func TestAChunkShrinksToTheWindowPagesAndPreemptsNone(t *testing.T) {
 func TestALongSequenceHoldsLittleMoreThanItsWindow(t *testing.T) {
 	const window, prompt, picks, rows = 64, 1000, 1000, 32
 	groups := []CacheGroup{{Pages: 1000}, {Window: window, Pages: 1000}}
-	r := newRig(t, Limits{Sequences: 1, Rows: rows, Groups: groups})
+	r := newRig(t, Limits{Sequences: 1, Rows: rows, Groups: groups, Reserve: 500})
 	r.Add(0, plain(0, make([]int32, prompt), picks))
 	pool := &r.cache.groups[1].pool
 	for r.Busy() {
@@ -128,7 +145,8 @@ func TestALongSequenceHoldsLittleMoreThanItsWindow(t *testing.T) {
 			t.Fatalf("after %d rows, a window of %d holds %d positions", r.rows, window, held)
 		}
 	}
-	if touched := len(pool.all) * pageSize; r.rows != prompt+picks-1 || touched > window+rows+pageSize {
+	// The prefix cache keeps one more window, the last of the prompt.
+	if touched := len(pool.all) * pageSize; r.rows != prompt+picks-1 || touched > 2*window+pageSize {
 		t.Fatalf("%d rows touched %d positions", r.rows, touched)
 	}
 }
