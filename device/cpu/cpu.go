@@ -82,14 +82,17 @@ func New(o Options) (*Device, error) {
 			return nil, fmt.Errorf("this processor has no %q kernels; it runs %s", o.Kernels, strings.Join(Kernels(), ", "))
 		}
 	}
-	k := available()[choice]
+	return newDevice(available()[choice], o), nil
+}
+
+func newDevice(k kernels, o Options) *Device {
 	d := &Device{k: k, bf16: k.dot != nil && !o.Float32, cacheType: device.F16, memory: cmp.Or(o.Memory, math.MaxInt), warmBytes: cacheShare() / 4}
 	if o.Float32 {
 		d.cacheType = device.F32
 	}
 	threads := max(o.Threads, 1)
 	d.pool = newPool(threads, o.Crowded || threads > limits.CPUs(), &d.k)
-	return d, nil
+	return d
 }
 
 // Name implements device.Device.

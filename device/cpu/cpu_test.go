@@ -39,6 +39,14 @@ func TestOps(t *testing.T) {
 	}
 }
 
+// The code around the bf16 kernels has layouts of its own, which this tests on any processor.
+func TestOpsInBF16(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes over a second")
+	}
+	devicetest.Run(t, func(*testing.T) device.Device { return newDevice(referenceBF16(), Options{Threads: 3}) })
+}
+
 func TestUnknownKernelsAreRefused(t *testing.T) {
 	if _, err := New(Options{Kernels: "sse"}); err == nil || !strings.Contains(err.Error(), "reference") {
 		t.Fatalf("got %v, want an error that lists the kernels", err)

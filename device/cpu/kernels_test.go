@@ -186,11 +186,17 @@ func referencePairRows(half int) scaleFunc {
 	}
 }
 
-func TestAssemblyMatchesReference(t *testing.T) {
+// referenceBF16 is plain Go that multiplies in bf16, as only AVX512-BF16 does outside tests.
+func referenceBF16() kernels {
 	plain := reference
 	plain.dot, plain.paged[device.BF16] = referenceGEMM(device.BF16, device.BF16), referencePaged(device.BF16, device.BF16)
 	plain.expRows[device.BF16], plain.scaleRows[device.BF16] = referenceExpRows(device.BF16), referenceScaleRows(device.BF16)
 	plain.pairRows = [2]scaleFunc{referencePairRows(0), referencePairRows(1)}
+	return plain
+}
+
+func TestAssemblyMatchesReference(t *testing.T) {
+	plain := referenceBF16()
 	for _, name := range allKernels[:3] {
 		t.Run(name, func(t *testing.T) {
 			k := needKernels(t, name)
