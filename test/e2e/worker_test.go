@@ -236,7 +236,7 @@ func TestAWorkerUnderOtherLaunchers(t *testing.T) {
 	}
 }
 
-func TestAWorkerMindsTheServerWhileItFetchesAModel(t *testing.T) {
+func TestAWorkerWatchesTheServerWhileItFetchesAModel(t *testing.T) {
 	var asked atomic.Bool
 	hub := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		asked.Store(true)
