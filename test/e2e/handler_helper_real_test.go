@@ -69,7 +69,7 @@ func TestRealHandlerWithASkippedStepIsRefused(t *testing.T) {
 	echo.wantLines(`{"a":1}`)
 	for body, phrase := range map[string]string{
 		"    def setup(self): pass":                                                                        "overrides none of",
-		"    def proces(self, batch): pass":                                                                "H.proces is never called",
+		"    def proces(self, batch): pass":                                                                "H.proces is never called", //nolint:misspell // on purpose
 		prepares + "    def process_batch(self, batch): pass":                                              "H.process_batch is never called",
 		prepares + "    def post_process(self, item, result): pass":                                        "the step postprocess",
 		prepares + "    async def setup(self): pass":                                                       "is async",
