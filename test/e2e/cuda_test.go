@@ -78,6 +78,27 @@ func TestCUDASamplesAsTheCPUDoes(t *testing.T) {
 	onCPU, onGPU := newJob(t, fixture.Dir(tiny), lines...), newJob(t, fixture.Dir(tiny), lines...)
 	onCPU.start(1, "--device=cpu", "--dtype=float32").expect(0)
 	onGPU.onGPUs(2, "--dtype=float32").expect(0)
+	wantSameAnswers(t, onGPU, onCPU)
+}
+
+// The sequences outgrow Gemma's window, so replayed passes read two page tables, one of which has lost pages.
+func TestCUDAWindowedCachesAnswerAsTheCPUDoes(t *testing.T) {
+	var lines [][]byte
+	for _, length := range []int{70, 3, 41} {
+		lines = append(lines, fixture.Line(fmt.Sprint("prompt of ", length), map[string]any{
+			"prompt": slices.Repeat([]int{5, 9, 33}, length)[:length], "max_tokens": 50, "temperature": 0,
+			"ignore_eos": true, "logprobs": 1, "return_token_ids": true,
+		}))
+	}
+	dir := withTokenizer(t, "gemma3")
+	onCPU, onGPU := newJob(t, dir, lines...), newJob(t, dir, lines...)
+	onCPU.start(1, "--device=cpu", "--dtype=float32").expect(0)
+	onGPU.onGPUs(2, "--dtype=float32").expect(0)
+	wantSameAnswers(t, onGPU, onCPU)
+}
+
+func wantSameAnswers(t *testing.T, onGPU, onCPU *job) {
+	t.Helper()
 	got := onGPU.answers()
 	for id, want := range onCPU.answers() {
 		near := slices.EqualFunc(got[id].Logprobs, want.Logprobs, func(a, b float64) bool { return math.Abs(a-b) < 1e-3 })
