@@ -128,7 +128,7 @@ func (w *working) offer(ctx context.Context, first, n int) (feed.Offer, error) {
 		part := w.plan.Layout[r]
 		o.Devices = append(o.Devices, feed.NewDevice(w.Hardware.Kind, part.UUID, int64(part.DeviceMemory)))
 		o.Memory += int64(part.DeviceMemory)
-		o.Host = s.Hostname // so in the end the lead's
+		o.Host = s.Hostname // the last rank is the lead, whose host stands for the replica
 		if s.Host == w.host() {
 			o.PIDs = append(o.PIDs, s.PID)
 			near = append(near, part.UUID)

@@ -23,6 +23,9 @@ const (
 	joinPoll    = 20 * time.Millisecond
 	// steady is how long a worker must last for its next restart to be prompt again.
 	steady = time.Minute
+
+	firstRestartPause   = 500 * time.Millisecond
+	longestRestartPause = time.Minute
 )
 
 // Local is the worker that a server runs beside itself.
@@ -75,7 +78,7 @@ func (s *supervisor) starting() (model string, starting bool) {
 // that fails before it has ever joined would do so again, so that is an error. One that is drained stays away.
 func (s *supervisor) run(ctx context.Context, stopping <-chan struct{}, server string) error {
 	defer s.awaited.Store(false)
-	pauses := retry.Pauses(500*time.Millisecond, time.Minute)
+	pauses := retry.Pauses(firstRestartPause, longestRestartPause)
 	for proven := false; s.Local != nil; {
 		started := time.Now()
 		joined, err := s.once(ctx, server)

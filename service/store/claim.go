@@ -158,6 +158,7 @@ func (c *claim) roomIn(l *lane) int {
 }
 
 var (
+	// selectOldest gives each lane's next subtask, whose id stands for the age of the lane's work.
 	selectOldest = `SELECT l.id, COALESCE((SELECT s.id FROM subtasks s WHERE s.lane BETWEEN l.id AND l.id AND s.state = ` + sqlReady + `
 		ORDER BY s.lane, s.turn, s.id LIMIT 1), 0) FROM lanes l WHERE l.id IN $1`
 	selectFront = `SELECT s.id, s.attempt, s.queued, t.created, t.listener, t.salt, t.inputs, t.params FROM subtasks s LEFT JOIN tasks t ON t.id = s.id / 64

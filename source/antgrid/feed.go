@@ -86,9 +86,7 @@ func (f *Feed) Join(ctx context.Context, o feed.Offer) (feed.Session, error) {
 		return nil, err
 	}
 	if o.Assignable && model != o.Model && o.Replicas > 1 {
-		return nil, refusal(fmt.Errorf("the scheduler assigns both %s and %s to this worker's replicas; start a worker for each replica", o.Model, model))
+		return nil, feed.Refused(fmt.Errorf("the scheduler assigns both %s and %s to this worker's replicas; start a worker for each replica", o.Model, model))
 	}
 	return &session{l, generates}, nil
 }
-
-func refusal(err error) error { return feed.Refused(err) }

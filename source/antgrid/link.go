@@ -193,10 +193,10 @@ func (l *link) hear(ctx context.Context, c *connection, m *message) error {
 
 func (l *link) verify(c *connection, m *message) error {
 	if string(m.State) == `"failed"` {
-		return refusal(errors.New("the scheduler refuses this worker's token; check " + TokenVar + ", or --username"))
+		return feed.Refused(errors.New("the scheduler refuses this worker's token; check " + TokenVar + ", or --username"))
 	}
 	if err := l.allowed(m.model()); err != nil {
-		return refusal(err)
+		return feed.Refused(err)
 	}
 	if c.name, c.state = m.model(), "Ready"; m.ModelInfo != nil {
 		c.state = "Running"

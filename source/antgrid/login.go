@@ -11,6 +11,7 @@ import (
 	"github.com/coder/websocket"
 
 	"lockstep/internal/retry"
+	"lockstep/source/feed"
 )
 
 // login opens a socket and introduces the worker. With a password it gets a new token each time, since one may expire.
@@ -50,7 +51,7 @@ func (l *link) fetchToken(ctx context.Context, client *http.Client) (string, err
 	case code >= http.StatusInternalServerError, code == http.StatusTooManyRequests:
 		return "", fmt.Errorf("the login is answered with %s", response.Status)
 	case token == "" || code >= http.StatusBadRequest:
-		return "", retry.Final(refusal(fmt.Errorf("the scheduler gives %q no token (%s); check --username and the password", l.Username, response.Status)))
+		return "", retry.Final(feed.Refused(fmt.Errorf("the scheduler gives %q no token (%s); check --username and the password", l.Username, response.Status)))
 	default:
 		return token, nil
 	}

@@ -23,7 +23,7 @@ type Profile struct {
 	Ranks        int      `json:"ranks"`
 	Devices      []Device `json:"devices"`
 	Memory       int64    `json:"memory_bytes"` // that weights may take, over all its ranks
-	Capabilities []string `json:"capabilities"` // "generate" or "embed", or the other names that its handler answers to
+	Capabilities []string `json:"capabilities"` // "generate" or "embed", or all the names that its handler answers to
 
 	// It runs a Model or a Handler. One that is Assignable may have neither yet, and no slots.
 	Model       string            `json:"model,omitempty"`
