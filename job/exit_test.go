@@ -12,6 +12,7 @@ import (
 	"lockstep/collective"
 	"lockstep/internal/permanent"
 	"lockstep/model/hub"
+	"lockstep/model/modeldir"
 	"lockstep/source/batchfile"
 	"lockstep/source/feed"
 	"lockstep/source/lease"
@@ -45,6 +46,8 @@ func TestTheEndOfABatch(t *testing.T) {
 		{&collective.Error{Rank: 1, Cause: errBadFlag}, ExitUsage, true},
 		{permanent.Mark(errBadFlag), ExitUsage, true},
 		{fmt.Errorf("%w: x/y/z", hub.ErrBadName), ExitUsage, true},
+		{modeldir.Refuse(syscall.EIO), ExitUsage, true},
+		{fmt.Errorf("%w; or lower a flag", modeldir.TooLarge("it does not fit")), ExitError, true},
 		{errNoMemory, ExitError, true},
 		{errDiskFull, ExitError, true},
 		{syscall.EACCES, ExitError, true},

@@ -17,7 +17,7 @@ var ErrSilent = errors.New("it has fallen silent")
 // Monitor is one end's part in the heartbeats of a stream.
 type Monitor struct {
 	Patience time.Duration // with a silent peer
-	Interval time.Duration // between beats; 0 is an eighth of Patience, from a millisecond to a second
+	Interval time.Duration // between beats; 0 means Patience/8, but at least 1 ms and at most 1 s
 
 	missed atomic.Int64 // beats of ours since the peer was heard
 }

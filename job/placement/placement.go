@@ -1,8 +1,8 @@
 // Package placement decides how the ranks of a job divide their hosts' cores,
 // memory and GPUs, and how many of them share one copy of the model.
 //
-// Each rank describes itself in a Resources. The rest is a function of all of
-// them, with no I/O. It fails only if the ranks cannot be given what they need.
+// Each rank reports its Resources. The rest is a function of all ranks'
+// reports, with no I/O. It fails only if the ranks cannot be given what they need.
 package placement
 
 import (
