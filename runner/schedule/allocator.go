@@ -78,8 +78,9 @@ func (a *allocator) allCanFinish(q *sequence, running []*sequence) bool {
 	for i := range a.groups {
 		g := &a.groups[i]
 		growth := func(q *sequence) int {
-			held := len(q.table.pages[i]) - q.table.first[i]
-			return g.Need(len(q.prompt.Tokens)+q.prompt.MaxTokens, a.pageSize) - held
+			// A window may leave pages that others still hold, so it counts only on using its new ones again.
+			tokens := len(q.prompt.Tokens) + q.prompt.MaxTokens
+			return min(pagesOf(tokens, a.pageSize)-len(q.table.pages[i]), g.Need(tokens, a.pageSize))
 		}
 		left := g.available() - growth(q)
 		for _, other := range running {

@@ -251,3 +251,16 @@ func TestEqualPagesAfterDifferentPrefixesAreNotShared(t *testing.T) {
 		t.Errorf("%d tokens came from the cache, want only the last prompt's first %d", r.cached, pageSize)
 	}
 }
+
+func TestSharedWindowPagesDoNotCountAsRoomToGrow(t *testing.T) {
+	// The sequences start on the same pages, and each ends with a window of its own.
+	const window = 4 * pageSize
+	r := newRig(t, Limits{Sequences: 8, Rows: 64, Groups: []CacheGroup{{Window: window, Pages: 22}}, OvercommitSeqs: 1})
+	for key := range 8 {
+		r.Add(uint64(key), plain(0, append(make([]int32, window), int32(key)), 2*window))
+	}
+	r.drain()
+	if r.Preemptions > 0 || r.CachedTokens == 0 {
+		t.Fatalf("got %+v, want shared pages and no preemption", r.Counts)
+	}
+}
