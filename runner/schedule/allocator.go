@@ -12,8 +12,9 @@ import (
 // A full group gives a sequence the pages of all its known tokens at once, and keeps them until it
 // stops. A window group gives it pages pass by pass, and takes back those that the window has left.
 type allocator struct {
-	pageSize int
-	groups   []group
+	pageSize  int
+	groups    []group
+	hasWindow bool // some group has one
 }
 
 type group struct {
@@ -30,6 +31,7 @@ type pageTable struct {
 	first     [device.MaxCacheGroups]int // for each group, how many leading pages are device.NoPage
 	published int                        // leading pages that have been offered to the prefix cache
 	branch    int                        // leading pages that the full groups had when the sequence started
+	room      int                        // leading positions that have been given a page in every group
 	prefixes  []prefix                   // of the filled pages, as far as they were needed
 }
 
@@ -39,6 +41,7 @@ func newAllocator(l Limits) allocator {
 	hasFull := slices.ContainsFunc(l.Groups, func(g CacheGroup) bool { return g.Window == 0 })
 	for _, g := range l.Groups {
 		a.groups = append(a.groups, group{CacheGroup: g, pool: newPool(g.Pages, l.Reserve), selective: hasFull && l.Reserve < g.Pages})
+		a.hasWindow = a.hasWindow || g.Window > 0
 	}
 	return a
 }
@@ -192,6 +195,9 @@ func (a *allocator) missing(q *sequence, i int) int {
 
 // canGrow reports whether there are pages for q's next row.
 func (a *allocator) canGrow(q *sequence) bool {
+	if q.length() <= q.table.room {
+		return true
+	}
 	for i := range a.groups {
 		if a.missing(q, i) > a.groups[i].available() {
 			return false
@@ -204,6 +210,9 @@ func (a *allocator) canGrow(q *sequence) bool {
 // sooner. Beyond what its next row needs, a window group gives it none of its last spare pages.
 func (a *allocator) grow(q *sequence, end, spare int) int {
 	t := q.table
+	if q.length() <= t.room {
+		return end // as for most tokens of an answer
+	}
 	for i := range a.groups {
 		if g := &a.groups[i]; g.Window > 0 {
 			more := max(g.available()-spare, a.missing(q, i), 0)
@@ -220,12 +229,13 @@ func (a *allocator) grow(q *sequence, end, spare int) int {
 			t.pages[i] = append(t.pages[i], g.take())
 		}
 	}
+	t.room = pagesOf(end, a.pageSize) * a.pageSize
 	return end
 }
 
 // publish offers the prefix cache the pages that q's first tokens fill.
 func (a *allocator) publish(q *sequence, tokens int) {
-	for t := q.table; t.published < tokens/a.pageSize; t.published++ {
+	for t := q.table; (t.published+1)*a.pageSize <= tokens; t.published++ {
 		pre := q.prefix(t.published, a.pageSize)
 		for i := range a.groups {
 			// A tiny window can leave a page before the host knows its last token.
@@ -246,4 +256,5 @@ func (a *allocator) release(q *sequence) {
 		t.pages[i] = t.pages[i][:0]
 		t.first[i] = 0
 	}
+	t.room = 0
 }

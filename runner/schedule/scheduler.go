@@ -123,8 +123,10 @@ func (s *Scheduler) Next() *Plan {
 	p := &s.plans[s.turn]
 	p.reset()
 	// Passes run in order, so this one may overwrite pages that the one in flight still reads.
-	for _, q := range s.running {
-		s.cache.slide(q)
+	if s.cache.hasWindow {
+		for _, q := range s.running {
+			s.cache.slide(q)
+		}
 	}
 	admitting := true
 	for i := 0; !s.full(p); {
