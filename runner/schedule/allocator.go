@@ -20,7 +20,7 @@ type allocator struct {
 type group struct {
 	CacheGroup
 	pool
-	// selective says that the prefix cache gets only the wanted ones of the pages that leave a
+	// selective says that the prefix cache holds on to only the wanted ones of the pages that leave a
 	// window. Keeping all would have one long sequence touch the whole of the pool's reserve.
 	selective bool
 }

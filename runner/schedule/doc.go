@@ -12,8 +12,11 @@
 // prompt skips a cached prefix if every group still has the pages that the row after it reads.
 //
 // A page that leaves a window stays in the prefix cache if that costs no memory, as on a GPU. Where
-// Limits.Reserve saves memory, only the likely ones stay (see allocator.wanted). A prefix that ends
-// well before its first prompt does is then computed twice, and found from the third prompt on.
+// Limits.Reserve saves memory, only the likely ones stay (see allocator.wanted), and the others are the
+// first to be overwritten. A prefix that ends well before its first prompt does may then be computed
+// twice, and is found from the third prompt on.
+// A model with no full group keeps the latest Limits.Reserve pages to leave its windows, so it
+// loses a prefix that is followed by more than those.
 //
 // Latent attention would be a full group with smaller pages. A recurrent state would be a new
 // kind of group in the allocator, with one page for each sequence.

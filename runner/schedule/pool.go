@@ -15,8 +15,14 @@ type pool struct {
 	free     []int32
 	byPrefix map[prefix]int32
 
-	// Idle pages hold a prefix but no sequence. They form a list, least recently used first.
-	idle           int
+	// These pages hold a prefix but no sequence. Discarded ones can still be
+	// found, but are overwritten before any idle or fresh one, and so cost no memory.
+	idle, discarded pageList
+}
+
+// pageList links pages, least recently used first.
+type pageList struct {
+	count          int
 	oldest, newest int32
 }
 
@@ -25,18 +31,22 @@ type page struct {
 	older, newer int32
 	published    bool // it is in byPrefix
 	wanted       bool // a later prompt is likely to ask for it, so discard spares it
+	discarded    bool // it is in that list
 	prefix       prefix
 }
 
-// none ends the list of idle pages.
+// none ends a pageList.
 const none = -1
 
 func newPool(limit, reserve int) pool {
-	return pool{limit: limit, reserve: reserve, byPrefix: map[prefix]int32{}, oldest: none, newest: none}
+	empty := pageList{oldest: none, newest: none}
+	return pool{limit: limit, reserve: reserve, byPrefix: map[prefix]int32{}, idle: empty, discarded: empty}
 }
 
 // available is the number of pages that take can give.
-func (p *pool) available() int { return p.limit - len(p.all) + len(p.free) + p.idle }
+func (p *pool) available() int {
+	return p.limit - len(p.all) + len(p.free) + p.idle.count + p.discarded.count
+}
 
 // take returns a page for one user. There must be one available.
 func (p *pool) take() int32 {
@@ -45,10 +55,12 @@ func (p *pool) take() int32 {
 	case len(p.free) > 0:
 		id = p.free[len(p.free)-1]
 		p.free = p.free[:len(p.free)-1]
-	case p.idle > p.reserve || len(p.all) == p.limit:
-		id = p.oldest
-		p.unlink(id)
-		delete(p.byPrefix, p.all[id].prefix)
+	case p.discarded.count > 0:
+		id = p.discarded.oldest
+		p.evict(id)
+	case p.idle.count > p.reserve || len(p.all) == p.limit:
+		id = p.idle.oldest
+		p.evict(id)
 	default:
 		id = int32(len(p.all))
 		p.all = append(p.all, page{})
@@ -66,26 +78,28 @@ func (p *pool) share(id int32) {
 	p.all[id].wanted = true
 }
 
-// publish lets other sequences find a page by its prefix, unless another page has that prefix.
+// publish lets other sequences find a page by its prefix, unless another has that prefix and is not discarded.
 func (p *pool) publish(id int32, pre prefix) {
-	if _, taken := p.byPrefix[pre]; !taken {
-		p.byPrefix[pre] = id
-		p.all[id].published = true
-		p.all[id].prefix = pre
+	if other, taken := p.byPrefix[pre]; taken {
+		if !p.all[other].discarded {
+			return
+		}
+		p.evict(other)
+		p.free = append(p.free, other)
 	}
+	p.byPrefix[pre] = id
+	p.all[id].published = true
+	p.all[id].prefix = pre
 }
 
-// release removes a user from a page. With none left, a published page becomes idle, and any other free.
+// release removes a user from a page. With none left, a published page joins a list, and any other is free.
 func (p *pool) release(id int32) {
 	pg := &p.all[id]
 	pg.users--
 	switch {
 	case pg.users > 0:
 	case pg.published:
-		pg.older, pg.newer = p.newest, none
-		*p.after(p.newest) = id
-		p.newest = id
-		p.idle++
+		p.link(id)
 	default:
 		p.free = append(p.free, id)
 	}
@@ -97,31 +111,55 @@ func (p *pool) want(id int32, pre prefix) {
 	p.all[p.byPrefix[pre]].wanted = true
 }
 
-// discard is release for a page that is not worth keeping idle, unless it is wanted.
+// discard is release for a page that is not worth keeping idle, unless it is wanted, as any shared one is.
 func (p *pool) discard(id int32) {
-	if pg := &p.all[id]; pg.published && !pg.wanted {
-		delete(p.byPrefix, pg.prefix)
-		pg.published = false
-	}
+	pg := &p.all[id]
+	pg.discarded = pg.published && !pg.wanted
 	p.release(id)
 }
 
-// unlink takes a page off the list of idle ones.
+// evict has the prefix cache forget a page that has no user.
+func (p *pool) evict(id int32) {
+	p.unlink(id)
+	delete(p.byPrefix, p.all[id].prefix)
+}
+
+// listOf is where a published page belongs while it has no user.
+func (p *pool) listOf(pg *page) *pageList {
+	if pg.discarded {
+		return &p.discarded
+	}
+	return &p.idle
+}
+
+// link makes a page the newest of its list.
+func (p *pool) link(id int32) {
+	pg := &p.all[id]
+	list := p.listOf(pg)
+	pg.older, pg.newer = list.newest, none
+	*p.after(list, list.newest) = id
+	list.newest = id
+	list.count++
+}
+
+// unlink takes a page off its list.
 func (p *pool) unlink(id int32) {
 	pg := &p.all[id]
-	*p.after(pg.older) = pg.newer
+	list := p.listOf(pg)
+	*p.after(list, pg.older) = pg.newer
 	if pg.newer == none {
-		p.newest = pg.older
+		list.newest = pg.older
 	} else {
 		p.all[pg.newer].older = pg.older
 	}
-	p.idle--
+	list.count--
+	pg.discarded = false
 }
 
-// after is the link from an idle page to the next newer one, or from none to the oldest.
-func (p *pool) after(id int32) *int32 {
+// after is the link from a page of a list to the next newer one, or from none to the oldest.
+func (p *pool) after(list *pageList, id int32) *int32 {
 	if id == none {
-		return &p.oldest
+		return &list.oldest
 	}
 	return &p.all[id].newer
 }

@@ -164,3 +164,15 @@ func TestStatsTellOfTheFullestGroup(t *testing.T) {
 		}
 	}
 }
+
+func TestAPageThatLeftAWindowIsFoundUntilItIsOverwritten(t *testing.T) {
+	groups := []CacheGroup{{Pages: 99}, {Window: 5, Pages: 99}}
+	s := script{newRig(t, Limits{Sequences: 2, Rows: 16, Groups: groups, Reserve: 50})}
+	// Two questions about one document. The window of a has left 3333 by the time that b starts.
+	s.add('a', 0, "1111 2222 3333 4444 0", 1)
+	s.add('b', 0, "1111 2222 3333 5555 0", 1)
+	s.expect("a0-16", "a16-17 b12-17")
+	if touched := len(s.cache.groups[1].all); touched != 5 {
+		t.Errorf("touched %d pages of the window group, want the 5 that a and b held at once", touched)
+	}
+}
