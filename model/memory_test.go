@@ -1,12 +1,14 @@
 package model_test
 
 import (
+	"errors"
 	"slices"
 	"testing"
 
 	"lockstep/collective"
 	"lockstep/device"
 	"lockstep/model"
+	"lockstep/model/modeltest"
 	"lockstep/test/fixture"
 )
 
@@ -72,6 +74,65 @@ func TestPassesAllocateNothing(t *testing.T) {
 				t.Errorf("a pass of %s allocates", name)
 			}
 			return err
+		}))
+	}
+}
+
+var errFull = errors.New("the device is full")
+
+// fullDevice fails to allocate once it has done so room times.
+type fullDevice struct {
+	device.Device
+	room int
+}
+
+func (d *fullDevice) full() bool {
+	d.room--
+	return d.room < 0
+}
+
+func (d *fullDevice) Alloc(s device.Shape) (device.Tensor, error) {
+	if d.full() {
+		return device.Tensor{}, errFull
+	}
+	return d.Device.Alloc(s)
+}
+
+func (d *fullDevice) Load(l device.Linear) (device.Weight, error) {
+	if d.full() {
+		return nil, errFull
+	}
+	return d.Device.Load(l)
+}
+
+func (d *fullDevice) NewRotary(spec device.RotarySpec) (device.Rotary, error) {
+	if d.full() {
+		return nil, errFull
+	}
+	return d.Device.NewRotary(spec)
+}
+
+// Blocks do not check for errors, so they must bear whatever a builder that has failed gives them.
+func TestLoadingStopsAtTheFirstFailure(t *testing.T) {
+	o := model.Options{MaxRows: 2, MaxDraws: 1, LogitRows: 1}
+	for _, name := range []string{"bert", "gpt2", "qwen3-moe", "gemma3-text"} {
+		s, err := find(t, modeltest.Dir(name))
+		fixture.Must(t, err)
+		fixture.Must(t, exact.onRanks(t, func(d device.Device, g collective.Group) (err error) {
+			for room := 0; ; room++ {
+				full := &fullDevice{d, room}
+				if s.Headless {
+					_, err = model.LoadEmbedder(s, full, g, o)
+				} else {
+					_, err = model.Load(s, full, g, o)
+				}
+				if full.room >= 0 {
+					return err
+				}
+				if !errors.Is(err, errFull) || full.room != -1 {
+					t.Errorf("%s with room for %d allocations: got %v, after %d failures", name, room, err, -full.room)
+				}
+			}
 		}))
 	}
 }
