@@ -10,8 +10,9 @@ import (
 	"lockstep/runner"
 )
 
-// Package crash says when a request is to blame. It is found by trials, which run while nothing
-// else does. A trial is a share of the suspects, or one of them. After every crash the
+// A request that keeps crashing the group is found by trials, which run while nothing
+// else does; crash.Record says when it is to blame.
+// A trial is a share of the suspects, or one of them. After every crash the
 // group must first answer a control, a request that has succeeded before. So a group
 // that crashes whatever it runs condemns nobody and reports no progress, while a sound
 // one reports progress between any two crashes of an isolation.
