@@ -3,6 +3,7 @@ package opcheck_test
 import (
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 
 	"lockstep/device"
@@ -76,5 +77,47 @@ func TestQuickCasesCatchAnOverlookedArgument(t *testing.T) {
 		if err := d.Close(); err != nil {
 			t.Error(err)
 		}
+	}
+}
+
+// fusing is a device that adds a position's row to the scaled embedding with one rounding, as a fused multiply-add does.
+type fusing struct{ device.Device }
+
+func (d fusing) Embed(dst device.Tensor, e device.Embedding, prev device.Tensor) {
+	if e.Scale == 0 {
+		d.Device.Embed(dst, e, prev)
+		return
+	}
+	embed := func(e device.Embedding) []float32 {
+		data := make([]byte, 4*dst.Rows*dst.Cols)
+		d.Device.Embed(dst, e, prev)
+		d.Read(data, dst)
+		_ = device.Sync(d) // the case sees a failure at its own Sync
+		return device.View[float32](data)
+	}
+	values := embed(device.Embedding{Weight: e.Weight, First: e.First})
+	// A scale this small leaves only the positions' rows.
+	positions := embed(device.Embedding{Weight: e.Weight, First: e.First, Scale: 1e-30, Positions: e.Positions})
+	for i, value := range values {
+		values[i] = float32(float64(value)*float64(e.Scale) + float64(positions[i]))
+	}
+	d.Write(dst, device.Raw(values))
+}
+
+func TestEmbedAllowsAFusedMultiplyAdd(t *testing.T) {
+	d, err := cpu.New(cpu.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range opcheck.Cases() {
+		if !strings.HasPrefix(c.Name, "Embed/") {
+			continue
+		}
+		if _, err := c.Run(fusing{d}); err != nil {
+			t.Errorf("%s: %v", c.Name, err)
+		}
+	}
+	if err := d.Close(); err != nil {
+		t.Error(err)
 	}
 }

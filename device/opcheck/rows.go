@@ -27,7 +27,7 @@ func (b *bench) embedding(t device.DType, embedOnly bool) {
 	b.must(err)
 	b.d.Stage(&device.Batch{Tokens: tokens, Spans: spans})
 	table := b.upload(learned)
-	for _, e := range []device.Embedding{{}, {Positions: table}, {Scale: 5.3, Positions: table}} {
+	for _, e := range []device.Embedding{{}, {Positions: table}, {Scale: 2.1, Positions: table}} {
 		e.Weight, e.First = weight, first
 		b.expect(fmt.Sprintf("%s, scale %v", t, e.Scale), device.F32, len(tokens), cols,
 			func(dst device.Tensor) { b.d.Embed(dst, e, prev) },
@@ -39,15 +39,15 @@ func (b *bench) embedding(t device.DType, embedOnly bool) {
 				if token < first || token >= first+vocab {
 					return 0, 0
 				}
-				value := w.row(token - first)[c]
+				want = float64(w.row(token - first)[c])
 				if e.Scale != 0 {
-					value *= e.Scale
-					slack = 4 * unit[device.F32] * math.Abs(float64(value)) // a device may fuse this with the sum
+					want *= float64(e.Scale)
+					slack = unit[device.F32] * math.Abs(want) // a device may round this before the sum, or fuse the two
 				}
 				if e.Positions.Mem != nil {
-					value += learned.row(positions[r])[c]
+					want += float64(learned.row(positions[r])[c])
 				}
-				return float64(value), slack
+				return want, slack
 			})
 	}
 }
