@@ -41,6 +41,7 @@ type worker struct {
 	pieces     []*byte // empty, with room for attention's list
 	rowStarts  [columnsAtOnce]*byte
 	warmer     warmer
+	turn       turn
 	gathered   gathered
 	candidates []candidate
 
@@ -58,7 +59,7 @@ func newPool(threads int, crowded bool, k *kernels) *pool {
 		p.spins = 50
 	}
 	for range threads {
-		p.workers = append(p.workers, &worker{kernels: k, wake: make(chan struct{}, 1)})
+		p.workers = append(p.workers, &worker{kernels: k, wake: make(chan struct{}, 1), turn: turn{kept: threads < runtime.GOMAXPROCS(0)}})
 	}
 	for i := 1; i < threads; i++ {
 		go p.serve(i)
@@ -71,6 +72,7 @@ func (p *pool) run(o op, n int) {
 	if n <= 1 || len(p.workers) == 1 {
 		for task := range n {
 			o.run(p.workers[0], task)
+			p.workers[0].turn.renew()
 		}
 		return
 	}
@@ -137,6 +139,7 @@ func (p *pool) work(self int) {
 				break
 			}
 			p.op.run(w, task)
+			w.turn.renew()
 			done++
 		}
 	}
