@@ -46,7 +46,7 @@ func (instant) AllReduce(device.Tensor)        {}
 func tick(t testing.TB) func() {
 	r := recorder(t, open(t, Options{Outlets: Outlets{Trace: filepath.Join(t.TempDir(), "trace")}}), 0)
 	g, o := r.Meter(instant{collective.Single()}), r.Observe(collective.Single(), func() schedule.Stats { return schedule.Stats{} })
-	busy, results, x := make([]uint32, 1), make([]runner.Result, 1), device.Tensor{}
+	busy, results, x := make([]uint32, 1), make([]runner.Result, 1), device.Tensor{Shape: device.Dense(device.F32, 1, 1)}
 	return func() {
 		o.Lap(rank.Broadcast)
 		for range 2 * 80 {
