@@ -19,10 +19,18 @@ func Widen(dst []float32, src []byte, t DType) {
 		for i, v := range View[uint16](src) {
 			dst[i] = math.Float32frombits(uint32(v) << 16)
 		}
+	case E4M3:
+		for i, v := range src {
+			dst[i] = fromE4M3[v]
+		}
+	case E8M0:
+		for i, v := range src {
+			dst[i] = fromE8M0(v)
+		}
 	}
 }
 
-// Narrow converts src to elements of type t, rounding to nearest even.
+// Narrow converts src to elements of type t, rounding to nearest even. E4M3 saturates, and E8M0 keeps only the exponent.
 func Narrow(dst []byte, src []float32, t DType) {
 	half := View[uint16](dst)
 	switch t {
@@ -35,6 +43,14 @@ func Narrow(dst []byte, src []float32, t DType) {
 	case BF16:
 		for i, v := range src {
 			half[i] = toBF16(v)
+		}
+	case E4M3:
+		for i, v := range src {
+			dst[i] = toE4M3(v)
+		}
+	case E8M0:
+		for i, v := range src {
+			dst[i] = byte(math.Float32bits(v) >> 23)
 		}
 	}
 }

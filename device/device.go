@@ -12,8 +12,9 @@ type Device interface {
 	// Name describes the device for logs.
 	Name() string
 	// InputType is the type in which to give MatMul its input, for weights stored as w.
+	// A quantised weight takes that of the model's dense ones.
 	InputType(w DType) DType
-	// WeightType is the type in which the device keeps weights stored as w.
+	// WeightType is the type in which the device keeps dense weights stored as w.
 	WeightType(w DType) DType
 	// PageSize is the number of positions in a page of a Cache.
 	PageSize() int
@@ -27,7 +28,7 @@ type Device interface {
 	Alloc(s Shape) (Tensor, error)
 	// Load copies a layer from the host, for MatMul or, if it is only a matrix, for Embed.
 	Load(l Linear) (Weight, error)
-	// LoadExperts copies layers of one shape and type into a weight for MatMulExperts.
+	// LoadExperts copies layers of one shape and format into a weight for MatMulExperts.
 	// None has a bias, and all are Identity or all GatedSiLU.
 	LoadExperts(experts []Linear) (Weight, error)
 	// NewRouter allocates what Route writes.

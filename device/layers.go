@@ -6,7 +6,10 @@ type Linear struct {
 	Parts      []Matrix  // of one format; stacked by rows, they are the matrix
 	Bias       []float32 // empty, or one for each row of the matrix
 	Activation Activation
-	// EmbedOnly promises that the weight, of one part, never meets MatMul, so a device may lay it out for Embed.
+	// Input is the type of the x that MatMul will get, which is one that InputType returns.
+	// A dense layer needs none, since its own type decides.
+	Input DType
+	// EmbedOnly promises that the weight, of one dense part, never meets MatMul, so a device may lay it out for Embed.
 	EmbedOnly bool
 }
 

@@ -13,6 +13,10 @@ const (
 	F32 DType = iota + 1
 	F16
 	BF16
+	// E4M3 is a float of one byte. It has no infinity, and ends at MaxE4M3.
+	E4M3
+	// E8M0 is a byte s that stands for 2^(s-127).
+	E8M0
 )
 
 // Size is the width of one element in bytes. It panics for a type that is not listed above.
@@ -22,6 +26,8 @@ func (t DType) Size() int {
 		return 4
 	case F16, BF16:
 		return 2
+	case E4M3, E8M0:
+		return 1
 	}
 	panic("device: size of an unknown DType")
 }
@@ -34,6 +40,10 @@ func (t DType) String() string {
 		return "float16"
 	case BF16:
 		return "bfloat16"
+	case E4M3:
+		return "float8_e4m3"
+	case E8M0:
+		return "float8_e8m0"
 	}
 	return fmt.Sprintf("DType(%d)", uint8(t))
 }

@@ -46,6 +46,9 @@ type Config struct {
 	LocalRoPE   RoPE
 
 	DraftLayers int // that may be stored after the last, for multi-token prediction; they are not run
+
+	// Precision is not of config.json: the user chooses it.
+	Precision Precision
 }
 
 // ReadConfig reads config.json in dir.

@@ -31,6 +31,7 @@ func (c Config) Identity() identity.Record {
 		identity.IfSet("ScoreScale", c.ScoreScale),
 		identity.IfSet("LocalLayers", c.LocalLayers),
 		identity.IfSet("LocalRoPE", c.LocalRoPE.identityIfSet()),
+		identity.IfSet("Precision", c.Precision.identity()),
 	}
 }
 
@@ -52,6 +53,13 @@ func (r RoPE) identity() identity.Record {
 		identity.Always("WholePairs", r.WholePairs),
 		identity.Always("Scale", r.Scale),
 	}
+}
+
+func (p Precision) identity() identity.Record {
+	if p == (Precision{}) {
+		return nil
+	}
+	return identity.Record{identity.IfSet("Weights", uint8(p.Weights)), identity.IfSet("FP8Cache", p.FP8Cache)}
 }
 
 func (e Experts) identity() identity.Record {

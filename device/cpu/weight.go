@@ -65,7 +65,7 @@ func (d *Device) LoadExperts(experts []device.Linear) (device.Weight, error) { r
 func (d *Device) pack(layers []device.Linear) (w *weight, err error) {
 	first := layers[0]
 	format := first.Parts[0].Format
-	w = &weight{dtype: format.Type(), activation: first.Activation, outputs: first.Outputs(), inputs: first.Parts[0].Cols}
+	w = &weight{dtype: format.Type, activation: first.Activation, outputs: first.Outputs(), inputs: first.Parts[0].Cols}
 	for _, l := range layers {
 		for _, part := range l.Parts {
 			if part.Format != format || part.Cols != w.inputs {

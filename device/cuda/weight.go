@@ -83,13 +83,13 @@ func (d *Device) floats(values []float32) (device.Tensor, error) {
 // stack copies the parts into one matrix on the GPU, which is dense.
 func (d *Device) stack(parts ...device.Matrix) (device.Tensor, error) {
 	first := parts[0]
-	s := device.Shape{Type: d.WeightType(first.Format.Type()), Cols: first.Cols, Stride: intmath.RoundUp(first.Cols, weightAlign)}
+	s := device.Shape{Type: d.WeightType(first.Format.Type), Cols: first.Cols, Stride: intmath.RoundUp(first.Cols, weightAlign)}
 	for _, part := range parts {
 		if part.Cols != first.Cols {
 			return device.Tensor{}, fmt.Errorf("cannot join a matrix of %d columns with one of %d", first.Cols, part.Cols)
 		}
-		if d.WeightType(part.Format.Type()) != s.Type {
-			return device.Tensor{}, mixedTypes(first.Format.Type(), part.Format.Type())
+		if d.WeightType(part.Format.Type) != s.Type {
+			return device.Tensor{}, mixedTypes(first.Format.Type, part.Format.Type)
 		}
 		s.Rows += part.Rows
 	}
@@ -120,10 +120,10 @@ func pack(dst []byte, t device.DType, src device.Matrix) {
 	for first := 0; first < src.Rows; first += each {
 		threads.Go(func() {
 			for r := first; r < min(first+each, src.Rows); r++ {
-				if row := dst[r*width:][:width]; t == src.Format.Type() {
+				if row := dst[r*width:][:width]; t == src.Format.Type {
 					copy(row, src.Data.Row(r))
 				} else {
-					src.Dequantize(device.View[float32](row), r)
+					src.RowRange(r, r+1).Dequantize(device.View[float32](row))
 				}
 			}
 		})

@@ -8,7 +8,7 @@ import (
 	"lockstep/device"
 )
 
-func newRNG() *rand.Rand { return rand.New(rand.NewPCG(1, 2)) }
+func seededRNG(seed uint64) *rand.Rand { return rand.New(rand.NewPCG(seed, 2)) }
 
 var dtypes = []device.DType{device.F32, device.F16, device.BF16}
 

@@ -32,7 +32,7 @@ func Cases() []Case {
 		quick("Sample", eachKindOfDraw),
 		quick("RoPE", rope),
 		quick("Attention/window cache", quickWindowCache),
-		quick("Experts/many rows", quickExperts(device.F32, device.RouterSpec{Experts: 3, Chosen: 2, MaxRows: 33, Renormalize: true}, 37, 5)),
+		quick("Experts/many rows", quickExperts(dense(device.F32), device.RouterSpec{Experts: 3, Chosen: 2, MaxRows: 33, Renormalize: true}, 37, 5)),
 
 		thorough("AddNorm", addNorm),
 		thorough("MatMul", matMul(device.Identity)),
@@ -68,22 +68,22 @@ func Cases() []Case {
 			quick("AddNorm/"+t.String(), quickAddNorm(t)),
 			quick("MatMul/"+t.String(), quickMatMul(t)),
 			quick("Activation/"+t.String(), quickActivations(t)),
-			quick("Experts/odd width/"+t.String(), quickExperts(t, device.RouterSpec{Experts: 35, Chosen: 2, MaxRows: 1}, 37, 3)),
+			quick("Experts/odd width/"+t.String(), quickExperts(dense(t), device.RouterSpec{Experts: 35, Chosen: 2, MaxRows: 1}, 37, 3)),
 		)
 	}
 	// These have the shapes that a GPU gives to its tensor cores.
 	for _, t := range []device.DType{device.F16, device.BF16} {
 		cases = append(cases,
 			quick("GEMV/"+t.String(), quickGEMV(t)),
-			quick("Experts/narrow/"+t.String(), quickExperts(t, device.RouterSpec{Experts: 1, Chosen: 1, MaxRows: 19}, 72, 30)),
-			quick("Experts/wide/"+t.String(), quickExperts(t, device.RouterSpec{Experts: 1, Chosen: 1, MaxRows: 67}, 72, 62)),
+			quick("Experts/narrow/"+t.String(), quickExperts(dense(t), device.RouterSpec{Experts: 1, Chosen: 1, MaxRows: 19}, 72, 30)),
+			quick("Experts/wide/"+t.String(), quickExperts(dense(t), device.RouterSpec{Experts: 1, Chosen: 1, MaxRows: 67}, 72, 62)),
 		)
 	}
 	cases = append(cases, Attention(24, 9))
 	for _, dim := range []int{32, 64, 128, 256} {
 		cases = append(cases, Attention(dim, 67))
 	}
-	return cases
+	return append(cases, quantizedCases()...)
 }
 
 func quick(name string, run func(*bench)) Case { return Case{Name: name, Quick: true, run: run} }
@@ -97,7 +97,7 @@ func Attention(dim, rows int) Case {
 
 // Experts is a case for experts of a size that the caller chooses. It routes spec.MaxRows rows.
 func Experts(stored device.DType, spec device.RouterSpec, inputs, outputs int) Case {
-	return thorough(fmt.Sprintf("Experts/%d x %d/%s", outputs, inputs, stored), quickExperts(stored, spec, inputs, outputs))
+	return thorough(fmt.Sprintf("Experts/%d x %d/%s", outputs, inputs, stored), quickExperts(dense(stored), spec, inputs, outputs))
 }
 
 // Mismatch is the error of a case to which a device gave a wrong answer.
@@ -109,7 +109,7 @@ func (m *Mismatch) Error() string { return m.Detail }
 // is a *Mismatch or the device's own. worst is the largest error in a tensor, as a share of what was allowed.
 // What the case allocates stays allocated.
 func (c Case) Run(d device.Device) (worst float64, err error) {
-	b := &bench{d: d, rng: newRNG()}
+	b := &bench{d: d, rng: seededRNG(1)}
 	defer func() {
 		switch cause := recover().(type) {
 		case nil:

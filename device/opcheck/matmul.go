@@ -14,34 +14,38 @@ var shapes = [][3]int{
 	{1, 35, 264}, {8, 20, 1032}, {3, 9, 3200},
 }
 
+// sumError is how far float32 sums may stray, as a share of the sum of their terms' sizes.
+const sumError = 1e-6
+
 // dot also returns how far float32 sums may stray from it.
 func dot(a, b []float32) (sum, slack float64) {
 	for i := range a {
 		term := float64(a[i]) * float64(b[i])
 		sum, slack = sum+term, slack+math.Abs(term)
 	}
-	return sum, slack * 1e-6
+	return sum, slack * sumError
 }
 
 // layer is a device.Linear and the numbers of its stacked parts.
 type layer struct {
 	device.Linear
-	rows [][]float32
+	rows   [][]float32
+	leeway float64
 }
 
-func (b *bench) layer(t device.DType, outputs, inputs int, a device.Activation, bias bool) layer {
-	w := device.DenseMatrix(b.random(t, outputs, inputs).Tensor)
-	l := layer{Linear: device.Linear{Activation: a}}
+func (b *bench) layer(s storage, outputs, inputs int, a device.Activation, bias bool) layer {
+	w := b.weights(s, outputs, inputs)
+	l := layer{Linear: device.Linear{Activation: a, Input: b.d.InputType(s.model)}, leeway: b.leeway(s)}
 	if a.Gated() {
-		l.Parts = []device.Matrix{w, device.DenseMatrix(b.random(t, outputs, inputs).Tensor)}
+		l.Parts = []device.Matrix{w, b.weights(s, outputs, inputs)}
 	} else {
 		l.Parts = []device.Matrix{w.RowRange(0, outputs/3), w.RowRange(outputs/3, outputs)}
 	}
 	for _, part := range l.Parts {
+		numbers := make([]float32, part.Rows*inputs)
+		part.Dequantize(numbers)
 		for r := range part.Rows {
-			row := make([]float32, inputs)
-			part.Dequantize(row, r)
-			l.rows = append(l.rows, row)
+			l.rows = append(l.rows, numbers[r*inputs:][:inputs])
 		}
 	}
 	if bias {
@@ -53,6 +57,7 @@ func (b *bench) layer(t device.DType, outputs, inputs int, a device.Activation, 
 // sum is a row's product with x plus its bias, and the slack of that.
 func (l layer) sum(x []float32, row int) (sum, slack float64) {
 	sum, slack = dot(x, l.rows[row])
+	slack *= l.leeway
 	if len(l.Bias) > 0 {
 		bias := float64(l.Bias[row])
 		sum, slack = sum+bias, slack+1e-6*math.Abs(bias)
@@ -89,7 +94,7 @@ func matMul(a device.Activation) func(*bench) {
 			input := b.d.InputType(t)
 			for _, s := range shapes {
 				for j, out := range []device.DType{device.F32, input} {
-					b.checkMatMul(t, out, s, a, (i+j)%2 == 0)
+					b.checkMatMul(dense(t), out, s, a, (i+j)%2 == 0)
 				}
 			}
 		}
@@ -97,9 +102,9 @@ func matMul(a device.Activation) func(*bench) {
 }
 
 // checkMatMul checks one MatMul of a shape, with weights stored as t.
-func (b *bench) checkMatMul(t, out device.DType, shape [3]int, a device.Activation, bias bool) {
+func (b *bench) checkMatMul(t storage, out device.DType, shape [3]int, a device.Activation, bias bool) {
 	rows, outputs, inputs := shape[0], shape[1], shape[2]
-	x, l := b.random(b.d.InputType(t), rows, inputs), b.layer(t, outputs, inputs, a, bias)
+	x, l := b.inputs(t, rows, inputs), b.layer(t, outputs, inputs, a, bias)
 	weight, err := b.d.Load(l.Linear)
 	b.must(err)
 	b.expect(fmt.Sprintf("%s %v, activation %d, bias %v", t, shape, a, bias), out, rows, outputs,
@@ -109,8 +114,8 @@ func (b *bench) checkMatMul(t, out device.DType, shape [3]int, a device.Activati
 
 func quickMatMul(t device.DType) func(*bench) {
 	return func(b *bench) {
-		b.checkMatMul(t, device.F32, [3]int{5, 40, 72}, device.Identity, false)
-		b.checkMatMul(t, b.d.InputType(t), [3]int{5, 40, 72}, device.Identity, false)
+		b.checkMatMul(dense(t), device.F32, [3]int{5, 40, 72}, device.Identity, false)
+		b.checkMatMul(dense(t), b.d.InputType(t), [3]int{5, 40, 72}, device.Identity, false)
 	}
 }
 
@@ -118,20 +123,20 @@ func quickMatMul(t device.DType) func(*bench) {
 func quickActivations(t device.DType) func(*bench) {
 	return func(b *bench) {
 		out := b.d.InputType(t)
-		b.checkMatMul(t, out, [3]int{5, 20, 72}, device.GatedSiLU, false)
-		b.checkMatMul(t, out, [3]int{5, 7, 72}, device.GatedSiLU, true)
-		b.checkMatMul(t, out, [3]int{5, 8, 72}, device.GELU, true)
-		b.checkMatMul(t, out, [3]int{5, 7, 72}, device.GELUTanh, true)
-		b.checkMatMul(t, out, [3]int{5, 8, 72}, device.GatedGELUTanh, false)
+		b.checkMatMul(dense(t), out, [3]int{5, 20, 72}, device.GatedSiLU, false)
+		b.checkMatMul(dense(t), out, [3]int{5, 7, 72}, device.GatedSiLU, true)
+		b.checkMatMul(dense(t), out, [3]int{5, 8, 72}, device.GELU, true)
+		b.checkMatMul(dense(t), out, [3]int{5, 7, 72}, device.GELUTanh, true)
+		b.checkMatMul(dense(t), out, [3]int{5, 8, 72}, device.GatedGELUTanh, false)
 	}
 }
 
 // quickGEMV has few rows of many inputs, as a step that decodes has.
 func quickGEMV(t device.DType) func(*bench) {
 	return func(b *bench) {
-		b.checkMatMul(t, device.F32, [3]int{8, 9, 1032}, device.GatedSiLU, true)
-		b.checkMatMul(t, device.F32, [3]int{1, 17, 256}, device.Identity, false)
-		b.checkMatMul(t, device.F32, [3]int{2, 7, 256}, device.GatedGELUTanh, false)
+		b.checkMatMul(dense(t), device.F32, [3]int{8, 9, 1032}, device.GatedSiLU, true)
+		b.checkMatMul(dense(t), device.F32, [3]int{1, 17, 256}, device.Identity, false)
+		b.checkMatMul(dense(t), device.F32, [3]int{2, 7, 256}, device.GatedGELUTanh, false)
 	}
 }
 

@@ -51,7 +51,7 @@ func experts(b *bench) {
 		spec := device.RouterSpec{Experts: c.experts, Chosen: c.chosen, Renormalize: i%2 == 0, MaxRows: c.rows + 3}
 		router, t := b.router(spec), dtypes[(i+1)%len(dtypes)]
 		for _, activation := range []device.Activation{device.Identity, device.GatedSiLU} {
-			m := b.moe(router, c.rows, t, c.outputs, c.inputs, activation)
+			m := b.moe(router, c.rows, dense(t), c.outputs, c.inputs, activation)
 			for _, rows := range []int{c.rows, c.rows * c.chosen} {
 				m.checkExperts(rows, device.F32)
 				m.checkExperts(rows, b.d.InputType(t))
@@ -62,7 +62,7 @@ func experts(b *bench) {
 }
 
 // quickExperts checks gated experts on rows, and plain ones on slots, as a model has them.
-func quickExperts(t device.DType, spec device.RouterSpec, inputs, outputs int) func(*bench) {
+func quickExperts(t storage, spec device.RouterSpec, inputs, outputs int) func(*bench) {
 	return func(b *bench) {
 		router, rows := b.router(spec), spec.MaxRows
 		b.moe(router, rows, t, outputs, inputs, device.GatedSiLU).checkExperts(rows, device.F32)
@@ -78,13 +78,13 @@ type moe struct {
 	name            string
 	router          device.Router
 	want            routing
-	stored          device.DType
+	stored          storage
 	outputs, inputs int
 	layers          []layer
 	weight          device.Weight
 }
 
-func (b *bench) moe(router device.Router, rows int, t device.DType, outputs, inputs int, a device.Activation) *moe {
+func (b *bench) moe(router device.Router, rows int, t storage, outputs, inputs int, a device.Activation) *moe {
 	spec := router.Spec()
 	logits := newMatrix(device.F32, rows, spec.Experts, func(int) float32 { return float32(b.rng.IntN(12)-6) / 2 })
 	b.d.Route(router, b.upload(logits))
@@ -105,7 +105,7 @@ func (b *bench) moe(router device.Router, rows int, t device.DType, outputs, inp
 
 // checkExperts multiplies an input of so many rows: one for each routed row, or for each slot.
 func (m *moe) checkExperts(rows int, out device.DType) {
-	x, slots := m.random(m.d.InputType(m.stored), rows, m.inputs), len(m.want.experts)
+	x, slots := m.bench.inputs(m.stored, rows, m.inputs), len(m.want.experts)
 	m.expect(m.name, out, slots, m.outputs,
 		func(dst device.Tensor) { m.d.MatMulExperts(dst, m.upload(x), m.weight, m.router) },
 		func(slot, col int) (float64, float64) {

@@ -32,7 +32,7 @@ type toy struct {
 
 // newToy gives every toy the same weights.
 func newToy(parent *bench) *toy {
-	b := &bench{d: parent.d, rng: newRNG()}
+	b := &bench{d: parent.d, rng: seededRNG(1)}
 	load := func(rows int) device.Tensor {
 		return newMatrix(device.BF16, rows, toyHidden, func(int) float32 { return float32(b.rng.NormFloat64()) / 8 }).Tensor
 	}
