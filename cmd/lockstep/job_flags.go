@@ -26,6 +26,7 @@ type jobFlags struct {
 	model, revision, name string
 	answers               generate.Options
 	defaults              *string
+	quantization          *quantizationFlags
 	limits                generate.Limits
 	handler               *handlerFlags
 }
@@ -40,6 +41,7 @@ func newJobFlags(f *pflag.FlagSet) *jobFlags {
 	j.defaults = choice(f, "generation-config", "vllm leaves out the sampling defaults in generation_config.json", "auto", "vllm")
 
 	j.hardware = hardwareFlags(f)
+	j.quantization = newQuantizationFlags(f)
 	count(f, &j.replica, maxRanks, "tensor-parallel-size", "ranks that share one copy of the model (default: the fewest that hold it; to generate on a CPU, those of a host)")
 	count(f, &j.limits.MaxSeqs, 1<<14, "max-num-seqs", "most requests running at once (default: 128 on a CPU; on a GPU 256, or up to 512 if the KV cache holds all to their max_tokens)")
 	count(f, &j.limits.MaxBatchedTokens, 1<<17, "max-num-batched-tokens", "most tokens in one step (default: 512 on a CPU, 8192 on a GPU)")
@@ -52,6 +54,7 @@ func newJobFlags(f *pflag.FlagSet) *jobFlags {
 func (j *jobFlags) options() generate.Options {
 	o := j.answers
 	o.NeutralDefaults = *j.defaults == "vllm"
+	o.Quantization = j.quantization.asked()
 	return o
 }
 
@@ -94,6 +97,7 @@ func (j *jobFlags) run(out *console, w *world, part func(context.Context, job.Wo
 			{"--revision", j.revision}, {"--served-model-name", j.name}, {"--seed", j.answers.Seed}, {"--max-model-len", j.answers.MaxModelLen},
 			{"--generation-config", *j.defaults}, {"--tensor-parallel-size", j.replica}, {"--max-num-seqs", limits.MaxSeqs},
 			{"--max-num-batched-tokens", limits.MaxBatchedTokens}, {"--kv-cache-memory-bytes", limits.KVBytes},
+			{"--quantization", j.quantization.asked().Method}, {"--kv-cache-dtype", j.quantization.cacheType()},
 			{"--share-gpus", j.shareGPUs}, {"--collective-timeout", o.Patience},
 		}, more) {
 			o.Common = append(o.Common, batchfile.Setting{Name: c.name, Value: fmt.Sprint(c.value)})

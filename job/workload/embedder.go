@@ -19,7 +19,7 @@ type embedder struct {
 }
 
 func (m Models) embedOptions(f Folder) embed.Options {
-	return embed.Options{Name: f.Name, MaxModelLen: m.Answers.MaxModelLen}
+	return embed.Options{Name: f.Name, MaxModelLen: m.Answers.MaxModelLen, Quantization: m.Answers.Quantization}
 }
 
 func (m Models) openEmbedder(f Folder) (Workload, error) {
@@ -39,7 +39,7 @@ func (m Models) openEmbedder(f Folder) (Workload, error) {
 
 func (e *embedder) Describe(ctx context.Context) (Description, error) {
 	digests, err := e.model.Digests(ctx)
-	d := e.describe("embed", digests, "pooling", e.model.MaxModelLen())
+	d := e.describe("embed", digests, "pooling", &e.model.Model)
 	d.Facts = []any{"embedding", e.model.Recipe(), "dimensions", e.model.Dimensions(), "max_tokens", e.model.MaxModelLen()}
 	return d, err
 }

@@ -35,7 +35,7 @@ func (m Models) openGenerator(f Folder) (Workload, error) {
 
 func (g *generator) Describe(ctx context.Context) (Description, error) {
 	digests, err := g.model.Digests(ctx)
-	d := g.describe("generate", digests, "generation-config", g.model.MaxModelLen(),
+	d := g.describe("generate", digests, "generation-config", &g.model.Model,
 		batchfile.Setting{Name: "seed", Value: strconv.FormatInt(g.Answers.Seed, 10)})
 	d.Facts, d.Key = []any{"defaults", g.model.Defaults()}, prefix.AffinityKey
 	d.Dated = g.model.Dated()

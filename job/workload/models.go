@@ -8,10 +8,12 @@ import (
 
 	"lockstep/device"
 	"lockstep/internal/permanent"
+	"lockstep/model"
 	"lockstep/model/checkpoint"
 	"lockstep/model/modeldir"
 	"lockstep/runner/embed"
 	"lockstep/runner/generate"
+	"lockstep/runner/shell"
 	"lockstep/source/batchfile"
 )
 
@@ -73,7 +75,7 @@ type opened struct {
 }
 
 // describe gives d.Defaults the name defaults.
-func (o *opened) describe(capability string, d modeldir.Digests, defaults string, maxLen int, more ...batchfile.Setting) Description {
+func (o *opened) describe(capability string, d modeldir.Digests, defaults string, m *shell.Model, more ...batchfile.Setting) Description {
 	return Description{
 		Capabilities: []string{capability},
 		Digests: []batchfile.Setting{
@@ -82,8 +84,22 @@ func (o *opened) describe(capability string, d modeldir.Digests, defaults string
 			{Name: "tokenizer", Value: d.Tokenizer, Format1: d.Format1Tokenizer, OtherFormat1: d.Format1Unparsed},
 			{Name: defaults, Value: d.Defaults, Format1: d.Format1Defaults},
 		},
-		Settings: slices.Concat([]batchfile.Setting{{Name: "max-model-len", Value: strconv.Itoa(maxLen)}}, more, o.Arithmetic),
+		Settings: slices.Concat(
+			[]batchfile.Setting{{Name: "max-model-len", Value: strconv.Itoa(m.MaxModelLen())}},
+			more, o.Arithmetic, precisionSettings(m.Precision()),
+		),
 	}
+}
+
+// precisionSettings has only the flags that change a model's answers. One that names a checkpoint's own method does not.
+func precisionSettings(p model.Precision) (settings []batchfile.Setting) {
+	if p.Weights != 0 {
+		settings = append(settings, batchfile.Setting{Name: "quantization", Value: p.Weights.String()})
+	}
+	if p.FP8Cache {
+		settings = append(settings, batchfile.Setting{Name: "kv-cache-dtype", Value: "fp8"})
+	}
+	return settings
 }
 
 func (o *opened) Close() error {

@@ -37,8 +37,8 @@ type Folder struct {
 	weights *checkpoint.Checkpoint
 }
 
-// Read refuses a model that cannot run on that many ranks, or take maxLen tokens. It needs no weights in dir.
-func Read(dir string, ranks, maxLen int) (*Folder, error) {
+// Read refuses a model that cannot run on that many ranks, take maxLen tokens, or be quantised as q asks. It needs no weights in dir.
+func Read(dir string, ranks, maxLen int, q Quantization) (*Folder, error) {
 	if err := refuseFiles(dir); err != nil {
 		return nil, err
 	}
@@ -47,6 +47,9 @@ func Read(dir string, ranks, maxLen int) (*Folder, error) {
 		return nil, err
 	}
 	if err := config.CheckRanks(ranks); err != nil {
+		return nil, err
+	}
+	if config.Precision, err = q.precision(""); err != nil {
 		return nil, err
 	}
 	if err := checkFiles(dir); err != nil {
@@ -96,8 +99,10 @@ func (f *Folder) Digests(ctx context.Context, template string, defaults identity
 	if err != nil {
 		return Digests{}, Refuse(err)
 	}
+	config := f.Config
+	config.Precision = model.Precision{} // it is not of the files, so a job lists it among its settings
 	d := Digests{
-		Weights: weights[:16], Config: f.Config.Identity().Digest(), Defaults: defaults.Digest(),
+		Weights: weights[:16], Config: config.Identity().Digest(), Defaults: defaults.Digest(),
 		Tokenizer: identity.DigestList(xxh3.Hash(vocabulary), special.Fingerprint(), template),
 	}
 	if template != "" {

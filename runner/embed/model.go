@@ -3,6 +3,7 @@ package embed
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"lockstep/model"
 	"lockstep/model/modeldir"
@@ -16,6 +17,8 @@ type Options struct {
 	Name string
 	// MaxModelLen bounds an input's tokens. 0 is the model's max_seq_length, or else its context.
 	MaxModelLen int
+	// Quantization is what may be rounded to save memory and time. It cannot ask for an FP8 cache.
+	Quantization modeldir.Quantization
 }
 
 // Model is a model folder, checked and opened, with no weight read yet.
@@ -38,7 +41,10 @@ func Check(dir string, o Options, ranks int) error {
 }
 
 func describe(dir string, o Options, ranks int) (*Model, error) {
-	folder, err := modeldir.Read(dir, ranks, o.MaxModelLen)
+	if o.Quantization.FP8Cache {
+		return nil, modeldir.Refuse(errors.New("--kv-cache-dtype fp8 is for models that generate, and this one embeds, which keeps no KV cache; leave the flag out"))
+	}
+	folder, err := modeldir.Read(dir, ranks, o.MaxModelLen, o.Quantization)
 	if err != nil {
 		return nil, modeldir.Refuse(err)
 	}

@@ -67,7 +67,9 @@ const usefulKVTokens = 64 << 10
 // ranks holds its weights and a useful KV cache: one for the longest request, and for many ordinary ones.
 func (m *Model) Footprint(ranks int, l Limits, float32Weights, float32Cache bool) int {
 	c, width := m.config, 2
-	if float32Cache {
+	if c.Precision.FP8Cache {
+		width = 1
+	} else if float32Cache {
 		width = 4
 	}
 	positions := 0 // in all layers

@@ -20,6 +20,8 @@ type Options struct {
 	Seed int64
 	// NeutralDefaults leaves out the sampling defaults of generation_config.json.
 	NeutralDefaults bool
+	// Quantization is what may be rounded to save memory and time.
+	Quantization modeldir.Quantization
 }
 
 // Model is a model folder, checked and opened, with no weight read yet.
@@ -38,7 +40,7 @@ func Check(dir string, o Options, ranks int) error {
 }
 
 func describe(dir string, o Options, ranks int) (*Model, error) {
-	folder, err := modeldir.Read(dir, ranks, o.MaxModelLen)
+	folder, err := modeldir.Read(dir, ranks, o.MaxModelLen, o.Quantization)
 	if err != nil {
 		return nil, err
 	}
