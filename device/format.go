@@ -66,7 +66,7 @@ type Format struct {
 	// Zeros says that each group of Int4 has a zero point of its own, from 0 to 16.
 	Zeros bool
 	// Inputs, unless it is 0, lets a device that gains by it round the layer's inputs: Int8 to steps of
-	// 1/127 of their row's largest, or finer; FP8 and FP4 to E4M3 with that largest at 448, or finer.
+	// 1/127 of their row's largest, or finer; FP8 to E4M3 with that largest at 448, or finer; FP4 in either way.
 	// A device that was asked for float32 never does.
 	Inputs Code
 }

@@ -132,7 +132,7 @@ func (t Tensor) Row(r int) []byte {
 
 // Scalar is an element that View and Raw can reinterpret.
 type Scalar interface {
-	~uint16 | ~uint32 | ~int32 | ~uint64 | ~float32
+	~uint8 | ~uint16 | ~uint32 | ~int32 | ~uint64 | ~float32
 }
 
 // View reinterprets bytes as elements without copying.

@@ -2,10 +2,9 @@ package cpu
 
 import "lockstep/device"
 
-// setColumns makes rows, of type t and one length, neighbouring columns of a panel. It skips
-// those that are nil, which come last among each columnsAtOnce.
-func (w *worker) setColumns(panel []byte, rows [][]byte, t device.DType) {
-	size := stepBytes(t) / panelCols
+// setColumns makes rows of one length neighbouring columns of a panel, in which size bytes of a row lie together.
+// It skips those that are nil, which come last among each columnsAtOnce.
+func (w *worker) setColumns(panel []byte, rows [][]byte, size int) {
 	for first := 0; first < len(rows); first += columnsAtOnce {
 		some, done := rows[first:min(first+columnsAtOnce, len(rows))], 0
 		if last := some[len(some)-1]; size == 4 && len(some) == columnsAtOnce && len(last) >= 16 {
@@ -16,19 +15,29 @@ func (w *worker) setColumns(panel []byte, rows [][]byte, t device.DType) {
 			w.columns(&panel[4*first], &w.rowStarts, done)
 		}
 		for j, row := range some {
-			if len(row) == done*size || row == nil {
-				continue
-			}
-			if column, rest := panel[(done*panelCols+first+j)*size:], row[done*size:]; size == 2 {
-				setColumn[uint16](column, rest)
-			} else if setColumn[uint32](column, rest); len(rest)%4 != 0 {
-				copy(column[len(rest)/4*4*panelCols:], rest[len(rest)-2:]) // half a step of BF16
+			if len(row) > done*size {
+				setColumnOf(size, panel[(done*panelCols+first+j)*size:], row[done*size:])
 			}
 		}
 	}
 }
 
-func setColumn[T uint16 | uint32](column, row []byte) {
+// setColumnOf is setColumn for elements of 1, 2 or 4 bytes.
+func setColumnOf(size int, column, row []byte) {
+	switch size {
+	case 1:
+		setColumn[uint8](column, row)
+	case 2:
+		setColumn[uint16](column, row)
+	default:
+		setColumn[uint32](column, row)
+		if len(row)%4 != 0 {
+			copy(column[len(row)/4*4*panelCols:], row[len(row)-2:]) // half a step of BF16
+		}
+	}
+}
+
+func setColumn[T uint8 | uint16 | uint32](column, row []byte) {
 	const n = panelCols
 	dst, src := device.View[T](column), device.View[T](row)
 	i := 0

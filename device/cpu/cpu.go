@@ -50,6 +50,7 @@ func Kernels() []string {
 type Device struct {
 	k         kernels
 	bf16      bool // multiply bf16 weights in bf16
+	float32   bool // round no inputs
 	cacheType device.DType
 	memory    int
 	warmBytes int // the most that a thread prefetches for an attention
@@ -63,6 +64,7 @@ type Device struct {
 	embed     embedOp
 	norm      normOp
 	matMul    matMulOp
+	rounding  roundOp
 	rope      ropeOp
 	attention attentionOp
 	experts   expertsOp
@@ -86,7 +88,7 @@ func New(o Options) (*Device, error) {
 }
 
 func newDevice(k kernels, o Options) *Device {
-	d := &Device{k: k, bf16: k.dot != nil && !o.Float32, cacheType: device.F16, memory: cmp.Or(o.Memory, math.MaxInt), warmBytes: cacheShare() / 4}
+	d := &Device{k: k, bf16: k.dot != nil && !o.Float32, float32: o.Float32, cacheType: device.F16, memory: cmp.Or(o.Memory, math.MaxInt), warmBytes: cacheShare() / 4}
 	if o.Float32 {
 		d.cacheType = device.F32
 	}

@@ -31,6 +31,10 @@ func (w *weight) lookUp(wk *worker, dst []float32, row int) bool {
 	if row >= w.outputs {
 		return false
 	}
+	if w.quantized != nil {
+		w.dequantize(dst, row)
+		return true
+	}
 	stored := device.Raw(wk.floats(w.steps))
 	if panel := w.data[w.offset(0, row/panelCols, 0):]; w.dtype == device.F16 {
 		column[uint16](stored, panel, row%panelCols, w.steps)

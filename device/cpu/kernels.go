@@ -5,6 +5,7 @@ import (
 )
 
 //go:generate go run -C gen . -out ../kernels_amd64.s -stubs ../stubs_amd64.go -pkg cpu
+//go:generate go run -C gen . -out ../scaled_amd64.s -stubs ../scaled_stubs_amd64.go -pkg cpu scaled
 
 const (
 	// panelCols is the number of outputs in a panel: the unit in which weights,
@@ -58,6 +59,9 @@ type kernels struct {
 	gemm  [4]gemmFunc  // F32 rows, by the panel's type
 	dot   gemmFunc     // BF16 rows and panel; nil unless the processor multiplies bf16
 	paged [4]pagedFunc // by the panels' type; the rows are BF16 if that is, and otherwise F32
+
+	scaled [inInt8 + 1]scaledKernels // for quantised weights, by arithmetic
+	round  [4]roundFunc              // by the type of the inputs
 
 	// add adds delta * by to x, rounding the product first.
 	add        func(x, delta *float32, n int, by float32)

@@ -15,12 +15,23 @@ func available() []kernels {
 	switch x := &cpu.X86; {
 	case !x.HasAVX2 || !x.HasFMA: // every processor with these has the F16C conversions too
 		return sets[3:]
-	case !x.HasAVX512F || !x.HasAVX512DQ || !x.HasAVX512VL:
+	case !x.HasAVX512F || !x.HasAVX512DQ || !x.HasAVX512VL || !x.HasAVX512BW:
 		return sets[2:]
 	case !x.HasAVX512BF16:
 		return sets[1:]
 	}
 	return sets
+}
+
+// integerKernels lists those that this processor runs, fastest first. All give the same bits.
+func integerKernels(avx512 bool) (all []scaledKernels) {
+	if avx512 && cpu.X86.HasAVX512VNNI {
+		all = append(all, scaledKernels{rows: 12, int8: scaledInt8VNNIAVX512, nibbles: scaledNibbleVNNIAVX512})
+	}
+	if cpu.X86.HasAVXVNNI {
+		all = append(all, scaledKernels{rows: 6, int8: scaledInt8VNNIAVX2, nibbles: scaledNibbleVNNIAVX2})
+	}
+	return append(all, scaledKernels{rows: 6, int8: scaledInt8PairSumAVX2, nibbles: scaledNibblePairSumAVX2})
 }
 
 func withAVX2(k kernels) kernels {
@@ -29,6 +40,9 @@ func withAVX2(k kernels) kernels {
 	k.gemm[device.F32] = gemmF32AVX2
 	k.gemm[device.F16] = gemmF16AVX2
 	k.gemm[device.BF16] = gemmBF16AVX2
+	k.scaled[inFloat32] = scaledKernels{k.rows, scaledInt8F32AVX2, scaledFP8F32AVX2, scaledNibbleF32AVX2}
+	k.scaled[inInt8] = integerKernels(false)[0]
+	k.round[device.F32] = roundF32AVX2
 	k.paged[device.F32] = pagedF32AVX2
 	k.paged[device.F16] = pagedF16AVX2
 	k.scaleRows[device.F32] = scaleRowsF32AVX2
@@ -60,6 +74,9 @@ func withAVX512(k kernels) kernels {
 	k.gemm[device.F32] = gemmF32AVX512
 	k.gemm[device.F16] = gemmF16AVX512
 	k.gemm[device.BF16] = gemmBF16AVX512
+	k.scaled[inFloat32] = scaledKernels{k.rows, scaledInt8F32AVX512, scaledFP8F32AVX512, scaledNibbleF32AVX512}
+	k.scaled[inInt8] = integerKernels(true)[0]
+	k.round[device.F32] = roundF32AVX512
 	k.paged[device.F32] = pagedF32AVX512
 	k.paged[device.F16] = pagedF16AVX512
 	k.scaleRows[device.F32] = scaleRowsF32AVX512
@@ -87,6 +104,8 @@ func withAVX512(k kernels) kernels {
 func withAVX512BF16(k kernels) kernels {
 	k.name = "avx512-bf16"
 	k.dot = gemmDotAVX512
+	k.scaled[inBF16] = scaledKernels{k.rows, scaledInt8DotAVX512, scaledFP8DotAVX512, scaledNibbleDotAVX512}
+	k.round[device.BF16] = roundBF16AVX512
 	k.paged[device.BF16] = pagedDotAVX512
 	k.expRows[device.BF16] = expRowsBF16AVX512
 	k.scaleRows[device.BF16] = scaleRowsBF16AVX512

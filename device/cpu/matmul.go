@@ -52,31 +52,55 @@ type gemm struct {
 	w          *weight
 	kernel     gemmFunc
 	dstType    device.DType
-	inputBytes int // of a row of x in one step
+	inputSize  int // of a number of x, in bytes
 	sliceSteps int
 	runs       int // into which a matrix's panels are cut
 }
 
 // newGEMM suits its runs to the number of blocks of rows.
 func (d *Device) newGEMM(dst, x device.Tensor, w *weight, blocks int) gemm {
-	if dst.Cols != w.outputs || x.Cols != w.inputs || x.Stride < w.steps*stepDepth(w.dtype) {
+	if dst.Cols != w.outputs || x.Cols != w.inputs || !w.fits(x) {
 		panic(fmt.Sprintf("cpu: multiply of %v by %d x %d into %v", x.Shape, w.outputs, w.inputs, dst.Shape))
 	}
 	if dst.Rows == 0 {
 		return gemm{w: w}
 	}
-	g := gemm{
-		dst: operandOf(dst), x: operandOf(x), w: w, kernel: d.k.gemm[w.dtype], dstType: dst.Type,
-		inputBytes: stepDepth(w.dtype) * x.Type.Size(),
-	}
+	g := gemm{dst: operandOf(dst), x: operandOf(x), w: w, kernel: d.k.gemm[w.dtype], dstType: dst.Type, inputSize: x.Type.Size()}
 	if x.Type == device.BF16 {
 		g.kernel = d.k.dot
 	}
-	g.sliceSteps = intmath.CeilDiv(w.steps, max(1, intmath.CeilDiv(w.steps*g.inputBytes, sliceBytes)))
+	g.sliceSteps = evenSlice(w.steps, g.inputBytes(w.steps))
+	if q := w.quantized; q != nil {
+		g.sliceSteps = w.sliceSteps
+		if q.in == inInt8 {
+			g.x = d.round(x, w)
+		}
+	}
 	// Threads finish together only if each has many tasks.
 	const tasksPerThread = 12
 	g.runs = min(max(intmath.CeilDiv(w.panels, runPanels), intmath.CeilDiv(tasksPerThread*len(d.pool.workers), blocks)), w.panels)
 	return g
+}
+
+// fits reports whether the kernels can read whole steps of x.
+func (w *weight) fits(x device.Tensor) bool {
+	if q := w.quantized; q != nil {
+		return x.Stride >= w.steps*q.depth() && (q.in == inInt8 || (q.in == inBF16) == (x.Type == device.BF16))
+	}
+	return x.Stride >= w.steps*stepDepth(w.dtype)
+}
+
+// evenSlice is the steps of a slice, for a panel of so many that read so much of a row of x.
+func evenSlice(steps, inputBytes int) int {
+	return intmath.CeilDiv(steps, max(1, intmath.CeilDiv(inputBytes, sliceBytes)))
+}
+
+// inputBytes is how much of a row of x a panel's first steps read.
+func (g *gemm) inputBytes(steps int) int {
+	if q := g.w.quantized; q != nil {
+		return q.inputBytes(steps, q.groupSteps)
+	}
+	return steps * stepDepth(g.w.dtype) * g.inputSize
 }
 
 // panels is the range of a run.
@@ -96,8 +120,9 @@ type slice struct{ panel, step, steps int }
 // apply sets the start of each row of dst to the outputs of one run of an expert for that row of x.
 func (g *gemm) apply(wk *worker, dst, x operand, rows, expert, run int) {
 	w, sliceSteps := g.w, g.sliceSteps
-	if rows <= wk.streamRows {
-		sliceSteps = w.steps // memory is fastest in order
+	inOrder := rows <= wk.streamRows // memory is fastest so
+	if inOrder && w.quantized == nil {
+		sliceSteps = w.steps
 	}
 	first, end := g.panels(run)
 	scratch := operand{device.Raw(wk.floats((end - first + 1) * rows * panelCols)), 4 * panelCols}
@@ -105,9 +130,12 @@ func (g *gemm) apply(wk *worker, dst, x operand, rows, expert, run int) {
 	for s := (slice{panel: first}); s.panel < end; {
 		s.steps = min(sliceSteps, w.steps-s.step)
 		next, last := slice{panel: s.panel + 1, step: s.step}, s.step+s.steps == w.steps
-		if next.panel == end && !last {
+		switch {
+		case inOrder && !last:
+			next = slice{panel: s.panel, step: s.step + s.steps}
+		case next.panel == end && !last:
 			next = slice{panel: first, step: s.step + s.steps}
-		} else if next.panel == end {
+		case next.panel == end || inOrder:
 			next.step = 0
 		}
 
@@ -139,7 +167,12 @@ func (g *gemm) multiply(wk *worker, sums, x operand, rows, expert int, s, next s
 		}
 		return
 	}
-	offset, length, tiles := g.w.offset(expert, s.panel, s.step), s.steps*stepBytes(g.w.dtype), intmath.CeilDiv(rows, wk.rows)
+	offset, length := g.w.offset(expert, s.panel, s.step), g.w.headBytes+s.steps*g.w.stepBytes
+	fetches, height := s.steps*g.w.stepBytes/64, wk.rows // of a tile
+	if q := g.w.quantized; q != nil {
+		fetches, height = 2*fetches, wk.scaled[q.in].rows
+	}
+	tiles := intmath.CeilDiv(rows, height)
 	distance, fetching := g.w.offset(expert, next.panel, next.step)-offset, tiles
 	if rows <= wk.streamRows {
 		distance = streamAhead
@@ -152,15 +185,22 @@ func (g *gemm) multiply(wk *worker, sums, x operand, rows, expert int, s, next s
 		}
 	}
 
-	weights := &g.w.data[offset]
-	ahead, hop := uintptr(unsafe.Pointer(weights))+uintptr(distance), intmath.CeilDiv(64, fetching)
+	weights, inputs := g.w.data[offset:], x.at(0, g.inputBytes(s.step))
+	ahead, hop := uintptr(unsafe.Pointer(&weights[0]))+uintptr(distance), intmath.CeilDiv(length, fetches*fetching)
 	for row := 0; row < rows; tiles-- {
 		if tiles == 1 && warmBytes > 0 {
-			ahead, hop = warm, intmath.CeilDiv(64*warmBytes, length)
+			ahead, hop = warm, intmath.CeilDiv(warmBytes, fetches)
 		}
 		n := (rows - row) / tiles
-		g.kernel(&sums.row(row, panelCols)[0], sums.stride, &x.at(row, s.step*g.inputBytes).data[0], x.stride, weights, n, s.steps, start, ahead, hop)
-		ahead += uintptr(length / 64 * hop)
+		c, a := &sums.row(row, panelCols)[0], &inputs.at(row, 0).data[0]
+		if q := g.w.quantized; q != nil {
+			factors, scales, zeros := q.head(weights)
+			wk.scaled[q.in].of(q.code)(c, sums.stride, a, x.stride, &weights[g.w.headBytes], n, s.steps, start, ahead, hop,
+				q.groupSteps, factors, &scales[0], int(q.format.Scale), q.scalePitch, &zeros[0], q.zeroPitch, q.table)
+		} else {
+			g.kernel(c, sums.stride, a, x.stride, &weights[0], n, s.steps, start, ahead, hop)
+		}
+		ahead += uintptr(fetches * hop)
 		row += n
 	}
 }

@@ -119,7 +119,7 @@ func (d *Device) MatMulExperts(dst, x device.Tensor, w device.Weight, routing de
 	}
 	*o = expertsOp{
 		gemm: d.newGEMM(dst, x, w.(*weight), len(r.blocks)), blocks: r.blocks,
-		slotsPerRow: dst.Rows / max(x.Rows, 1), stride: device.Padded(x.Type, 1, x.Cols).Bytes(),
+		slotsPerRow: dst.Rows / max(x.Rows, 1),
 	}
 	for _, wk := range d.pool.workers {
 		wk.gathered.block = nil
@@ -132,7 +132,6 @@ type expertsOp struct {
 	gemm
 	blocks      []block
 	slotsPerRow int // of x
-	stride      int // of a copy of x's rows, in bytes
 }
 
 // gathered is a thread's copy of one block's inputs, since the kernels need rows at equal
@@ -155,14 +154,14 @@ func (o *expertsOp) run(wk *worker, task int) {
 	const outputStride = 4 * (runPanels*panelCols + group) // padded as in device.Padded
 	const outputBytes = blockRows * outputStride
 	g := &wk.gathered
-	if n := outputBytes + blockRows*o.stride; n > len(g.data) {
+	if n := outputBytes + blockRows*o.x.stride; n > len(g.data) {
 		g.data = make([]byte, n)
 	}
-	outputs, inputs := operand{g.data, outputStride}, operand{g.data[outputBytes:], o.stride}
+	outputs, inputs := operand{g.data, outputStride}, operand{g.data[outputBytes:], o.x.stride}
 	if g.block != b {
 		g.block = b
 		for i, slot := range b.slots {
-			copy(inputs.at(i, 0).data, o.x.at(int(slot)/o.slotsPerRow, 0).data[:o.w.steps*o.inputBytes])
+			copy(inputs.at(i, 0).data, o.x.at(int(slot)/o.slotsPerRow, 0).data[:o.inputBytes(o.w.steps)])
 		}
 	}
 	o.apply(wk, outputs, inputs, rows, b.expert, run)

@@ -43,6 +43,7 @@ type worker struct {
 	warmer     warmer
 	turn       turn
 	gathered   gathered
+	packer     packer
 	candidates []candidate
 
 	_      [64]byte

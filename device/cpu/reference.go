@@ -17,6 +17,8 @@ var reference = kernels{
 		device.F16:  referenceGEMM(device.F32, device.F16),
 		device.BF16: referenceGEMM(device.F32, device.BF16),
 	},
+	scaled: [...]scaledKernels{referenceScaled(inFloat32), referenceScaled(inBF16), referenceScaled(inInt8)},
+	round:  [4]roundFunc{device.F32: referenceRound(device.F32), device.BF16: referenceRound(device.BF16)},
 	add: func(x, delta *float32, n int, by float32) {
 		xs := unsafe.Slice(x, n)
 		for i, d := range unsafe.Slice(delta, n) {

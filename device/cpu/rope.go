@@ -96,7 +96,7 @@ func (c *cache) storeKeys(w *worker, panel []byte, slot int, keys operand, count
 	for r := range count {
 		rows[r] = keys.at(r, 0).data[:length]
 	}
-	w.setColumns(panel[slot*stepBytes(c.dtype)/panelCols:], rows[:count], c.dtype)
+	w.setColumns(panel[slot*stepBytes(c.dtype)/panelCols:], rows[:count], stepBytes(c.dtype)/panelCols)
 }
 
 // storeValues makes count rows of values the inputs of some pieces from slot on.

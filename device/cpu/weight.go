@@ -10,19 +10,32 @@ import (
 // weight is a matrix in panels, at its stored width, or several experts' matrices one
 // after the other. Outputs and inputs past the end are zeros.
 type weight struct {
-	data            []byte
-	bias            []float32 // empty, or panelCols for each panel
-	dtype           device.DType
-	activation      device.Activation // if it is gated, each panel holds group gates and then their ups
-	outputs, inputs int
-	panels, steps   int // of one matrix
+	data                  []byte
+	bias                  []float32 // empty, or panelCols for each panel
+	dtype                 device.DType
+	activation            device.Activation // if it is gated, each panel holds group gates and then their ups
+	outputs, inputs       int
+	panels, steps         int // of one matrix
+	stepBytes, panelBytes int
+
+	// A quantised weight has no dtype. Its slices are fixed, and each has a head.
+	quantized             *quantized
+	sliceSteps, headBytes int
 }
 
 func (w *weight) Bytes() int { return len(w.data) + 4*len(w.bias) }
 
-// offset is where a step of a panel of an expert lies in the data.
+// offset is where a slice that starts at a step of a panel of an expert lies in the data.
 func (w *weight) offset(expert, panel, step int) int {
-	return ((expert*w.panels+panel)*w.steps + step) * stepBytes(w.dtype)
+	return (expert*w.panels+panel)*w.panelBytes + w.bytesBefore(step)
+}
+
+// bytesBefore is the size of a panel's first steps, with their heads.
+func (w *weight) bytesBefore(step int) int {
+	if w.headBytes == 0 || step == 0 {
+		return step * w.stepBytes
+	}
+	return step*w.stepBytes + intmath.CeilDiv(step, w.sliceSteps)*w.headBytes
 }
 
 func (w *weight) width() int { return outputsPerPanel(w.activation) }
@@ -39,6 +52,19 @@ func (w *weight) start(panel int) *[panelCols]float32 {
 func (w *weight) source(panel, col int) (row int, ok bool) {
 	output := panel*w.width() + col%w.width()
 	return output + col/w.width()*w.outputs, output < w.outputs
+}
+
+// rowsFor is the rows of layers that belong in a panel from a column on, as far as they lie in one part.
+func (w *weight) rowsFor(layers []device.Linear, panel, col int) (rows device.Matrix, ok bool) {
+	row, ok := w.source(panel%w.panels, col)
+	if !ok {
+		return rows, false
+	}
+	parts := layers[panel/w.panels].Parts
+	for ; row >= parts[0].Rows; parts = parts[1:] {
+		row -= parts[0].Rows
+	}
+	return parts[0].RowRange(row, min(row+w.width()-col%w.width(), parts[0].Rows)), true
 }
 
 // Load implements device.Device.
@@ -73,11 +99,21 @@ func (d *Device) pack(layers []device.Linear) (w *weight, err error) {
 			}
 		}
 	}
-	w.panels, w.steps = intmath.CeilDiv(w.outputs, w.width()), intmath.CeilDiv(w.inputs, stepDepth(w.dtype))
-	if w.data, err = d.arena.alloc(len(layers) * w.panels * w.steps * stepBytes(w.dtype)); err != nil {
+	var fill op = &packOp{w, layers}
+	switch {
+	case !format.Quantized():
+		w.steps, w.stepBytes = intmath.CeilDiv(w.inputs, stepDepth(w.dtype)), stepBytes(w.dtype)
+	case suitsKernels(format):
+		d.layOutQuantized(w, layers)
+		fill = &quantizedPackOp{w, layers}
+	default:
+		return d.pack(dequantized(layers))
+	}
+	w.panels, w.panelBytes = intmath.CeilDiv(w.outputs, w.width()), w.bytesBefore(w.steps)
+	if w.data, err = d.arena.alloc(len(layers) * w.panels * w.panelBytes); err != nil {
 		return nil, err
 	}
-	d.pool.run(&packOp{w, layers}, len(layers)*w.panels)
+	d.pool.run(fill, len(layers)*w.panels)
 	return w, nil
 }
 
@@ -90,12 +126,8 @@ type packOp struct {
 func (o *packOp) run(wk *worker, panel int) {
 	var rows [panelCols][]byte // nil for padding
 	for j := range rows {
-		if row, ok := o.w.source(panel%o.w.panels, j); ok {
-			parts := o.layers[panel/o.w.panels].Parts
-			for ; row >= parts[0].Rows; parts = parts[1:] {
-				row -= parts[0].Rows
-			}
-			rows[j] = parts[0].Data.Row(row)
+		if part, ok := o.w.rowsFor(o.layers, panel, j); ok {
+			rows[j] = part.Data.Row(0)
 		}
 	}
 	// A stretch of the panel stays in the first-level cache until all its columns are written.
@@ -107,6 +139,6 @@ func (o *packOp) run(wk *worker, panel int) {
 				parts[j] = row[first:min(first+stretch, len(row))]
 			}
 		}
-		wk.setColumns(o.w.data[o.w.offset(0, panel, 0)+first*panelCols:], parts[:], o.w.dtype)
+		wk.setColumns(o.w.data[o.w.offset(0, panel, 0)+first*panelCols:], parts[:], o.w.stepBytes/panelCols)
 	}
 }

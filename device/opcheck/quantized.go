@@ -113,13 +113,16 @@ func (b *bench) exactInputs(s storage, rows, cols int, step func(row int) float3
 		largest = device.MaxE4M3
 	}
 	return newMatrix(b.d.InputType(s.model), rows, cols, func(i int) float32 {
-		level := float32(b.rng.IntN(31) - 15) // which E4M3 holds too
-		if i%cols%8 == 0 {
+		var level float32
+		switch {
+		case i%cols%8 == 0:
 			level = largest * float32(1-2*b.rng.IntN(2))
-		} else if s.Inputs == device.Int8 {
+		case s.Inputs == device.Int8:
 			level = float32(b.rng.IntN(255) - 127)
-		} else {
-			level *= float32(int(1) << b.rng.IntN(5))
+		case s.Inputs == device.FP8:
+			level = float32((b.rng.IntN(31) - 15) << b.rng.IntN(5))
+		default: // either rounding may serve
+			level = largest * float32(b.rng.IntN(3)-1)
 		}
 		return level * step(i/cols)
 	})
@@ -226,8 +229,11 @@ func roundingSlack(x, w []float32, to device.Code) float64 {
 	}
 	for i, v := range x {
 		step := largest / 127
-		if to != device.Int8 {
+		switch to {
+		case device.FP8:
 			step = math.Abs(float64(v)) / 8
+		case device.FP4:
+			step = max(step, math.Abs(float64(v))/8)
 		}
 		variance += step * step * float64(w[i]) * float64(w[i]) / 12
 	}

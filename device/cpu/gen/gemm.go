@@ -81,15 +81,20 @@ func (t tile) eachSum(c, ldc reg.Register, visit func(acc reg.Register, at Mem))
 	}
 }
 
-func (t tile) loadSums() {
-	// A start is a matrix whose rows lie no distance apart.
-	from, stride := arg("start"), GP64()
+// firstSums returns what the sums start from. A start is a matrix whose rows lie no distance apart.
+func (t tile) firstSums() (from, stride reg.Register) {
+	from, stride = arg("start"), GP64()
 	XORQ(stride, stride)
 	TESTQ(from, from)
 	JNE(LabelRef(t.label("start")))
 	Load(Param("c"), from)
 	Load(Param("ldc"), stride)
 	Label(t.label("start"))
+	return from, stride
+}
+
+func (t tile) loadSums() {
+	from, stride := t.firstSums()
 	t.eachSum(from, stride, func(acc reg.Register, at Mem) { VMOVUPS(at, acc) })
 }
 
@@ -165,11 +170,7 @@ func (t tile) step(in inputs, w Mem) int {
 		for r := range rows {
 			VBROADCASTSS(in.row(r).Offset(4*k), t.v(input))
 			for j := range vecs {
-				if t.f == bf16Dot {
-					vdpbf16ps(r*vecs+j, weights+j, input)
-				} else {
-					VFMADD231PS(t.v(input), t.v(weights+j), t.v(r*vecs+j))
-				}
+				t.multiplyAdd(r*vecs+j, weights+j, input)
 			}
 		}
 	}

@@ -6,9 +6,40 @@
 // ../kernels.go states each kernel's contract.
 package main
 
-import "github.com/mmcloughlin/avo/build"
+import (
+	"os"
+	"slices"
 
+	"github.com/mmcloughlin/avo/build"
+)
+
+// main writes the kernels for quantised weights if its last argument says so, and otherwise all others.
 func main() {
+	if slices.Contains(os.Args, "scaled") {
+		scaledKernels()
+	} else {
+		otherKernels()
+	}
+	build.Generate()
+}
+
+func scaledKernels() {
+	for _, c := range []code{int8Code, fp8Code, nibbleCode} {
+		avx2.scaled(c, f32)
+		avx512.scaled(c, f32)
+		avx512.scaled(c, bf16Dot)
+		if c != fp8Code {
+			avx2.scaled(c, pairSum)
+			avx2.scaled(c, vnni)
+			avx512.scaled(c, vnni)
+		}
+	}
+	avx2.round(f32)
+	avx512.round(f32)
+	avx512.round(bf16)
+}
+
+func otherKernels() {
 	for _, s := range []isa{avx2, avx512} {
 		for _, f := range []format{f32, f16, bf16} {
 			s.gemm(f)
@@ -45,5 +76,4 @@ func main() {
 	for _, a := range activations {
 		avx512.activate(a, bf16)
 	}
-	build.Generate()
 }
