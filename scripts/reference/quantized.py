@@ -1,0 +1,239 @@
+"""Write the tiny quantised checkpoints in testdata/quantized, and what Transformers computes from their weights."""
+
+import argparse
+import json
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch.overrides import TorchFunctionMode
+
+import families
+from families import BF16, F16, F32, Tensors, sizes
+from quantized_compressed import Compressed, scheme
+from quantized_folder import Packer, read_tensors, write_tensors
+from quantized_transformers import E4M3_MAX, FP8, FusedMXFP4
+
+E4M3, E8M0, INT8 = torch.float8_e4m3fn, torch.float8_e8m0fnu, torch.int8
+
+
+@dataclass
+class Spec:
+    name: str
+    model: families.Spec
+    packer: Packer
+    inputs: torch.dtype | None = None  # what the config lets a device round the inputs of linear layers to
+    static: bool = False  # with one scale for all tokens
+
+
+def vary(tensors: Tensors) -> Tensors:
+    """Make scales and zero points differ between rows, groups, blocks and matrices, so that a wrong one shows."""
+    # Matrices that are stacked get different sizes, which the next one undoes.
+    gains = {"q_proj": 0.4, "k_proj": 2.0, "v_proj": 5.0, "o_proj": 0.2, "up_proj": 4.0, "down_proj": 0.25}
+    gains |= {"w3": gains["up_proj"], "w2": gains["down_proj"]}
+
+    def tiles(weight: torch.Tensor, rows: int, cols: int) -> torch.Tensor:
+        """Return a number from -1 to 1 for each of the weight's, equal within a tile."""
+        draws = torch.rand(weight.shape) * 2 - 1
+        draws = draws[..., torch.arange(weight.shape[-2]) // rows, :]
+        return draws[..., torch.arange(weight.shape[-1]) // cols]
+
+    varied = dict(tensors)
+    for name, stored in tensors.items():
+        module = name.removesuffix(".weight").split(".")[-1]
+        if stored.dim() == 1 or module in ("embed_tokens", "gate"):
+            continue
+        size = stored.float().std()
+        weight = stored.float() + 0.7 * size * tiles(stored, 1, 32)
+        for rows, cols in ((1, 1024), (1, 16), (1, 32), (16, 32), (128, 128)):
+            weight *= 2 ** (0.8 * tiles(stored, rows, cols))
+        varied[name] = (weight * size / weight.std() * gains.get(module, 1.0)).to(stored.dtype)
+    return varied
+
+
+def model(family: str, dtype: torch.dtype, config: dict[str, Any], **more: Any) -> families.Spec:
+    return families.Spec("", f"{family}ForCausalLM", dtype, config, tensors=vary, **more)
+
+
+TIED = {"tie_word_embeddings": True}
+ONE_LAYER = {"num_hidden_layers": 1}
+# Three ranks cut the inputs of o_proj at 48 and 72, and those of down_proj at 64 and 112.
+SMALL = sizes(64, 160, 4, head_dim=24, num_key_value_heads=2)
+# For groups of 128, as most published checkpoints have.
+WIDE = sizes(128, 384, 8, layers=1, head_dim=32, num_key_value_heads=2)
+# Blocks of 128 by 128, whole and with short edges.
+BLOCKS = sizes(128, 256, 4, layers=1, head_dim=32, num_key_value_heads=4) | TIED
+EDGES = sizes(144, 208, 6, layers=1, head_dim=24, num_key_value_heads=2) | TIED
+MOE = sizes(64, 96, 4, layers=1, head_dim=16, num_key_value_heads=2)
+QWEN_MOE = MOE | {"num_experts": 5, "num_experts_per_tok": 3, "moe_intermediate_size": 96, "norm_topk_prob": True}
+MIXTRAL = MOE | {"num_local_experts": 4}
+
+DYNAMIC = {"activation_scheme": "dynamic", "fmt": "e4m3"}
+STATIC = {"activation_scheme": "static"}
+ROUTERS = ["lm_head", r"re:.*\.gate$"]
+
+SPECS = [
+    Spec("fp8-block", model("Qwen3", BF16, EDGES), FP8(DYNAMIC | {"weight_block_size": [128, 128]}), E4M3),
+    Spec(
+        "fp8-block-ue8m0",
+        model("Llama", BF16, BLOCKS),
+        FP8(DYNAMIC | {"weight_block_size": [128, 128], "scale_fmt": "ue8m0"}),
+        E4M3,
+    ),
+    Spec(
+        "fp8-block-qwen3-moe",
+        model("Qwen3Moe", BF16, QWEN_MOE),
+        FP8(
+            DYNAMIC
+            | {"weight_block_size": [64, 32]}
+            | {"modules_to_not_convert": ["lm_head", "model.layers.0.input_layernorm", "model.layers.0.mlp.gate"]},
+            scale_type=BF16,
+        ),
+        E4M3,
+    ),
+    Spec(
+        "fp8-block-mixtral",
+        model("Mixtral", F16, MIXTRAL),
+        FP8(DYNAMIC | {"weight_block_size": [32, 32], "scale_fmt": "ue8m0"}, scale="scale", scale_type=E8M0),
+        E4M3,
+    ),
+    Spec(
+        "fp8-tensor",
+        model("Qwen2", F16, SMALL),
+        FP8(
+            STATIC | {"ignored_layers": ["lm_head", "model.layers.1.mlp.down_proj"], "kv_cache_scheme": "static"},
+            scale="weight_scale",
+            input_scale="input_scale",
+            kv_cache=True,
+        ),
+        E4M3,
+        static=True,
+    ),
+    Spec(
+        "fp8-tensor-mistral",
+        model("Mistral", BF16, SMALL | ONE_LAYER),
+        FP8(
+            STATIC | {"weight_block_size": None, "modules_to_not_convert": ["lm_head"]},
+            scale_type=BF16,
+            input_scale="activation_scale",
+        ),
+        E4M3,
+        static=True,
+    ),
+    Spec(
+        "ct-fp8-tensor",
+        model("Llama", BF16, SMALL | ONE_LAYER),
+        Compressed([scheme("FP8")], kv_cache=True),
+        E4M3,
+        static=True,
+    ),
+    Spec("ct-fp8-channel", model("Qwen2", F16, SMALL | ONE_LAYER), Compressed([scheme("FP8_DYNAMIC")], []), E4M3),
+    Spec("ct-fp8-block", model("Qwen3", BF16, EDGES), Compressed([scheme("FP8_BLOCK")]), E4M3),
+    Spec("ct-w8a8", model("Qwen2", BF16, SMALL | TIED), Compressed([scheme("W8A8")]), INT8),
+    Spec(
+        "ct-w8a8-static",
+        model("Llama", F16, SMALL | ONE_LAYER),
+        Compressed([scheme("W8A8", inputs={"num_bits": 8, "type": "int", "strategy": "tensor"})]),
+        INT8,
+        static=True,
+    ),
+    Spec("ct-w8a16", model("Mistral", F16, SMALL | ONE_LAYER), Compressed([scheme("W8A16", group_size=32)])),
+    Spec("ct-w4a16", model("Qwen3", BF16, WIDE | TIED), Compressed([scheme("W4A16", actorder="weight")])),
+    Spec("ct-w4a16-asym", model("Qwen2", F16, SMALL), Compressed([scheme("W4A16_ASYM", group_size=32)], [])),
+    Spec(
+        "ct-w4a16-qwen3-moe",
+        model("Qwen3Moe", BF16, QWEN_MOE),
+        Compressed([scheme("W4A16", group_size=32)], ROUTERS),
+    ),
+    Spec(
+        "ct-w4a16-mixtral",
+        model("Mixtral", F16, MIXTRAL),
+        Compressed([scheme("W4A16_ASYM", group_size=32)], ROUTERS),
+    ),
+    Spec("ct-w4a8", model("Llama", BF16, SMALL), Compressed([scheme("W4A8", group_size=32)]), INT8),
+    Spec("ct-mxfp4", model("Llama", BF16, SMALL | ONE_LAYER), Compressed([scheme("MXFP4A16")])),
+    Spec("ct-nvfp4", model("Qwen3", BF16, SMALL), Compressed([scheme("NVFP4")]), E4M3),
+    Spec(
+        "ct-mixed",
+        model("Qwen2", BF16, SMALL),
+        Compressed(
+            [
+                scheme("FP8_DYNAMIC", r"re:.*\.[qo]_proj$"),
+                scheme("W4A16_ASYM", r"re:.*\.(k|gate)_proj$", "model.layers.1.mlp.up_proj", group_size=32),
+                scheme("NVFP4A16", "model.layers.0.mlp.up_proj", r"re:.*\.down_proj$"),
+                scheme("W8A16", r"re:.*\.v_proj$", "lm_head", strategy="channel", group_size=None),
+            ],
+            ["model.layers.0.self_attn.k_proj", r"re:.*\.1\.self_attn\.o_proj"],
+        ),
+        E4M3,
+    ),
+    Spec("mxfp4-qwen3-moe", model("Qwen3Moe", BF16, QWEN_MOE, fused=True), FusedMXFP4()),
+]
+
+
+class RoundInputs(TorchFunctionMode):  # type: ignore[misc]
+    """Rounds the input of every linear layer, with a scale for each token or one for all."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__()
+        self.spec = spec
+
+    def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.nn.functional.linear:
+            x = args[0].float()
+            peak = x.abs().max() if self.spec.static else x.abs().amax(-1, keepdim=True)
+            scale = peak / (127 if self.spec.inputs == INT8 else E4M3_MAX)
+            levels = (x / scale).round() if self.spec.inputs == INT8 else (x / scale).to(E4M3).float()
+            args = ((levels * scale).to(args[0].dtype), *args[1:])
+        return function(*args, **(kwargs or {}))
+
+
+def write_reference(spec: Spec, dequantized: Path, folder: Path) -> None:
+    families.write_reference(spec.model, dequantized)
+    reference = json.loads((dequantized / "reference.json").read_text())
+    if spec.inputs:
+        with torch.inference_mode(), RoundInputs(spec):
+            rounded = families.logprobs(dequantized, BF16, [torch.tensor(s) for s in reference["tokens"]])
+        exact = torch.cat([torch.tensor(values) for values in reference["logprobs"]["values"]])
+        reference["logprobs"]["rounded_error"] = round((exact - torch.cat(rounded)).abs().mean().item(), 5)
+    (folder / "reference.json").write_text(json.dumps(reference, separators=(",", ":")) + "\n")
+
+
+def write(spec: Spec, folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    torch.manual_seed(sum(spec.name.encode()))
+    with tempfile.TemporaryDirectory() as scratch:
+        source = Path(scratch)
+        families.save(spec.model, source)
+        spec.packer.pack(source, folder)
+
+        original, stored, weights = read_tensors(source), read_tensors(folder), spec.packer.dequantize(folder)
+        for name, weight in weights.items():
+            error = (weight - original[name]).norm() / weight.norm()
+            assert weight.dtype == F32 and 0 < error < 0.2, f"{spec.name}: {name} is off by {error}"
+        # The rest is taken as stored too, since a library may change its type.
+        write_tensors(source, {name: stored[name].float() for name in original if name not in weights} | weights)
+        write_reference(spec, source, folder)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path(__file__).resolve().parents[2] / "testdata" / "quantized")
+    parser.add_argument("names", nargs="*", help="the checkpoints to write; all by default")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
+    for spec in SPECS:
+        if not args.names or spec.name in args.names:
+            write(spec, args.out / spec.name)
+
+
+if __name__ == "__main__":
+    main()
