@@ -36,7 +36,7 @@ func (b *builder) cachePlace(heads device.Heads, window int) cachePlace {
 	}
 	if b.caches == nil {
 		for i, group := range b.CacheGroups() {
-			b.caches = append(b.caches, device.CacheSpec{Group: i, Window: group.Window, Input: b.input})
+			b.caches = append(b.caches, device.CacheSpec{Group: i, Window: group.Window, Input: b.input, FP8: b.Precision.FP8Cache})
 		}
 	}
 	group := slices.IndexFunc(b.caches, func(s device.CacheSpec) bool { return s.Window == window })

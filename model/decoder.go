@@ -59,6 +59,9 @@ func (b *builder) head(e *embedding) device.Weight {
 		stored = whole.outputs(e.vocab.lo, e.vocab.hi)
 	}
 	tied := b.loading() && b.TiedHead && sameValues(stored.matrix.Data, e.stored.matrix.Data)
+	if b.Precision.Weights == device.Int8 && int8Head {
+		stored = b.quantize(stored)
+	}
 	head := b.load(device.Identity, stored)
 	if tied {
 		e.Weight = head

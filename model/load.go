@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"lockstep/device"
+	"lockstep/model/quant"
 )
 
 // load copies parts, stacked by their outputs, to the device as one weight.
@@ -46,13 +47,15 @@ func (b *builder) loaded(w device.Weight, parts ...linear) {
 		b.weightBytes += w.Bytes()
 	}
 	for _, part := range parts {
-		b.ckpt.Release(part.matrix.Data)
+		for _, t := range quant.Memory(part.matrix) {
+			b.ckpt.Release(t)
+		}
 	}
 }
 
 // join stacks parts into one layer. If they are transposed, it is valid until the next call.
 func (b *builder) join(a device.Activation, parts []linear) device.Linear {
-	joined := device.Linear{Activation: a}
+	joined := device.Linear{Activation: a, Input: b.input}
 	b.scratch = b.scratch[:0]
 	for _, part := range parts {
 		matrix := part.matrix

@@ -52,7 +52,7 @@ func (b *builder) moe(in string, expert mlpModules) block {
 	e := &b.Experts
 	shape := moeShape{device.RouterSpec{Experts: e.Count, Chosen: e.Chosen, Renormalize: e.Renormalize, MaxRows: b.MaxRows}, e.Intermediate}
 	m := &moe{moeBuffers: once(b, shape, func() *moeBuffers { return b.moeBuffers(shape) })}
-	m.gate = b.load(device.Identity, b.findLinear(in+"gate", e.Count, b.Hidden, false))
+	m.gate = b.load(device.Identity, linear{matrix: b.findMatrix(in+"gate.weight", e.Count, b.Hidden)})
 
 	var ups, downs [][]linear
 	for _, stored := range b.findExperts(in+"experts.", expert) {
@@ -79,8 +79,8 @@ func (b *builder) findExperts(in string, names mlpModules) []storedMLP {
 	for e := range experts {
 		gate, up := 2*e*width, (2*e+1)*width
 		experts[e] = storedMLP{
-			up:   []linear{gateUp.outputs(gate, gate+width), gateUp.outputs(up, up+width)},
-			down: down.outputs(e*b.Hidden, (e+1)*b.Hidden),
+			up:   []linear{b.quantize(gateUp.outputs(gate, gate+width)), b.quantize(gateUp.outputs(up, up+width))},
+			down: b.quantize(down.outputs(e*b.Hidden, (e+1)*b.Hidden)),
 		}
 	}
 	return experts

@@ -29,6 +29,9 @@ func FindEmbedder(c Config, ckpt *checkpoint.Checkpoint) (*Stored, error) {
 
 // dryRun builds for one row and again for one draw. Buffers grow in proportion to each.
 func dryRun[Model any](c Config, ckpt *checkpoint.Checkpoint, build func(*builder) Model) (*Stored, error) {
+	if err := c.CheckPrecision(); err != nil {
+		return nil, err
+	}
 	row := dryBuilder(c, ckpt, Options{MaxRows: 1})
 	build(row)
 	if row.err != nil {
@@ -42,13 +45,13 @@ func dryRun[Model any](c Config, ckpt *checkpoint.Checkpoint, build func(*builde
 	return &Stored{Config: c, ckpt: ckpt, found: row.found, rowBytes: row.bufferBytes, drawBytes: draw.bufferBytes}, nil
 }
 
-// WeightType is the type of all matrices, or F32 if they differ.
+// WeightType is the type of all matrices that are stored dense, or F32 if they differ.
 func (s *Stored) WeightType() device.DType { return s.found.dtype }
 
 // Bytes is about the memory that the whole model's weights take on a device.
 func (s *Stored) Bytes(d device.Device) int { return s.found.bytes(d.WeightType(s.found.dtype)) }
 
-// HostBytes is the memory that the weights take at their stored width, or widened to float32.
+// HostBytes is the memory that the weights take at their stored width, or with the dense ones widened to float32.
 func (s *Stored) HostBytes(widened bool) int {
 	if widened {
 		return s.found.bytes(device.F32)

@@ -8,13 +8,23 @@ import (
 
 // inventory adds up the tensors that a builder has found.
 type inventory struct {
-	dtype   device.DType // of all matrices, or F32 if they differ
-	weights int          // elements of matrices
-	floats  int          // elements that a device keeps in float32
+	dtype     device.DType // of all matrices that are stored dense, or F32 if they differ
+	weights   int          // elements of dense matrices
+	floats    int          // elements that a device keeps in float32
+	quantized int          // bytes of quantised matrices, which every device keeps at that width
 }
 
 func (v inventory) bytes(weightType device.DType) int {
-	return v.weights*weightType.Size() + v.floats*device.F32.Size()
+	return v.weights*weightType.Size() + v.floats*device.F32.Size() + v.quantized
+}
+
+// add counts a matrix, or with a sign of -1 takes it back.
+func (v *inventory) add(m device.Matrix, sign int) {
+	if m.Format.Quantized() {
+		v.quantized += sign * m.Format.Bytes(m.Rows, m.Cols)
+	} else {
+		v.weights += sign * m.Rows * m.Cols
+	}
 }
 
 // findMatrix finds a tensor that a device loads as a Weight. This is where a weight gets its format.
@@ -66,13 +76,16 @@ func (b *builder) findLinear(module string, outputs, inputs int, bias bool) line
 	if bias {
 		l.bias = b.findTable(module+".bias", 1, outputs)
 	}
-	return l
+	return b.quantize(l)
 }
+
+// missing reports whether the matrix was not found.
+func (l linear) missing() bool { return l.matrix.Format == device.Format{} }
 
 // outputs is the part that gives outputs lo to hi-1.
 func (l linear) outputs(lo, hi int) linear {
 	switch {
-	case l.matrix.Data.Mem == nil: // it was not found
+	case l.missing():
 	case l.transposed:
 		l.matrix = l.matrix.ColRange(lo, hi)
 	default:
@@ -87,7 +100,7 @@ func (l linear) outputs(lo, hi int) linear {
 // inputs is the part that takes inputs lo to hi-1, with the whole bias.
 func (l linear) inputs(lo, hi int) linear {
 	switch {
-	case l.matrix.Data.Mem == nil: // it was not found
+	case l.missing():
 	case l.transposed:
 		l.matrix = l.matrix.RowRange(lo, hi)
 	default:

@@ -9,7 +9,9 @@ package checkpoint
 import (
 	"errors"
 	"fmt"
+	"io"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 
@@ -27,7 +29,15 @@ type Checkpoint struct {
 // tensor is a header entry and the file that it describes.
 type tensor struct {
 	entry
-	file *file
+	path string
+	file *file // nil if only its header was read
+}
+
+func (t tensor) bytes() []byte {
+	if t.file == nil {
+		return nil
+	}
+	return t.file.data[t.begin:t.end:t.end]
 }
 
 // Open reads the headers of model.safetensors in dir, or else of the shards
@@ -38,28 +48,62 @@ func Open(dir string) (*Checkpoint, error) {
 		return nil, err
 	}
 	c := &Checkpoint{dir: dir, tensors: map[string]tensor{}}
-	if err := c.load(names, index); err != nil {
+	err = c.load(names, index, func(name string) (*file, []entry, error) { return openFile(filepath.Join(dir, name)) })
+	if err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
 }
 
-func (c *Checkpoint) load(names []string, index Index) error {
+// OpenHeaders is Open for weights that are not in dir yet, though any index is. open gives the size of a
+// file and a reader of its header. The result has every tensor's name, type and shape, but its views
+// have no memory, and it has no Fingerprint.
+func OpenHeaders(dir string, open func(file string) (r io.ReaderAt, size int64, err error)) (*Checkpoint, error) {
+	names, index, err := findFiles(dir)
+	if _, absent := os.Lstat(filepath.Join(dir, IndexFile)); absent != nil {
+		names, index, err = []string{SingleFile}, nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	c := &Checkpoint{dir: dir, tensors: map[string]tensor{}}
+	err = c.load(names, index, func(name string) (*file, []entry, error) {
+		r, size, err := open(name)
+		if err != nil {
+			return nil, nil, err
+		}
+		entries, err := readHeader(r, size)
+		if err != nil {
+			return nil, nil, fmt.Errorf("%s %w", filepath.Join(dir, name), err)
+		}
+		return nil, entries, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// load adds the tensors of the named files. open gives no file where there is only a header.
+func (c *Checkpoint) load(names []string, index Index, open func(name string) (*file, []entry, error)) error {
 	for _, name := range names {
-		f, entries, err := openFile(filepath.Join(c.dir, name))
+		f, entries, err := open(name)
 		if err != nil {
 			return err
 		}
-		c.files = append(c.files, f)
+		if f != nil {
+			c.files = append(c.files, f)
+		}
+		path := filepath.Join(c.dir, name)
 		for _, e := range entries {
 			if owner, listed := index[e.name]; listed && owner != name {
 				continue
 			}
 			if other, taken := c.tensors[e.name]; taken {
 				return fmt.Errorf("tensor %s is in both %s and %s, and %s does not say which to use; save the model again",
-					e.name, other.file.Name(), f.Name(), IndexFile)
+					e.name, other.path, path, IndexFile)
 			}
-			c.tensors[e.name] = tensor{e, f}
+			c.tensors[e.name] = tensor{e, path, f}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(index)) {
@@ -80,6 +124,20 @@ func (c *Checkpoint) Has(name string) bool {
 // Names lists the tensors in sorted order.
 func (c *Checkpoint) Names() []string { return slices.Sorted(maps.Keys(c.tensors)) }
 
+// Raw is a tensor of any type, as it is stored.
+type Raw struct {
+	Name  string
+	Type  string // as safetensors spells it, such as F8_E4M3
+	Shape []int64
+	Data  []byte // read-only, of any alignment, and valid until Close
+}
+
+// Raw views a tensor, if there is one of that name.
+func (c *Checkpoint) Raw(name string) (Raw, bool) {
+	t, ok := c.tensors[name]
+	return Raw{Name: name, Type: t.dtype, Shape: t.shape, Data: t.bytes()}, ok
+}
+
 var floatTypes = map[string]device.DType{"F32": device.F32, "F16": device.F16, "BF16": device.BF16}
 
 // Matrix views a tensor, which must have the given shape; a vector of n
@@ -93,8 +151,8 @@ func (c *Checkpoint) Matrix(name string, shape ...int) (device.Tensor, error) {
 	}
 	dtype, ok := floatTypes[t.dtype]
 	if !ok {
-		return device.Tensor{}, fmt.Errorf("tensor %s in %s has type %s; use an unquantized checkpoint (F32, F16 or BF16)",
-			name, t.file.Name(), t.dtype)
+		return device.Tensor{}, fmt.Errorf("tensor %s in %s has type %s, not F32, F16 or BF16; check that config.json says how these weights are quantised",
+			name, t.path, t.dtype)
 	}
 	stored := t.shape
 	if len(stored) == 1 {
@@ -102,13 +160,13 @@ func (c *Checkpoint) Matrix(name string, shape ...int) (device.Tensor, error) {
 	}
 	if !slices.EqualFunc(stored, shape, func(have int64, want int) bool { return have == int64(want) }) {
 		return device.Tensor{}, fmt.Errorf("tensor %s in %s has shape %v, not %v; check that config.json describes these weights",
-			name, t.file.Name(), t.shape, shape)
+			name, t.path, t.shape, shape)
 	}
 	rows, cols := 1, shape[len(shape)-1]
 	for _, n := range shape[:len(shape)-1] {
 		rows *= n
 	}
-	return device.HostTensor(device.Dense(dtype, rows, cols), t.file.data[t.begin:t.end:t.end]), nil
+	return device.HostTensor(device.Dense(dtype, rows, cols), t.bytes()), nil
 }
 
 // Release drops the pages under t, a result of Matrix or any part of one, from

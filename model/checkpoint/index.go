@@ -102,6 +102,9 @@ func explainNoWeights(dir string, entries []fs.DirEntry) error {
 		switch name := e.Name(); filepath.Ext(name) {
 		case ".safetensors":
 			return fmt.Errorf("%s has %s but neither %s nor %s; copy the whole model again", dir, excerpt.Line(name), SingleFile, IndexFile)
+		case ".gguf":
+			return fmt.Errorf("%s is GGUF, which is not supported; use the model's safetensors release: bf16, FP8 or W4A16",
+				filepath.Join(dir, excerpt.Line(name)))
 		case ".bin", ".pt", ".pth", ".ckpt":
 			if pickle == "" {
 				pickle = excerpt.Line(name)
