@@ -18,14 +18,16 @@ tests: $(OUT)/cases $(OUT)/kernels.fatbin
 
 $(OUT)/libcuda.so.1: $(call objects,driver simt) $(OUT)/missing-cuda.o
 	$(LINK) $^ -ldl
-$(OUT)/libcublas.so.12: $(call objects,cublas) $(OUT)/missing-cublas.o $(OUT)/libcuda.so.1
+$(OUT)/libcublas.so.12: $(OUT)/cublas/api.o $(OUT)/missing-cublas.o $(OUT)/libcublasLt.so.12 $(OUT)/libcuda.so.1
+	$(LINK) $^
+$(OUT)/libcublasLt.so.12: $(OUT)/cublas/lt.o $(OUT)/cublas/gemm.o $(OUT)/missing-cublasLt.o $(OUT)/libcuda.so.1
 	$(LINK) $^
 $(OUT)/libnccl.so.2: $(call objects,nccl) $(OUT)/missing-nccl.o $(OUT)/libcuda.so.1
 	$(LINK) $^
 $(OUT)/libnvidia-ml.so.1: $(call objects,nvml) $(OUT)/missing-nvml.o
 	$(LINK) $^
 
-$(OUT)/cublas/%.o $(OUT)/cublas.inc: CPPFLAGS += -DCUBLASAPI=
+$(OUT)/cublas/%.o $(OUT)/cublas.inc $(OUT)/cublasLt.inc: CPPFLAGS += -DCUBLASAPI=
 $(OUT)/nccl/%.o $(OUT)/nccl.inc: CPPFLAGS += -isystem $(NCCL_ROOT)/include
 $(OUT)/driver/errors.o: $(OUT)/errors.inc
 
@@ -46,6 +48,8 @@ $(OUT)/cuda.inc:
 	$(call listed,$(INCLUDE)/cuda.h,\bcu[A-Z]$(CALLED),FUNCTION)
 $(OUT)/cublas.inc:
 	$(call listed,$(INCLUDE)/cublas_api.h,\bcublas[A-Z]$(CALLED),FUNCTION)
+$(OUT)/cublasLt.inc:
+	$(call listed,-include $(INCLUDE)/cublasLt.h /dev/null,\bcublasLt[A-Z]$(CALLED),FUNCTION)
 $(OUT)/nccl.inc:
 	$(call listed,$(NCCL_ROOT)/include/nccl.h,\bnccl[A-Z]$(CALLED),FUNCTION)
 $(OUT)/nvml.inc:

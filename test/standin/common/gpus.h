@@ -20,6 +20,7 @@ constexpr int kSharedReserved = 1 << 10;
 
 inline int gpu_count() { return setting("LOCKSTEP_STANDIN_GPUS", 4); }
 inline size_t gpu_memory() { return setting("LOCKSTEP_STANDIN_MEMORY_MIB", 3072) << 20; }
+inline int gpu_capability() { return setting("LOCKSTEP_STANDIN_CAPABILITY", 90); }  // 10*major + minor
 inline int gpu_bus(int gpu) { return 0x10 + gpu; }
 
 inline std::array<unsigned char, 16> gpu_uuid(int gpu) {

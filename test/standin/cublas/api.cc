@@ -1,13 +1,9 @@
 // cuBLAS's entry points, with the argument rules of its manual. Matrices are column-major.
 #include <cublas_api.h>
 
-#include <algorithm>
-#include <cstring>
-#include <mutex>
 #include <set>
 
-#include "cublas/gemm.h"
-#include "driver/service.h"
+#include "cublas/rules.h"
 
 using namespace standin;
 
@@ -21,37 +17,12 @@ struct cublasContext {
 
 namespace {
 
-std::mutex mutex;
 std::set<cublasHandle_t> handles;
-
-template <class Body>
-cublasStatus_t api(const char* name, Body body) {
-  std::lock_guard lock(mutex);
-  try {
-    body();
-    return CUBLAS_STATUS_SUCCESS;
-  } catch (const Refusal& refusal) {
-    report(name, refusal.why);
-    return static_cast<cublasStatus_t>(refusal.code);
-  }
-}
-
-// driver gives what the driver refuses a status of cuBLAS's.
-template <class Call>
-auto driver(cublasStatus_t status, Call call) {
-  try {
-    return call();
-  } catch (const Refusal& refusal) {
-    throw Refusal{status, refusal.why};
-  }
-}
 
 cublasContext& live(cublasHandle_t handle) {
   REQUIRE(handles.count(handle), CUBLAS_STATUS_NOT_INITIALIZED, "not a live handle");
   return *handle;
 }
-
-size_t size_of(cudaDataType type) { return type == CUDA_R_32F ? 4 : 2; }
 
 // The rows of cublasGemmEx's table of types that compute in float32.
 void check_types(cudaDataType a, cudaDataType b, cudaDataType c, cublasComputeType_t compute) {
@@ -62,36 +33,6 @@ void check_types(cudaDataType a, cudaDataType b, cudaDataType c, cublasComputeTy
   bool input = a == CUDA_R_32F || (plain && (a == CUDA_R_16F || a == CUDA_R_16BF));
   REQUIRE(input && b == a && (c == a || c == CUDA_R_32F), CUBLAS_STATUS_NOT_SUPPORTED,
           "types %d, %d and %d do not go together", a, b, c);
-}
-
-struct Operand {
-  Matrix matrix;
-  size_t bytes;
-};
-
-// operand checks a matrix that is rows x columns after op.
-Operand operand(CUcontext context, const char* name, const void* data, cudaDataType type, cublasOperation_t op,
-                int rows, int columns, int leading) {
-  REQUIRE(op == CUBLAS_OP_N || op == CUBLAS_OP_T || op == CUBLAS_OP_C, CUBLAS_STATUS_INVALID_VALUE, "operation %d", op);
-  if (op != CUBLAS_OP_N) std::swap(rows, columns);
-  REQUIRE(leading >= std::max(1, rows), CUBLAS_STATUS_INVALID_VALUE,
-          "the leading dimension of %s is %d, and its columns have %d elements", name, leading, rows);
-  Operand result = {{nullptr, type, 1, static_cast<size_t>(leading)}, 0};
-  if (op != CUBLAS_OP_N) std::swap(result.matrix.row_step, result.matrix.column_step);
-  if (!rows || !columns) return result;
-  REQUIRE(reinterpret_cast<uintptr_t>(data) % size_of(type) == 0, CUBLAS_STATUS_INVALID_VALUE, "%s is misaligned", name);
-  result.bytes = (static_cast<size_t>(columns - 1) * leading + rows) * size_of(type);
-  std::string what = format("%s (leading dimension %d)", name, leading);
-  result.matrix.data =
-      driver(CUBLAS_STATUS_EXECUTION_FAILED, [&] { return service::reach(context, data, result.bytes, what.c_str()); });
-  return result;
-}
-
-// Strided matrices may interleave, so only the start of one inside a gapless other is certain.
-bool overlap(const Operand& input, const Operand& c, int m) {
-  bool gapless = c.matrix.column_step == static_cast<size_t>(m);
-  return input.matrix.data == c.matrix.data ||
-         (gapless && input.matrix.data > c.matrix.data && input.matrix.data < c.matrix.data + c.bytes);
 }
 
 }  // namespace
@@ -115,13 +56,14 @@ cublasStatus_t cublasDestroy_v2(cublasHandle_t handle) {
 
 cublasStatus_t cublasGetVersion_v2(cublasHandle_t, int* version) {
   if (!version) return CUBLAS_STATUS_INVALID_VALUE;
-  *version = CUBLAS_VERSION;
+  *version = library_version();
   return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasGetProperty(libraryPropertyType type, int* value) {
   if (!value || type > PATCH_LEVEL) return CUBLAS_STATUS_INVALID_VALUE;
-  *value = type == MAJOR_VERSION ? CUBLAS_VER_MAJOR : type == MINOR_VERSION ? CUBLAS_VER_MINOR : CUBLAS_VER_PATCH;
+  int version = library_version();
+  *value = type == MAJOR_VERSION ? version / 10000 : type == MINOR_VERSION ? version / 100 % 100 : version % 100;
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -186,15 +128,6 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cubla
                                          (compute == CUBLAS_COMPUTE_32F && handle->math == CUBLAS_TF32_TENSOR_OP_MATH));
     Gemm gemm = {a.matrix, b.matrix, c.matrix, m, n, k, *static_cast<const float*>(alpha),
                  *static_cast<const float*>(beta), tf32};
-    driver(CUBLAS_STATUS_EXECUTION_FAILED, [&] {
-      size_t bytes = handle->workspace_bytes;
-      char* workspace = bytes ? service::reach(context, handle->workspace, bytes, "the workspace") : nullptr;
-      auto step = [=] {
-        if (workspace) memset(workspace, kPoison, std::min<size_t>(bytes, 4096));
-        gemm.run();
-        return true;
-      };
-      service::submit(context, handle->stream, {"cublasGemmEx", step});
-    });
+    submit(context, handle->stream, "cublasGemmEx", gemm, handle->workspace, handle->workspace_bytes);
   });
 }

@@ -1,6 +1,8 @@
 #include "cublas/gemm.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <vector>
 
 #include "common/number.h"
@@ -24,14 +26,33 @@ __m256 load(const BF16* x) {
   return _mm256_castsi256_ps(_mm256_slli_epi32(wide, 16));
 }
 
+// A byte is a sign, 4 bits of exponent with a bias of 7, and 3 of mantissa. All ones are NaN.
+const std::array<float, 256> kE4M3 = [] {
+  std::array<float, 256> values;
+  for (int code = 0; code < 128; code++) {
+    int exponent = code >> 3, mantissa = code & 7;
+    values[code] = code == 127 ? NAN : exponent ? ldexpf(8 + mantissa, exponent - 10) : ldexpf(mantissa, -9);
+    values[128 + code] = -values[code];
+  }
+  return values;
+}();
+
 // widen copies count elements, step apart, to float32.
 void widen(float* to, const Matrix& matrix, size_t first, size_t step, int count, bool tf32) {
+  if (matrix.type == CUDA_R_8F_E4M3) {
+    for (int i = 0; i < count; i++) to[i] = kE4M3[static_cast<unsigned char>(matrix.data[first + i * step])];
+    return;
+  }
   with_elements(matrix, [&](auto* from) {
     int i = 0;
     for (; step == 1 && i + kLanes <= count; i += kLanes) _mm256_storeu_ps(to + i, load(from + first + i));
     for (; i < count; i++) to[i] = from[first + i * step];
   });
   for (int i = 0; tf32 && i < count; i++) *reinterpret_cast<uint32_t*>(to + i) &= ~0x1fffu;
+}
+
+void scale(float* values, const Scales& s, int line, int count) {
+  for (int i = 0; s.data && i < count; i++) values[i] *= s.data[line / s.lines * s.line_step + i / s.elements * s.element_step];
 }
 
 // dots gives the products of kTile consecutive rows with one column.
@@ -50,10 +71,16 @@ __m128 dots(const float* rows, const float* column, size_t length) {
 void Gemm::run() const {
   size_t length = (k + kLanes - 1) / kLanes * kLanes;
   std::vector<float> columns(n * length), rows(kTile * length);
-  for (int j = 0; j < n; j++) widen(columns.data() + j * length, b, j * b.column_step, b.row_step, k, tf32);
+  for (int j = 0; j < n; j++) {
+    widen(columns.data() + j * length, b, j * b.column_step, b.row_step, k, tf32);
+    scale(columns.data() + j * length, b_scales, j, k);
+  }
   for (int i = 0; i < m; i += kTile) {
     int tile = std::min(kTile, m - i);
-    for (int r = 0; r < tile; r++) widen(rows.data() + r * length, a, (i + r) * a.row_step, a.column_step, k, tf32);
+    for (int r = 0; r < tile; r++) {
+      widen(rows.data() + r * length, a, (i + r) * a.row_step, a.column_step, k, tf32);
+      scale(rows.data() + r * length, a_scales, i + r, k);
+    }
     with_elements(c, [&](auto* elements) {
       for (int j = 0; j < n; j++) {
         __m128 sums = dots(rows.data(), columns.data() + j * length, length);

@@ -3,6 +3,7 @@
 
 #include <library_types.h>
 
+#include <climits>
 #include <cstddef>
 
 namespace standin {
@@ -14,12 +15,21 @@ struct Matrix {
   size_t row_step, column_step;
 };
 
+// Scales multiplies the elements of a product's input. A line is a row of a, or a column of b.
+// Element i of line l takes number l/lines*line_step + i/elements*element_step from data.
+struct Scales {
+  const float* data = nullptr;  // or null for none
+  int lines = 1, elements = INT_MAX;
+  size_t line_step = 0, element_step = 0;
+};
+
 // Gemm is c = alpha*a*b + beta*c, for a of m x k and b of k x n. With beta 0, c is not read.
 struct Gemm {
   Matrix a, b, c;
   int m, n, k;
   float alpha, beta;
   bool tf32;  // float32 inputs keep 10 bits of mantissa
+  Scales a_scales = {}, b_scales = {};
 
   void run() const;
 };

@@ -131,7 +131,7 @@ nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_
 }
 
 nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int* major, int* minor) {
-  return query(device, minor ? major : nullptr, [&](int) { *major = 9, *minor = 0; });
+  return query(device, minor ? major : nullptr, [&](int) { *major = gpu_capability() / 10, *minor = gpu_capability() % 10; });
 }
 
 // The host is two sockets, each with half of the processors and of the GPUs.
