@@ -11,6 +11,8 @@ type Linear struct {
 	Input DType
 	// EmbedOnly promises that the weight, of one dense part, never meets MatMul, so a device may lay it out for Embed.
 	EmbedOnly bool
+	// Reader is the hint that Norm has.
+	Reader Weight
 }
 
 // DenseLinear is the layer that only multiplies, by these host tensors stacked.
@@ -58,6 +60,9 @@ type Norm struct {
 	Eps        float32
 	Centered   bool // v is the row less its mean, as in LayerNorm
 	Replace    bool // AddNorm leaves the result in x too, unrounded, as post-norm layers need
+	// Reader, unless it is nil, hints that the next op is likely to multiply the result by this weight. A device that
+	// would round the result for that product may then do so in the same kernel. Right or wrong, it changes no answer.
+	Reader Weight
 }
 
 // Embedding takes a token to its row of Weight, times Scale, plus its position's row of Positions.

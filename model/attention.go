@@ -98,6 +98,8 @@ func (b *builder) rotary(r RoPE, dim int) device.Rotary {
 	})
 }
 
+func (a *attention) reader() device.Weight { return a.qkvWeight }
+
 func (a *attention) forward(p *pass, x device.Tensor) device.Tensor {
 	qkv := a.qkv.RowRange(0, x.Rows)
 	cache := p.caches[a.cache.group]

@@ -15,7 +15,6 @@ type Decoder struct {
 	specs []device.CacheSpec
 	ops   func(rows, draws int) // m.enqueue, bound once so that a pass allocates nothing
 
-	head     device.Weight
 	logits   device.Tensor
 	picks    device.Tensor
 	pickRows partition // of the rows of logits

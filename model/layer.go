@@ -10,6 +10,8 @@ type block interface {
 	// forward enqueues the block for x, the normed residual stream. It returns what to add to
 	// the stream, whole on every rank, or the zero Tensor if the pass need not go on.
 	forward(p *pass, x device.Tensor) (delta device.Tensor)
+	// reader is the weight by which forward first multiplies x, or nil.
+	reader() device.Weight
 }
 
 // layer mixes the positions of each sequence, and then transforms each position by itself.
@@ -38,12 +40,13 @@ type pass struct {
 
 // run enqueues r, and reports whether the pass goes on.
 func (p *pass) run(r *residual) bool {
-	p.delta = r.block.forward(p, p.addNorm(r.norm))
+	p.delta = r.block.forward(p, p.addNorm(r.norm, r.block.reader()))
 	return p.delta.Mem != nil
 }
 
-// addNorm brings the residual stream up to date, and returns its norm.
-func (p *pass) addNorm(n device.Norm) device.Tensor {
+// addNorm brings the residual stream up to date, and returns its norm, which reader multiplies next.
+func (p *pass) addNorm(n device.Norm, reader device.Weight) device.Tensor {
+	n.Reader = reader
 	normed := p.normed.RowRange(0, p.x.Rows)
 	p.d.AddNorm(normed, p.x, p.delta, n)
 	return normed

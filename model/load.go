@@ -8,9 +8,16 @@ import (
 )
 
 // load copies parts, stacked by their outputs, to the device as one weight.
-func (b *builder) load(a device.Activation, parts ...linear) (w device.Weight) {
+func (b *builder) load(a device.Activation, parts ...linear) device.Weight {
+	return b.loadFor(nil, a, parts...)
+}
+
+// loadFor is load for a layer whose result reader multiplies next.
+func (b *builder) loadFor(reader device.Weight, a device.Activation, parts ...linear) (w device.Weight) {
 	if b.loading() {
-		w, b.err = b.d.Load(b.join(a, parts))
+		layer := b.join(a, parts)
+		layer.Reader = reader
+		w, b.err = b.d.Load(layer)
 		b.loaded(w, parts...)
 	}
 	return w

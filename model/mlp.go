@@ -36,12 +36,11 @@ func (b *builder) mlp(in string, names mlpModules) block {
 	project := once(b, mlpShape{b.Intermediate}, func() *projection {
 		return b.projection(b.divideOutputs(b.Intermediate), b.MaxRows)
 	})
-	return &mlp{
-		up:      b.load(b.Activation, project.feed(stored.up)...),
-		down:    b.load(device.Identity, project.shard(stored.down)),
-		project: project,
-	}
+	down := b.load(device.Identity, project.shard(stored.down))
+	return &mlp{up: b.loadFor(down, b.Activation, project.feed(stored.up)...), down: down, project: project}
 }
+
+func (m *mlp) reader() device.Weight { return m.up }
 
 func (m *mlp) forward(p *pass, x device.Tensor) device.Tensor {
 	p.d.MatMul(m.project.mine(x.Rows), x, m.up)

@@ -99,6 +99,8 @@ func (b *builder) moeBuffers(s moeShape) *moeBuffers {
 	return m
 }
 
+func (m *moe) reader() device.Weight { return m.gate }
+
 func (m *moe) forward(p *pass, x device.Tensor) device.Tensor {
 	logits := m.logits.RowRange(0, x.Rows)
 	slots := m.slots.RowRange(0, x.Rows*m.chosen)

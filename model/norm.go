@@ -59,6 +59,8 @@ func (b *builder) postNorm(inner block, n device.Norm) block {
 	return &postNorm{inner: inner, norm: n, out: out}
 }
 
+func (n *postNorm) reader() device.Weight { return n.inner.reader() }
+
 func (n *postNorm) forward(p *pass, x device.Tensor) device.Tensor {
 	delta := n.inner.forward(p, x)
 	if delta.Mem == nil {

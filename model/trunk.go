@@ -17,6 +17,7 @@ type trunk struct {
 	stack
 	pass
 	stream      device.Tensor // the buffer for pass.x
+	head        device.Weight // reads the result of the last norm; nil in an embedder
 	weightBytes int
 }
 
@@ -51,5 +52,5 @@ func (m *trunk) forward(rows, draws int, prev device.Tensor) device.Tensor {
 			return device.Tensor{}
 		}
 	}
-	return p.addNorm(m.norm)
+	return p.addNorm(m.norm, m.head)
 }
