@@ -78,6 +78,13 @@ func TestPoolRunsEachTaskOnce(t *testing.T) {
 
 // BenchmarkMatMul cycles through more weights than the processor's caches hold, as a model does.
 func BenchmarkMatMul(b *testing.B) {
+	benchmarkMatMul(b, func(outputs, inputs int) device.Matrix {
+		s := device.Dense(device.BF16, outputs, inputs)
+		return device.DenseMatrix(device.HostTensor(s, make([]byte, s.Bytes())))
+	})
+}
+
+func benchmarkMatMul(b *testing.B, matrix func(outputs, inputs int) device.Matrix) {
 	for _, name := range allKernels[:3] {
 		for _, shape := range [][2]int{{3072, 576}, {576, 1536}, {2048, 8192}} {
 			for _, rows := range []int{1, 32, 512} {
@@ -86,15 +93,16 @@ func BenchmarkMatMul(b *testing.B) {
 					needKernels(b, name)
 					d, _ := New(Options{Threads: 2, Kernels: name})
 					defer d.Close()
-					s := device.Dense(device.BF16, outputs, inputs)
-					weights := make([]device.Weight, 256<<20/s.Bytes())
+					l := device.Linear{Parts: []device.Matrix{matrix(outputs, inputs)}, Input: d.InputType(device.BF16)}
+					size := l.Parts[0].Format.Bytes(outputs, inputs)
+					weights := make([]device.Weight, 256<<20/size)
 					for i := range weights {
-						weights[i], _ = d.Load(device.DenseLinear(device.HostTensor(s, make([]byte, s.Bytes()))))
+						weights[i], _ = d.Load(l)
 					}
-					x, _ := d.Alloc(device.Padded(d.InputType(device.BF16), rows, inputs))
+					x, _ := d.Alloc(device.Padded(l.Input, rows, inputs))
 					dst, _ := d.Alloc(device.Padded(device.F32, rows, outputs))
 					d.Write(x, make([]byte, x.Bytes()))
-					b.SetBytes(int64(s.Bytes()))
+					b.SetBytes(int64(size))
 					for i := 0; b.Loop(); i++ {
 						d.MatMul(dst, x, weights[i%len(weights)])
 					}
