@@ -26,12 +26,12 @@ func available() []kernels {
 // integerKernels lists those that this processor runs, fastest first. All give the same bits.
 func integerKernels(avx512 bool) (all []scaledKernels) {
 	if avx512 && cpu.X86.HasAVX512VNNI {
-		all = append(all, scaledKernels{rows: 12, int8: scaledInt8VNNIAVX512, nibbles: scaledNibbleVNNIAVX512})
+		all = append(all, scaledKernels{int8: scaledKernel{scaledInt8VNNIAVX512, 6}, nibbles: scaledKernel{scaledNibbleVNNIAVX512, 12}})
 	}
 	if cpu.X86.HasAVXVNNI {
-		all = append(all, scaledKernels{rows: 6, int8: scaledInt8VNNIAVX2, nibbles: scaledNibbleVNNIAVX2})
+		all = append(all, ofHeight(6, scaledInt8VNNIAVX2, nil, scaledNibbleVNNIAVX2))
 	}
-	return append(all, scaledKernels{rows: 6, int8: scaledInt8PairSumAVX2, nibbles: scaledNibblePairSumAVX2})
+	return append(all, ofHeight(6, scaledInt8PairSumAVX2, nil, scaledNibblePairSumAVX2))
 }
 
 func withAVX2(k kernels) kernels {
@@ -40,7 +40,7 @@ func withAVX2(k kernels) kernels {
 	k.gemm[device.F32] = gemmF32AVX2
 	k.gemm[device.F16] = gemmF16AVX2
 	k.gemm[device.BF16] = gemmBF16AVX2
-	k.scaled[inFloat32] = scaledKernels{k.rows, scaledInt8F32AVX2, scaledFP8F32AVX2, scaledNibbleF32AVX2}
+	k.scaled[inFloat32] = ofHeight(k.rows, scaledInt8F32AVX2, scaledFP8F32AVX2, scaledNibbleF32AVX2)
 	k.scaled[inInt8] = integerKernels(false)[0]
 	k.round[device.F32] = roundF32AVX2
 	k.paged[device.F32] = pagedF32AVX2
@@ -74,7 +74,7 @@ func withAVX512(k kernels) kernels {
 	k.gemm[device.F32] = gemmF32AVX512
 	k.gemm[device.F16] = gemmF16AVX512
 	k.gemm[device.BF16] = gemmBF16AVX512
-	k.scaled[inFloat32] = scaledKernels{k.rows, scaledInt8F32AVX512, scaledFP8F32AVX512, scaledNibbleF32AVX512}
+	k.scaled[inFloat32] = ofHeight(k.rows, scaledInt8F32AVX512, scaledFP8F32AVX512, scaledNibbleF32AVX512)
 	k.scaled[inInt8] = integerKernels(true)[0]
 	k.round[device.F32] = roundF32AVX512
 	k.paged[device.F32] = pagedF32AVX512
@@ -104,7 +104,7 @@ func withAVX512(k kernels) kernels {
 func withAVX512BF16(k kernels) kernels {
 	k.name = "avx512-bf16"
 	k.dot = gemmDotAVX512
-	k.scaled[inBF16] = scaledKernels{k.rows, scaledInt8DotAVX512, scaledFP8DotAVX512, scaledNibbleDotAVX512}
+	k.scaled[inBF16] = ofHeight(k.rows, scaledInt8DotAVX512, scaledFP8DotAVX512, scaledNibbleDotAVX512)
 	k.round[device.BF16] = roundBF16AVX512
 	k.paged[device.BF16] = pagedDotAVX512
 	k.expRows[device.BF16] = expRowsBF16AVX512

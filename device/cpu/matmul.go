@@ -52,7 +52,8 @@ type gemm struct {
 	w          *weight
 	kernel     gemmFunc
 	dstType    device.DType
-	inputSize  int // of a number of x, in bytes
+	scaled     scaledKernel // in place of kernel, for a quantised weight
+	inputSize  int          // of a number of x, in bytes
 	sliceSteps int
 	runs       int // into which a matrix's panels are cut
 }
@@ -71,7 +72,7 @@ func (d *Device) newGEMM(dst, x device.Tensor, w *weight, blocks int) gemm {
 	}
 	g.sliceSteps = evenSlice(w.steps, g.inputBytes(w.steps))
 	if q := w.quantized; q != nil {
-		g.sliceSteps = w.sliceSteps
+		g.sliceSteps, g.scaled = w.sliceSteps, d.k.scaled[q.in].of(q.code)
 		if q.in == inInt8 {
 			g.x = d.round(x, w)
 		}
@@ -169,8 +170,8 @@ func (g *gemm) multiply(wk *worker, sums, x operand, rows, expert int, s, next s
 	}
 	offset, length := g.w.offset(expert, s.panel, s.step), g.w.headBytes+s.steps*g.w.stepBytes
 	fetches, height := s.steps*g.w.stepBytes/64, wk.rows // of a tile
-	if q := g.w.quantized; q != nil {
-		fetches, height = 2*fetches, wk.scaled[q.in].rows
+	if g.w.quantized != nil {
+		fetches, height = 2*fetches, g.scaled.rows
 	}
 	tiles := intmath.CeilDiv(rows, height)
 	distance, fetching := g.w.offset(expert, next.panel, next.step)-offset, tiles
@@ -195,8 +196,8 @@ func (g *gemm) multiply(wk *worker, sums, x operand, rows, expert int, s, next s
 		c, a := &sums.row(row, panelCols)[0], &inputs.at(row, 0).data[0]
 		if q := g.w.quantized; q != nil {
 			factors, scales, zeros := q.head(weights)
-			wk.scaled[q.in].of(q.code)(c, sums.stride, a, x.stride, &weights[g.w.headBytes], n, s.steps, start, ahead, hop,
-				q.groupSteps, factors, &scales[0], int(q.format.Scale), q.scalePitch, &zeros[0], q.zeroPitch, q.table)
+			g.scaled.run(c, sums.stride, a, x.stride, &weights[g.w.headBytes], n, s.steps, start, ahead, hop,
+				q.groupSteps, factors, &scales[0], int(q.format.Scale), q.scalePitch, &zeros[0], q.zeroPitch, q.table, &wk.totals[0])
 		} else {
 			g.kernel(c, sums.stride, a, x.stride, &weights[0], n, s.steps, start, ahead, hop)
 		}

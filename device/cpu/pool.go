@@ -38,7 +38,8 @@ type pool struct {
 type worker struct {
 	*kernels
 	scratch    []float32
-	pieces     []*byte // empty, with room for attention's list
+	totals     *[group * panelCols]float32 // for a scaledFunc; this size of allocation starts at a cache line
+	pieces     []*byte                     // empty, with room for attention's list
 	rowStarts  [columnsAtOnce]*byte
 	warmer     warmer
 	turn       turn
@@ -60,7 +61,7 @@ func newPool(threads int, crowded bool, k *kernels) *pool {
 		p.spins = 50
 	}
 	for range threads {
-		p.workers = append(p.workers, &worker{kernels: k, wake: make(chan struct{}, 1), turn: turn{kept: threads < runtime.GOMAXPROCS(0)}})
+		p.workers = append(p.workers, &worker{kernels: k, totals: new([group * panelCols]float32), wake: make(chan struct{}, 1), turn: turn{kept: threads < runtime.GOMAXPROCS(0)}})
 	}
 	for i := 1; i < threads; i++ {
 		go p.serve(i)

@@ -54,7 +54,9 @@ func (d *Device) layOutQuantized(w *weight, layers []device.Linear) {
 	if f.Group > limit {
 		f.Group = intmath.GCD(f.Group, limit)
 	}
-	if f.Code.Bits() == 8 && f.Scale.Size() == 1 {
+	if f.Group == 0 {
+		f.Scale = 0 // the factors hold it
+	} else if f.Code.Bits() == 8 && f.Scale.Size() == 1 {
 		f.Scale = device.F32
 	}
 	q.format, q.table = f, q.packing.table()
@@ -70,7 +72,7 @@ func (d *Device) layOutQuantized(w *weight, layers []device.Linear) {
 	} else if q.in != inInt8 {
 		q.groupSteps = w.sliceSteps
 	}
-	q.zerosAt = scalesAt + groups*panelCols*f.Scale.Size()
+	q.zerosAt = scalesAt + groups*q.scalePitch
 	w.headBytes = q.zerosAt
 	if f.Zeros {
 		q.zeroPitch, w.headBytes = min(q.scalePitch, panelCols), q.zerosAt+groups*panelCols
@@ -90,6 +92,9 @@ func (d *Device) layOutQuantized(w *weight, layers []device.Linear) {
 func (d *Device) roundsInputs(f device.Format) bool {
 	return !d.float32 && f.Inputs != 0 && f.Inputs != device.FP8 && f.Code != device.FP8 && f.Group%group == 0
 }
+
+// scaleSize is the bytes of a scale in a head. A weight with one scale for each output has it in its factor.
+func (q *quantized) scaleSize() int { return q.scalePitch / panelCols }
 
 // head is the parts of the head of a slice.
 func (q *quantized) head(slice []byte) (factors *[panelCols]float32, scales, zeros []byte) {
@@ -143,14 +148,16 @@ func (o *quantizedPackOp) run(wk *worker, panel int) {
 	for step := 0; step < w.steps; step += w.sliceSteps {
 		slice, steps := w.data[w.offset(0, panel, step):], min(w.sliceSteps, w.steps-step)
 		factors, scales, zeros := q.head(slice)
-		first, end, size := q.format.GroupOf(step*q.depth()), q.format.Groups(min((step+steps)*q.depth(), w.inputs)), q.format.Scale.Size()
+		first, end := q.format.GroupOf(step*q.depth()), q.format.Groups(min((step+steps)*q.depth(), w.inputs))
 		var codes [panelCols][]byte
 		for j, c := range p.columns {
 			if c.codes == nil {
 				continue
 			}
 			factors[j], codes[j] = c.factor, c.codes[4*step:4*(step+steps)]
-			setColumnOf(size, scales[j*size:], c.scales[first*size:end*size])
+			if size := q.scaleSize(); size > 0 {
+				setColumnOf(size, scales[j*size:], c.scales[first*size:end*size])
+			}
 			if q.format.Zeros {
 				setColumnOf(1, zeros[j:], c.zeros[first:end])
 			}
@@ -166,12 +173,16 @@ func (p *packer) read(m device.Matrix, col int, w *weight) {
 	m.Read(&p.band)
 	for r := range m.Rows {
 		codes, scales, zeros := p.band.Row(r)
-		scalesAt, zerosAt := 4*w.steps, 4*w.steps+len(scales)*q.format.Scale.Size()
+		scalesAt, zerosAt := 4*w.steps, 4*w.steps+len(scales)*q.scaleSize()
 		memory := slices.Grow(p.memory[col+r][:0], zerosAt+len(zeros))[:zerosAt+len(zeros)]
 		c := packedColumn{memory[:scalesAt], memory[scalesAt:zerosAt], memory[zerosAt:], cmp.Or(m.Global, 1) / q.gain() / scaleGain(q.format.Scale)}
 		clear(c.codes[copy(c.codes, codes):])
 		q.arrange(device.View[uint32](c.codes))
-		device.Narrow(c.scales, scales, q.format.Scale)
+		if q.format.Group == 0 {
+			c.factor *= scales[0]
+		} else {
+			device.Narrow(c.scales, scales, q.format.Scale)
+		}
 		copy(c.zeros, zeros)
 		// The kernels do not know the NaN of a scale of one byte.
 		if slices.ContainsFunc(scales, func(s float32) bool { return math.IsNaN(float64(s)) }) {
@@ -184,12 +195,12 @@ func (p *packer) read(m device.Matrix, col int, w *weight) {
 // dequantize sets dst to the numbers of one output of a quantised weight.
 func (w *weight) dequantize(dst []float32, output int) {
 	q, col := w.quantized, output%panelCols
-	depth, size := q.depth(), q.format.Scale.Size()
+	depth, size := q.depth(), q.scaleSize()
 	for step := 0; step < w.steps; step += q.groupSteps {
 		first := step - step%w.sliceSteps
 		slice, g := w.data[w.offset(0, output/panelCols, first):], (step-first)/q.groupSteps
 		factors, scales, zeros := q.head(slice)
-		var scale [1]float32
+		scale := [1]float32{1}
 		device.Widen(scale[:], scales[g*q.scalePitch+col*size:][:size], q.format.Scale)
 		by, zero := scale[0]*(factors[col]*q.gain()*scaleGain(q.format.Scale)), zeros[g*q.zeroPitch+col]
 		for s := step; s < step+q.groupSteps && s*depth < w.inputs; s++ {

@@ -25,19 +25,29 @@ type packing struct {
 }
 
 // scaledFunc is a gemmFunc for quantised weights. It sums the products of each groupSteps steps from zero,
-// multiplies that by the group's scale times the column's factor, and adds it to the sums so far. A group's
-// panelCols scales, of the DType scaleType, and its zero points lie a pitch after those of the one before.
-// table is the packing's. For each 32 bytes of w it prefetches ahead, and moves that on by hop.
+// multiplies that by the group's scale, and adds it to a total. It then adds the total, times the column's factor, to
+// the sums. A group's panelCols scales, of the DType scaleType, and its zero points lie a pitch after those of the
+// one before. With a scaleType of 0 there are no scales, and inputs that are not rounded are one group.
+// table is the packing's, and scratch has panelCols numbers for each row and one more.
+// For each 32 bytes of w it prefetches ahead, and moves that on by hop.
 type scaledFunc func(c *float32, ldc int, a *byte, lda int, w *byte, rows, steps int, start *[panelCols]float32, ahead uintptr, hop int,
-	groupSteps int, factors *[panelCols]float32, scales *byte, scaleType, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte)
+	groupSteps int, factors *[panelCols]float32, scales *byte, scaleType, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 
-// scaledKernels is the kernels of one arithmetic.
-type scaledKernels struct {
-	rows               int // the most that they take
-	int8, fp8, nibbles scaledFunc
+// scaledKernel is a scaledFunc, and the most rows that it takes.
+type scaledKernel struct {
+	run  scaledFunc
+	rows int
 }
 
-func (k *scaledKernels) of(code device.Code) scaledFunc {
+// scaledKernels is the kernels of one arithmetic.
+type scaledKernels struct{ int8, fp8, nibbles scaledKernel }
+
+// ofHeight is three kernels that take equally many rows.
+func ofHeight(rows int, int8s, fp8s, nibbles scaledFunc) scaledKernels {
+	return scaledKernels{scaledKernel{int8s, rows}, scaledKernel{fp8s, rows}, scaledKernel{nibbles, rows}}
+}
+
+func (k *scaledKernels) of(code device.Code) scaledKernel {
 	switch code {
 	case device.Int8:
 		return k.int8

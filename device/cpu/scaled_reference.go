@@ -10,32 +10,29 @@ import (
 // referenceScaled is the kernels of an arithmetic in plain Go.
 func referenceScaled(in arithmetic) scaledKernels {
 	int4, fp4, fp4Table := referenceScaledFunc(packing{device.Int4, in}), referenceScaledFunc(packing{device.FP4, in}), packing{device.FP4, in}.table()
-	return scaledKernels{
-		rows: group,
-		int8: referenceScaledFunc(packing{device.Int8, in}),
-		fp8:  referenceScaledFunc(packing{device.FP8, in}),
-		nibbles: func(c *float32, ldc int, a *byte, lda int, w *byte, rows, steps int, start *[panelCols]float32, ahead uintptr, hop int,
-			groupSteps int, factors *[panelCols]float32, scales *byte, scaleType, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte,
-		) {
-			kernel := int4
-			if *table == *fp4Table {
-				kernel = fp4
-			}
-			kernel(c, ldc, a, lda, w, rows, steps, start, ahead, hop, groupSteps, factors, scales, scaleType, scalePitch, zeros, zeroPitch, table)
-		},
+	nibbles := func(c *float32, ldc int, a *byte, lda int, w *byte, rows, steps int, start *[panelCols]float32, ahead uintptr, hop int,
+		groupSteps int, factors *[panelCols]float32, scales *byte, scaleType, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32,
+	) {
+		kernel := int4
+		if *table == *fp4Table {
+			kernel = fp4
+		}
+		kernel(c, ldc, a, lda, w, rows, steps, start, ahead, hop, groupSteps, factors, scales, scaleType, scalePitch, zeros, zeroPitch, table, scratch)
 	}
+	return ofHeight(group, referenceScaledFunc(packing{device.Int8, in}), referenceScaledFunc(packing{device.FP8, in}), nibbles)
 }
 
 func referenceScaledFunc(p packing) scaledFunc {
 	depth, gain := p.depth(), p.gain()
 	return func(c *float32, ldc int, a *byte, lda int, w *byte, rows, steps int, start *[panelCols]float32, _ uintptr, _ int,
-		groupSteps int, factors *[panelCols]float32, scales *byte, scaleType, scalePitch int, zeros *byte, zeroPitch int, _ *[64]byte,
+		groupSteps int, factors *[panelCols]float32, scales *byte, scaleType, scalePitch int, zeros *byte, zeroPitch int, _ *[64]byte, _ *float32,
 	) {
 		sums := func(r int) *[panelCols]float32 { return (*[panelCols]float32)(unsafe.Add(unsafe.Pointer(c), r*ldc)) }
 		for r := 0; start != nil && r < rows; r++ {
 			*sums(r) = *start
 		}
 		codes, t := unsafe.Slice(w, steps*scaledStepBytes), device.DType(scaleType)
+		var totals [group][panelCols]float32
 		for g, first := 0, 0; first < steps; g, first = g+1, first+groupSteps {
 			n := min(groupSteps, steps-first) * depth
 			points, own := unsafe.Slice(rowAt(zeros, zeroPitch, g), panelCols), rowAt(a, 1, p.inputBytes(first, groupSteps))
@@ -52,15 +49,24 @@ func referenceScaledFunc(p packing) scaledFunc {
 					}
 				}
 			}
-			device.Widen(by[:], unsafe.Slice(rowAt(scales, scalePitch, g), panelCols*t.Size()), t)
+			if t == 0 {
+				copy(by[:], ones[:])
+			} else {
+				device.Widen(by[:], unsafe.Slice(rowAt(scales, scalePitch, g), panelCols*t.Size()), t)
+			}
 			for r := range rows {
 				step := float32(1)
 				if p.in == inInt8 {
 					step = *(*float32)(unsafe.Pointer(rowAt(own, 1, r*lda+4+n)))
 				}
 				for j, part := range parts[r] {
-					sums(r)[j] += part * step * (by[j] * scaleGain(t) * factors[j])
+					totals[r][j] += part * step * (by[j] * scaleGain(t))
 				}
+			}
+		}
+		for r := range rows {
+			for j, total := range totals[r] {
+				sums(r)[j] += total * factors[j]
 			}
 		}
 	}

@@ -3,49 +3,49 @@
 package cpu
 
 //go:noescape
-func scaledInt8F32AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte)
+func scaledInt8F32AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 
 //go:noescape
-func scaledInt8F32AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte)
+func scaledInt8F32AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 
 //go:noescape
-func scaledInt8DotAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte)
+func scaledInt8DotAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 
 //go:noescape
-func scaledInt8PairSumAVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte)
+func scaledInt8PairSumAVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 
 //go:noescape
-func scaledInt8VNNIAVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte)
+func scaledInt8VNNIAVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 
 //go:noescape
-func scaledInt8VNNIAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte)
+func scaledInt8VNNIAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 
 //go:noescape
-func scaledFP8F32AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte)
+func scaledFP8F32AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 
 //go:noescape
-func scaledFP8F32AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte)
+func scaledFP8F32AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 
 //go:noescape
-func scaledFP8DotAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte)
+func scaledFP8DotAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 
 //go:noescape
-func scaledNibbleF32AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte)
+func scaledNibbleF32AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 
 //go:noescape
-func scaledNibbleF32AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte)
+func scaledNibbleF32AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 
 //go:noescape
-func scaledNibbleDotAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte)
+func scaledNibbleDotAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 
 //go:noescape
-func scaledNibblePairSumAVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte)
+func scaledNibblePairSumAVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 
 //go:noescape
-func scaledNibbleVNNIAVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte)
+func scaledNibbleVNNIAVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 
 //go:noescape
-func scaledNibbleVNNIAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte)
+func scaledNibbleVNNIAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 
 //go:noescape
 func roundF32AVX2(dst *byte, x *byte, total int, n int, byLargest float32, least float32, offset int)

@@ -42,34 +42,38 @@ const (
 type scaledTile struct {
 	tile
 	*scaledLocals
-	code code
-	in   inputs
-	w    reg.Register
+	code       code
+	in         inputs
+	w, scratch reg.Register
 }
 
 // scaledLocals is what such a pass keeps on the stack, as registers are short.
 type scaledLocals struct {
-	left         Mem // steps
-	from, stride Mem // the sums so far
-	scales       Mem // of the group
-	zeros        Mem // of the next group
-	points       Mem // the group's zero points, as unpack subtracts them
+	left   Mem // steps
+	scales Mem // of the group
+	zeros  Mem // of the next group
 }
 
 // scaled emits the matrix kernel for one kind of code, and inputs of format f.
 func (s isa) scaled(c code, f format) {
 	s.begin("scaled"+string(c)+string(f), "(c *float32, ldc int, a *byte, lda int, w *byte, rows, steps int, start *[32]float32, ahead uintptr, hop int, "+
-		"groupSteps int, factors *[32]float32, scales *byte, scaleType, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte)")
-	locals := &scaledLocals{AllocLocal(8), AllocLocal(8), AllocLocal(8), AllocLocal(8), AllocLocal(8), AllocLocal(4 * panelCols)}
+		"groupSteps int, factors *[32]float32, scales *byte, scaleType, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)")
+	locals := &scaledLocals{AllocLocal(8), AllocLocal(8), AllocLocal(8)}
 	ahead, hop := arg("ahead"), arg("hop")
 	if c == nibbleCode {
 		VMOVUPS(Mem{Base: arg("table")}, s.v(s.regs-1))
+		if s == avx512 {
+			VMOVUPS(bits(nibbleMasks[f]), s.v(maskRegister))
+		}
 	} else if c == fp8Code && f == bf16Dot {
 		VMOVUPS(e4m3Fields(), s.v(s.regs-1))
 	}
+	if f == vnni && c == int8Code {
+		s.rows = 6 // so that AVX-512 keeps the totals in registers
+	}
 	s.eachHeight(f, func(passes []tile) {
 		for _, t := range passes {
-			scaledTile{t, locals, c, t.inputs(), arg("w")}.groups(ahead, hop)
+			scaledTile{t, locals, c, t.inputs(), arg("w"), arg("scratch")}.groups(ahead, hop)
 		}
 	})
 }
@@ -78,6 +82,35 @@ func (s isa) scaled(c code, f format) {
 func (t scaledTile) weight(j int) int { return t.rows*t.vecs + j }
 func (t scaledTile) input() int       { return t.regs - 2 }
 func (t scaledTile) table() int       { return t.regs - 1 }
+
+// On AVX-512 this register holds the mask of nibbles, and the next two hold their zero points.
+const maskRegister = 27
+
+// nibbleMasks are the bits of a word that hold a nibble as it is looked up, for each format of the inputs.
+var nibbleMasks = map[format]uint32{f32: 0x0f000000, bf16Dot: 0x000f000f, vnni: 0x0f0f0f0f, pairSum: 0x0f0f0f0f}
+
+// points is the group's zero points for vector j, in the places of that mask.
+func (t scaledTile) points(j int) Op {
+	if t.isa == avx512 {
+		return t.v(maskRegister + 1 + j)
+	}
+	return t.column(Mem{Base: t.scratch}, j, 4)
+}
+
+// nibbles fills register to with the masked bits of each word, after moving the word right by a number of bits that may be negative.
+func (t scaledTile) nibbles(words Mem, right, to int) {
+	VMOVUPS(words, t.v(to))
+	if right > 0 {
+		VPSRLD(U8(right), t.v(to), t.v(to))
+	} else if right < 0 {
+		VPSLLD(U8(-right), t.v(to), t.v(to))
+	}
+	if t.isa == avx512 {
+		VANDPS(t.v(maskRegister), t.v(to), t.v(to))
+	} else {
+		VANDPS(bits(nibbleMasks[t.f]), t.v(to), t.v(to))
+	}
+}
 
 // column is where vector j starts in an array with an element of that size for each column.
 func (t scaledTile) column(array Mem, j, size int) Mem {
@@ -95,9 +128,8 @@ func (t scaledTile) groups(ahead, hop reg.Register) {
 	MOVQ(arg("steps"), t.left)
 	MOVQ(arg("scales"), t.scales)
 	MOVQ(arg("zeros"), t.zeros)
-	from, stride := t.firstSums()
-	MOVQ(from, t.from)
-	MOVQ(stride, t.stride)
+	t.zero(t.input())
+	t.eachTotal(func(_, _ int, total Op) { VMOVUPS(t.v(t.input()), total) })
 
 	Label(t.label("group"))
 	t.startGroup()
@@ -114,19 +146,51 @@ func (t scaledTile) groups(ahead, hop reg.Register) {
 	DECQ(count)
 	JNE(LabelRef(t.label("step")))
 
+	CMPQ(slot("scaleType"), U8(0))
+	JEQ(LabelRef(t.label("unscaled")))
 	t.loadScales()
-	t.endGroup()
+	t.endGroup(true)
+	JMP(LabelRef(t.label("ended")))
+	Label(t.label("unscaled"))
+	t.endGroup(false)
+	Label(t.label("ended"))
+	if t.f.integer() {
+		t.moveInputs(4)
+	}
 	SUBQ(arg("groupSteps"), t.left)
 	JGT(LabelRef(t.label("group")))
+
+	factors := Mem{Base: arg("factors")}
+	t.loadSums()
+	for j := range t.vecs {
+		VMOVUPS(t.column(factors, j, 4), t.v(t.weight(j)))
+	}
+	t.eachTotal(func(r, j int, total Op) { VFMADD231PS(total, t.v(t.weight(j)), t.v(r*t.vecs+j)) })
+	t.storeSums()
+}
+
+// eachTotal visits the sums of the groups so far. They stay in registers if enough are left.
+func (t scaledTile) eachTotal(visit func(r, j int, total Op)) {
+	sums, free := t.rows*t.vecs, min(t.input(), maskRegister)
+	for i := range sums {
+		if t.weight(t.vecs)+sums <= free {
+			visit(i/t.vecs, i%t.vecs, t.v(t.weight(t.vecs)+i))
+		} else {
+			visit(i/t.vecs, i%t.vecs, Mem{Base: t.scratch, Disp: 4*panelCols + i*t.bytes()})
+		}
+	}
 }
 
 // startGroup sets the sums to where a group's start, and readies its zero points.
 func (t scaledTile) startGroup() {
 	for acc := range t.rows * t.vecs {
-		if t.f.integer() && !t.bySign() {
-			VBROADCASTSS(t.in.row(acc/t.vecs), t.v(acc))
-		} else {
+		switch {
+		case !t.f.integer() || t.bySign():
 			t.zero(acc)
+		case acc%t.vecs == 0:
+			VBROADCASTSS(t.in.row(acc/t.vecs), t.v(acc))
+		default:
+			VMOVAPS(t.v(acc-1), t.v(acc))
 		}
 	}
 	if t.f.integer() {
@@ -135,13 +199,12 @@ func (t scaledTile) startGroup() {
 	if t.code != nibbleCode {
 		return
 	}
-	places := map[format]uint32{f32: 0x01000000, bf16Dot: 0x00010001, vnni: 0x01010101, pairSum: 0x01010101}[t.f]
 	zeros, points := GP64(), t.v(t.input())
 	MOVQ(t.zeros, zeros)
 	for j := range t.vecs {
 		VPMOVZXBD(t.column(Mem{Base: zeros}, j, 1), points)
-		VPMULLD(bits(places), points, points)
-		VMOVUPS(points, t.column(t.points, j, 4))
+		VPMULLD(bits(nibbleMasks[t.f]/0xf), points, points)
+		VMOVUPS(points, t.points(j))
 	}
 	ADDQ(slot("zeroPitch"), zeros)
 	MOVQ(zeros, t.zeros)
@@ -221,20 +284,20 @@ func (t scaledTile) addPairSums(k int) {
 // unpack fills register to with the levels of vector j that meet word k of the inputs. It may overwrite the input's register.
 func (t scaledTile) unpack(k, j, to int) {
 	step := Mem{Base: t.w}
-	words, points, levels := t.column(step, j, 4), t.column(t.points, j, 4), t.v(to)
+	words, points, levels := t.column(step, j, 4), t.points(j), t.v(to)
 	singles, pairs := t.column(step.Offset(k*panelCols), j, 1), t.column(step.Offset(2*k*panelCols), j, 2)
 	switch {
 	case t.code == nibbleCode && t.f == f32: // in each word's top byte
-		t.nibbles(words, 4*k-24, 0x0f000000, to)
+		t.nibbles(words, 4*k-24, to)
 		VPSHUFB(levels, t.v(t.table()), levels)
 		VPSUBB(points, levels, levels)
 		VCVTDQ2PS(levels, levels)
 	case t.code == nibbleCode && t.f == bf16Dot:
-		t.nibbles(words, 4*k, 0x000f000f, to)
+		t.nibbles(words, 4*k, to)
 		VPSUBW(points, levels, levels)
 		VPERMW(t.v(t.table()), levels, levels)
 	case t.code == nibbleCode:
-		t.nibbles(words, 4*k, 0x0f0f0f0f, to)
+		t.nibbles(words, 4*k, to)
 		VPSHUFB(levels, t.v(t.table()), levels)
 		VPSUBB(points, levels, levels)
 	case t.f.integer():
@@ -250,7 +313,7 @@ func (t scaledTile) unpack(k, j, to int) {
 	}
 }
 
-// loadScales fills the weights' registers with the group's scales times their columns' factors.
+// loadScales fills the weights' registers with the group's scales.
 func (t scaledTile) loadScales() {
 	scales := Mem{Base: GP64()}
 	MOVQ(t.scales, scales.Base)
@@ -288,37 +351,33 @@ func (t scaledTile) loadScales() {
 	Label(t.label("scale"))
 	ADDQ(slot("scalePitch"), scales.Base)
 	MOVQ(scales.Base, t.scales)
-	factors := Mem{Base: arg("factors")}
-	for j := range t.vecs {
-		VMULPS(t.column(factors, j, 4), t.v(t.weight(j)), t.v(t.weight(j)))
-	}
 }
 
-// endGroup adds the group's sums, scaled, to those so far, and leaves the result in c.
-func (t scaledTile) endGroup() {
-	from, c, ldc := GP64(), arg("c"), arg("ldc")
-	MOVQ(t.from, from)
-	MOVQ(c, t.from)
-	for r := range t.rows {
+// endGroup adds the group's sums to the totals, times the inputs' step if they are integers, and times the weights' scales if they have any.
+func (t scaledTile) endGroup(scaled bool) {
+	t.eachTotal(func(r, j int, total Op) {
+		sum, by := t.v(r*t.vecs+j), t.v(t.weight(j))
 		if t.f.integer() {
-			VBROADCASTSS(t.in.row(r), t.v(t.input()))
-		}
-		for j := range t.vecs {
-			sum := t.v(r*t.vecs + j)
-			if t.f.integer() {
-				VCVTDQ2PS(sum, sum)
-				VMULPS(t.v(t.input()), sum, sum)
+			step := t.v(t.input())
+			if j == 0 {
+				VBROADCASTSS(t.in.row(r), step)
 			}
-			VFMADD213PS(t.column(Mem{Base: from}, j, 4), t.v(t.weight(j)), sum)
-			VMOVUPS(sum, t.column(Mem{Base: c}, j, 4))
+			VCVTDQ2PS(sum, sum)
+			if scaled {
+				VMULPS(step, sum, sum)
+			} else {
+				by = step
+			}
 		}
-		if r < t.rows-1 {
-			ADDQ(t.stride, from)
-			ADDQ(ldc, c)
+		_, inMemory := total.(Mem)
+		switch {
+		case !scaled && !t.f.integer(): // such a slice is one group
+			VMOVUPS(sum, total)
+		case inMemory:
+			VFMADD213PS(total, by, sum)
+			VMOVUPS(sum, total)
+		default:
+			VFMADD231PS(sum, by, total)
 		}
-	}
-	MOVQ(ldc, t.stride)
-	if t.f.integer() {
-		t.moveInputs(4)
-	}
+	})
 }

@@ -72,14 +72,3 @@ func int8ToBF16(from Mem, to, spare int) {
 	VPSRLD(U8(16), low, low)
 	VORPS(low, high, high)
 }
-
-// nibbles fills register to with the bits of mask from each word, after moving the word right by a number of bits that may be negative.
-func (s isa) nibbles(from Mem, right int, mask uint32, to int) {
-	VMOVUPS(from, s.v(to))
-	if right > 0 {
-		VPSRLD(U8(right), s.v(to), s.v(to))
-	} else if right < 0 {
-		VPSLLD(U8(-right), s.v(to), s.v(to))
-	}
-	VANDPS(bits(mask), s.v(to), s.v(to))
-}
