@@ -16,6 +16,7 @@ import (
 	"lockstep/collective"
 	"lockstep/job/placement"
 	"lockstep/job/workload"
+	"lockstep/model/checkpoint"
 	"lockstep/model/hub"
 	"lockstep/rank"
 	"lockstep/runner"
@@ -76,16 +77,21 @@ func (m *member) fetchModel(c choice, found func(commit string) error) (string, 
 		return "", found("")
 	}
 	update, stop := m.Display.Downloads(m.Log)
+	folder := func(dir string) workload.Folder { return workload.Folder{Dir: dir, Ranks: max(m.ReplicaSize, 1)} }
 	dir, err := hub.Resolve(m.ctx, c.Model, hub.Options{
 		Revision: c.Revision, Progress: update, Log: m.Log,
 		Check: func(dir string) error {
-			if err := m.Engine.Check(workload.Folder{Dir: dir, Ranks: max(m.ReplicaSize, 1)}); err != nil {
+			if err := m.Engine.Check(folder(dir)); err != nil {
 				return err
 			}
 			if dir == c.Model {
 				return found("")
 			}
 			return found(filepath.Base(dir))
+		},
+		CheckHeaders: func(dir string, headers *checkpoint.Checkpoint) error {
+			_, err := m.Engine.CheckTensors(folder(dir), headers)
+			return err
 		},
 	})
 	stop()

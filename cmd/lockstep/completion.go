@@ -40,7 +40,11 @@ Bash needs the package bash-completion, and zsh needs compinit to have run.`,
 // completeChoices has the shell offer the words of each flag from choice, in cmd and below it.
 func completeChoices(cmd *cobra.Command) {
 	register := func(flag *pflag.Flag) {
-		if c, ok := flag.Value.(chosen); ok {
+		value := flag.Value
+		if r, ok := value.(recorded); ok { // by serve, for its worker
+			value = r.Value
+		}
+		if c, ok := value.(chosen); ok {
 			// It fails only for a flag that has been registered.
 			_ = cmd.RegisterFlagCompletionFunc(flag.Name, cobra.FixedCompletions(c.words, cobra.ShellCompDirectiveNoFileComp))
 		}

@@ -12,7 +12,9 @@ import (
 	"lockstep/internal/excerpt"
 	"lockstep/job"
 	"lockstep/job/workload"
+	"lockstep/model/checkpoint"
 	"lockstep/model/hub"
+	"lockstep/model/modeldir"
 	"lockstep/source/batchfile"
 )
 
@@ -39,27 +41,37 @@ func dryRun(out *console, batch job.Batch, flags *jobFlags) error {
 	return nil
 }
 
-// checker fetches no more of the model than its configuration and tokenizer. With no model there is none.
+// checker checks the model, of which it fetches no more than the configuration, the tokenizer and the weights' headers.
+// With no model there is none.
 func (j *jobFlags) checker(out *console) (checker batchfile.Checker, err error) {
 	if j.model == "" {
 		return nil, nil
 	}
-	enough := errors.New("the weights are not wanted")
+	engine := workload.Models{WeightType: j.weightType(), Answers: j.options()}
+	checkTensors := func(dir string, weights *checkpoint.Checkpoint) error {
+		facts, err := engine.CheckTensors(workload.Folder{Dir: dir, Ranks: max(j.replica, 1)}, weights)
+		if err == nil {
+			out.log.Info("model checked", facts...)
+		}
+		return err
+	}
 	update, stop := out.display.Downloads(out.log)
 	defer stop()
-	_, err = hub.Resolve(early.Stopping, j.model, hub.Options{
-		Revision: j.revision, Progress: update, Log: out.log,
+	dir, err := hub.Resolve(early.Stopping, j.model, hub.Options{
+		Revision: j.revision, Progress: update, Log: out.log, NoWeights: true, CheckHeaders: checkTensors,
 		Check: func(dir string) (err error) {
-			if checker, err = (workload.Models{Answers: j.options()}).Checker(dir); err != nil {
-				return err
-			}
-			return enough
+			checker, err = engine.Checker(dir)
+			return err
 		},
 	})
-	if errors.Is(err, enough) {
-		return checker, nil
+	if err != nil || len(checkpoint.Missing(dir)) > 0 {
+		return checker, err
 	}
-	return nil, err
+	weights, err := checkpoint.Open(dir)
+	if err != nil {
+		return nil, modeldir.Refuse(err)
+	}
+	return checker, errors.Join(checkTensors(dir, weights), weights.Close())
 }
 
 func describeFindings(f batchfile.Findings, counted bool) string {

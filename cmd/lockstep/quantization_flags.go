@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"lockstep/model/checkpoint"
 	"lockstep/model/modeldir"
 )
 
@@ -51,7 +52,7 @@ func (q *quantizationFlags) setMethod(word string) error {
 	case q.method != "", word == "None": // which is how vLLM's command line spells no value
 		return nil
 	case word == "gguf":
-		return modeldir.ErrGGUF
+		return checkpoint.ErrGGUF
 	}
 	return errors.New("only int8 and fp8 can quantise a checkpoint as it loads; " +
 		"one that is quantised by fp8, compressed-tensors, awq, gptq, mxfp4 or modelopt needs no flag")

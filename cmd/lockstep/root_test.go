@@ -43,13 +43,14 @@ func TestEveryHelpHasAnExampleOfItsCommand(t *testing.T) {
 
 func TestCompletion(t *testing.T) {
 	for line, want := range map[string][]string{
-		"ver":                 {"version"},
-		"task res":            {"result", "resume"},
-		"run --nproc":         {"--nproc-per-node"},
-		"run --device ":       {"auto", "cpu", "cuda"},
-		"worker --protocol ":  {"lockstep", "lightx2v", "antgrid"},
-		"serve --log-format ": {"text", "json"},
-		"completion ":         {"bash", "zsh", "fish"},
+		"ver":                     {"version"},
+		"task res":                {"result", "resume"},
+		"run --nproc":             {"--nproc-per-node"},
+		"run --device ":           {"auto", "cpu", "cuda"},
+		"worker --protocol ":      {"lockstep", "lightx2v", "antgrid"},
+		"serve --log-format ":     {"text", "json"},
+		"serve --kv-cache-dtype ": {"auto", "fp8", "fp8_e4m3"},
+		"completion ":             {"bash", "zsh", "fish"},
 	} {
 		out, err := execute(append([]string{cobra.ShellCompNoDescRequestCmd}, strings.Split(line, " ")...)...)
 		fixture.Must(t, err)
@@ -95,6 +96,11 @@ func TestRefusalsSayWhatToDo(t *testing.T) {
 		"run --shard 0/2 --shard 1/2":              "takes only one value",
 		"run -i a -i a --seed 1 --seed 2":          "--model is required",
 		"run-batch":                                "Did you mean this?\n\trun",
+		"run --quantization bitsandbytes":          "only int8 and fp8 can",
+		"serve -q gguf":                            "FP8 or W4A16 release",
+		"worker --kv_cache_dtype fp8_e5m2":         "only auto, fp8, fp8_e4m3",
+		dry + "--quantization int8":                "--quantization",
+		dry + "--kv-cache-dtype fp8":               "--kv-cache-dtype",
 		"run -tp 2":                                "write --tensor-parallel-size",
 		"run --gpu_memory_utilization=0.9":         "--kv-cache-memory-bytes",
 		"serve --download-dir a":                   "set HF_HUB_CACHE",

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/dustin/go-humanize"
-
 	"lockstep/job/placement"
 	"lockstep/runner/embed"
 )
@@ -27,7 +25,7 @@ func (m Models) openEmbedder(f Folder) (Workload, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := m.checkWeightType(model.WeightType()); err != nil {
+	if err := m.checkWeightType(model.Folder.Stored); err != nil {
 		return nil, errors.Join(err, model.Close())
 	}
 	l := m.Limits
@@ -64,7 +62,7 @@ func (e *embedder) Start(_ context.Context, s Site) (*Instance, error) {
 	}
 	return &Instance{
 		Runner: r, Group: b.Group, Slots: e.limits.MaxSeqs,
-		Facts: []any{"device", b.Device.Name(), "weights", humanize.IBytes(uint64(r.WeightBytes()))},
+		Facts: append([]any{"device", b.Device.Name()}, weightFacts(e.model.Folder.Config, r.WeightBytes())...),
 		Stats: r.Stats,
 	}, e.closeFiles()
 }

@@ -4,10 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"sync"
-
-	"github.com/dustin/go-humanize"
 
 	"lockstep/job/placement"
 	"lockstep/runner/generate"
@@ -27,7 +26,7 @@ func (m Models) openGenerator(f Folder) (Workload, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := m.checkWeightType(model.WeightType()); err != nil {
+	if err := m.checkWeightType(model.Folder.Stored); err != nil {
 		return nil, errors.Join(err, model.Close())
 	}
 	return &generator{opened{Models: m, closeFiles: sync.OnceValue(model.Close)}, model}, nil
@@ -67,7 +66,7 @@ func (g *generator) Start(_ context.Context, s Site) (*Instance, error) {
 	}
 	return &Instance{
 		Runner: r, Group: b.Group, Slots: cmp.Or(g.Limits.OvercommitSeqs, g.Limits.MaxSeqs),
-		Facts: []any{"device", b.Device.Name(), "weights", humanize.IBytes(uint64(r.WeightBytes())), "kv_tokens", r.KVTokens()},
+		Facts: slices.Concat([]any{"device", b.Device.Name()}, weightFacts(g.model.Folder.Config, r.WeightBytes()), []any{"kv_tokens", r.KVTokens()}),
 		Stats: r.Stats,
 	}, g.closeFiles()
 }

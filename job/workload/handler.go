@@ -12,6 +12,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"lockstep/job/placement"
+	"lockstep/model/checkpoint"
 	"lockstep/rank"
 	"lockstep/runner/handler"
 	"lockstep/source/batchfile"
@@ -37,6 +38,9 @@ func (Handler) NeedsModel() bool { return false }
 
 // Check implements Engine.
 func (Handler) Check(Folder) error { return nil }
+
+// CheckTensors implements Engine.
+func (Handler) CheckTensors(Folder, *checkpoint.Checkpoint) ([]any, error) { return nil, nil }
 
 // Open implements Engine.
 func (h Handler) Open(Folder) (Workload, error) { return &external{engine: h}, nil }

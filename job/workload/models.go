@@ -43,12 +43,43 @@ func (m Models) Check(f Folder) (err error) {
 	return err
 }
 
-// checkWeightType refuses weights that would have to be converted to m.WeightType.
-func (m Models) checkWeightType(stored device.DType) error {
-	if m.WeightType != 0 && m.WeightType != stored {
-		return permanent.Usage(fmt.Errorf("--dtype %v needs weights of that type, and the model's are %v; pass --dtype auto or float32", m.WeightType, stored))
+// CheckTensors implements Engine.
+func (m Models) CheckTensors(f Folder, headers *checkpoint.Checkpoint) ([]any, error) {
+	folder, err := modeldir.Read(f.Dir, f.Ranks, 0, m.Answers.Quantization)
+	if err != nil {
+		return nil, modeldir.Refuse(err)
 	}
-	return nil
+	find := model.Find
+	if embed.Takes(f.Dir) {
+		find = model.FindEmbedder
+	}
+	stored, err := find(folder.Config, headers)
+	if err != nil {
+		return nil, modeldir.Refuse(err)
+	}
+	return weightFacts(stored.Config, stored.HostBytes(false)), m.checkWeightType(stored)
+}
+
+// checkWeightType refuses weights that would have to be converted to m.WeightType. Of a
+// quantised checkpoint, those count that were left as they were, such as the embedding.
+func (m Models) checkWeightType(stored *model.Stored) error {
+	if m.WeightType == 0 || m.WeightType == stored.WeightType() {
+		return nil
+	}
+	whose := "the model's"
+	return permanent.Usage(fmt.Errorf("--dtype %v needs weights of that type, and %s are %v; pass --dtype auto or float32", m.WeightType, whose, stored.WeightType()))
+}
+
+// weightFacts tells the log how much memory the weights take, and what is quantised.
+func weightFacts(c model.Config, bytes int) []any {
+	facts := []any{"weights", modeldir.IBytes(bytes)}
+	if c.Precision.Weights != 0 {
+		facts = append(facts, "quantization", c.Precision.Weights.String()+" at load")
+	}
+	if c.Precision.FP8Cache {
+		facts = append(facts, "kv_cache_dtype", "fp8")
+	}
+	return facts
 }
 
 // Open implements Engine.
@@ -86,7 +117,7 @@ func (o *opened) describe(capability string, d modeldir.Digests, defaults string
 		},
 		Settings: slices.Concat(
 			[]batchfile.Setting{{Name: "max-model-len", Value: strconv.Itoa(m.MaxModelLen())}},
-			more, o.Arithmetic, precisionSettings(m.Precision()),
+			more, o.Arithmetic, precisionSettings(m.Folder.Config.Precision),
 		),
 	}
 }

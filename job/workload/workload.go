@@ -9,6 +9,7 @@ import (
 
 	"lockstep/collective"
 	"lockstep/job/placement"
+	"lockstep/model/checkpoint"
 	"lockstep/runner"
 	"lockstep/runner/schedule"
 	"lockstep/source/batchfile"
@@ -16,10 +17,12 @@ import (
 
 // Engine makes workloads.
 type Engine interface {
-	// NeedsModel is false if there is no folder to fetch. Check is then not called, and Folder.Dir is empty.
+	// NeedsModel is false if there is no folder to fetch. The checks are then not called, and Folder.Dir is empty.
 	NeedsModel() bool
 	// Check refuses a folder that cannot run. It is called before the weights are fetched.
 	Check(Folder) error
+	// CheckTensors then refuses its weights, of which it reads only the headers. It returns names and values for the log.
+	CheckTensors(Folder, *checkpoint.Checkpoint) ([]any, error)
 	// Open is quick, and loads nothing. One rank of each host first opens the folder only to describe it.
 	Open(Folder) (Workload, error)
 }

@@ -9,9 +9,7 @@ package checkpoint
 import (
 	"errors"
 	"fmt"
-	"io"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -51,35 +49,6 @@ func Open(dir string) (*Checkpoint, error) {
 	err = c.load(names, index, func(name string) (*file, []entry, error) { return openFile(filepath.Join(dir, name)) })
 	if err != nil {
 		return nil, errors.Join(err, c.Close())
-	}
-	return c, nil
-}
-
-// OpenHeaders is Open for weights that are not in dir yet, though any index is. open gives the size of a
-// file and a reader of its header. The result has every tensor's name, type and shape, but its views
-// have no memory, and it has no Fingerprint.
-func OpenHeaders(dir string, open func(file string) (r io.ReaderAt, size int64, err error)) (*Checkpoint, error) {
-	names, index, err := findFiles(dir)
-	if _, absent := os.Lstat(filepath.Join(dir, IndexFile)); absent != nil {
-		names, index, err = []string{SingleFile}, nil, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	c := &Checkpoint{dir: dir, tensors: map[string]tensor{}}
-	err = c.load(names, index, func(name string) (*file, []entry, error) {
-		r, size, err := open(name)
-		if err != nil {
-			return nil, nil, err
-		}
-		entries, err := readHeader(r, size)
-		if err != nil {
-			return nil, nil, fmt.Errorf("%s %w", filepath.Join(dir, name), err)
-		}
-		return nil, entries, nil
-	})
-	if err != nil {
-		return nil, err
 	}
 	return c, nil
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"lockstep/internal/excerpt"
+	"lockstep/internal/permanent"
 	"lockstep/model/modelfile"
 )
 
@@ -78,6 +79,10 @@ func Missing(dir string) []string {
 	return slices.DeleteFunc(index.Files(), has)
 }
 
+// ErrGGUF refuses llama.cpp's format, however it was named.
+var ErrGGUF = permanent.Usage(errors.New("GGUF weights are not supported; use the model's FP8 or W4A16 release, " +
+	"or its original one with --quantization int8"))
+
 const convertAdvice = "convert the model by loading it in Transformers and calling save_pretrained"
 
 // findFiles lists the weight files in dir. The index is nil for a single file.
@@ -103,8 +108,7 @@ func explainNoWeights(dir string, entries []fs.DirEntry) error {
 		case ".safetensors":
 			return fmt.Errorf("%s has %s but neither %s nor %s; copy the whole model again", dir, excerpt.Line(name), SingleFile, IndexFile)
 		case ".gguf":
-			return fmt.Errorf("%s is GGUF, which is not supported; use the model's safetensors release: bf16, FP8 or W4A16",
-				filepath.Join(dir, excerpt.Line(name)))
+			return fmt.Errorf("%s: %w", filepath.Join(dir, excerpt.Line(name)), ErrGGUF)
 		case ".bin", ".pt", ".pth", ".ckpt":
 			if pickle == "" {
 				pickle = excerpt.Line(name)

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
+	"slices"
 )
 
 var (
@@ -16,16 +18,28 @@ var (
 	errAbsent = fmt.Errorf("%w", errNotFound)
 )
 
-// stat describes a file of the snapshot's commit. It does not take a bare 404 at its word: it looks
-// in the list of the commit's files, or if the hub serves none, asks for the file once more.
+// stat describes a file of the snapshot's commit. It asks for each file once, since the hub limits requests.
 func (f *fetcher) stat(ctx context.Context, file string) (metadata, error) {
+	if m, ok := f.described.Load(file); ok {
+		return m.(metadata), nil
+	}
+	m, err := f.ask(ctx, file)
+	if err == nil {
+		f.described.Store(file, m)
+	}
+	return m, err
+}
+
+// ask has the hub describe a file. It does not take a bare 404 at its word: it looks
+// in the list of the commit's files, or if the hub serves none, asks for the file once more.
+func (f *fetcher) ask(ctx context.Context, file string) (metadata, error) {
 	commit := f.snapshot.commit
 	m, err := f.client.stat(ctx, commit, file)
 	if !errors.Is(err, errNotFound) || errors.Is(err, errAbsent) {
 		return m, err
 	}
 	f.listOnce.Do(func() { f.listed = f.client.list(ctx, commit) })
-	if f.listed != nil && !f.listed[file] {
+	if f.listed != nil && !slices.Contains(f.listed, file) {
 		return m, errAbsent
 	}
 	if f.listed == nil {
@@ -41,10 +55,20 @@ func (f *fetcher) stat(ctx context.Context, file string) (metadata, error) {
 }
 
 // list returns the names of all a commit's files, or nil if the hub does not give them.
-func (c *client) list(ctx context.Context, commit string) map[string]bool {
-	resp, err := c.send(ctx, http.MethodGet, fmt.Sprintf("%s/api/models/%s/revision/%s", c.endpoint, c.model, commit), 0)
-	if err != nil {
+func (c *client) list(ctx context.Context, commit string) []string {
+	const surelyWhole = 1000 // the hub cuts longer lists short
+	listed, files := c.files(ctx, commit)
+	if listed != commit || len(files) >= surelyWhole || !slices.Contains(files, configFile) {
 		return nil
+	}
+	return files
+}
+
+// files returns a revision's commit and files, as far as the hub lists them.
+func (c *client) files(ctx context.Context, revision string) (commit string, names []string) {
+	resp, err := c.send(ctx, http.MethodGet, fmt.Sprintf("%s/api/models/%s/revision/%s", c.endpoint, c.model, url.PathEscape(revision)), "")
+	if err != nil {
+		return "", nil
 	}
 	defer func() { _ = resp.Body.Close() }()
 	var info struct {
@@ -53,16 +77,11 @@ func (c *client) list(ctx context.Context, commit string) map[string]bool {
 			Name string `json:"rfilename"`
 		} `json:"siblings"`
 	}
-	const surelyWhole = 1000 // the hub cuts longer lists short
-	if json.NewDecoder(io.LimitReader(resp.Body, 4<<20)).Decode(&info) != nil || info.Commit != commit || len(info.Files) >= surelyWhole {
-		return nil
+	if json.NewDecoder(io.LimitReader(resp.Body, 4<<20)).Decode(&info) != nil {
+		return "", nil
 	}
-	names := map[string]bool{}
 	for _, file := range info.Files {
-		names[file.Name] = true
+		names = append(names, file.Name)
 	}
-	if !names[configFile] {
-		return nil
-	}
-	return names
+	return info.Commit, names
 }

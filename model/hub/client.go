@@ -87,14 +87,30 @@ func (c *client) redirect(next *http.Request, via []*http.Request) error {
 	return nil
 }
 
-// request sends for a file from a byte offset on.
-func (c *client) request(ctx context.Context, method, revision, file string, offset int64) (*http.Response, error) {
+// request sends for a file, or for the part of it that a Range header names.
+func (c *client) request(ctx context.Context, method, revision, file, byteRange string) (*http.Response, error) {
 	address := fmt.Sprintf("%s/%s/resolve/%s/%s", c.endpoint, c.model, url.PathEscape(revision), (&url.URL{Path: file}).EscapedPath())
-	return c.send(ctx, method, address, offset)
+	return c.send(ctx, method, address, byteRange)
+}
+
+// bodyStart checks the answer to a request for a file's bytes from offset on, and returns where in the file its body starts.
+func (c *client) bodyStart(resp *http.Response, commit string, offset int64) (int64, error) {
+	switch resp.StatusCode {
+	case http.StatusOK: // the server ignores ranges, or none was asked for
+		return 0, nil
+	case http.StatusPartialContent:
+		if got := resp.Header.Get("Content-Range"); !strings.HasPrefix(got, fmt.Sprintf("bytes %d-", offset)) {
+			return 0, fmt.Errorf("asked for the bytes from %d on but got %.80q; check HF_ENDPOINT and any proxy", offset, got)
+		}
+		return offset, nil
+	case http.StatusNotFound: // not errNotFound, which would pass for an absent file
+		return 0, errNotServed
+	}
+	return 0, c.refusal(resp, commit)
 }
 
 // send makes a request that is given up, during the body too, when the server falls silent. The caller closes the body.
-func (c *client) send(ctx context.Context, method, address string, offset int64) (*http.Response, error) {
+func (c *client) send(ctx context.Context, method, address, byteRange string) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	req, err := http.NewRequestWithContext(ctx, method, address, nil)
 	if err != nil {
@@ -106,8 +122,8 @@ func (c *client) send(ctx context.Context, method, address string, offset int64)
 	if token := c.token(ctx); token != "" {
 		req.Header.Set("Authorization", "Bearer "+token)
 	}
-	if offset > 0 {
-		req.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
+	if byteRange != "" {
+		req.Header.Set("Range", byteRange)
 	}
 	stall := c.patience.stall
 	timer := time.AfterFunc(stall, func() { cancel(fmt.Errorf("nothing arrived for %v (HF_HUB_DOWNLOAD_TIMEOUT)", stall)) })
@@ -188,7 +204,7 @@ func (c *client) probe(ctx context.Context, revision, file string) (metadata, er
 }
 
 func (c *client) head(ctx context.Context, revision, file string) (metadata, error) {
-	resp, err := c.request(ctx, http.MethodHead, revision, file, 0)
+	resp, err := c.request(ctx, http.MethodHead, revision, file, "")
 	if err != nil {
 		return metadata{}, err
 	}

@@ -100,24 +100,20 @@ func (d *download) receive(ctx context.Context, part *os.File) error {
 	if err != nil || d.size >= 0 && offset >= d.size {
 		return err
 	}
-	resp, err := d.client.request(ctx, http.MethodGet, d.commit, d.file, offset)
+	rest := ""
+	if offset > 0 {
+		rest = fmt.Sprintf("bytes=%d-", offset)
+	}
+	resp, err := d.client.request(ctx, http.MethodGet, d.commit, d.file, rest)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = resp.Body.Close() }()
-	switch resp.StatusCode {
-	case http.StatusOK: // the server ignores ranges, or none was asked for
-		offset = 0
-	case http.StatusPartialContent:
-		if got := resp.Header.Get("Content-Range"); !strings.HasPrefix(got, fmt.Sprintf("bytes %d-", offset)) {
-			return fmt.Errorf("asked for the bytes from %d on but got %.80q; check HF_ENDPOINT and any proxy", offset, got)
-		}
-	case http.StatusRequestedRangeNotSatisfiable: // part may be whole already
+	if resp.StatusCode == http.StatusRequestedRangeNotSatisfiable { // part may be whole already
 		return nil
-	case http.StatusNotFound: // not errNotFound, which would pass for an absent file
-		return errNotServed
-	default:
-		return d.client.refusal(resp, d.commit)
+	}
+	if offset, err = d.client.bodyStart(resp, d.commit, offset); err != nil {
+		return err
 	}
 
 	total, body := d.size, io.Reader(resp.Body)

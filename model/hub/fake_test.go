@@ -2,6 +2,7 @@ package hub
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/json"
@@ -166,10 +167,11 @@ func (h *fakeHub) list(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	var siblings []map[string]string
-	for name := range h.commits[r.PathValue("revision")] {
+	commit := cmp.Or(h.refs[r.PathValue("revision")], r.PathValue("revision"))
+	for name := range h.commits[commit] {
 		siblings = append(siblings, map[string]string{"rfilename": name})
 	}
-	_ = json.NewEncoder(w).Encode(map[string]any{"sha": r.PathValue("revision"), "siblings": siblings})
+	_ = json.NewEncoder(w).Encode(map[string]any{"sha": commit, "siblings": siblings})
 }
 
 func isContent(r *http.Request) bool { return strings.HasPrefix(r.URL.Path, "/content/") }

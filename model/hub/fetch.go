@@ -26,7 +26,9 @@ type fetcher struct {
 	progressMu sync.Mutex
 
 	listOnce sync.Once
-	listed   map[string]bool // the commit's files, if they were asked for and given
+	listed   []string // the commit's files, if they were asked for and given
+
+	described sync.Map // the metadata of each file that stat has found
 }
 
 func (f *fetcher) complete(ctx context.Context) error {
@@ -51,22 +53,37 @@ func (f *fetcher) fetchWeights(ctx context.Context) error {
 	if len(f.snapshot.missingWeights()) == 0 {
 		return nil
 	}
-	if err := f.fetchOptional(ctx, checkpoint.SingleFile); err != nil || f.snapshot.has(checkpoint.SingleFile) {
+	files, err := f.weightFiles(ctx)
+	if err != nil {
 		return err
 	}
-	err := f.fetch(ctx, checkpoint.IndexFile)
+	if err := f.checkHeaders(ctx); err != nil || f.options.NoWeights {
+		return err
+	}
+	return each(ctx, files, f.fetch)
+}
+
+// weightFiles lists the commit's safetensors files. If there are several, it fetches their index.
+func (f *fetcher) weightFiles(ctx context.Context) ([]string, error) {
+	single := false
+	err := f.optional(checkpoint.SingleFile, func() error {
+		_, err := f.stat(ctx, checkpoint.SingleFile)
+		single = err == nil
+		return fetchError(checkpoint.SingleFile, err)
+	})
+	if err != nil || single {
+		return []string{checkpoint.SingleFile}, err
+	}
+	err = f.fetch(ctx, checkpoint.IndexFile)
 	if errors.Is(err, errNotFound) {
-		return fmt.Errorf("it has neither %s nor %s, and pickle and GGUF weights are not read; use a revision or a copy that has safetensors",
+		return nil, fmt.Errorf("it has neither %s nor %s, and pickle and GGUF weights are not read; use a revision or a copy that has safetensors",
 			checkpoint.SingleFile, checkpoint.IndexFile)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	index, err := checkpoint.ReadIndex(f.snapshot.dir())
-	if err != nil {
-		return err
-	}
-	return each(ctx, index.Files(), f.fetch)
+	return index.Files(), err
 }
 
 func each(ctx context.Context, files []string, fetch func(context.Context, string) error) error {
@@ -78,13 +95,17 @@ func each(ctx context.Context, files []string, fetch func(context.Context, strin
 	return g.Wait()
 }
 
-// fetchOptional records a file that is surely absent, so that the hub is asked only once.
 func (f *fetcher) fetchOptional(ctx context.Context, file string) error {
+	return f.optional(file, func() error { return f.fetch(ctx, file) })
+}
+
+// optional makes a request for a file that the model may lack. It records a file that is surely absent, so that the hub is asked only once.
+func (f *fetcher) optional(file string, request func() error) error {
 	recorded := f.snapshot.record(file)
 	if recorded == absent {
 		return nil
 	}
-	err := f.fetch(ctx, file)
+	err := request()
 	switch {
 	case !errors.Is(err, errNotFound), recorded == present:
 		return err
@@ -106,6 +127,10 @@ func (f *fetcher) fetch(ctx context.Context, file string) error {
 	if err == nil {
 		err = f.store(ctx, file, m)
 	}
+	return fetchError(file, err)
+}
+
+func fetchError(file string, err error) error {
 	if err != nil {
 		return fmt.Errorf("fetch %s: %w", file, err)
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"lockstep/internal/permanent"
+	"lockstep/model/checkpoint"
 	"lockstep/model/modeldir"
 )
 
@@ -37,6 +38,13 @@ type Options struct {
 	// configuration and tokenizer files are there and before any weights are
 	// fetched. Its error ends Resolve.
 	Check func(dir string) error
+
+	// CheckHeaders is called after Check if any weights have yet to be downloaded. It gets the
+	// names, types and shapes of their tensors, but no data. Its error ends Resolve.
+	CheckHeaders func(dir string, headers *checkpoint.Checkpoint) error
+
+	// NoWeights ends Resolve after those checks, so the folder may lack its weights.
+	NoWeights bool
 
 	// Progress reports the bytes on disk of a file being downloaded. Calls for
 	// several files interleave but never overlap. total is -1 while unknown, and
@@ -78,7 +86,7 @@ func resolve(ctx context.Context, model string, o Options, p patience) (string, 
 	}
 	dir := model
 	if local {
-		err = o.Check(dir)
+		err = blameGGUF(o.Check(dir), dir)
 	} else {
 		dir, err = resolveName(ctx, model, o, p)
 	}
@@ -96,6 +104,8 @@ func isFolder(model string) (bool, error) {
 	switch {
 	case err == nil && info.IsDir():
 		return true, nil
+	case ggufName.MatchString(model):
+		return false, fmt.Errorf("%w: %s: %w", ErrBadName, model, checkpoint.ErrGGUF)
 	case err == nil:
 		return false, fmt.Errorf("%w: %s is a file; name the folder that holds config.json and the weights", ErrBadName, model)
 	case namePattern.MatchString(model) && !strings.Contains(model, "--") && !strings.Contains(model, ".."):
@@ -162,15 +172,19 @@ func resolveName(ctx context.Context, model string, o Options, p patience) (stri
 		if _, err := c.probe(ctx, revision, modeldir.AdapterFile); err == nil {
 			return "", fmt.Errorf("it is only an adapter (%s), which Lockstep cannot apply; merge it into its base model with PEFT's merge_and_unload", modeldir.AdapterFile)
 		}
-		return "", fmt.Errorf("it is not a folder, and %s has no %s for it at revision %s; check that it names a Transformers model",
+		err = fmt.Errorf("it is not a folder, and %s has no %s for it at revision %s; check that it names a Transformers model",
 			c.endpoint.Redacted(), configFile, revision)
+		return "", c.blameGGUF(ctx, err, revision)
 	case err != nil:
 		return "", err
 	}
 
 	f := &fetcher{client: c, snapshot: snapshot{repo, config.commit}, options: o}
 	if err := f.complete(ctx); err != nil {
-		return "", explainDisk(err, cache)
+		return "", c.blameGGUF(ctx, explainDisk(err, cache), config.commit)
+	}
+	if len(f.snapshot.missingWeights()) > 0 { // by NoWeights
+		return f.snapshot.dir(), nil
 	}
 	// The ref moves last, so that it never leaves a whole snapshot for a partial one.
 	if err := repo.setRef(o.Revision, config.commit); err != nil {

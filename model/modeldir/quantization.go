@@ -1,11 +1,9 @@
 package modeldir
 
 import (
-	"errors"
 	"fmt"
 
 	"lockstep/device"
-	"lockstep/internal/permanent"
 	"lockstep/model"
 )
 
@@ -18,10 +16,6 @@ type Quantization struct {
 
 // AWQOrGPTQ is a Method that matches a checkpoint of either kind.
 const AWQOrGPTQ = "moe_wna16"
-
-// ErrGGUF refuses llama.cpp's format, however it was named.
-var ErrGGUF = permanent.Usage(errors.New("GGUF weights are not supported; use the model's FP8 or W4A16 release, " +
-	"or its original one with --quantization int8"))
 
 // loadCodes are the methods that can quantise a checkpoint as it loads.
 var loadCodes = map[string]device.Code{"int8": device.Int8, "fp8": device.FP8}

@@ -1,7 +1,6 @@
 package shell
 
 import (
-	"lockstep/device"
 	"lockstep/model"
 	"lockstep/model/modeldir"
 )
@@ -22,12 +21,6 @@ func (m *Model) Close() error { return m.Folder.Close() }
 
 // MaxModelLen is the most tokens in a sequence: a prompt with its output, or an input to embed.
 func (m *Model) MaxModelLen() int { return m.maxLen }
-
-// WeightType is the type in which the model's matrices are stored, or float32 if they differ.
-func (m *Model) WeightType() device.DType { return m.Folder.Stored.WeightType() }
-
-// Precision is what the user's flags come to for this checkpoint.
-func (m *Model) Precision() model.Precision { return m.Folder.Config.Precision }
 
 // MostRanks is the largest group that can run the model.
 func (m *Model) MostRanks() int { return m.Folder.Config.Heads }
