@@ -192,7 +192,7 @@ def save(spec: Spec, folder: Path) -> None:
     special = {"vocab_size": VOCAB, "bos_token_id": 0, "eos_token_id": 2, "max_position_embeddings": 128}
     if "text_config" in spec.config:
         special = {}
-    model = architecture(architecture.config_class(**special, **copy.deepcopy(spec.config)))
+    model = architecture(architecture.config_class(**special | copy.deepcopy(spec.config)))
     randomize(model)
     model.to(spec.dtype).save_pretrained(folder, save_original_format=not spec.fused)
     (folder / "generation_config.json").unlink(missing_ok=True)

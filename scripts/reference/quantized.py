@@ -5,7 +5,9 @@ import json
 import shutil
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +17,10 @@ from torch.overrides import TorchFunctionMode
 
 import families
 from families import BF16, F16, F32, Tensors, sizes
+from quantized_autoround import AWQ, GPTQ
 from quantized_compressed import Compressed, scheme
 from quantized_folder import Packer, read_tensors, write_tensors
+from quantized_modelopt import ModelOpt
 from quantized_transformers import E4M3_MAX, FP8, FusedMXFP4
 
 E4M3, E8M0, INT8 = torch.float8_e4m3fn, torch.float8_e8m0fnu, torch.int8
@@ -66,6 +70,8 @@ ONE_LAYER = {"num_hidden_layers": 1}
 SMALL = sizes(64, 160, 4, head_dim=24, num_key_value_heads=2)
 # For groups of 128, as most published checkpoints have.
 WIDE = sizes(128, 384, 8, layers=1, head_dim=32, num_key_value_heads=2)
+# auto-round wants every width to be a multiple of 32. Three ranks cut the inputs of o_proj at 64 and 96.
+EVEN = sizes(64, 160, 8, head_dim=16, num_key_value_heads=2)
 # Blocks of 128 by 128, whole and with short edges.
 BLOCKS = sizes(128, 256, 4, layers=1, head_dim=32, num_key_value_heads=4) | TIED
 EDGES = sizes(144, 208, 6, layers=1, head_dim=24, num_key_value_heads=2) | TIED
@@ -75,6 +81,7 @@ MIXTRAL = MOE | {"num_local_experts": 4}
 
 DYNAMIC = {"activation_scheme": "dynamic", "fmt": "e4m3"}
 STATIC = {"activation_scheme": "static"}
+DENSE = {"bits": 16}
 ROUTERS = ["lm_head", r"re:.*\.gate$"]
 
 SPECS = [
@@ -173,6 +180,45 @@ SPECS = [
         E4M3,
     ),
     Spec("mxfp4-qwen3-moe", model("Qwen3Moe", BF16, QWEN_MOE, fused=True), FusedMXFP4()),
+    Spec("awq", model("Qwen2", F16, EVEN), AWQ(32, sym=False, layers={"model.layers.0.self_attn.v_proj": DENSE})),
+    Spec("awq-qwen3-moe", model("Qwen3Moe", F16, QWEN_MOE), AWQ(32, sym=False)),
+    Spec("gptq", model("Llama", F16, WIDE | TIED), GPTQ(128, sym=True)),
+    Spec("gptq-asym", model("Qwen2", F16, EVEN | ONE_LAYER), GPTQ(32, sym=False)),
+    Spec("gptq-v2", model("Qwen3", F16, EVEN | ONE_LAYER), GPTQ(32, sym=False, v2=True)),
+    Spec("gptq-channel", model("Mistral", F16, EVEN | ONE_LAYER), GPTQ(-1, sym=False)),
+    Spec(
+        "gptq-dynamic",
+        model("Llama", BF16, EVEN | {"vocab_size": 96}),
+        GPTQ(
+            32,
+            sym=True,
+            layers={
+                "k_proj": DENSE,
+                "model.layers.0.mlp.up_proj": {"group_size": 64, "sym": False},
+                "model.layers.1.mlp.down_proj": {"bits": 8},
+                "lm_head": {"bits": 4},
+            },
+        ),
+    ),
+    Spec("gptq-qwen3-moe", model("Qwen3Moe", F16, QWEN_MOE), GPTQ(32, sym=True)),
+    Spec(
+        "modelopt-fp8",
+        model("Llama", BF16, SMALL | ONE_LAYER),
+        ModelOpt("FP8", kv_cache=True, side_file_only=True),
+        E4M3,
+        static=True,
+    ),
+    Spec("modelopt-nvfp4", model("Qwen3", BF16, SMALL), ModelOpt("NVFP4", {"*layers.1.self_attn": None}), E4M3),
+    Spec("modelopt-nvfp4-qwen3-moe", model("Qwen3Moe", BF16, QWEN_MOE), ModelOpt("NVFP4", kv_cache=True), E4M3),
+    Spec("modelopt-nvfp4-mixtral", model("Mixtral", BF16, MIXTRAL), ModelOpt("NVFP4", side_file_only=True), E4M3),
+    Spec("modelopt-w4a16", model("Qwen2", F16, SMALL | ONE_LAYER), ModelOpt("W4A16_NVFP4")),
+    Spec(
+        "modelopt-mixed",
+        model("Qwen3Moe", BF16, QWEN_MOE),
+        ModelOpt("W4A16_NVFP4", {"*self_attn": "FP8", "*lm_head": "W4A16_NVFP4"}, kv_cache=True),
+        E4M3,
+        static=True,
+    ),
 ]
 
 
@@ -211,7 +257,10 @@ def write(spec: Spec, folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         source = Path(scratch)
         families.save(spec.model, source)
-        spec.packer.pack(source, folder)
+        # The libraries patch Transformers as they work, which must reach neither the reference nor each other.
+        with ProcessPoolExecutor(1, get_context("fork")) as child:
+            child.submit(spec.packer.pack, source, folder).result()
+        (folder / "generation_config.json").unlink(missing_ok=True)
 
         original, stored, weights = read_tensors(source), read_tensors(folder), spec.packer.dequantize(folder)
         for name, weight in weights.items():

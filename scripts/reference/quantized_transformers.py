@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from compressed_tensors.quantization import QuantizationArgs, dequantize
 from compressed_tensors.quantization.utils import maybe_pad_tensor_for_block_quant
-from modelopt.torch.quantization.qtensor import MXFP4QTensor
 from transformers import FineGrainedFP8Config
 from transformers.integrations.finegrained_fp8 import Fp8Quantize
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from families import Tensors
 from quantized_folder import activation_peaks, modules_with, read_config, read_tensors, write_config, write_tensors
+from quantized_modelopt import pack_mxfp4
 
 E4M3_MAX = 448
 
@@ -72,9 +72,7 @@ class FusedMXFP4:
             weight = tensors.pop(name)
             if name.endswith("gate_up_proj"):
                 weight = torch.stack(weight.chunk(2, dim=1), dim=2).flatten(1, 2)  # gate and up rows alternate
-            codes, scales = MXFP4QTensor.quantize(weight, block_size=32)
-            tensors[f"{name}_blocks"] = codes._quantized_data.reshape(*weight.shape[:2], -1, 16)
-            tensors[f"{name}_scales"] = scales.reshape(*weight.shape[:2], -1)
+            tensors[f"{name}_blocks"], tensors[f"{name}_scales"] = pack_mxfp4(weight)
         write_tensors(folder, tensors)
         skipped = ["model.layers.*.self_attn", "model.layers.*.mlp.gate", "model.embed_tokens", "lm_head"]
         keys = {"quant_method": "mxfp4", "modules_to_not_convert": skipped}
