@@ -16,7 +16,8 @@ type CacheSpec struct {
 	Window int
 	// Input is the input type of the model's matrix multiplies. If it is BF16, a device may attend in that.
 	Input DType
-	// FP8 stores each key and value as E4M3, after dividing it by its layer's scale.
+	// FP8 stores each key and value as E4M3, after dividing it by its layer's scale. What is
+	// too large for that becomes the largest number, and NaN stays NaN.
 	FP8 bool
 	// Scales is empty, which stands for scales of 1, or has an entry for each layer of an FP8 cache.
 	Scales []CacheScale
@@ -24,6 +25,14 @@ type CacheSpec struct {
 
 // CacheScale is the scales of a layer's keys and values. Both are positive.
 type CacheScale struct{ Key, Value float32 }
+
+// Scale is the scales of a layer.
+func (s CacheSpec) Scale(layer int) CacheScale {
+	if len(s.Scales) == 0 {
+		return CacheScale{Key: 1, Value: 1}
+	}
+	return s.Scales[layer]
+}
 
 // MaxCacheGroups is the most cache groups in a model.
 const MaxCacheGroups = 4

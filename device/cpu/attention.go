@@ -12,7 +12,8 @@ const (
 	// blockPositions is how many positions a tile attends to at a time. Their keys and values stay
 	// in the second-level cache while the queries take turns, and their scores in the first.
 	blockPositions = 256
-	// lookAhead is how many pieces of the cache lie between the one being read and the one being fetched.
+	// lookAhead is how many pieces of the cache lie between the one being read and the one being
+	// fetched. In an FP8 cache, twice as many make the same distance.
 	lookAhead = 3
 )
 
@@ -26,7 +27,9 @@ func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, s
 		s.Scale = float32(1 / math.Sqrt(float64(c.spec.Heads.Dim)))
 	}
 	o.dst, o.dstType, o.qkv = operandOf(dst), dst.Type, operandOf(qkv)
-	o.layer, o.scoring = layer, s
+	keyFactor, valueFactor := c.factors(layer)
+	s.Scale *= keyFactor
+	o.layer, o.scoring, o.valueFactor = layer, s, valueFactor
 	if o.cache != c {
 		o.plan(d.batch, c, d.pool.workers)
 		o.planWarming(d.pool, d.warmBytes)
@@ -46,7 +49,9 @@ type attentionOp struct {
 	dst, qkv operand
 	dstType  device.DType
 	layer    int
-	scoring  device.Scoring // its Scale is never 0
+	// The Scale of scoring is never 0, and includes the factor of the cache's keys.
+	scoring     device.Scoring
+	valueFactor float32
 
 	// What consecutive layers of one cache share in a batch.
 	cache  *cache
@@ -96,7 +101,7 @@ func (o *attentionOp) run(w *worker, task int) {
 	whole, later := o.partial(scratch, count), scratch[size:]
 	a := attender{o, t, w, o.partial(scratch[2*size:], count).results, scratch[3*size:]}
 	for h := range t.heads {
-		w.storeRows(t.ofHead(a.queries, h), c.input(), o.qkv.at(t.span.Row+t.first, 4*(t.firstHead+h)*dim), dim, ones[:t.rows])
+		w.storeRows(t.ofHead(a.queries, h), c.input, o.qkv.at(t.span.Row+t.first, 4*(t.firstHead+h)*dim), dim, ones[:t.rows])
 	}
 
 	base, end := o.share(t)
@@ -134,7 +139,7 @@ func (o *attentionOp) run(w *worker, task int) {
 	for h := range t.heads {
 		inverses := whole.tops[:t.rows]
 		for r := range inverses {
-			inverses[r] = 1 / whole.totals[r*t.heads+h]
+			inverses[r] = o.valueFactor / whole.totals[r*t.heads+h]
 		}
 		w.storeRows(o.dst.at(t.span.Row+t.first, (t.firstHead+h)*dim*o.dstType.Size()), o.dstType, t.ofHead(whole.results, h), dim, inverses)
 	}
@@ -168,7 +173,7 @@ func (a *attender) pieces(task, from, to, end int) []*byte {
 	}
 	// An empty share may end at the tile's base, and the pages before that may be absent.
 	base, _ := a.reach(t)
-	for full := len(list) + lookAhead; len(list) < full; to += pageSize {
+	for full := len(list) + c.lookAhead; len(list) < full; to += pageSize {
 		head := c.head(c.pagesOf(t.span)[max(min(to, end-1), base)/pageSize], a.layer, t.kvHead)
 		for i := range c.pieces {
 			list = append(list, &head[i*c.piece])
@@ -186,9 +191,9 @@ func (a *attender) attend(dst partial, pieces []*byte, first, from, to int) bool
 	if length <= 0 {
 		return false
 	}
-	scores, depth := &a.scores[0], stepDepth(c.dtype)
-	w.paged[c.dtype](scores, 4*scoreCols, &a.queries.at(first, 0).data[0], a.queries.stride,
-		&pieces[0], &pieces[lookAhead], c.pieces, n, intmath.CeilDiv(length, pageSize), c.spec.Heads.Dim/depth)
+	scores, depth, product := &a.scores[0], stepDepth(c.input), c.product(w.kernels)
+	product(scores, 4*scoreCols, &a.queries.at(first, 0).data[0], a.queries.stride,
+		&pieces[0], &pieces[c.lookAhead], c.pieces, n, intmath.CeilDiv(length, pageSize), c.spec.Heads.Dim/depth)
 
 	padded := intmath.RoundUp(length, group)
 	if a.scoring.SoftCap != 0 {
@@ -196,12 +201,12 @@ func (a *attender) attend(dst partial, pieces []*byte, first, from, to int) bool
 	}
 	a.hideOthers(first, n, from, padded)
 	w.maxRows(&dst.tops[0], scores, 4*scoreCols, n, padded)
-	w.expRows[c.input()](&dst.totals[0], scores, 4*scoreCols, n, padded, &dst.tops[0], a.scoring.Scale)
+	w.expRows[c.input](&dst.totals[0], scores, 4*scoreCols, n, padded, &dst.tops[0], a.scoring.Scale)
 
 	pages := intmath.CeilDiv(to-from, pageSize)
 	values := pieces[pages*c.pieces:]
-	w.paged[c.dtype](&dst.results.row(0, 1)[0], dst.results.stride, &device.Raw(a.scores)[0], 4*scoreCols,
-		&values[0], &values[lookAhead], pages, n, c.pieces, intmath.CeilDiv(length, depth))
+	product(&dst.results.row(0, 1)[0], dst.results.stride, &device.Raw(a.scores)[0], 4*scoreCols,
+		&values[0], &values[c.lookAhead], pages, n, c.pieces, intmath.CeilDiv(length, depth))
 	return true
 }
 

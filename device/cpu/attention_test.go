@@ -39,8 +39,14 @@ func attendInChunks(t *testing.T, o Options, spec device.CacheSpec, m device.Sco
 }
 
 func TestAttentionOverSeveralBlocksIsTheSameInAnyChunks(t *testing.T) {
-	const rows = 2*blockPositions + 41
 	spec := device.CacheSpec{Layers: 1, Heads: device.Heads{Count: 3, Group: 3, Dim: 48}, Input: device.BF16}
+	t.Run("dense", func(t *testing.T) { testAnyChunks(t, spec) })
+	spec.FP8, spec.Scales = true, []device.CacheScale{{Key: 0.011, Value: 30}}
+	t.Run("fp8", func(t *testing.T) { testAnyChunks(t, spec) })
+}
+
+func testAnyChunks(t *testing.T, spec device.CacheSpec) {
+	const rows = 2*blockPositions + 41
 	rng, qkv := rand.New(rand.NewPCG(5, 6)), make([]float32, rows*spec.Heads.QKVCols())
 	for i := range qkv {
 		qkv[i] = float32(rng.NormFloat64() * 2)
@@ -62,6 +68,17 @@ func TestAttentionOverSeveralBlocksIsTheSameInAnyChunks(t *testing.T) {
 	}
 }
 
+func TestAnFP8PageIsHalfTheSize(t *testing.T) {
+	d := newDevice(reference, Options{})
+	defer d.Close()
+	spec := device.CacheSpec{Layers: 3, Heads: device.Heads{Count: 4, Group: 2, Dim: 40}}
+	whole := d.PageBytes(spec)
+	spec.FP8 = true
+	if got := d.PageBytes(spec); 2*got != whole {
+		t.Errorf("a page takes %d bytes in FP8, and %d in float16", got, whole)
+	}
+}
+
 func TestAScoreThatIsNotFiniteSpoilsLaterBlocks(t *testing.T) {
 	const rows, dim, bad = blockPositions + 20, 16, 5
 	spec := device.CacheSpec{Layers: 1, Heads: device.Heads{Count: 1, Group: 1, Dim: dim}, Input: device.BF16}
@@ -76,11 +93,15 @@ func TestAScoreThatIsNotFiniteSpoilsLaterBlocks(t *testing.T) {
 	}
 }
 
-// BenchmarkAttention has SmolLM2-135M's heads, and cycles through its layers.
-func BenchmarkAttention(b *testing.B) {
-	spec := device.CacheSpec{Layers: 30, Heads: device.Heads{Count: 9, Group: 3, Dim: 64}, Input: device.BF16}
+func BenchmarkAttention(b *testing.B) { benchmarkAttention(b, false) }
+
+func BenchmarkAttentionFP8(b *testing.B) { benchmarkAttention(b, true) }
+
+// benchmarkAttention has SmolLM2-135M's heads, and cycles through its layers.
+func benchmarkAttention(b *testing.B, fp8 bool) {
+	spec := device.CacheSpec{Layers: 30, Heads: device.Heads{Count: 9, Group: 3, Dim: 64}, Input: device.BF16, FP8: fp8}
 	for _, name := range allKernels[:3] {
-		for _, work := range [][3]int{{1, 512, 0}, {1, 512, 3584}, {32, 1, 159}, {1, 1, 4095}} {
+		for _, work := range [][3]int{{1, 512, 0}, {1, 512, 3584}, {32, 1, 159}, {1, 1, 4095}, {4, 1, 4095}} {
 			seqs, rows, position := work[0], work[1], work[2]
 			b.Run(fmt.Sprintf("%s/%dx%d+%d", name, seqs, position, rows), func(b *testing.B) {
 				needKernels(b, name)

@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"fmt"
+
 	"lockstep/device"
 	"lockstep/device/internal/intmath"
 )
@@ -13,20 +15,25 @@ const pageSize = panelCols
 // are the dimensions, and then panels of values whose inputs are the positions.
 type cache struct {
 	spec    device.CacheSpec
-	dtype   device.DType
+	dtype   device.DType // of the keys and values
+	input   device.DType // of the queries and weights that meet them
 	data    []byte
 	kvHeads int
 	pieces  int // in a head's keys in a page, and in its values
 	// Sizes in bytes: of a piece of panelCols dimensions and positions, and of a whole page.
 	piece, page int
+	lookAhead   int
 }
 
 func (c *cache) Spec() device.CacheSpec { return c.spec }
 
 func (d *Device) layout(spec device.CacheSpec) *cache {
-	c := &cache{spec: spec, dtype: d.cacheType, pieces: intmath.CeilDiv(spec.Heads.Dim, panelCols)}
+	c := &cache{spec: spec, dtype: d.cacheType, input: device.F32, pieces: intmath.CeilDiv(spec.Heads.Dim, panelCols), lookAhead: lookAhead}
 	if d.InputType(spec.Input) == device.BF16 && spec.Heads.Dim%group == 0 {
-		c.dtype = device.BF16
+		c.dtype, c.input = device.BF16, device.BF16
+	}
+	if spec.FP8 {
+		c.dtype, c.lookAhead = device.E4M3, 2*lookAhead
 	}
 	_, c.kvHeads = spec.Heads.KV()
 	c.piece = panelCols * pageSize * c.dtype.Size()
@@ -47,12 +54,21 @@ func (c *cache) head(page int32, layer, head int) []byte {
 // layerBytes is the size of all heads of a layer in a page, which follow each other.
 func (c *cache) layerBytes() int { return c.kvHeads * 2 * c.pieces * c.piece }
 
-// input is the type of the queries and weights that meet the keys and values.
-func (c *cache) input() device.DType {
-	if c.dtype == device.BF16 {
-		return device.BF16
+// product is the kernel that multiplies by the keys and by the values.
+func (c *cache) product(k *kernels) pagedFunc {
+	if c.spec.FP8 {
+		return k.pagedFP8[c.input]
 	}
-	return device.F32
+	return k.paged[c.dtype]
+}
+
+// factors is what the products with a layer's keys and values must be multiplied by.
+func (c *cache) factors(layer int) (key, value float32) {
+	if !c.spec.FP8 {
+		return 1, 1
+	}
+	scale := c.spec.Scale(layer)
+	return scale.Key * fp8Shrink, scale.Value * fp8Shrink
 }
 
 // PageSize implements device.Device.
@@ -63,6 +79,9 @@ func (d *Device) PageBytes(spec device.CacheSpec) int { return d.layout(spec).pa
 
 // NewCache implements device.Device.
 func (d *Device) NewCache(spec device.CacheSpec, pages int) (device.Cache, error) {
+	if n := len(spec.Scales); n > 0 && (!spec.FP8 || n != spec.Layers) {
+		panic(fmt.Sprintf("cpu: NewCache with scales that do not fit %+v", spec))
+	}
 	c := d.layout(spec)
 	var err error
 	c.data, err = d.arena.alloc(pages * c.page)

@@ -60,6 +60,12 @@ type kernels struct {
 	dot   gemmFunc     // BF16 rows and panel; nil unless the processor multiplies bf16
 	paged [4]pagedFunc // by the panels' type; the rows are BF16 if that is, and otherwise F32
 
+	// pagedFP8 is paged for an FP8 cache, by the rows' type. Its sums are fp8Shrink times too small.
+	pagedFP8 [4]pagedFunc
+	// fp8Rows fills steps of such a cache that have one input. fp8Pairs fills those that have two, as pairRows does.
+	fp8Rows  fp8Func
+	fp8Pairs [2]fp8Func
+
 	scaled [inInt8 + 1]scaledKernels // for quantised weights, by arithmetic
 	round  [4]roundFunc              // by the type of the inputs
 

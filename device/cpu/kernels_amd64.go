@@ -45,6 +45,8 @@ func withAVX2(k kernels) kernels {
 	k.round[device.F32] = roundF32AVX2
 	k.paged[device.F32] = pagedF32AVX2
 	k.paged[device.F16] = pagedF16AVX2
+	k.pagedFP8[device.F32] = pagedFP8AVX2
+	k.fp8Rows = fp8RowsAVX2
 	k.scaleRows[device.F32] = scaleRowsF32AVX2
 	k.scaleRows[device.F16] = scaleRowsF16AVX2
 	k.expRows[device.F32] = expRowsF32AVX2
@@ -79,6 +81,8 @@ func withAVX512(k kernels) kernels {
 	k.round[device.F32] = roundF32AVX512
 	k.paged[device.F32] = pagedF32AVX512
 	k.paged[device.F16] = pagedF16AVX512
+	k.pagedFP8[device.F32] = pagedFP8AVX512
+	k.fp8Rows = fp8RowsAVX512
 	k.scaleRows[device.F32] = scaleRowsF32AVX512
 	k.scaleRows[device.F16] = scaleRowsF16AVX512
 	k.expRows[device.F32] = expRowsF32AVX512
@@ -107,6 +111,8 @@ func withAVX512BF16(k kernels) kernels {
 	k.scaled[inBF16] = ofHeight(k.rows, scaledInt8DotAVX512, scaledFP8DotAVX512, scaledNibbleDotAVX512)
 	k.round[device.BF16] = roundBF16AVX512
 	k.paged[device.BF16] = pagedDotAVX512
+	k.pagedFP8[device.BF16] = pagedFP8DotAVX512
+	k.fp8Pairs = [2]fp8Func{fp8RowsFirstAVX512, fp8RowsSecondAVX512}
 	k.expRows[device.BF16] = expRowsBF16AVX512
 	k.scaleRows[device.BF16] = scaleRowsBF16AVX512
 	k.pairRows = [2]scaleFunc{scaleRowsFirstAVX512, scaleRowsSecondAVX512}

@@ -4180,6 +4180,943 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func pagedFP8AVX2(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int)
+// Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
+TEXT ·pagedFP8AVX2(SB), NOSPLIT, $0-80
+	MOVQ rows+56(FP), AX
+	CMPQ AX, $0x06
+	JEQ  rows6
+	CMPQ AX, $0x05
+	JEQ  rows5
+	CMPQ AX, $0x04
+	JEQ  rows4
+	CMPQ AX, $0x03
+	JEQ  rows3
+	CMPQ AX, $0x02
+	JEQ  rows2
+
+panel1_0:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), CX
+	MOVQ   steps+72(FP), CX
+	XORQ   DX, DX
+
+piece1_0:
+	MOVQ    pieces+32(FP), BX
+	MOVQ    ahead+40(FP), SI
+	MOVQ    (BX)(DX*8), BX
+	MOVQ    (SI)(DX*8), SI
+	SUBQ    BX, SI
+	MOVQ    $0x00000020, DI
+	CMPQ    CX, DI
+	CMOVQLT CX, DI
+
+step1_0:
+	PREFETCHT0   (BX)(SI*1)
+	VPMOVSXBW    (BX), Y4
+	VPSLLW       $0x07, Y4, Y4
+	VPADDW       splat00800080<>+0(SB), Y4, Y5
+	VPAND        splat40004000<>+0(SB), Y5, Y5
+	VPXOR        Y5, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VCVTPH2PS    X4, Y4
+	VCVTPH2PS    X5, Y5
+	VPMOVSXBW    16(BX), Y6
+	VPSLLW       $0x07, Y6, Y6
+	VPADDW       splat00800080<>+0(SB), Y6, Y7
+	VPAND        splat40004000<>+0(SB), Y7, Y7
+	VPXOR        Y7, Y6, Y6
+	VEXTRACTI128 $0x01, Y6, X7
+	VCVTPH2PS    X6, Y6
+	VCVTPH2PS    X7, Y7
+	VBROADCASTSS (AX), Y14
+	VFMADD231PS  Y14, Y4, Y0
+	VFMADD231PS  Y14, Y5, Y1
+	VFMADD231PS  Y14, Y6, Y2
+	VFMADD231PS  Y14, Y7, Y3
+	ADDQ         $0x04, AX
+	ADDQ         $0x00000020, BX
+	DECQ         DI
+	JNE          step1_0
+	INCQ         DX
+	SUBQ         $0x20, CX
+	JGT          piece1_0
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Y0, (AX)
+	VMOVUPS      Y1, 32(AX)
+	VMOVUPS      Y2, 64(AX)
+	VMOVUPS      Y3, 96(AX)
+	MOVQ         pitch+48(FP), AX
+	SHLQ         $0x03, AX
+	ADDQ         AX, pieces+32(FP)
+	ADDQ         AX, ahead+40(FP)
+	ADDQ         $0x00000080, c+0(FP)
+	DECQ         panels+64(FP)
+	JNE          panel1_0
+	VZEROUPPER
+	RET
+
+rows2:
+panel2_0:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), DX
+	XORQ   BX, BX
+
+piece2_0:
+	MOVQ    pieces+32(FP), SI
+	MOVQ    ahead+40(FP), DI
+	MOVQ    (SI)(BX*8), SI
+	MOVQ    (DI)(BX*8), DI
+	SUBQ    SI, DI
+	MOVQ    $0x00000020, R8
+	CMPQ    DX, R8
+	CMOVQLT DX, R8
+
+step2_0:
+	PREFETCHT0   (SI)(DI*1)
+	VPMOVSXBW    (SI), Y8
+	VPSLLW       $0x07, Y8, Y8
+	VPADDW       splat00800080<>+0(SB), Y8, Y9
+	VPAND        splat40004000<>+0(SB), Y9, Y9
+	VPXOR        Y9, Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VCVTPH2PS    X8, Y8
+	VCVTPH2PS    X9, Y9
+	VPMOVSXBW    16(SI), Y10
+	VPSLLW       $0x07, Y10, Y10
+	VPADDW       splat00800080<>+0(SB), Y10, Y11
+	VPAND        splat40004000<>+0(SB), Y11, Y11
+	VPXOR        Y11, Y10, Y10
+	VEXTRACTI128 $0x01, Y10, X11
+	VCVTPH2PS    X10, Y10
+	VCVTPH2PS    X11, Y11
+	VBROADCASTSS (AX), Y14
+	VFMADD231PS  Y14, Y8, Y0
+	VFMADD231PS  Y14, Y9, Y1
+	VFMADD231PS  Y14, Y10, Y2
+	VFMADD231PS  Y14, Y11, Y3
+	VBROADCASTSS (AX)(CX*1), Y14
+	VFMADD231PS  Y14, Y8, Y4
+	VFMADD231PS  Y14, Y9, Y5
+	VFMADD231PS  Y14, Y10, Y6
+	VFMADD231PS  Y14, Y11, Y7
+	ADDQ         $0x04, AX
+	ADDQ         $0x00000020, SI
+	DECQ         R8
+	JNE          step2_0
+	INCQ         BX
+	SUBQ         $0x20, DX
+	JGT          piece2_0
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Y0, (AX)
+	VMOVUPS      Y1, 32(AX)
+	VMOVUPS      Y2, 64(AX)
+	VMOVUPS      Y3, 96(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      Y5, 32(AX)
+	VMOVUPS      Y6, 64(AX)
+	VMOVUPS      Y7, 96(AX)
+	MOVQ         pitch+48(FP), AX
+	SHLQ         $0x03, AX
+	ADDQ         AX, pieces+32(FP)
+	ADDQ         AX, ahead+40(FP)
+	ADDQ         $0x00000080, c+0(FP)
+	DECQ         panels+64(FP)
+	JNE          panel2_0
+	VZEROUPPER
+	RET
+
+rows3:
+panel3_0:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), DX
+	XORQ   BX, BX
+
+piece3_0:
+	MOVQ    pieces+32(FP), SI
+	MOVQ    ahead+40(FP), DI
+	MOVQ    (SI)(BX*8), SI
+	MOVQ    (DI)(BX*8), DI
+	SUBQ    SI, DI
+	MOVQ    $0x00000020, R8
+	CMPQ    DX, R8
+	CMOVQLT DX, R8
+
+step3_0:
+	PREFETCHT0   (SI)(DI*1)
+	VPMOVSXBW    (SI), Y6
+	VPSLLW       $0x07, Y6, Y6
+	VPADDW       splat00800080<>+0(SB), Y6, Y7
+	VPAND        splat40004000<>+0(SB), Y7, Y7
+	VPXOR        Y7, Y6, Y6
+	VEXTRACTI128 $0x01, Y6, X7
+	VCVTPH2PS    X6, Y6
+	VCVTPH2PS    X7, Y7
+	VBROADCASTSS (AX), Y14
+	VFMADD231PS  Y14, Y6, Y0
+	VFMADD231PS  Y14, Y7, Y1
+	VBROADCASTSS (AX)(CX*1), Y14
+	VFMADD231PS  Y14, Y6, Y2
+	VFMADD231PS  Y14, Y7, Y3
+	VBROADCASTSS (AX)(CX*2), Y14
+	VFMADD231PS  Y14, Y6, Y4
+	VFMADD231PS  Y14, Y7, Y5
+	ADDQ         $0x04, AX
+	ADDQ         $0x00000020, SI
+	DECQ         R8
+	JNE          step3_0
+	INCQ         BX
+	SUBQ         $0x20, DX
+	JGT          piece3_0
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Y0, (AX)
+	VMOVUPS      Y1, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y2, (AX)
+	VMOVUPS      Y3, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      Y5, 32(AX)
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	MOVQ         a+16(FP), AX
+	MOVQ         lda+24(FP), CX
+	LEAQ         (CX)(CX*2), DX
+	MOVQ         steps+72(FP), DX
+	XORQ         BX, BX
+
+piece3_16:
+	MOVQ    pieces+32(FP), SI
+	MOVQ    ahead+40(FP), DI
+	MOVQ    (SI)(BX*8), SI
+	MOVQ    (DI)(BX*8), DI
+	SUBQ    SI, DI
+	MOVQ    $0x00000020, R8
+	CMPQ    DX, R8
+	CMOVQLT DX, R8
+
+step3_16:
+	PREFETCHT0   16(SI)(DI*1)
+	VPMOVSXBW    16(SI), Y6
+	VPSLLW       $0x07, Y6, Y6
+	VPADDW       splat00800080<>+0(SB), Y6, Y7
+	VPAND        splat40004000<>+0(SB), Y7, Y7
+	VPXOR        Y7, Y6, Y6
+	VEXTRACTI128 $0x01, Y6, X7
+	VCVTPH2PS    X6, Y6
+	VCVTPH2PS    X7, Y7
+	VBROADCASTSS (AX), Y14
+	VFMADD231PS  Y14, Y6, Y0
+	VFMADD231PS  Y14, Y7, Y1
+	VBROADCASTSS (AX)(CX*1), Y14
+	VFMADD231PS  Y14, Y6, Y2
+	VFMADD231PS  Y14, Y7, Y3
+	VBROADCASTSS (AX)(CX*2), Y14
+	VFMADD231PS  Y14, Y6, Y4
+	VFMADD231PS  Y14, Y7, Y5
+	ADDQ         $0x04, AX
+	ADDQ         $0x00000020, SI
+	DECQ         R8
+	JNE          step3_16
+	INCQ         BX
+	SUBQ         $0x20, DX
+	JGT          piece3_16
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Y0, 64(AX)
+	VMOVUPS      Y1, 96(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y2, 64(AX)
+	VMOVUPS      Y3, 96(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y4, 64(AX)
+	VMOVUPS      Y5, 96(AX)
+	MOVQ         pitch+48(FP), AX
+	SHLQ         $0x03, AX
+	ADDQ         AX, pieces+32(FP)
+	ADDQ         AX, ahead+40(FP)
+	ADDQ         $0x00000080, c+0(FP)
+	DECQ         panels+64(FP)
+	JNE          panel3_0
+	VZEROUPPER
+	RET
+
+rows4:
+panel4_0:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), BX
+	XORQ   SI, SI
+
+piece4_0:
+	MOVQ    pieces+32(FP), DI
+	MOVQ    ahead+40(FP), R8
+	MOVQ    (DI)(SI*8), DI
+	MOVQ    (R8)(SI*8), R8
+	SUBQ    DI, R8
+	MOVQ    $0x00000020, R9
+	CMPQ    BX, R9
+	CMOVQLT BX, R9
+
+step4_0:
+	PREFETCHT0   (DI)(R8*1)
+	VPMOVSXBW    (DI), Y8
+	VPSLLW       $0x07, Y8, Y8
+	VPADDW       splat00800080<>+0(SB), Y8, Y9
+	VPAND        splat40004000<>+0(SB), Y9, Y9
+	VPXOR        Y9, Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VCVTPH2PS    X8, Y8
+	VCVTPH2PS    X9, Y9
+	VBROADCASTSS (AX), Y14
+	VFMADD231PS  Y14, Y8, Y0
+	VFMADD231PS  Y14, Y9, Y1
+	VBROADCASTSS (AX)(CX*1), Y14
+	VFMADD231PS  Y14, Y8, Y2
+	VFMADD231PS  Y14, Y9, Y3
+	VBROADCASTSS (AX)(CX*2), Y14
+	VFMADD231PS  Y14, Y8, Y4
+	VFMADD231PS  Y14, Y9, Y5
+	VBROADCASTSS (AX)(DX*1), Y14
+	VFMADD231PS  Y14, Y8, Y6
+	VFMADD231PS  Y14, Y9, Y7
+	ADDQ         $0x04, AX
+	ADDQ         $0x00000020, DI
+	DECQ         R9
+	JNE          step4_0
+	INCQ         SI
+	SUBQ         $0x20, BX
+	JGT          piece4_0
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Y0, (AX)
+	VMOVUPS      Y1, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y2, (AX)
+	VMOVUPS      Y3, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      Y5, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y6, (AX)
+	VMOVUPS      Y7, 32(AX)
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y7, Y7, Y7
+	MOVQ         a+16(FP), AX
+	MOVQ         lda+24(FP), CX
+	LEAQ         (CX)(CX*2), DX
+	MOVQ         steps+72(FP), BX
+	XORQ         SI, SI
+
+piece4_16:
+	MOVQ    pieces+32(FP), DI
+	MOVQ    ahead+40(FP), R8
+	MOVQ    (DI)(SI*8), DI
+	MOVQ    (R8)(SI*8), R8
+	SUBQ    DI, R8
+	MOVQ    $0x00000020, R9
+	CMPQ    BX, R9
+	CMOVQLT BX, R9
+
+step4_16:
+	PREFETCHT0   16(DI)(R8*1)
+	VPMOVSXBW    16(DI), Y8
+	VPSLLW       $0x07, Y8, Y8
+	VPADDW       splat00800080<>+0(SB), Y8, Y9
+	VPAND        splat40004000<>+0(SB), Y9, Y9
+	VPXOR        Y9, Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VCVTPH2PS    X8, Y8
+	VCVTPH2PS    X9, Y9
+	VBROADCASTSS (AX), Y14
+	VFMADD231PS  Y14, Y8, Y0
+	VFMADD231PS  Y14, Y9, Y1
+	VBROADCASTSS (AX)(CX*1), Y14
+	VFMADD231PS  Y14, Y8, Y2
+	VFMADD231PS  Y14, Y9, Y3
+	VBROADCASTSS (AX)(CX*2), Y14
+	VFMADD231PS  Y14, Y8, Y4
+	VFMADD231PS  Y14, Y9, Y5
+	VBROADCASTSS (AX)(DX*1), Y14
+	VFMADD231PS  Y14, Y8, Y6
+	VFMADD231PS  Y14, Y9, Y7
+	ADDQ         $0x04, AX
+	ADDQ         $0x00000020, DI
+	DECQ         R9
+	JNE          step4_16
+	INCQ         SI
+	SUBQ         $0x20, BX
+	JGT          piece4_16
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Y0, 64(AX)
+	VMOVUPS      Y1, 96(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y2, 64(AX)
+	VMOVUPS      Y3, 96(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y4, 64(AX)
+	VMOVUPS      Y5, 96(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y6, 64(AX)
+	VMOVUPS      Y7, 96(AX)
+	MOVQ         pitch+48(FP), AX
+	SHLQ         $0x03, AX
+	ADDQ         AX, pieces+32(FP)
+	ADDQ         AX, ahead+40(FP)
+	ADDQ         $0x00000080, c+0(FP)
+	DECQ         panels+64(FP)
+	JNE          panel4_0
+	VZEROUPPER
+	RET
+
+rows5:
+panel5_0:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
+
+piece5_0:
+	MOVQ    pieces+32(FP), R8
+	MOVQ    ahead+40(FP), R9
+	MOVQ    (R8)(DI*8), R8
+	MOVQ    (R9)(DI*8), R9
+	SUBQ    R8, R9
+	MOVQ    $0x00000020, R10
+	CMPQ    SI, R10
+	CMOVQLT SI, R10
+
+step5_0:
+	PREFETCHT0   (R8)(R9*1)
+	VPMOVSXBW    (R8), Y10
+	VPSLLW       $0x07, Y10, Y10
+	VPADDW       splat00800080<>+0(SB), Y10, Y11
+	VPAND        splat40004000<>+0(SB), Y11, Y11
+	VPXOR        Y11, Y10, Y10
+	VEXTRACTI128 $0x01, Y10, X11
+	VCVTPH2PS    X10, Y10
+	VCVTPH2PS    X11, Y11
+	VBROADCASTSS (AX), Y14
+	VFMADD231PS  Y14, Y10, Y0
+	VFMADD231PS  Y14, Y11, Y1
+	VBROADCASTSS (AX)(CX*1), Y14
+	VFMADD231PS  Y14, Y10, Y2
+	VFMADD231PS  Y14, Y11, Y3
+	VBROADCASTSS (AX)(CX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS (AX)(DX*1), Y14
+	VFMADD231PS  Y14, Y10, Y6
+	VFMADD231PS  Y14, Y11, Y7
+	VBROADCASTSS (BX), Y14
+	VFMADD231PS  Y14, Y10, Y8
+	VFMADD231PS  Y14, Y11, Y9
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	ADDQ         $0x00000020, R8
+	DECQ         R10
+	JNE          step5_0
+	INCQ         DI
+	SUBQ         $0x20, SI
+	JGT          piece5_0
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Y0, (AX)
+	VMOVUPS      Y1, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y2, (AX)
+	VMOVUPS      Y3, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      Y5, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y6, (AX)
+	VMOVUPS      Y7, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y8, (AX)
+	VMOVUPS      Y9, 32(AX)
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y7, Y7, Y7
+	VXORPS       Y8, Y8, Y8
+	VXORPS       Y9, Y9, Y9
+	MOVQ         a+16(FP), AX
+	MOVQ         lda+24(FP), CX
+	LEAQ         (CX)(CX*2), DX
+	LEAQ         (AX)(CX*4), BX
+	MOVQ         steps+72(FP), SI
+	XORQ         DI, DI
+
+piece5_16:
+	MOVQ    pieces+32(FP), R8
+	MOVQ    ahead+40(FP), R9
+	MOVQ    (R8)(DI*8), R8
+	MOVQ    (R9)(DI*8), R9
+	SUBQ    R8, R9
+	MOVQ    $0x00000020, R10
+	CMPQ    SI, R10
+	CMOVQLT SI, R10
+
+step5_16:
+	PREFETCHT0   16(R8)(R9*1)
+	VPMOVSXBW    16(R8), Y10
+	VPSLLW       $0x07, Y10, Y10
+	VPADDW       splat00800080<>+0(SB), Y10, Y11
+	VPAND        splat40004000<>+0(SB), Y11, Y11
+	VPXOR        Y11, Y10, Y10
+	VEXTRACTI128 $0x01, Y10, X11
+	VCVTPH2PS    X10, Y10
+	VCVTPH2PS    X11, Y11
+	VBROADCASTSS (AX), Y14
+	VFMADD231PS  Y14, Y10, Y0
+	VFMADD231PS  Y14, Y11, Y1
+	VBROADCASTSS (AX)(CX*1), Y14
+	VFMADD231PS  Y14, Y10, Y2
+	VFMADD231PS  Y14, Y11, Y3
+	VBROADCASTSS (AX)(CX*2), Y14
+	VFMADD231PS  Y14, Y10, Y4
+	VFMADD231PS  Y14, Y11, Y5
+	VBROADCASTSS (AX)(DX*1), Y14
+	VFMADD231PS  Y14, Y10, Y6
+	VFMADD231PS  Y14, Y11, Y7
+	VBROADCASTSS (BX), Y14
+	VFMADD231PS  Y14, Y10, Y8
+	VFMADD231PS  Y14, Y11, Y9
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	ADDQ         $0x00000020, R8
+	DECQ         R10
+	JNE          step5_16
+	INCQ         DI
+	SUBQ         $0x20, SI
+	JGT          piece5_16
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Y0, 64(AX)
+	VMOVUPS      Y1, 96(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y2, 64(AX)
+	VMOVUPS      Y3, 96(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y4, 64(AX)
+	VMOVUPS      Y5, 96(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y6, 64(AX)
+	VMOVUPS      Y7, 96(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y8, 64(AX)
+	VMOVUPS      Y9, 96(AX)
+	MOVQ         pitch+48(FP), AX
+	SHLQ         $0x03, AX
+	ADDQ         AX, pieces+32(FP)
+	ADDQ         AX, ahead+40(FP)
+	ADDQ         $0x00000080, c+0(FP)
+	DECQ         panels+64(FP)
+	JNE          panel5_0
+	VZEROUPPER
+	RET
+
+rows6:
+panel6_0:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
+
+piece6_0:
+	MOVQ    pieces+32(FP), R8
+	MOVQ    ahead+40(FP), R9
+	MOVQ    (R8)(DI*8), R8
+	MOVQ    (R9)(DI*8), R9
+	SUBQ    R8, R9
+	MOVQ    $0x00000020, R10
+	CMPQ    SI, R10
+	CMOVQLT SI, R10
+
+step6_0:
+	PREFETCHT0   (R8)(R9*1)
+	VPMOVSXBW    (R8), Y12
+	VPSLLW       $0x07, Y12, Y12
+	VPADDW       splat00800080<>+0(SB), Y12, Y13
+	VPAND        splat40004000<>+0(SB), Y13, Y13
+	VPXOR        Y13, Y12, Y12
+	VEXTRACTI128 $0x01, Y12, X13
+	VCVTPH2PS    X12, Y12
+	VCVTPH2PS    X13, Y13
+	VBROADCASTSS (AX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (AX)(CX*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS (AX)(CX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS (AX)(DX*1), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS (BX), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS (BX)(CX*1), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	ADDQ         $0x00000020, R8
+	DECQ         R10
+	JNE          step6_0
+	INCQ         DI
+	SUBQ         $0x20, SI
+	JGT          piece6_0
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Y0, (AX)
+	VMOVUPS      Y1, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y2, (AX)
+	VMOVUPS      Y3, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y4, (AX)
+	VMOVUPS      Y5, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y6, (AX)
+	VMOVUPS      Y7, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y8, (AX)
+	VMOVUPS      Y9, 32(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y10, (AX)
+	VMOVUPS      Y11, 32(AX)
+	VXORPS       Y0, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	VXORPS       Y7, Y7, Y7
+	VXORPS       Y8, Y8, Y8
+	VXORPS       Y9, Y9, Y9
+	VXORPS       Y10, Y10, Y10
+	VXORPS       Y11, Y11, Y11
+	MOVQ         a+16(FP), AX
+	MOVQ         lda+24(FP), CX
+	LEAQ         (CX)(CX*2), DX
+	LEAQ         (AX)(CX*4), BX
+	MOVQ         steps+72(FP), SI
+	XORQ         DI, DI
+
+piece6_16:
+	MOVQ    pieces+32(FP), R8
+	MOVQ    ahead+40(FP), R9
+	MOVQ    (R8)(DI*8), R8
+	MOVQ    (R9)(DI*8), R9
+	SUBQ    R8, R9
+	MOVQ    $0x00000020, R10
+	CMPQ    SI, R10
+	CMOVQLT SI, R10
+
+step6_16:
+	PREFETCHT0   16(R8)(R9*1)
+	VPMOVSXBW    16(R8), Y12
+	VPSLLW       $0x07, Y12, Y12
+	VPADDW       splat00800080<>+0(SB), Y12, Y13
+	VPAND        splat40004000<>+0(SB), Y13, Y13
+	VPXOR        Y13, Y12, Y12
+	VEXTRACTI128 $0x01, Y12, X13
+	VCVTPH2PS    X12, Y12
+	VCVTPH2PS    X13, Y13
+	VBROADCASTSS (AX), Y14
+	VFMADD231PS  Y14, Y12, Y0
+	VFMADD231PS  Y14, Y13, Y1
+	VBROADCASTSS (AX)(CX*1), Y14
+	VFMADD231PS  Y14, Y12, Y2
+	VFMADD231PS  Y14, Y13, Y3
+	VBROADCASTSS (AX)(CX*2), Y14
+	VFMADD231PS  Y14, Y12, Y4
+	VFMADD231PS  Y14, Y13, Y5
+	VBROADCASTSS (AX)(DX*1), Y14
+	VFMADD231PS  Y14, Y12, Y6
+	VFMADD231PS  Y14, Y13, Y7
+	VBROADCASTSS (BX), Y14
+	VFMADD231PS  Y14, Y12, Y8
+	VFMADD231PS  Y14, Y13, Y9
+	VBROADCASTSS (BX)(CX*1), Y14
+	VFMADD231PS  Y14, Y12, Y10
+	VFMADD231PS  Y14, Y13, Y11
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	ADDQ         $0x00000020, R8
+	DECQ         R10
+	JNE          step6_16
+	INCQ         DI
+	SUBQ         $0x20, SI
+	JGT          piece6_16
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Y0, 64(AX)
+	VMOVUPS      Y1, 96(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y2, 64(AX)
+	VMOVUPS      Y3, 96(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y4, 64(AX)
+	VMOVUPS      Y5, 96(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y6, 64(AX)
+	VMOVUPS      Y7, 96(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y8, 64(AX)
+	VMOVUPS      Y9, 96(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Y10, 64(AX)
+	VMOVUPS      Y11, 96(AX)
+	MOVQ         pitch+48(FP), AX
+	SHLQ         $0x03, AX
+	ADDQ         AX, pieces+32(FP)
+	ADDQ         AX, ahead+40(FP)
+	ADDQ         $0x00000080, c+0(FP)
+	DECQ         panels+64(FP)
+	JNE          panel6_0
+	VZEROUPPER
+	RET
+
+DATA splat00800080<>+0(SB)/8, $0x0080008000800080
+DATA splat00800080<>+8(SB)/8, $0x0080008000800080
+DATA splat00800080<>+16(SB)/8, $0x0080008000800080
+DATA splat00800080<>+24(SB)/8, $0x0080008000800080
+DATA splat00800080<>+32(SB)/8, $0x0080008000800080
+DATA splat00800080<>+40(SB)/8, $0x0080008000800080
+DATA splat00800080<>+48(SB)/8, $0x0080008000800080
+DATA splat00800080<>+56(SB)/8, $0x0080008000800080
+GLOBL splat00800080<>(SB), RODATA|NOPTR, $64
+
+DATA splat40004000<>+0(SB)/8, $0x4000400040004000
+DATA splat40004000<>+8(SB)/8, $0x4000400040004000
+DATA splat40004000<>+16(SB)/8, $0x4000400040004000
+DATA splat40004000<>+24(SB)/8, $0x4000400040004000
+DATA splat40004000<>+32(SB)/8, $0x4000400040004000
+DATA splat40004000<>+40(SB)/8, $0x4000400040004000
+DATA splat40004000<>+48(SB)/8, $0x4000400040004000
+DATA splat40004000<>+56(SB)/8, $0x4000400040004000
+GLOBL splat40004000<>(SB), RODATA|NOPTR, $64
+
+// func fp8RowsAVX2(dst *byte, ldd int, x *float32, ldx int, rows int, n int, scale float32)
+// Requires: AVX, AVX2, SSE
+TEXT ·fp8RowsAVX2(SB), NOSPLIT, $0-52
+	MOVSS        scale+48(FP), X6
+	VBROADCASTSS X6, Y6
+	VMOVUPS      splat43e00000<>+0(SB), Y7
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+16(FP), CX
+	MOVQ         rows+32(FP), DX
+
+row:
+	MOVQ n+40(FP), BX
+	XORQ SI, SI
+
+loop1:
+	VMOVUPS      (CX)(SI*4), Y2
+	VDIVPS       Y6, Y2, Y2
+	VANDPS       splat7fffffff<>+0(SB), Y2, Y3
+	VMINPS       Y3, Y7, Y3
+	VPMINUD      splat43f00000<>+0(SB), Y3, Y3
+	VANDPS       splat7f800000<>+0(SB), Y3, Y4
+	VMAXPS       splat3c800000<>+0(SB), Y4, Y4
+	VMULPS       splat49800000<>+0(SB), Y4, Y4
+	VADDPS       Y4, Y3, Y3
+	VPSUBD       Y4, Y3, Y3
+	VPSUBD       splat46800000<>+0(SB), Y4, Y4
+	VPSRLD       $0x14, Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	VPSRAD       $0x1f, Y2, Y2
+	VPSLLD       $0x07, Y2, Y2
+	VORPS        Y3, Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPACKSSDW    X3, X2, X2
+	VPACKSSWB    X2, X2, X2
+	VMOVQ        X2, (AX)(SI*1)
+	VMOVUPS      32(CX)(SI*4), Y2
+	VDIVPS       Y6, Y2, Y2
+	VANDPS       splat7fffffff<>+0(SB), Y2, Y3
+	VMINPS       Y3, Y7, Y3
+	VPMINUD      splat43f00000<>+0(SB), Y3, Y3
+	VANDPS       splat7f800000<>+0(SB), Y3, Y4
+	VMAXPS       splat3c800000<>+0(SB), Y4, Y4
+	VMULPS       splat49800000<>+0(SB), Y4, Y4
+	VADDPS       Y4, Y3, Y3
+	VPSUBD       Y4, Y3, Y3
+	VPSUBD       splat46800000<>+0(SB), Y4, Y4
+	VPSRLD       $0x14, Y4, Y4
+	VPADDD       Y4, Y3, Y3
+	VPSRAD       $0x1f, Y2, Y2
+	VPSLLD       $0x07, Y2, Y2
+	VORPS        Y3, Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPACKSSDW    X3, X2, X2
+	VPACKSSWB    X2, X2, X2
+	VMOVQ        X2, 8(AX)(SI*1)
+	ADDQ         $0x10, SI
+	CMPQ         SI, BX
+	JLT          loop1
+	MOVQ         ldd+8(FP), BX
+	ADDQ         BX, AX
+	MOVQ         ldx+24(FP), BX
+	ADDQ         BX, CX
+	DECQ         DX
+	JNE          row
+	VZEROUPPER
+	RET
+
+DATA splat43e00000<>+0(SB)/8, $0x43e0000043e00000
+DATA splat43e00000<>+8(SB)/8, $0x43e0000043e00000
+DATA splat43e00000<>+16(SB)/8, $0x43e0000043e00000
+DATA splat43e00000<>+24(SB)/8, $0x43e0000043e00000
+DATA splat43e00000<>+32(SB)/8, $0x43e0000043e00000
+DATA splat43e00000<>+40(SB)/8, $0x43e0000043e00000
+DATA splat43e00000<>+48(SB)/8, $0x43e0000043e00000
+DATA splat43e00000<>+56(SB)/8, $0x43e0000043e00000
+GLOBL splat43e00000<>(SB), RODATA|NOPTR, $64
+
+DATA splat7fffffff<>+0(SB)/8, $0x7fffffff7fffffff
+DATA splat7fffffff<>+8(SB)/8, $0x7fffffff7fffffff
+DATA splat7fffffff<>+16(SB)/8, $0x7fffffff7fffffff
+DATA splat7fffffff<>+24(SB)/8, $0x7fffffff7fffffff
+DATA splat7fffffff<>+32(SB)/8, $0x7fffffff7fffffff
+DATA splat7fffffff<>+40(SB)/8, $0x7fffffff7fffffff
+DATA splat7fffffff<>+48(SB)/8, $0x7fffffff7fffffff
+DATA splat7fffffff<>+56(SB)/8, $0x7fffffff7fffffff
+GLOBL splat7fffffff<>(SB), RODATA|NOPTR, $64
+
+DATA splat43f00000<>+0(SB)/8, $0x43f0000043f00000
+DATA splat43f00000<>+8(SB)/8, $0x43f0000043f00000
+DATA splat43f00000<>+16(SB)/8, $0x43f0000043f00000
+DATA splat43f00000<>+24(SB)/8, $0x43f0000043f00000
+DATA splat43f00000<>+32(SB)/8, $0x43f0000043f00000
+DATA splat43f00000<>+40(SB)/8, $0x43f0000043f00000
+DATA splat43f00000<>+48(SB)/8, $0x43f0000043f00000
+DATA splat43f00000<>+56(SB)/8, $0x43f0000043f00000
+GLOBL splat43f00000<>(SB), RODATA|NOPTR, $64
+
+DATA splat7f800000<>+0(SB)/8, $0x7f8000007f800000
+DATA splat7f800000<>+8(SB)/8, $0x7f8000007f800000
+DATA splat7f800000<>+16(SB)/8, $0x7f8000007f800000
+DATA splat7f800000<>+24(SB)/8, $0x7f8000007f800000
+DATA splat7f800000<>+32(SB)/8, $0x7f8000007f800000
+DATA splat7f800000<>+40(SB)/8, $0x7f8000007f800000
+DATA splat7f800000<>+48(SB)/8, $0x7f8000007f800000
+DATA splat7f800000<>+56(SB)/8, $0x7f8000007f800000
+GLOBL splat7f800000<>(SB), RODATA|NOPTR, $64
+
+DATA splat3c800000<>+0(SB)/8, $0x3c8000003c800000
+DATA splat3c800000<>+8(SB)/8, $0x3c8000003c800000
+DATA splat3c800000<>+16(SB)/8, $0x3c8000003c800000
+DATA splat3c800000<>+24(SB)/8, $0x3c8000003c800000
+DATA splat3c800000<>+32(SB)/8, $0x3c8000003c800000
+DATA splat3c800000<>+40(SB)/8, $0x3c8000003c800000
+DATA splat3c800000<>+48(SB)/8, $0x3c8000003c800000
+DATA splat3c800000<>+56(SB)/8, $0x3c8000003c800000
+GLOBL splat3c800000<>(SB), RODATA|NOPTR, $64
+
+DATA splat49800000<>+0(SB)/8, $0x4980000049800000
+DATA splat49800000<>+8(SB)/8, $0x4980000049800000
+DATA splat49800000<>+16(SB)/8, $0x4980000049800000
+DATA splat49800000<>+24(SB)/8, $0x4980000049800000
+DATA splat49800000<>+32(SB)/8, $0x4980000049800000
+DATA splat49800000<>+40(SB)/8, $0x4980000049800000
+DATA splat49800000<>+48(SB)/8, $0x4980000049800000
+DATA splat49800000<>+56(SB)/8, $0x4980000049800000
+GLOBL splat49800000<>(SB), RODATA|NOPTR, $64
+
+DATA splat46800000<>+0(SB)/8, $0x4680000046800000
+DATA splat46800000<>+8(SB)/8, $0x4680000046800000
+DATA splat46800000<>+16(SB)/8, $0x4680000046800000
+DATA splat46800000<>+24(SB)/8, $0x4680000046800000
+DATA splat46800000<>+32(SB)/8, $0x4680000046800000
+DATA splat46800000<>+40(SB)/8, $0x4680000046800000
+DATA splat46800000<>+48(SB)/8, $0x4680000046800000
+DATA splat46800000<>+56(SB)/8, $0x4680000046800000
+GLOBL splat46800000<>(SB), RODATA|NOPTR, $64
+
 // func keepAboveAVX2(x *float32, n int, pivot float32) float32
 // Requires: AVX, AVX2, SSE
 TEXT ·keepAboveAVX2(SB), NOSPLIT, $0-28
@@ -4434,16 +5371,6 @@ row:
 	JNE          row
 	VZEROUPPER
 	RET
-
-DATA splat7fffffff<>+0(SB)/8, $0x7fffffff7fffffff
-DATA splat7fffffff<>+8(SB)/8, $0x7fffffff7fffffff
-DATA splat7fffffff<>+16(SB)/8, $0x7fffffff7fffffff
-DATA splat7fffffff<>+24(SB)/8, $0x7fffffff7fffffff
-DATA splat7fffffff<>+32(SB)/8, $0x7fffffff7fffffff
-DATA splat7fffffff<>+40(SB)/8, $0x7fffffff7fffffff
-DATA splat7fffffff<>+48(SB)/8, $0x7fffffff7fffffff
-DATA splat7fffffff<>+56(SB)/8, $0x7fffffff7fffffff
-GLOBL splat7fffffff<>(SB), RODATA|NOPTR, $64
 
 DATA splat40c00000<>+0(SB)/8, $0x40c0000040c00000
 DATA splat40c00000<>+8(SB)/8, $0x40c0000040c00000
@@ -11035,6 +11962,1264 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func pagedFP8AVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·pagedFP8AVX512(SB), NOSPLIT, $0-80
+	MOVQ rows+56(FP), AX
+	CMPQ AX, $0x0c
+	JEQ  rows12
+	CMPQ AX, $0x0b
+	JEQ  rows11
+	CMPQ AX, $0x0a
+	JEQ  rows10
+	CMPQ AX, $0x09
+	JEQ  rows9
+	CMPQ AX, $0x08
+	JEQ  rows8
+	CMPQ AX, $0x07
+	JEQ  rows7
+	CMPQ AX, $0x06
+	JEQ  rows6
+	CMPQ AX, $0x05
+	JEQ  rows5
+	CMPQ AX, $0x04
+	JEQ  rows4
+	CMPQ AX, $0x03
+	JEQ  rows3
+	CMPQ AX, $0x02
+	JEQ  rows2
+
+panel1_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), CX
+	MOVQ   steps+72(FP), CX
+	XORQ   DX, DX
+
+piece1_0:
+	MOVQ    pieces+32(FP), BX
+	MOVQ    ahead+40(FP), SI
+	MOVQ    (BX)(DX*8), BX
+	MOVQ    (SI)(DX*8), SI
+	SUBQ    BX, SI
+	MOVQ    $0x00000020, DI
+	CMPQ    CX, DI
+	CMOVQLT CX, DI
+
+step1_0:
+	PREFETCHT0    (BX)(SI*1)
+	VPMOVSXBW     (BX), Z2
+	VPSLLW        $0x07, Z2, Z2
+	VPADDW        splat00800080<>+0(SB), Z2, Z3
+	VPTERNLOGD    $0x78, splat40004000<>+0(SB), Z3, Z2
+	VEXTRACTI64X4 $0x01, Z2, Y3
+	VCVTPH2PS     Y2, Z2
+	VCVTPH2PS     Y3, Z3
+	VBROADCASTSS  (AX), Z30
+	VFMADD231PS   Z30, Z2, Z0
+	VFMADD231PS   Z30, Z3, Z1
+	ADDQ          $0x04, AX
+	ADDQ          $0x00000020, BX
+	DECQ          DI
+	JNE           step1_0
+	INCQ          DX
+	SUBQ          $0x20, CX
+	JGT           piece1_0
+	MOVQ          c+0(FP), AX
+	MOVQ          ldc+8(FP), CX
+	VMOVUPS       Z0, (AX)
+	VMOVUPS       Z1, 64(AX)
+	MOVQ          pitch+48(FP), AX
+	SHLQ          $0x03, AX
+	ADDQ          AX, pieces+32(FP)
+	ADDQ          AX, ahead+40(FP)
+	ADDQ          $0x00000080, c+0(FP)
+	DECQ          panels+64(FP)
+	JNE           panel1_0
+	VZEROUPPER
+	RET
+
+rows2:
+panel2_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), DX
+	XORQ   BX, BX
+
+piece2_0:
+	MOVQ    pieces+32(FP), SI
+	MOVQ    ahead+40(FP), DI
+	MOVQ    (SI)(BX*8), SI
+	MOVQ    (DI)(BX*8), DI
+	SUBQ    SI, DI
+	MOVQ    $0x00000020, R8
+	CMPQ    DX, R8
+	CMOVQLT DX, R8
+
+step2_0:
+	PREFETCHT0    (SI)(DI*1)
+	VPMOVSXBW     (SI), Z4
+	VPSLLW        $0x07, Z4, Z4
+	VPADDW        splat00800080<>+0(SB), Z4, Z5
+	VPTERNLOGD    $0x78, splat40004000<>+0(SB), Z5, Z4
+	VEXTRACTI64X4 $0x01, Z4, Y5
+	VCVTPH2PS     Y4, Z4
+	VCVTPH2PS     Y5, Z5
+	VBROADCASTSS  (AX), Z30
+	VFMADD231PS   Z30, Z4, Z0
+	VFMADD231PS   Z30, Z5, Z1
+	VBROADCASTSS  (AX)(CX*1), Z30
+	VFMADD231PS   Z30, Z4, Z2
+	VFMADD231PS   Z30, Z5, Z3
+	ADDQ          $0x04, AX
+	ADDQ          $0x00000020, SI
+	DECQ          R8
+	JNE           step2_0
+	INCQ          BX
+	SUBQ          $0x20, DX
+	JGT           piece2_0
+	MOVQ          c+0(FP), AX
+	MOVQ          ldc+8(FP), CX
+	VMOVUPS       Z0, (AX)
+	VMOVUPS       Z1, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z2, (AX)
+	VMOVUPS       Z3, 64(AX)
+	MOVQ          pitch+48(FP), AX
+	SHLQ          $0x03, AX
+	ADDQ          AX, pieces+32(FP)
+	ADDQ          AX, ahead+40(FP)
+	ADDQ          $0x00000080, c+0(FP)
+	DECQ          panels+64(FP)
+	JNE           panel2_0
+	VZEROUPPER
+	RET
+
+rows3:
+panel3_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), DX
+	XORQ   BX, BX
+
+piece3_0:
+	MOVQ    pieces+32(FP), SI
+	MOVQ    ahead+40(FP), DI
+	MOVQ    (SI)(BX*8), SI
+	MOVQ    (DI)(BX*8), DI
+	SUBQ    SI, DI
+	MOVQ    $0x00000020, R8
+	CMPQ    DX, R8
+	CMOVQLT DX, R8
+
+step3_0:
+	PREFETCHT0    (SI)(DI*1)
+	VPMOVSXBW     (SI), Z6
+	VPSLLW        $0x07, Z6, Z6
+	VPADDW        splat00800080<>+0(SB), Z6, Z7
+	VPTERNLOGD    $0x78, splat40004000<>+0(SB), Z7, Z6
+	VEXTRACTI64X4 $0x01, Z6, Y7
+	VCVTPH2PS     Y6, Z6
+	VCVTPH2PS     Y7, Z7
+	VBROADCASTSS  (AX), Z30
+	VFMADD231PS   Z30, Z6, Z0
+	VFMADD231PS   Z30, Z7, Z1
+	VBROADCASTSS  (AX)(CX*1), Z30
+	VFMADD231PS   Z30, Z6, Z2
+	VFMADD231PS   Z30, Z7, Z3
+	VBROADCASTSS  (AX)(CX*2), Z30
+	VFMADD231PS   Z30, Z6, Z4
+	VFMADD231PS   Z30, Z7, Z5
+	ADDQ          $0x04, AX
+	ADDQ          $0x00000020, SI
+	DECQ          R8
+	JNE           step3_0
+	INCQ          BX
+	SUBQ          $0x20, DX
+	JGT           piece3_0
+	MOVQ          c+0(FP), AX
+	MOVQ          ldc+8(FP), CX
+	VMOVUPS       Z0, (AX)
+	VMOVUPS       Z1, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z2, (AX)
+	VMOVUPS       Z3, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z4, (AX)
+	VMOVUPS       Z5, 64(AX)
+	MOVQ          pitch+48(FP), AX
+	SHLQ          $0x03, AX
+	ADDQ          AX, pieces+32(FP)
+	ADDQ          AX, ahead+40(FP)
+	ADDQ          $0x00000080, c+0(FP)
+	DECQ          panels+64(FP)
+	JNE           panel3_0
+	VZEROUPPER
+	RET
+
+rows4:
+panel4_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), BX
+	XORQ   SI, SI
+
+piece4_0:
+	MOVQ    pieces+32(FP), DI
+	MOVQ    ahead+40(FP), R8
+	MOVQ    (DI)(SI*8), DI
+	MOVQ    (R8)(SI*8), R8
+	SUBQ    DI, R8
+	MOVQ    $0x00000020, R9
+	CMPQ    BX, R9
+	CMOVQLT BX, R9
+
+step4_0:
+	PREFETCHT0    (DI)(R8*1)
+	VPMOVSXBW     (DI), Z8
+	VPSLLW        $0x07, Z8, Z8
+	VPADDW        splat00800080<>+0(SB), Z8, Z9
+	VPTERNLOGD    $0x78, splat40004000<>+0(SB), Z9, Z8
+	VEXTRACTI64X4 $0x01, Z8, Y9
+	VCVTPH2PS     Y8, Z8
+	VCVTPH2PS     Y9, Z9
+	VBROADCASTSS  (AX), Z30
+	VFMADD231PS   Z30, Z8, Z0
+	VFMADD231PS   Z30, Z9, Z1
+	VBROADCASTSS  (AX)(CX*1), Z30
+	VFMADD231PS   Z30, Z8, Z2
+	VFMADD231PS   Z30, Z9, Z3
+	VBROADCASTSS  (AX)(CX*2), Z30
+	VFMADD231PS   Z30, Z8, Z4
+	VFMADD231PS   Z30, Z9, Z5
+	VBROADCASTSS  (AX)(DX*1), Z30
+	VFMADD231PS   Z30, Z8, Z6
+	VFMADD231PS   Z30, Z9, Z7
+	ADDQ          $0x04, AX
+	ADDQ          $0x00000020, DI
+	DECQ          R9
+	JNE           step4_0
+	INCQ          SI
+	SUBQ          $0x20, BX
+	JGT           piece4_0
+	MOVQ          c+0(FP), AX
+	MOVQ          ldc+8(FP), CX
+	VMOVUPS       Z0, (AX)
+	VMOVUPS       Z1, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z2, (AX)
+	VMOVUPS       Z3, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z4, (AX)
+	VMOVUPS       Z5, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z6, (AX)
+	VMOVUPS       Z7, 64(AX)
+	MOVQ          pitch+48(FP), AX
+	SHLQ          $0x03, AX
+	ADDQ          AX, pieces+32(FP)
+	ADDQ          AX, ahead+40(FP)
+	ADDQ          $0x00000080, c+0(FP)
+	DECQ          panels+64(FP)
+	JNE           panel4_0
+	VZEROUPPER
+	RET
+
+rows5:
+panel5_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
+
+piece5_0:
+	MOVQ    pieces+32(FP), R8
+	MOVQ    ahead+40(FP), R9
+	MOVQ    (R8)(DI*8), R8
+	MOVQ    (R9)(DI*8), R9
+	SUBQ    R8, R9
+	MOVQ    $0x00000020, R10
+	CMPQ    SI, R10
+	CMOVQLT SI, R10
+
+step5_0:
+	PREFETCHT0    (R8)(R9*1)
+	VPMOVSXBW     (R8), Z10
+	VPSLLW        $0x07, Z10, Z10
+	VPADDW        splat00800080<>+0(SB), Z10, Z11
+	VPTERNLOGD    $0x78, splat40004000<>+0(SB), Z11, Z10
+	VEXTRACTI64X4 $0x01, Z10, Y11
+	VCVTPH2PS     Y10, Z10
+	VCVTPH2PS     Y11, Z11
+	VBROADCASTSS  (AX), Z30
+	VFMADD231PS   Z30, Z10, Z0
+	VFMADD231PS   Z30, Z11, Z1
+	VBROADCASTSS  (AX)(CX*1), Z30
+	VFMADD231PS   Z30, Z10, Z2
+	VFMADD231PS   Z30, Z11, Z3
+	VBROADCASTSS  (AX)(CX*2), Z30
+	VFMADD231PS   Z30, Z10, Z4
+	VFMADD231PS   Z30, Z11, Z5
+	VBROADCASTSS  (AX)(DX*1), Z30
+	VFMADD231PS   Z30, Z10, Z6
+	VFMADD231PS   Z30, Z11, Z7
+	VBROADCASTSS  (BX), Z30
+	VFMADD231PS   Z30, Z10, Z8
+	VFMADD231PS   Z30, Z11, Z9
+	ADDQ          $0x04, AX
+	ADDQ          $0x04, BX
+	ADDQ          $0x00000020, R8
+	DECQ          R10
+	JNE           step5_0
+	INCQ          DI
+	SUBQ          $0x20, SI
+	JGT           piece5_0
+	MOVQ          c+0(FP), AX
+	MOVQ          ldc+8(FP), CX
+	VMOVUPS       Z0, (AX)
+	VMOVUPS       Z1, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z2, (AX)
+	VMOVUPS       Z3, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z4, (AX)
+	VMOVUPS       Z5, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z6, (AX)
+	VMOVUPS       Z7, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z8, (AX)
+	VMOVUPS       Z9, 64(AX)
+	MOVQ          pitch+48(FP), AX
+	SHLQ          $0x03, AX
+	ADDQ          AX, pieces+32(FP)
+	ADDQ          AX, ahead+40(FP)
+	ADDQ          $0x00000080, c+0(FP)
+	DECQ          panels+64(FP)
+	JNE           panel5_0
+	VZEROUPPER
+	RET
+
+rows6:
+panel6_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
+
+piece6_0:
+	MOVQ    pieces+32(FP), R8
+	MOVQ    ahead+40(FP), R9
+	MOVQ    (R8)(DI*8), R8
+	MOVQ    (R9)(DI*8), R9
+	SUBQ    R8, R9
+	MOVQ    $0x00000020, R10
+	CMPQ    SI, R10
+	CMOVQLT SI, R10
+
+step6_0:
+	PREFETCHT0    (R8)(R9*1)
+	VPMOVSXBW     (R8), Z12
+	VPSLLW        $0x07, Z12, Z12
+	VPADDW        splat00800080<>+0(SB), Z12, Z13
+	VPTERNLOGD    $0x78, splat40004000<>+0(SB), Z13, Z12
+	VEXTRACTI64X4 $0x01, Z12, Y13
+	VCVTPH2PS     Y12, Z12
+	VCVTPH2PS     Y13, Z13
+	VBROADCASTSS  (AX), Z30
+	VFMADD231PS   Z30, Z12, Z0
+	VFMADD231PS   Z30, Z13, Z1
+	VBROADCASTSS  (AX)(CX*1), Z30
+	VFMADD231PS   Z30, Z12, Z2
+	VFMADD231PS   Z30, Z13, Z3
+	VBROADCASTSS  (AX)(CX*2), Z30
+	VFMADD231PS   Z30, Z12, Z4
+	VFMADD231PS   Z30, Z13, Z5
+	VBROADCASTSS  (AX)(DX*1), Z30
+	VFMADD231PS   Z30, Z12, Z6
+	VFMADD231PS   Z30, Z13, Z7
+	VBROADCASTSS  (BX), Z30
+	VFMADD231PS   Z30, Z12, Z8
+	VFMADD231PS   Z30, Z13, Z9
+	VBROADCASTSS  (BX)(CX*1), Z30
+	VFMADD231PS   Z30, Z12, Z10
+	VFMADD231PS   Z30, Z13, Z11
+	ADDQ          $0x04, AX
+	ADDQ          $0x04, BX
+	ADDQ          $0x00000020, R8
+	DECQ          R10
+	JNE           step6_0
+	INCQ          DI
+	SUBQ          $0x20, SI
+	JGT           piece6_0
+	MOVQ          c+0(FP), AX
+	MOVQ          ldc+8(FP), CX
+	VMOVUPS       Z0, (AX)
+	VMOVUPS       Z1, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z2, (AX)
+	VMOVUPS       Z3, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z4, (AX)
+	VMOVUPS       Z5, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z6, (AX)
+	VMOVUPS       Z7, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z8, (AX)
+	VMOVUPS       Z9, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z10, (AX)
+	VMOVUPS       Z11, 64(AX)
+	MOVQ          pitch+48(FP), AX
+	SHLQ          $0x03, AX
+	ADDQ          AX, pieces+32(FP)
+	ADDQ          AX, ahead+40(FP)
+	ADDQ          $0x00000080, c+0(FP)
+	DECQ          panels+64(FP)
+	JNE           panel6_0
+	VZEROUPPER
+	RET
+
+rows7:
+panel7_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
+
+piece7_0:
+	MOVQ    pieces+32(FP), R8
+	MOVQ    ahead+40(FP), R9
+	MOVQ    (R8)(DI*8), R8
+	MOVQ    (R9)(DI*8), R9
+	SUBQ    R8, R9
+	MOVQ    $0x00000020, R10
+	CMPQ    SI, R10
+	CMOVQLT SI, R10
+
+step7_0:
+	PREFETCHT0    (R8)(R9*1)
+	VPMOVSXBW     (R8), Z14
+	VPSLLW        $0x07, Z14, Z14
+	VPADDW        splat00800080<>+0(SB), Z14, Z15
+	VPTERNLOGD    $0x78, splat40004000<>+0(SB), Z15, Z14
+	VEXTRACTI64X4 $0x01, Z14, Y15
+	VCVTPH2PS     Y14, Z14
+	VCVTPH2PS     Y15, Z15
+	VBROADCASTSS  (AX), Z30
+	VFMADD231PS   Z30, Z14, Z0
+	VFMADD231PS   Z30, Z15, Z1
+	VBROADCASTSS  (AX)(CX*1), Z30
+	VFMADD231PS   Z30, Z14, Z2
+	VFMADD231PS   Z30, Z15, Z3
+	VBROADCASTSS  (AX)(CX*2), Z30
+	VFMADD231PS   Z30, Z14, Z4
+	VFMADD231PS   Z30, Z15, Z5
+	VBROADCASTSS  (AX)(DX*1), Z30
+	VFMADD231PS   Z30, Z14, Z6
+	VFMADD231PS   Z30, Z15, Z7
+	VBROADCASTSS  (BX), Z30
+	VFMADD231PS   Z30, Z14, Z8
+	VFMADD231PS   Z30, Z15, Z9
+	VBROADCASTSS  (BX)(CX*1), Z30
+	VFMADD231PS   Z30, Z14, Z10
+	VFMADD231PS   Z30, Z15, Z11
+	VBROADCASTSS  (BX)(CX*2), Z30
+	VFMADD231PS   Z30, Z14, Z12
+	VFMADD231PS   Z30, Z15, Z13
+	ADDQ          $0x04, AX
+	ADDQ          $0x04, BX
+	ADDQ          $0x00000020, R8
+	DECQ          R10
+	JNE           step7_0
+	INCQ          DI
+	SUBQ          $0x20, SI
+	JGT           piece7_0
+	MOVQ          c+0(FP), AX
+	MOVQ          ldc+8(FP), CX
+	VMOVUPS       Z0, (AX)
+	VMOVUPS       Z1, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z2, (AX)
+	VMOVUPS       Z3, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z4, (AX)
+	VMOVUPS       Z5, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z6, (AX)
+	VMOVUPS       Z7, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z8, (AX)
+	VMOVUPS       Z9, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z10, (AX)
+	VMOVUPS       Z11, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z12, (AX)
+	VMOVUPS       Z13, 64(AX)
+	MOVQ          pitch+48(FP), AX
+	SHLQ          $0x03, AX
+	ADDQ          AX, pieces+32(FP)
+	ADDQ          AX, ahead+40(FP)
+	ADDQ          $0x00000080, c+0(FP)
+	DECQ          panels+64(FP)
+	JNE           panel7_0
+	VZEROUPPER
+	RET
+
+rows8:
+panel8_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
+
+piece8_0:
+	MOVQ    pieces+32(FP), R8
+	MOVQ    ahead+40(FP), R9
+	MOVQ    (R8)(DI*8), R8
+	MOVQ    (R9)(DI*8), R9
+	SUBQ    R8, R9
+	MOVQ    $0x00000020, R10
+	CMPQ    SI, R10
+	CMOVQLT SI, R10
+
+step8_0:
+	PREFETCHT0    (R8)(R9*1)
+	VPMOVSXBW     (R8), Z16
+	VPSLLW        $0x07, Z16, Z16
+	VPADDW        splat00800080<>+0(SB), Z16, Z17
+	VPTERNLOGD    $0x78, splat40004000<>+0(SB), Z17, Z16
+	VEXTRACTI64X4 $0x01, Z16, Y17
+	VCVTPH2PS     Y16, Z16
+	VCVTPH2PS     Y17, Z17
+	VBROADCASTSS  (AX), Z30
+	VFMADD231PS   Z30, Z16, Z0
+	VFMADD231PS   Z30, Z17, Z1
+	VBROADCASTSS  (AX)(CX*1), Z30
+	VFMADD231PS   Z30, Z16, Z2
+	VFMADD231PS   Z30, Z17, Z3
+	VBROADCASTSS  (AX)(CX*2), Z30
+	VFMADD231PS   Z30, Z16, Z4
+	VFMADD231PS   Z30, Z17, Z5
+	VBROADCASTSS  (AX)(DX*1), Z30
+	VFMADD231PS   Z30, Z16, Z6
+	VFMADD231PS   Z30, Z17, Z7
+	VBROADCASTSS  (BX), Z30
+	VFMADD231PS   Z30, Z16, Z8
+	VFMADD231PS   Z30, Z17, Z9
+	VBROADCASTSS  (BX)(CX*1), Z30
+	VFMADD231PS   Z30, Z16, Z10
+	VFMADD231PS   Z30, Z17, Z11
+	VBROADCASTSS  (BX)(CX*2), Z30
+	VFMADD231PS   Z30, Z16, Z12
+	VFMADD231PS   Z30, Z17, Z13
+	VBROADCASTSS  (BX)(DX*1), Z30
+	VFMADD231PS   Z30, Z16, Z14
+	VFMADD231PS   Z30, Z17, Z15
+	ADDQ          $0x04, AX
+	ADDQ          $0x04, BX
+	ADDQ          $0x00000020, R8
+	DECQ          R10
+	JNE           step8_0
+	INCQ          DI
+	SUBQ          $0x20, SI
+	JGT           piece8_0
+	MOVQ          c+0(FP), AX
+	MOVQ          ldc+8(FP), CX
+	VMOVUPS       Z0, (AX)
+	VMOVUPS       Z1, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z2, (AX)
+	VMOVUPS       Z3, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z4, (AX)
+	VMOVUPS       Z5, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z6, (AX)
+	VMOVUPS       Z7, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z8, (AX)
+	VMOVUPS       Z9, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z10, (AX)
+	VMOVUPS       Z11, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z12, (AX)
+	VMOVUPS       Z13, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z14, (AX)
+	VMOVUPS       Z15, 64(AX)
+	MOVQ          pitch+48(FP), AX
+	SHLQ          $0x03, AX
+	ADDQ          AX, pieces+32(FP)
+	ADDQ          AX, ahead+40(FP)
+	ADDQ          $0x00000080, c+0(FP)
+	DECQ          panels+64(FP)
+	JNE           panel8_0
+	VZEROUPPER
+	RET
+
+rows9:
+panel9_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	LEAQ   (BX)(CX*4), SI
+	MOVQ   steps+72(FP), DI
+	XORQ   R8, R8
+
+piece9_0:
+	MOVQ    pieces+32(FP), R9
+	MOVQ    ahead+40(FP), R10
+	MOVQ    (R9)(R8*8), R9
+	MOVQ    (R10)(R8*8), R10
+	SUBQ    R9, R10
+	MOVQ    $0x00000020, R11
+	CMPQ    DI, R11
+	CMOVQLT DI, R11
+
+step9_0:
+	PREFETCHT0    (R9)(R10*1)
+	VPMOVSXBW     (R9), Z18
+	VPSLLW        $0x07, Z18, Z18
+	VPADDW        splat00800080<>+0(SB), Z18, Z19
+	VPTERNLOGD    $0x78, splat40004000<>+0(SB), Z19, Z18
+	VEXTRACTI64X4 $0x01, Z18, Y19
+	VCVTPH2PS     Y18, Z18
+	VCVTPH2PS     Y19, Z19
+	VBROADCASTSS  (AX), Z30
+	VFMADD231PS   Z30, Z18, Z0
+	VFMADD231PS   Z30, Z19, Z1
+	VBROADCASTSS  (AX)(CX*1), Z30
+	VFMADD231PS   Z30, Z18, Z2
+	VFMADD231PS   Z30, Z19, Z3
+	VBROADCASTSS  (AX)(CX*2), Z30
+	VFMADD231PS   Z30, Z18, Z4
+	VFMADD231PS   Z30, Z19, Z5
+	VBROADCASTSS  (AX)(DX*1), Z30
+	VFMADD231PS   Z30, Z18, Z6
+	VFMADD231PS   Z30, Z19, Z7
+	VBROADCASTSS  (BX), Z30
+	VFMADD231PS   Z30, Z18, Z8
+	VFMADD231PS   Z30, Z19, Z9
+	VBROADCASTSS  (BX)(CX*1), Z30
+	VFMADD231PS   Z30, Z18, Z10
+	VFMADD231PS   Z30, Z19, Z11
+	VBROADCASTSS  (BX)(CX*2), Z30
+	VFMADD231PS   Z30, Z18, Z12
+	VFMADD231PS   Z30, Z19, Z13
+	VBROADCASTSS  (BX)(DX*1), Z30
+	VFMADD231PS   Z30, Z18, Z14
+	VFMADD231PS   Z30, Z19, Z15
+	VBROADCASTSS  (SI), Z30
+	VFMADD231PS   Z30, Z18, Z16
+	VFMADD231PS   Z30, Z19, Z17
+	ADDQ          $0x04, AX
+	ADDQ          $0x04, BX
+	ADDQ          $0x04, SI
+	ADDQ          $0x00000020, R9
+	DECQ          R11
+	JNE           step9_0
+	INCQ          R8
+	SUBQ          $0x20, DI
+	JGT           piece9_0
+	MOVQ          c+0(FP), AX
+	MOVQ          ldc+8(FP), CX
+	VMOVUPS       Z0, (AX)
+	VMOVUPS       Z1, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z2, (AX)
+	VMOVUPS       Z3, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z4, (AX)
+	VMOVUPS       Z5, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z6, (AX)
+	VMOVUPS       Z7, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z8, (AX)
+	VMOVUPS       Z9, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z10, (AX)
+	VMOVUPS       Z11, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z12, (AX)
+	VMOVUPS       Z13, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z14, (AX)
+	VMOVUPS       Z15, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z16, (AX)
+	VMOVUPS       Z17, 64(AX)
+	MOVQ          pitch+48(FP), AX
+	SHLQ          $0x03, AX
+	ADDQ          AX, pieces+32(FP)
+	ADDQ          AX, ahead+40(FP)
+	ADDQ          $0x00000080, c+0(FP)
+	DECQ          panels+64(FP)
+	JNE           panel9_0
+	VZEROUPPER
+	RET
+
+rows10:
+panel10_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	LEAQ   (BX)(CX*4), SI
+	MOVQ   steps+72(FP), DI
+	XORQ   R8, R8
+
+piece10_0:
+	MOVQ    pieces+32(FP), R9
+	MOVQ    ahead+40(FP), R10
+	MOVQ    (R9)(R8*8), R9
+	MOVQ    (R10)(R8*8), R10
+	SUBQ    R9, R10
+	MOVQ    $0x00000020, R11
+	CMPQ    DI, R11
+	CMOVQLT DI, R11
+
+step10_0:
+	PREFETCHT0    (R9)(R10*1)
+	VPMOVSXBW     (R9), Z20
+	VPSLLW        $0x07, Z20, Z20
+	VPADDW        splat00800080<>+0(SB), Z20, Z21
+	VPTERNLOGD    $0x78, splat40004000<>+0(SB), Z21, Z20
+	VEXTRACTI64X4 $0x01, Z20, Y21
+	VCVTPH2PS     Y20, Z20
+	VCVTPH2PS     Y21, Z21
+	VBROADCASTSS  (AX), Z30
+	VFMADD231PS   Z30, Z20, Z0
+	VFMADD231PS   Z30, Z21, Z1
+	VBROADCASTSS  (AX)(CX*1), Z30
+	VFMADD231PS   Z30, Z20, Z2
+	VFMADD231PS   Z30, Z21, Z3
+	VBROADCASTSS  (AX)(CX*2), Z30
+	VFMADD231PS   Z30, Z20, Z4
+	VFMADD231PS   Z30, Z21, Z5
+	VBROADCASTSS  (AX)(DX*1), Z30
+	VFMADD231PS   Z30, Z20, Z6
+	VFMADD231PS   Z30, Z21, Z7
+	VBROADCASTSS  (BX), Z30
+	VFMADD231PS   Z30, Z20, Z8
+	VFMADD231PS   Z30, Z21, Z9
+	VBROADCASTSS  (BX)(CX*1), Z30
+	VFMADD231PS   Z30, Z20, Z10
+	VFMADD231PS   Z30, Z21, Z11
+	VBROADCASTSS  (BX)(CX*2), Z30
+	VFMADD231PS   Z30, Z20, Z12
+	VFMADD231PS   Z30, Z21, Z13
+	VBROADCASTSS  (BX)(DX*1), Z30
+	VFMADD231PS   Z30, Z20, Z14
+	VFMADD231PS   Z30, Z21, Z15
+	VBROADCASTSS  (SI), Z30
+	VFMADD231PS   Z30, Z20, Z16
+	VFMADD231PS   Z30, Z21, Z17
+	VBROADCASTSS  (SI)(CX*1), Z30
+	VFMADD231PS   Z30, Z20, Z18
+	VFMADD231PS   Z30, Z21, Z19
+	ADDQ          $0x04, AX
+	ADDQ          $0x04, BX
+	ADDQ          $0x04, SI
+	ADDQ          $0x00000020, R9
+	DECQ          R11
+	JNE           step10_0
+	INCQ          R8
+	SUBQ          $0x20, DI
+	JGT           piece10_0
+	MOVQ          c+0(FP), AX
+	MOVQ          ldc+8(FP), CX
+	VMOVUPS       Z0, (AX)
+	VMOVUPS       Z1, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z2, (AX)
+	VMOVUPS       Z3, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z4, (AX)
+	VMOVUPS       Z5, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z6, (AX)
+	VMOVUPS       Z7, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z8, (AX)
+	VMOVUPS       Z9, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z10, (AX)
+	VMOVUPS       Z11, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z12, (AX)
+	VMOVUPS       Z13, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z14, (AX)
+	VMOVUPS       Z15, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z16, (AX)
+	VMOVUPS       Z17, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z18, (AX)
+	VMOVUPS       Z19, 64(AX)
+	MOVQ          pitch+48(FP), AX
+	SHLQ          $0x03, AX
+	ADDQ          AX, pieces+32(FP)
+	ADDQ          AX, ahead+40(FP)
+	ADDQ          $0x00000080, c+0(FP)
+	DECQ          panels+64(FP)
+	JNE           panel10_0
+	VZEROUPPER
+	RET
+
+rows11:
+panel11_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	LEAQ   (BX)(CX*4), SI
+	MOVQ   steps+72(FP), DI
+	XORQ   R8, R8
+
+piece11_0:
+	MOVQ    pieces+32(FP), R9
+	MOVQ    ahead+40(FP), R10
+	MOVQ    (R9)(R8*8), R9
+	MOVQ    (R10)(R8*8), R10
+	SUBQ    R9, R10
+	MOVQ    $0x00000020, R11
+	CMPQ    DI, R11
+	CMOVQLT DI, R11
+
+step11_0:
+	PREFETCHT0    (R9)(R10*1)
+	VPMOVSXBW     (R9), Z22
+	VPSLLW        $0x07, Z22, Z22
+	VPADDW        splat00800080<>+0(SB), Z22, Z23
+	VPTERNLOGD    $0x78, splat40004000<>+0(SB), Z23, Z22
+	VEXTRACTI64X4 $0x01, Z22, Y23
+	VCVTPH2PS     Y22, Z22
+	VCVTPH2PS     Y23, Z23
+	VBROADCASTSS  (AX), Z30
+	VFMADD231PS   Z30, Z22, Z0
+	VFMADD231PS   Z30, Z23, Z1
+	VBROADCASTSS  (AX)(CX*1), Z30
+	VFMADD231PS   Z30, Z22, Z2
+	VFMADD231PS   Z30, Z23, Z3
+	VBROADCASTSS  (AX)(CX*2), Z30
+	VFMADD231PS   Z30, Z22, Z4
+	VFMADD231PS   Z30, Z23, Z5
+	VBROADCASTSS  (AX)(DX*1), Z30
+	VFMADD231PS   Z30, Z22, Z6
+	VFMADD231PS   Z30, Z23, Z7
+	VBROADCASTSS  (BX), Z30
+	VFMADD231PS   Z30, Z22, Z8
+	VFMADD231PS   Z30, Z23, Z9
+	VBROADCASTSS  (BX)(CX*1), Z30
+	VFMADD231PS   Z30, Z22, Z10
+	VFMADD231PS   Z30, Z23, Z11
+	VBROADCASTSS  (BX)(CX*2), Z30
+	VFMADD231PS   Z30, Z22, Z12
+	VFMADD231PS   Z30, Z23, Z13
+	VBROADCASTSS  (BX)(DX*1), Z30
+	VFMADD231PS   Z30, Z22, Z14
+	VFMADD231PS   Z30, Z23, Z15
+	VBROADCASTSS  (SI), Z30
+	VFMADD231PS   Z30, Z22, Z16
+	VFMADD231PS   Z30, Z23, Z17
+	VBROADCASTSS  (SI)(CX*1), Z30
+	VFMADD231PS   Z30, Z22, Z18
+	VFMADD231PS   Z30, Z23, Z19
+	VBROADCASTSS  (SI)(CX*2), Z30
+	VFMADD231PS   Z30, Z22, Z20
+	VFMADD231PS   Z30, Z23, Z21
+	ADDQ          $0x04, AX
+	ADDQ          $0x04, BX
+	ADDQ          $0x04, SI
+	ADDQ          $0x00000020, R9
+	DECQ          R11
+	JNE           step11_0
+	INCQ          R8
+	SUBQ          $0x20, DI
+	JGT           piece11_0
+	MOVQ          c+0(FP), AX
+	MOVQ          ldc+8(FP), CX
+	VMOVUPS       Z0, (AX)
+	VMOVUPS       Z1, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z2, (AX)
+	VMOVUPS       Z3, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z4, (AX)
+	VMOVUPS       Z5, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z6, (AX)
+	VMOVUPS       Z7, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z8, (AX)
+	VMOVUPS       Z9, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z10, (AX)
+	VMOVUPS       Z11, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z12, (AX)
+	VMOVUPS       Z13, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z14, (AX)
+	VMOVUPS       Z15, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z16, (AX)
+	VMOVUPS       Z17, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z18, (AX)
+	VMOVUPS       Z19, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z20, (AX)
+	VMOVUPS       Z21, 64(AX)
+	MOVQ          pitch+48(FP), AX
+	SHLQ          $0x03, AX
+	ADDQ          AX, pieces+32(FP)
+	ADDQ          AX, ahead+40(FP)
+	ADDQ          $0x00000080, c+0(FP)
+	DECQ          panels+64(FP)
+	JNE           panel11_0
+	VZEROUPPER
+	RET
+
+rows12:
+panel12_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	LEAQ   (BX)(CX*4), SI
+	MOVQ   steps+72(FP), DI
+	XORQ   R8, R8
+
+piece12_0:
+	MOVQ    pieces+32(FP), R9
+	MOVQ    ahead+40(FP), R10
+	MOVQ    (R9)(R8*8), R9
+	MOVQ    (R10)(R8*8), R10
+	SUBQ    R9, R10
+	MOVQ    $0x00000020, R11
+	CMPQ    DI, R11
+	CMOVQLT DI, R11
+
+step12_0:
+	PREFETCHT0    (R9)(R10*1)
+	VPMOVSXBW     (R9), Z24
+	VPSLLW        $0x07, Z24, Z24
+	VPADDW        splat00800080<>+0(SB), Z24, Z25
+	VPTERNLOGD    $0x78, splat40004000<>+0(SB), Z25, Z24
+	VEXTRACTI64X4 $0x01, Z24, Y25
+	VCVTPH2PS     Y24, Z24
+	VCVTPH2PS     Y25, Z25
+	VBROADCASTSS  (AX), Z30
+	VFMADD231PS   Z30, Z24, Z0
+	VFMADD231PS   Z30, Z25, Z1
+	VBROADCASTSS  (AX)(CX*1), Z30
+	VFMADD231PS   Z30, Z24, Z2
+	VFMADD231PS   Z30, Z25, Z3
+	VBROADCASTSS  (AX)(CX*2), Z30
+	VFMADD231PS   Z30, Z24, Z4
+	VFMADD231PS   Z30, Z25, Z5
+	VBROADCASTSS  (AX)(DX*1), Z30
+	VFMADD231PS   Z30, Z24, Z6
+	VFMADD231PS   Z30, Z25, Z7
+	VBROADCASTSS  (BX), Z30
+	VFMADD231PS   Z30, Z24, Z8
+	VFMADD231PS   Z30, Z25, Z9
+	VBROADCASTSS  (BX)(CX*1), Z30
+	VFMADD231PS   Z30, Z24, Z10
+	VFMADD231PS   Z30, Z25, Z11
+	VBROADCASTSS  (BX)(CX*2), Z30
+	VFMADD231PS   Z30, Z24, Z12
+	VFMADD231PS   Z30, Z25, Z13
+	VBROADCASTSS  (BX)(DX*1), Z30
+	VFMADD231PS   Z30, Z24, Z14
+	VFMADD231PS   Z30, Z25, Z15
+	VBROADCASTSS  (SI), Z30
+	VFMADD231PS   Z30, Z24, Z16
+	VFMADD231PS   Z30, Z25, Z17
+	VBROADCASTSS  (SI)(CX*1), Z30
+	VFMADD231PS   Z30, Z24, Z18
+	VFMADD231PS   Z30, Z25, Z19
+	VBROADCASTSS  (SI)(CX*2), Z30
+	VFMADD231PS   Z30, Z24, Z20
+	VFMADD231PS   Z30, Z25, Z21
+	VBROADCASTSS  (SI)(DX*1), Z30
+	VFMADD231PS   Z30, Z24, Z22
+	VFMADD231PS   Z30, Z25, Z23
+	ADDQ          $0x04, AX
+	ADDQ          $0x04, BX
+	ADDQ          $0x04, SI
+	ADDQ          $0x00000020, R9
+	DECQ          R11
+	JNE           step12_0
+	INCQ          R8
+	SUBQ          $0x20, DI
+	JGT           piece12_0
+	MOVQ          c+0(FP), AX
+	MOVQ          ldc+8(FP), CX
+	VMOVUPS       Z0, (AX)
+	VMOVUPS       Z1, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z2, (AX)
+	VMOVUPS       Z3, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z4, (AX)
+	VMOVUPS       Z5, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z6, (AX)
+	VMOVUPS       Z7, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z8, (AX)
+	VMOVUPS       Z9, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z10, (AX)
+	VMOVUPS       Z11, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z12, (AX)
+	VMOVUPS       Z13, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z14, (AX)
+	VMOVUPS       Z15, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z16, (AX)
+	VMOVUPS       Z17, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z18, (AX)
+	VMOVUPS       Z19, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z20, (AX)
+	VMOVUPS       Z21, 64(AX)
+	ADDQ          CX, AX
+	VMOVUPS       Z22, (AX)
+	VMOVUPS       Z23, 64(AX)
+	MOVQ          pitch+48(FP), AX
+	SHLQ          $0x03, AX
+	ADDQ          AX, pieces+32(FP)
+	ADDQ          AX, ahead+40(FP)
+	ADDQ          $0x00000080, c+0(FP)
+	DECQ          panels+64(FP)
+	JNE           panel12_0
+	VZEROUPPER
+	RET
+
+// func fp8RowsAVX512(dst *byte, ldd int, x *float32, ldx int, rows int, n int, scale float32)
+// Requires: AVX, AVX512DQ, AVX512F, SSE
+TEXT ·fp8RowsAVX512(SB), NOSPLIT, $0-52
+	MOVSS        scale+48(FP), X6
+	VBROADCASTSS X6, Z6
+	VMOVUPS      splat43e00000<>+0(SB), Z7
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+16(FP), CX
+	MOVQ         rows+32(FP), DX
+
+row:
+	MOVQ n+40(FP), BX
+	XORQ SI, SI
+
+loop1:
+	VMOVUPS (CX)(SI*4), Z2
+	VDIVPS  Z6, Z2, Z2
+	VANDPS  splat7fffffff<>+0(SB), Z2, Z3
+	VMINPS  Z3, Z7, Z3
+	VPMINUD splat43f00000<>+0(SB), Z3, Z3
+	VANDPS  splat7f800000<>+0(SB), Z3, Z4
+	VMAXPS  splat3c800000<>+0(SB), Z4, Z4
+	VMULPS  splat49800000<>+0(SB), Z4, Z4
+	VADDPS  Z4, Z3, Z3
+	VPSUBD  Z4, Z3, Z3
+	VPSUBD  splat46800000<>+0(SB), Z4, Z4
+	VPSRLD  $0x14, Z4, Z4
+	VPADDD  Z4, Z3, Z3
+	VPSRAD  $0x1f, Z2, Z2
+	VPSLLD  $0x07, Z2, Z2
+	VORPS   Z3, Z2, Z2
+	VPMOVDB Z2, (AX)(SI*1)
+	ADDQ    $0x10, SI
+	CMPQ    SI, BX
+	JLT     loop1
+	MOVQ    ldd+8(FP), BX
+	ADDQ    BX, AX
+	MOVQ    ldx+24(FP), BX
+	ADDQ    BX, CX
+	DECQ    DX
+	JNE     row
+	VZEROUPPER
+	RET
+
 // func keepAboveAVX512(x *float32, n int, pivot float32) float32
 // Requires: AVX, AVX512DQ, AVX512F, SSE
 TEXT ·keepAboveAVX512(SB), NOSPLIT, $0-28
@@ -13892,6 +16077,1660 @@ step12_0:
 	ADDQ         $0x00000080, c+0(FP)
 	DECQ         panels+64(FP)
 	JNE          panel12_0
+	VZEROUPPER
+	RET
+
+// func pagedFP8DotAVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·pagedFP8DotAVX512(SB), NOSPLIT, $0-80
+	MOVQ rows+56(FP), AX
+	CMPQ AX, $0x0c
+	JEQ  rows12
+	CMPQ AX, $0x0b
+	JEQ  rows11
+	CMPQ AX, $0x0a
+	JEQ  rows10
+	CMPQ AX, $0x09
+	JEQ  rows9
+	CMPQ AX, $0x08
+	JEQ  rows8
+	CMPQ AX, $0x07
+	JEQ  rows7
+	CMPQ AX, $0x06
+	JEQ  rows6
+	CMPQ AX, $0x05
+	JEQ  rows5
+	CMPQ AX, $0x04
+	JEQ  rows4
+	CMPQ AX, $0x03
+	JEQ  rows3
+	CMPQ AX, $0x02
+	JEQ  rows2
+
+panel1_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), CX
+	MOVQ   steps+72(FP), CX
+	XORQ   DX, DX
+
+piece1_0:
+	MOVQ    pieces+32(FP), BX
+	MOVQ    ahead+40(FP), SI
+	MOVQ    (BX)(DX*8), BX
+	MOVQ    (SI)(DX*8), SI
+	SUBQ    BX, SI
+	MOVQ    $0x00000010, DI
+	CMPQ    CX, DI
+	CMOVQLT CX, DI
+	VMOVUPS splat07f007f0<>+0(SB), Z31
+
+step1_0:
+	PREFETCHT0   (BX)(SI*1)
+	VPMOVSXBW    (BX), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z2
+	VPTESTNMW    splat00700070<>+0(SB), Z2, K1
+	VPSLLW       $0x04, Z30, Z2
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z2
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z2
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z2
+	VPMOVSXBW    32(BX), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z3
+	VPTESTNMW    splat00700070<>+0(SB), Z3, K1
+	VPSLLW       $0x04, Z30, Z3
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z3
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z3
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z3
+	VBROADCASTSS (AX), Z30
+	LONG         $0x486e9262
+	WORD         $0xc652
+	LONG         $0x48669262
+	WORD         $0xce52
+	ADDQ         $0x04, AX
+	ADDQ         $0x00000040, BX
+	DECQ         DI
+	JNE          step1_0
+	INCQ         DX
+	SUBQ         $0x10, CX
+	JGT          piece1_0
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	MOVQ         pitch+48(FP), AX
+	SHLQ         $0x03, AX
+	ADDQ         AX, pieces+32(FP)
+	ADDQ         AX, ahead+40(FP)
+	ADDQ         $0x00000080, c+0(FP)
+	DECQ         panels+64(FP)
+	JNE          panel1_0
+	VZEROUPPER
+	RET
+
+rows2:
+panel2_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), DX
+	XORQ   BX, BX
+
+piece2_0:
+	MOVQ    pieces+32(FP), SI
+	MOVQ    ahead+40(FP), DI
+	MOVQ    (SI)(BX*8), SI
+	MOVQ    (DI)(BX*8), DI
+	SUBQ    SI, DI
+	MOVQ    $0x00000010, R8
+	CMPQ    DX, R8
+	CMOVQLT DX, R8
+	VMOVUPS splat07f007f0<>+0(SB), Z31
+
+step2_0:
+	PREFETCHT0   (SI)(DI*1)
+	VPMOVSXBW    (SI), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z4
+	VPTESTNMW    splat00700070<>+0(SB), Z4, K1
+	VPSLLW       $0x04, Z30, Z4
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z4
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z4
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z4
+	VPMOVSXBW    32(SI), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z5
+	VPTESTNMW    splat00700070<>+0(SB), Z5, K1
+	VPSLLW       $0x04, Z30, Z5
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z5
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z5
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z5
+	VBROADCASTSS (AX), Z30
+	LONG         $0x485e9262
+	WORD         $0xc652
+	LONG         $0x48569262
+	WORD         $0xce52
+	VBROADCASTSS (AX)(CX*1), Z30
+	LONG         $0x485e9262
+	WORD         $0xd652
+	LONG         $0x48569262
+	WORD         $0xde52
+	ADDQ         $0x04, AX
+	ADDQ         $0x00000040, SI
+	DECQ         R8
+	JNE          step2_0
+	INCQ         BX
+	SUBQ         $0x10, DX
+	JGT          piece2_0
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      Z3, 64(AX)
+	MOVQ         pitch+48(FP), AX
+	SHLQ         $0x03, AX
+	ADDQ         AX, pieces+32(FP)
+	ADDQ         AX, ahead+40(FP)
+	ADDQ         $0x00000080, c+0(FP)
+	DECQ         panels+64(FP)
+	JNE          panel2_0
+	VZEROUPPER
+	RET
+
+rows3:
+panel3_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), DX
+	XORQ   BX, BX
+
+piece3_0:
+	MOVQ    pieces+32(FP), SI
+	MOVQ    ahead+40(FP), DI
+	MOVQ    (SI)(BX*8), SI
+	MOVQ    (DI)(BX*8), DI
+	SUBQ    SI, DI
+	MOVQ    $0x00000010, R8
+	CMPQ    DX, R8
+	CMOVQLT DX, R8
+	VMOVUPS splat07f007f0<>+0(SB), Z31
+
+step3_0:
+	PREFETCHT0   (SI)(DI*1)
+	VPMOVSXBW    (SI), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z6
+	VPTESTNMW    splat00700070<>+0(SB), Z6, K1
+	VPSLLW       $0x04, Z30, Z6
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z6
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z6
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z6
+	VPMOVSXBW    32(SI), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z7
+	VPTESTNMW    splat00700070<>+0(SB), Z7, K1
+	VPSLLW       $0x04, Z30, Z7
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z7
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z7
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z7
+	VBROADCASTSS (AX), Z30
+	LONG         $0x484e9262
+	WORD         $0xc652
+	LONG         $0x48469262
+	WORD         $0xce52
+	VBROADCASTSS (AX)(CX*1), Z30
+	LONG         $0x484e9262
+	WORD         $0xd652
+	LONG         $0x48469262
+	WORD         $0xde52
+	VBROADCASTSS (AX)(CX*2), Z30
+	LONG         $0x484e9262
+	WORD         $0xe652
+	LONG         $0x48469262
+	WORD         $0xee52
+	ADDQ         $0x04, AX
+	ADDQ         $0x00000040, SI
+	DECQ         R8
+	JNE          step3_0
+	INCQ         BX
+	SUBQ         $0x10, DX
+	JGT          piece3_0
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      Z3, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	MOVQ         pitch+48(FP), AX
+	SHLQ         $0x03, AX
+	ADDQ         AX, pieces+32(FP)
+	ADDQ         AX, ahead+40(FP)
+	ADDQ         $0x00000080, c+0(FP)
+	DECQ         panels+64(FP)
+	JNE          panel3_0
+	VZEROUPPER
+	RET
+
+rows4:
+panel4_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	MOVQ   steps+72(FP), BX
+	XORQ   SI, SI
+
+piece4_0:
+	MOVQ    pieces+32(FP), DI
+	MOVQ    ahead+40(FP), R8
+	MOVQ    (DI)(SI*8), DI
+	MOVQ    (R8)(SI*8), R8
+	SUBQ    DI, R8
+	MOVQ    $0x00000010, R9
+	CMPQ    BX, R9
+	CMOVQLT BX, R9
+	VMOVUPS splat07f007f0<>+0(SB), Z31
+
+step4_0:
+	PREFETCHT0   (DI)(R8*1)
+	VPMOVSXBW    (DI), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z8
+	VPTESTNMW    splat00700070<>+0(SB), Z8, K1
+	VPSLLW       $0x04, Z30, Z8
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z8
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z8
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z8
+	VPMOVSXBW    32(DI), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z9
+	VPTESTNMW    splat00700070<>+0(SB), Z9, K1
+	VPSLLW       $0x04, Z30, Z9
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z9
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z9
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z9
+	VBROADCASTSS (AX), Z30
+	LONG         $0x483e9262
+	WORD         $0xc652
+	LONG         $0x48369262
+	WORD         $0xce52
+	VBROADCASTSS (AX)(CX*1), Z30
+	LONG         $0x483e9262
+	WORD         $0xd652
+	LONG         $0x48369262
+	WORD         $0xde52
+	VBROADCASTSS (AX)(CX*2), Z30
+	LONG         $0x483e9262
+	WORD         $0xe652
+	LONG         $0x48369262
+	WORD         $0xee52
+	VBROADCASTSS (AX)(DX*1), Z30
+	LONG         $0x483e9262
+	WORD         $0xf652
+	LONG         $0x48369262
+	WORD         $0xfe52
+	ADDQ         $0x04, AX
+	ADDQ         $0x00000040, DI
+	DECQ         R9
+	JNE          step4_0
+	INCQ         SI
+	SUBQ         $0x10, BX
+	JGT          piece4_0
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      Z3, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z6, (AX)
+	VMOVUPS      Z7, 64(AX)
+	MOVQ         pitch+48(FP), AX
+	SHLQ         $0x03, AX
+	ADDQ         AX, pieces+32(FP)
+	ADDQ         AX, ahead+40(FP)
+	ADDQ         $0x00000080, c+0(FP)
+	DECQ         panels+64(FP)
+	JNE          panel4_0
+	VZEROUPPER
+	RET
+
+rows5:
+panel5_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
+
+piece5_0:
+	MOVQ    pieces+32(FP), R8
+	MOVQ    ahead+40(FP), R9
+	MOVQ    (R8)(DI*8), R8
+	MOVQ    (R9)(DI*8), R9
+	SUBQ    R8, R9
+	MOVQ    $0x00000010, R10
+	CMPQ    SI, R10
+	CMOVQLT SI, R10
+	VMOVUPS splat07f007f0<>+0(SB), Z31
+
+step5_0:
+	PREFETCHT0   (R8)(R9*1)
+	VPMOVSXBW    (R8), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z10
+	VPTESTNMW    splat00700070<>+0(SB), Z10, K1
+	VPSLLW       $0x04, Z30, Z10
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z10
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z10
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z10
+	VPMOVSXBW    32(R8), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z11
+	VPTESTNMW    splat00700070<>+0(SB), Z11, K1
+	VPSLLW       $0x04, Z30, Z11
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z11
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z11
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z11
+	VBROADCASTSS (AX), Z30
+	LONG         $0x482e9262
+	WORD         $0xc652
+	LONG         $0x48269262
+	WORD         $0xce52
+	VBROADCASTSS (AX)(CX*1), Z30
+	LONG         $0x482e9262
+	WORD         $0xd652
+	LONG         $0x48269262
+	WORD         $0xde52
+	VBROADCASTSS (AX)(CX*2), Z30
+	LONG         $0x482e9262
+	WORD         $0xe652
+	LONG         $0x48269262
+	WORD         $0xee52
+	VBROADCASTSS (AX)(DX*1), Z30
+	LONG         $0x482e9262
+	WORD         $0xf652
+	LONG         $0x48269262
+	WORD         $0xfe52
+	VBROADCASTSS (BX), Z30
+	LONG         $0x482e1262
+	WORD         $0xc652
+	LONG         $0x48261262
+	WORD         $0xce52
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	ADDQ         $0x00000040, R8
+	DECQ         R10
+	JNE          step5_0
+	INCQ         DI
+	SUBQ         $0x10, SI
+	JGT          piece5_0
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      Z3, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z6, (AX)
+	VMOVUPS      Z7, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z8, (AX)
+	VMOVUPS      Z9, 64(AX)
+	MOVQ         pitch+48(FP), AX
+	SHLQ         $0x03, AX
+	ADDQ         AX, pieces+32(FP)
+	ADDQ         AX, ahead+40(FP)
+	ADDQ         $0x00000080, c+0(FP)
+	DECQ         panels+64(FP)
+	JNE          panel5_0
+	VZEROUPPER
+	RET
+
+rows6:
+panel6_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
+
+piece6_0:
+	MOVQ    pieces+32(FP), R8
+	MOVQ    ahead+40(FP), R9
+	MOVQ    (R8)(DI*8), R8
+	MOVQ    (R9)(DI*8), R9
+	SUBQ    R8, R9
+	MOVQ    $0x00000010, R10
+	CMPQ    SI, R10
+	CMOVQLT SI, R10
+	VMOVUPS splat07f007f0<>+0(SB), Z31
+
+step6_0:
+	PREFETCHT0   (R8)(R9*1)
+	VPMOVSXBW    (R8), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z12
+	VPTESTNMW    splat00700070<>+0(SB), Z12, K1
+	VPSLLW       $0x04, Z30, Z12
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z12
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z12
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z12
+	VPMOVSXBW    32(R8), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z13
+	VPTESTNMW    splat00700070<>+0(SB), Z13, K1
+	VPSLLW       $0x04, Z30, Z13
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z13
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z13
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z13
+	VBROADCASTSS (AX), Z30
+	LONG         $0x481e9262
+	WORD         $0xc652
+	LONG         $0x48169262
+	WORD         $0xce52
+	VBROADCASTSS (AX)(CX*1), Z30
+	LONG         $0x481e9262
+	WORD         $0xd652
+	LONG         $0x48169262
+	WORD         $0xde52
+	VBROADCASTSS (AX)(CX*2), Z30
+	LONG         $0x481e9262
+	WORD         $0xe652
+	LONG         $0x48169262
+	WORD         $0xee52
+	VBROADCASTSS (AX)(DX*1), Z30
+	LONG         $0x481e9262
+	WORD         $0xf652
+	LONG         $0x48169262
+	WORD         $0xfe52
+	VBROADCASTSS (BX), Z30
+	LONG         $0x481e1262
+	WORD         $0xc652
+	LONG         $0x48161262
+	WORD         $0xce52
+	VBROADCASTSS (BX)(CX*1), Z30
+	LONG         $0x481e1262
+	WORD         $0xd652
+	LONG         $0x48161262
+	WORD         $0xde52
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	ADDQ         $0x00000040, R8
+	DECQ         R10
+	JNE          step6_0
+	INCQ         DI
+	SUBQ         $0x10, SI
+	JGT          piece6_0
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      Z3, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z6, (AX)
+	VMOVUPS      Z7, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z8, (AX)
+	VMOVUPS      Z9, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z10, (AX)
+	VMOVUPS      Z11, 64(AX)
+	MOVQ         pitch+48(FP), AX
+	SHLQ         $0x03, AX
+	ADDQ         AX, pieces+32(FP)
+	ADDQ         AX, ahead+40(FP)
+	ADDQ         $0x00000080, c+0(FP)
+	DECQ         panels+64(FP)
+	JNE          panel6_0
+	VZEROUPPER
+	RET
+
+rows7:
+panel7_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
+
+piece7_0:
+	MOVQ    pieces+32(FP), R8
+	MOVQ    ahead+40(FP), R9
+	MOVQ    (R8)(DI*8), R8
+	MOVQ    (R9)(DI*8), R9
+	SUBQ    R8, R9
+	MOVQ    $0x00000010, R10
+	CMPQ    SI, R10
+	CMOVQLT SI, R10
+	VMOVUPS splat07f007f0<>+0(SB), Z31
+
+step7_0:
+	PREFETCHT0   (R8)(R9*1)
+	VPMOVSXBW    (R8), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z14
+	VPTESTNMW    splat00700070<>+0(SB), Z14, K1
+	VPSLLW       $0x04, Z30, Z14
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z14
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z14
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z14
+	VPMOVSXBW    32(R8), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z15
+	VPTESTNMW    splat00700070<>+0(SB), Z15, K1
+	VPSLLW       $0x04, Z30, Z15
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z15
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z15
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z15
+	VBROADCASTSS (AX), Z30
+	LONG         $0x480e9262
+	WORD         $0xc652
+	LONG         $0x48069262
+	WORD         $0xce52
+	VBROADCASTSS (AX)(CX*1), Z30
+	LONG         $0x480e9262
+	WORD         $0xd652
+	LONG         $0x48069262
+	WORD         $0xde52
+	VBROADCASTSS (AX)(CX*2), Z30
+	LONG         $0x480e9262
+	WORD         $0xe652
+	LONG         $0x48069262
+	WORD         $0xee52
+	VBROADCASTSS (AX)(DX*1), Z30
+	LONG         $0x480e9262
+	WORD         $0xf652
+	LONG         $0x48069262
+	WORD         $0xfe52
+	VBROADCASTSS (BX), Z30
+	LONG         $0x480e1262
+	WORD         $0xc652
+	LONG         $0x48061262
+	WORD         $0xce52
+	VBROADCASTSS (BX)(CX*1), Z30
+	LONG         $0x480e1262
+	WORD         $0xd652
+	LONG         $0x48061262
+	WORD         $0xde52
+	VBROADCASTSS (BX)(CX*2), Z30
+	LONG         $0x480e1262
+	WORD         $0xe652
+	LONG         $0x48061262
+	WORD         $0xee52
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	ADDQ         $0x00000040, R8
+	DECQ         R10
+	JNE          step7_0
+	INCQ         DI
+	SUBQ         $0x10, SI
+	JGT          piece7_0
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      Z3, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z6, (AX)
+	VMOVUPS      Z7, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z8, (AX)
+	VMOVUPS      Z9, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z10, (AX)
+	VMOVUPS      Z11, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z12, (AX)
+	VMOVUPS      Z13, 64(AX)
+	MOVQ         pitch+48(FP), AX
+	SHLQ         $0x03, AX
+	ADDQ         AX, pieces+32(FP)
+	ADDQ         AX, ahead+40(FP)
+	ADDQ         $0x00000080, c+0(FP)
+	DECQ         panels+64(FP)
+	JNE          panel7_0
+	VZEROUPPER
+	RET
+
+rows8:
+panel8_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	MOVQ   steps+72(FP), SI
+	XORQ   DI, DI
+
+piece8_0:
+	MOVQ    pieces+32(FP), R8
+	MOVQ    ahead+40(FP), R9
+	MOVQ    (R8)(DI*8), R8
+	MOVQ    (R9)(DI*8), R9
+	SUBQ    R8, R9
+	MOVQ    $0x00000010, R10
+	CMPQ    SI, R10
+	CMOVQLT SI, R10
+	VMOVUPS splat07f007f0<>+0(SB), Z31
+
+step8_0:
+	PREFETCHT0   (R8)(R9*1)
+	VPMOVSXBW    (R8), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z16
+	VPTESTNMW    splat00700070<>+0(SB), Z16, K1
+	VPSLLW       $0x04, Z30, Z16
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z16
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z16
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z16
+	VPMOVSXBW    32(R8), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z17
+	VPTESTNMW    splat00700070<>+0(SB), Z17, K1
+	VPSLLW       $0x04, Z30, Z17
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z17
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z17
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z17
+	VBROADCASTSS (AX), Z30
+	LONG         $0x407e9262
+	WORD         $0xc652
+	LONG         $0x40769262
+	WORD         $0xce52
+	VBROADCASTSS (AX)(CX*1), Z30
+	LONG         $0x407e9262
+	WORD         $0xd652
+	LONG         $0x40769262
+	WORD         $0xde52
+	VBROADCASTSS (AX)(CX*2), Z30
+	LONG         $0x407e9262
+	WORD         $0xe652
+	LONG         $0x40769262
+	WORD         $0xee52
+	VBROADCASTSS (AX)(DX*1), Z30
+	LONG         $0x407e9262
+	WORD         $0xf652
+	LONG         $0x40769262
+	WORD         $0xfe52
+	VBROADCASTSS (BX), Z30
+	LONG         $0x407e1262
+	WORD         $0xc652
+	LONG         $0x40761262
+	WORD         $0xce52
+	VBROADCASTSS (BX)(CX*1), Z30
+	LONG         $0x407e1262
+	WORD         $0xd652
+	LONG         $0x40761262
+	WORD         $0xde52
+	VBROADCASTSS (BX)(CX*2), Z30
+	LONG         $0x407e1262
+	WORD         $0xe652
+	LONG         $0x40761262
+	WORD         $0xee52
+	VBROADCASTSS (BX)(DX*1), Z30
+	LONG         $0x407e1262
+	WORD         $0xf652
+	LONG         $0x40761262
+	WORD         $0xfe52
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	ADDQ         $0x00000040, R8
+	DECQ         R10
+	JNE          step8_0
+	INCQ         DI
+	SUBQ         $0x10, SI
+	JGT          piece8_0
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      Z3, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z6, (AX)
+	VMOVUPS      Z7, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z8, (AX)
+	VMOVUPS      Z9, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z10, (AX)
+	VMOVUPS      Z11, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z12, (AX)
+	VMOVUPS      Z13, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z14, (AX)
+	VMOVUPS      Z15, 64(AX)
+	MOVQ         pitch+48(FP), AX
+	SHLQ         $0x03, AX
+	ADDQ         AX, pieces+32(FP)
+	ADDQ         AX, ahead+40(FP)
+	ADDQ         $0x00000080, c+0(FP)
+	DECQ         panels+64(FP)
+	JNE          panel8_0
+	VZEROUPPER
+	RET
+
+rows9:
+panel9_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	LEAQ   (BX)(CX*4), SI
+	MOVQ   steps+72(FP), DI
+	XORQ   R8, R8
+
+piece9_0:
+	MOVQ    pieces+32(FP), R9
+	MOVQ    ahead+40(FP), R10
+	MOVQ    (R9)(R8*8), R9
+	MOVQ    (R10)(R8*8), R10
+	SUBQ    R9, R10
+	MOVQ    $0x00000010, R11
+	CMPQ    DI, R11
+	CMOVQLT DI, R11
+	VMOVUPS splat07f007f0<>+0(SB), Z31
+
+step9_0:
+	PREFETCHT0   (R9)(R10*1)
+	VPMOVSXBW    (R9), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z18
+	VPTESTNMW    splat00700070<>+0(SB), Z18, K1
+	VPSLLW       $0x04, Z30, Z18
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z18
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z18
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z18
+	VPMOVSXBW    32(R9), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z19
+	VPTESTNMW    splat00700070<>+0(SB), Z19, K1
+	VPSLLW       $0x04, Z30, Z19
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z19
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z19
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z19
+	VBROADCASTSS (AX), Z30
+	LONG         $0x406e9262
+	WORD         $0xc652
+	LONG         $0x40669262
+	WORD         $0xce52
+	VBROADCASTSS (AX)(CX*1), Z30
+	LONG         $0x406e9262
+	WORD         $0xd652
+	LONG         $0x40669262
+	WORD         $0xde52
+	VBROADCASTSS (AX)(CX*2), Z30
+	LONG         $0x406e9262
+	WORD         $0xe652
+	LONG         $0x40669262
+	WORD         $0xee52
+	VBROADCASTSS (AX)(DX*1), Z30
+	LONG         $0x406e9262
+	WORD         $0xf652
+	LONG         $0x40669262
+	WORD         $0xfe52
+	VBROADCASTSS (BX), Z30
+	LONG         $0x406e1262
+	WORD         $0xc652
+	LONG         $0x40661262
+	WORD         $0xce52
+	VBROADCASTSS (BX)(CX*1), Z30
+	LONG         $0x406e1262
+	WORD         $0xd652
+	LONG         $0x40661262
+	WORD         $0xde52
+	VBROADCASTSS (BX)(CX*2), Z30
+	LONG         $0x406e1262
+	WORD         $0xe652
+	LONG         $0x40661262
+	WORD         $0xee52
+	VBROADCASTSS (BX)(DX*1), Z30
+	LONG         $0x406e1262
+	WORD         $0xf652
+	LONG         $0x40661262
+	WORD         $0xfe52
+	VBROADCASTSS (SI), Z30
+	LONG         $0x406e8262
+	WORD         $0xc652
+	LONG         $0x40668262
+	WORD         $0xce52
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	ADDQ         $0x04, SI
+	ADDQ         $0x00000040, R9
+	DECQ         R11
+	JNE          step9_0
+	INCQ         R8
+	SUBQ         $0x10, DI
+	JGT          piece9_0
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      Z3, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z6, (AX)
+	VMOVUPS      Z7, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z8, (AX)
+	VMOVUPS      Z9, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z10, (AX)
+	VMOVUPS      Z11, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z12, (AX)
+	VMOVUPS      Z13, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z14, (AX)
+	VMOVUPS      Z15, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z16, (AX)
+	VMOVUPS      Z17, 64(AX)
+	MOVQ         pitch+48(FP), AX
+	SHLQ         $0x03, AX
+	ADDQ         AX, pieces+32(FP)
+	ADDQ         AX, ahead+40(FP)
+	ADDQ         $0x00000080, c+0(FP)
+	DECQ         panels+64(FP)
+	JNE          panel9_0
+	VZEROUPPER
+	RET
+
+rows10:
+panel10_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	LEAQ   (BX)(CX*4), SI
+	MOVQ   steps+72(FP), DI
+	XORQ   R8, R8
+
+piece10_0:
+	MOVQ    pieces+32(FP), R9
+	MOVQ    ahead+40(FP), R10
+	MOVQ    (R9)(R8*8), R9
+	MOVQ    (R10)(R8*8), R10
+	SUBQ    R9, R10
+	MOVQ    $0x00000010, R11
+	CMPQ    DI, R11
+	CMOVQLT DI, R11
+	VMOVUPS splat07f007f0<>+0(SB), Z31
+
+step10_0:
+	PREFETCHT0   (R9)(R10*1)
+	VPMOVSXBW    (R9), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z20
+	VPTESTNMW    splat00700070<>+0(SB), Z20, K1
+	VPSLLW       $0x04, Z30, Z20
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z20
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z20
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z20
+	VPMOVSXBW    32(R9), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z21
+	VPTESTNMW    splat00700070<>+0(SB), Z21, K1
+	VPSLLW       $0x04, Z30, Z21
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z21
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z21
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z21
+	VBROADCASTSS (AX), Z30
+	LONG         $0x405e9262
+	WORD         $0xc652
+	LONG         $0x40569262
+	WORD         $0xce52
+	VBROADCASTSS (AX)(CX*1), Z30
+	LONG         $0x405e9262
+	WORD         $0xd652
+	LONG         $0x40569262
+	WORD         $0xde52
+	VBROADCASTSS (AX)(CX*2), Z30
+	LONG         $0x405e9262
+	WORD         $0xe652
+	LONG         $0x40569262
+	WORD         $0xee52
+	VBROADCASTSS (AX)(DX*1), Z30
+	LONG         $0x405e9262
+	WORD         $0xf652
+	LONG         $0x40569262
+	WORD         $0xfe52
+	VBROADCASTSS (BX), Z30
+	LONG         $0x405e1262
+	WORD         $0xc652
+	LONG         $0x40561262
+	WORD         $0xce52
+	VBROADCASTSS (BX)(CX*1), Z30
+	LONG         $0x405e1262
+	WORD         $0xd652
+	LONG         $0x40561262
+	WORD         $0xde52
+	VBROADCASTSS (BX)(CX*2), Z30
+	LONG         $0x405e1262
+	WORD         $0xe652
+	LONG         $0x40561262
+	WORD         $0xee52
+	VBROADCASTSS (BX)(DX*1), Z30
+	LONG         $0x405e1262
+	WORD         $0xf652
+	LONG         $0x40561262
+	WORD         $0xfe52
+	VBROADCASTSS (SI), Z30
+	LONG         $0x405e8262
+	WORD         $0xc652
+	LONG         $0x40568262
+	WORD         $0xce52
+	VBROADCASTSS (SI)(CX*1), Z30
+	LONG         $0x405e8262
+	WORD         $0xd652
+	LONG         $0x40568262
+	WORD         $0xde52
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	ADDQ         $0x04, SI
+	ADDQ         $0x00000040, R9
+	DECQ         R11
+	JNE          step10_0
+	INCQ         R8
+	SUBQ         $0x10, DI
+	JGT          piece10_0
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      Z3, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z6, (AX)
+	VMOVUPS      Z7, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z8, (AX)
+	VMOVUPS      Z9, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z10, (AX)
+	VMOVUPS      Z11, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z12, (AX)
+	VMOVUPS      Z13, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z14, (AX)
+	VMOVUPS      Z15, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z16, (AX)
+	VMOVUPS      Z17, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z18, (AX)
+	VMOVUPS      Z19, 64(AX)
+	MOVQ         pitch+48(FP), AX
+	SHLQ         $0x03, AX
+	ADDQ         AX, pieces+32(FP)
+	ADDQ         AX, ahead+40(FP)
+	ADDQ         $0x00000080, c+0(FP)
+	DECQ         panels+64(FP)
+	JNE          panel10_0
+	VZEROUPPER
+	RET
+
+rows11:
+panel11_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	LEAQ   (BX)(CX*4), SI
+	MOVQ   steps+72(FP), DI
+	XORQ   R8, R8
+
+piece11_0:
+	MOVQ    pieces+32(FP), R9
+	MOVQ    ahead+40(FP), R10
+	MOVQ    (R9)(R8*8), R9
+	MOVQ    (R10)(R8*8), R10
+	SUBQ    R9, R10
+	MOVQ    $0x00000010, R11
+	CMPQ    DI, R11
+	CMOVQLT DI, R11
+	VMOVUPS splat07f007f0<>+0(SB), Z31
+
+step11_0:
+	PREFETCHT0   (R9)(R10*1)
+	VPMOVSXBW    (R9), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z22
+	VPTESTNMW    splat00700070<>+0(SB), Z22, K1
+	VPSLLW       $0x04, Z30, Z22
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z22
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z22
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z22
+	VPMOVSXBW    32(R9), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z23
+	VPTESTNMW    splat00700070<>+0(SB), Z23, K1
+	VPSLLW       $0x04, Z30, Z23
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z23
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z23
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z23
+	VBROADCASTSS (AX), Z30
+	LONG         $0x404e9262
+	WORD         $0xc652
+	LONG         $0x40469262
+	WORD         $0xce52
+	VBROADCASTSS (AX)(CX*1), Z30
+	LONG         $0x404e9262
+	WORD         $0xd652
+	LONG         $0x40469262
+	WORD         $0xde52
+	VBROADCASTSS (AX)(CX*2), Z30
+	LONG         $0x404e9262
+	WORD         $0xe652
+	LONG         $0x40469262
+	WORD         $0xee52
+	VBROADCASTSS (AX)(DX*1), Z30
+	LONG         $0x404e9262
+	WORD         $0xf652
+	LONG         $0x40469262
+	WORD         $0xfe52
+	VBROADCASTSS (BX), Z30
+	LONG         $0x404e1262
+	WORD         $0xc652
+	LONG         $0x40461262
+	WORD         $0xce52
+	VBROADCASTSS (BX)(CX*1), Z30
+	LONG         $0x404e1262
+	WORD         $0xd652
+	LONG         $0x40461262
+	WORD         $0xde52
+	VBROADCASTSS (BX)(CX*2), Z30
+	LONG         $0x404e1262
+	WORD         $0xe652
+	LONG         $0x40461262
+	WORD         $0xee52
+	VBROADCASTSS (BX)(DX*1), Z30
+	LONG         $0x404e1262
+	WORD         $0xf652
+	LONG         $0x40461262
+	WORD         $0xfe52
+	VBROADCASTSS (SI), Z30
+	LONG         $0x404e8262
+	WORD         $0xc652
+	LONG         $0x40468262
+	WORD         $0xce52
+	VBROADCASTSS (SI)(CX*1), Z30
+	LONG         $0x404e8262
+	WORD         $0xd652
+	LONG         $0x40468262
+	WORD         $0xde52
+	VBROADCASTSS (SI)(CX*2), Z30
+	LONG         $0x404e8262
+	WORD         $0xe652
+	LONG         $0x40468262
+	WORD         $0xee52
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	ADDQ         $0x04, SI
+	ADDQ         $0x00000040, R9
+	DECQ         R11
+	JNE          step11_0
+	INCQ         R8
+	SUBQ         $0x10, DI
+	JGT          piece11_0
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      Z3, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z6, (AX)
+	VMOVUPS      Z7, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z8, (AX)
+	VMOVUPS      Z9, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z10, (AX)
+	VMOVUPS      Z11, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z12, (AX)
+	VMOVUPS      Z13, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z14, (AX)
+	VMOVUPS      Z15, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z16, (AX)
+	VMOVUPS      Z17, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z18, (AX)
+	VMOVUPS      Z19, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z20, (AX)
+	VMOVUPS      Z21, 64(AX)
+	MOVQ         pitch+48(FP), AX
+	SHLQ         $0x03, AX
+	ADDQ         AX, pieces+32(FP)
+	ADDQ         AX, ahead+40(FP)
+	ADDQ         $0x00000080, c+0(FP)
+	DECQ         panels+64(FP)
+	JNE          panel11_0
+	VZEROUPPER
+	RET
+
+rows12:
+panel12_0:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+	MOVQ   a+16(FP), AX
+	MOVQ   lda+24(FP), CX
+	LEAQ   (CX)(CX*2), DX
+	LEAQ   (AX)(CX*4), BX
+	LEAQ   (BX)(CX*4), SI
+	MOVQ   steps+72(FP), DI
+	XORQ   R8, R8
+
+piece12_0:
+	MOVQ    pieces+32(FP), R9
+	MOVQ    ahead+40(FP), R10
+	MOVQ    (R9)(R8*8), R9
+	MOVQ    (R10)(R8*8), R10
+	SUBQ    R9, R10
+	MOVQ    $0x00000010, R11
+	CMPQ    DI, R11
+	CMOVQLT DI, R11
+	VMOVUPS splat07f007f0<>+0(SB), Z31
+
+step12_0:
+	PREFETCHT0   (R9)(R10*1)
+	VPMOVSXBW    (R9), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z24
+	VPTESTNMW    splat00700070<>+0(SB), Z24, K1
+	VPSLLW       $0x04, Z30, Z24
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z24
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z24
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z24
+	VPMOVSXBW    32(R9), Z30
+	VPADDW       splat00010001<>+0(SB), Z30, Z25
+	VPTESTNMW    splat00700070<>+0(SB), Z25, K1
+	VPSLLW       $0x04, Z30, Z25
+	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z25
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z25
+	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z25
+	VBROADCASTSS (AX), Z30
+	LONG         $0x403e9262
+	WORD         $0xc652
+	LONG         $0x40369262
+	WORD         $0xce52
+	VBROADCASTSS (AX)(CX*1), Z30
+	LONG         $0x403e9262
+	WORD         $0xd652
+	LONG         $0x40369262
+	WORD         $0xde52
+	VBROADCASTSS (AX)(CX*2), Z30
+	LONG         $0x403e9262
+	WORD         $0xe652
+	LONG         $0x40369262
+	WORD         $0xee52
+	VBROADCASTSS (AX)(DX*1), Z30
+	LONG         $0x403e9262
+	WORD         $0xf652
+	LONG         $0x40369262
+	WORD         $0xfe52
+	VBROADCASTSS (BX), Z30
+	LONG         $0x403e1262
+	WORD         $0xc652
+	LONG         $0x40361262
+	WORD         $0xce52
+	VBROADCASTSS (BX)(CX*1), Z30
+	LONG         $0x403e1262
+	WORD         $0xd652
+	LONG         $0x40361262
+	WORD         $0xde52
+	VBROADCASTSS (BX)(CX*2), Z30
+	LONG         $0x403e1262
+	WORD         $0xe652
+	LONG         $0x40361262
+	WORD         $0xee52
+	VBROADCASTSS (BX)(DX*1), Z30
+	LONG         $0x403e1262
+	WORD         $0xf652
+	LONG         $0x40361262
+	WORD         $0xfe52
+	VBROADCASTSS (SI), Z30
+	LONG         $0x403e8262
+	WORD         $0xc652
+	LONG         $0x40368262
+	WORD         $0xce52
+	VBROADCASTSS (SI)(CX*1), Z30
+	LONG         $0x403e8262
+	WORD         $0xd652
+	LONG         $0x40368262
+	WORD         $0xde52
+	VBROADCASTSS (SI)(CX*2), Z30
+	LONG         $0x403e8262
+	WORD         $0xe652
+	LONG         $0x40368262
+	WORD         $0xee52
+	VBROADCASTSS (SI)(DX*1), Z30
+	LONG         $0x403e8262
+	WORD         $0xf652
+	LONG         $0x40368262
+	WORD         $0xfe52
+	ADDQ         $0x04, AX
+	ADDQ         $0x04, BX
+	ADDQ         $0x04, SI
+	ADDQ         $0x00000040, R9
+	DECQ         R11
+	JNE          step12_0
+	INCQ         R8
+	SUBQ         $0x10, DI
+	JGT          piece12_0
+	MOVQ         c+0(FP), AX
+	MOVQ         ldc+8(FP), CX
+	VMOVUPS      Z0, (AX)
+	VMOVUPS      Z1, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      Z3, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z4, (AX)
+	VMOVUPS      Z5, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z6, (AX)
+	VMOVUPS      Z7, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z8, (AX)
+	VMOVUPS      Z9, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z10, (AX)
+	VMOVUPS      Z11, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z12, (AX)
+	VMOVUPS      Z13, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z14, (AX)
+	VMOVUPS      Z15, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z16, (AX)
+	VMOVUPS      Z17, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z18, (AX)
+	VMOVUPS      Z19, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z20, (AX)
+	VMOVUPS      Z21, 64(AX)
+	ADDQ         CX, AX
+	VMOVUPS      Z22, (AX)
+	VMOVUPS      Z23, 64(AX)
+	MOVQ         pitch+48(FP), AX
+	SHLQ         $0x03, AX
+	ADDQ         AX, pieces+32(FP)
+	ADDQ         AX, ahead+40(FP)
+	ADDQ         $0x00000080, c+0(FP)
+	DECQ         panels+64(FP)
+	JNE          panel12_0
+	VZEROUPPER
+	RET
+
+DATA splat07f007f0<>+0(SB)/8, $0x07f007f007f007f0
+DATA splat07f007f0<>+8(SB)/8, $0x07f007f007f007f0
+DATA splat07f007f0<>+16(SB)/8, $0x07f007f007f007f0
+DATA splat07f007f0<>+24(SB)/8, $0x07f007f007f007f0
+DATA splat07f007f0<>+32(SB)/8, $0x07f007f007f007f0
+DATA splat07f007f0<>+40(SB)/8, $0x07f007f007f007f0
+DATA splat07f007f0<>+48(SB)/8, $0x07f007f007f007f0
+DATA splat07f007f0<>+56(SB)/8, $0x07f007f007f007f0
+GLOBL splat07f007f0<>(SB), RODATA|NOPTR, $64
+
+DATA splat00010001<>+0(SB)/8, $0x0001000100010001
+DATA splat00010001<>+8(SB)/8, $0x0001000100010001
+DATA splat00010001<>+16(SB)/8, $0x0001000100010001
+DATA splat00010001<>+24(SB)/8, $0x0001000100010001
+DATA splat00010001<>+32(SB)/8, $0x0001000100010001
+DATA splat00010001<>+40(SB)/8, $0x0001000100010001
+DATA splat00010001<>+48(SB)/8, $0x0001000100010001
+DATA splat00010001<>+56(SB)/8, $0x0001000100010001
+GLOBL splat00010001<>(SB), RODATA|NOPTR, $64
+
+DATA splat00700070<>+0(SB)/8, $0x0070007000700070
+DATA splat00700070<>+8(SB)/8, $0x0070007000700070
+DATA splat00700070<>+16(SB)/8, $0x0070007000700070
+DATA splat00700070<>+24(SB)/8, $0x0070007000700070
+DATA splat00700070<>+32(SB)/8, $0x0070007000700070
+DATA splat00700070<>+40(SB)/8, $0x0070007000700070
+DATA splat00700070<>+48(SB)/8, $0x0070007000700070
+DATA splat00700070<>+56(SB)/8, $0x0070007000700070
+GLOBL splat00700070<>(SB), RODATA|NOPTR, $64
+
+DATA splat38003800<>+0(SB)/8, $0x3800380038003800
+DATA splat38003800<>+8(SB)/8, $0x3800380038003800
+DATA splat38003800<>+16(SB)/8, $0x3800380038003800
+DATA splat38003800<>+24(SB)/8, $0x3800380038003800
+DATA splat38003800<>+32(SB)/8, $0x3800380038003800
+DATA splat38003800<>+40(SB)/8, $0x3800380038003800
+DATA splat38003800<>+48(SB)/8, $0x3800380038003800
+DATA splat38003800<>+56(SB)/8, $0x3800380038003800
+GLOBL splat38003800<>(SB), RODATA|NOPTR, $64
+
+DATA e4m3Table<>+0(SB)/2, $0x0000
+DATA e4m3Table<>+2(SB)/2, $0x3700
+DATA e4m3Table<>+4(SB)/2, $0x3780
+DATA e4m3Table<>+6(SB)/2, $0x37c0
+DATA e4m3Table<>+8(SB)/2, $0x3800
+DATA e4m3Table<>+10(SB)/2, $0x3820
+DATA e4m3Table<>+12(SB)/2, $0x3840
+DATA e4m3Table<>+14(SB)/2, $0x3860
+DATA e4m3Table<>+16(SB)/2, $0x3880
+DATA e4m3Table<>+18(SB)/2, $0x3890
+DATA e4m3Table<>+20(SB)/2, $0x38a0
+DATA e4m3Table<>+22(SB)/2, $0x38b0
+DATA e4m3Table<>+24(SB)/2, $0x38c0
+DATA e4m3Table<>+26(SB)/2, $0x38d0
+DATA e4m3Table<>+28(SB)/2, $0x38e0
+DATA e4m3Table<>+30(SB)/2, $0x38f0
+DATA e4m3Table<>+32(SB)/2, $0x7fc0
+DATA e4m3Table<>+34(SB)/2, $0x7fc0
+DATA e4m3Table<>+36(SB)/2, $0x7fc0
+DATA e4m3Table<>+38(SB)/2, $0x7fc0
+DATA e4m3Table<>+40(SB)/2, $0x7fc0
+DATA e4m3Table<>+42(SB)/2, $0x7fc0
+DATA e4m3Table<>+44(SB)/2, $0x7fc0
+DATA e4m3Table<>+46(SB)/2, $0x7fc0
+DATA e4m3Table<>+48(SB)/2, $0x7fc0
+DATA e4m3Table<>+50(SB)/2, $0x7fc0
+DATA e4m3Table<>+52(SB)/2, $0x7fc0
+DATA e4m3Table<>+54(SB)/2, $0x7fc0
+DATA e4m3Table<>+56(SB)/2, $0x7fc0
+DATA e4m3Table<>+58(SB)/2, $0x7fc0
+DATA e4m3Table<>+60(SB)/2, $0x7fc0
+DATA e4m3Table<>+62(SB)/2, $0x7fc0
+GLOBL e4m3Table<>(SB), RODATA|NOPTR, $64
+
+DATA splat80008000<>+0(SB)/8, $0x8000800080008000
+DATA splat80008000<>+8(SB)/8, $0x8000800080008000
+DATA splat80008000<>+16(SB)/8, $0x8000800080008000
+DATA splat80008000<>+24(SB)/8, $0x8000800080008000
+DATA splat80008000<>+32(SB)/8, $0x8000800080008000
+DATA splat80008000<>+40(SB)/8, $0x8000800080008000
+DATA splat80008000<>+48(SB)/8, $0x8000800080008000
+DATA splat80008000<>+56(SB)/8, $0x8000800080008000
+GLOBL splat80008000<>(SB), RODATA|NOPTR, $64
+
+// func fp8RowsFirstAVX512(dst *byte, ldd int, x *float32, ldx int, rows int, n int, scale float32)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, SSE
+TEXT ·fp8RowsFirstAVX512(SB), NOSPLIT, $0-52
+	MOVSS        scale+48(FP), X6
+	VBROADCASTSS X6, Z6
+	VMOVUPS      splat43e00000<>+0(SB), Z7
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+16(FP), CX
+	MOVQ         rows+32(FP), DX
+
+row:
+	MOVQ n+40(FP), BX
+	XORQ SI, SI
+
+loop1:
+	VMOVUPS (CX)(SI*4), Z2
+	VDIVPS  Z6, Z2, Z2
+	VANDPS  splat7fffffff<>+0(SB), Z2, Z3
+	VMINPS  Z3, Z7, Z3
+	VPMINUD splat43f00000<>+0(SB), Z3, Z3
+	VANDPS  splat7f800000<>+0(SB), Z3, Z4
+	VMAXPS  splat3c800000<>+0(SB), Z4, Z4
+	VMULPS  splat49800000<>+0(SB), Z4, Z4
+	VADDPS  Z4, Z3, Z3
+	VPSUBD  Z4, Z3, Z3
+	VPSUBD  splat46800000<>+0(SB), Z4, Z4
+	VPSRLD  $0x14, Z4, Z4
+	VPADDD  Z4, Z3, Z3
+	VPSRAD  $0x1f, Z2, Z2
+	VPSLLD  $0x07, Z2, Z2
+	VORPS   Z3, Z2, Z2
+	VPMOVDW Z2, Y2
+	VPAND   splat00ff00ff<>+0(SB), Y2, Y2
+	VMOVUPS Y2, (AX)(SI*2)
+	ADDQ    $0x10, SI
+	CMPQ    SI, BX
+	JLT     loop1
+	MOVQ    ldd+8(FP), BX
+	ADDQ    BX, AX
+	MOVQ    ldx+24(FP), BX
+	ADDQ    BX, CX
+	DECQ    DX
+	JNE     row
+	VZEROUPPER
+	RET
+
+DATA splat00ff00ff<>+0(SB)/8, $0x00ff00ff00ff00ff
+DATA splat00ff00ff<>+8(SB)/8, $0x00ff00ff00ff00ff
+DATA splat00ff00ff<>+16(SB)/8, $0x00ff00ff00ff00ff
+DATA splat00ff00ff<>+24(SB)/8, $0x00ff00ff00ff00ff
+DATA splat00ff00ff<>+32(SB)/8, $0x00ff00ff00ff00ff
+DATA splat00ff00ff<>+40(SB)/8, $0x00ff00ff00ff00ff
+DATA splat00ff00ff<>+48(SB)/8, $0x00ff00ff00ff00ff
+DATA splat00ff00ff<>+56(SB)/8, $0x00ff00ff00ff00ff
+GLOBL splat00ff00ff<>(SB), RODATA|NOPTR, $64
+
+// func fp8RowsSecondAVX512(dst *byte, ldd int, x *float32, ldx int, rows int, n int, scale float32)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, AVX512VL, SSE
+TEXT ·fp8RowsSecondAVX512(SB), NOSPLIT, $0-52
+	MOVSS        scale+48(FP), X6
+	VBROADCASTSS X6, Z6
+	VMOVUPS      splat43e00000<>+0(SB), Z7
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+16(FP), CX
+	MOVQ         rows+32(FP), DX
+
+row:
+	MOVQ n+40(FP), BX
+	XORQ SI, SI
+
+loop1:
+	VMOVUPS    (CX)(SI*4), Z2
+	VDIVPS     Z6, Z2, Z2
+	VANDPS     splat7fffffff<>+0(SB), Z2, Z3
+	VMINPS     Z3, Z7, Z3
+	VPMINUD    splat43f00000<>+0(SB), Z3, Z3
+	VANDPS     splat7f800000<>+0(SB), Z3, Z4
+	VMAXPS     splat3c800000<>+0(SB), Z4, Z4
+	VMULPS     splat49800000<>+0(SB), Z4, Z4
+	VADDPS     Z4, Z3, Z3
+	VPSUBD     Z4, Z3, Z3
+	VPSUBD     splat46800000<>+0(SB), Z4, Z4
+	VPSRLD     $0x14, Z4, Z4
+	VPADDD     Z4, Z3, Z3
+	VPSRAD     $0x1f, Z2, Z2
+	VPSLLD     $0x07, Z2, Z2
+	VORPS      Z3, Z2, Z2
+	VPMOVDW    Z2, Y2
+	VPSLLW     $0x08, Y2, Y2
+	VMOVUPS    splat00ff00ff<>+0(SB), Y3
+	VPTERNLOGD $0xf8, (AX)(SI*2), Y3, Y2
+	VMOVUPS    Y2, (AX)(SI*2)
+	ADDQ       $0x10, SI
+	CMPQ       SI, BX
+	JLT        loop1
+	MOVQ       ldd+8(FP), BX
+	ADDQ       BX, AX
+	MOVQ       ldx+24(FP), BX
+	ADDQ       BX, CX
+	DECQ       DX
+	JNE        row
 	VZEROUPPER
 	RET
 

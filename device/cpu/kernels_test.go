@@ -67,20 +67,24 @@ func exercise(k kernels, bf16 bool) (all []outcome) {
 			}
 		}
 	}
-	for _, t := range panels {
+	for _, t := range append(panels, device.E4M3) {
+		paged, spread := k.pagedFP8[input], 100.0
+		if t != device.E4M3 {
+			paged, spread = k.paged[t], 1
+		}
 		for i, steps := range []int{1, 15, 16, 17, 32, 33, 70, 96, 5, 64, 2, 31} {
-			if (t == device.BF16) != bf16 {
+			if t == device.BF16 && !bf16 {
 				continue
 			}
 			const ldc, lda, pitch, count = 3*panelCols + 1, 200, 7, 3
 			pieces := make([]*byte, count*pitch)
 			for j := range pieces {
-				pieces[j] = &stored(random(panelCols*panelCols, 1), t)[0]
+				pieces[j] = &stored(random(panelCols*panelCols, spread), t)[0]
 			}
 			rows := i + 1
 			c, a := random((rows+1)*ldc, 1), stored(random(rows*lda, 1), input)
 			for r := 0; r < rows; r += k.rows {
-				k.paged[t](&c[r*ldc], 4*ldc, &a[r*lda*input.Size()], lda*input.Size(), &pieces[0], &pieces[0], pitch, min(k.rows, rows-r), count, steps)
+				paged(&c[r*ldc], 4*ldc, &a[r*lda*input.Size()], lda*input.Size(), &pieces[0], &pieces[0], pitch, min(k.rows, rows-r), count, steps)
 			}
 			note("paged "+t.String(), 2e-5, c...)
 		}
@@ -142,6 +146,18 @@ func exercise(k kernels, bf16 bool) (all []outcome) {
 			note("pairRows", 0, widened(raw, input)...)
 		}
 
+		stores, depth := []fp8Func{k.fp8Rows}, 1
+		if bf16 {
+			stores, depth = k.fp8Pairs[:], 2
+		}
+		for _, store := range stores {
+			for _, scale := range []float32{0.003, 1, 70} {
+				raw = stored(random(rows*depth*(n+5), 1), device.E4M3)
+				store(&raw[0], depth*(n+5), &y[0], 4*(n+1), rows, n, scale)
+				note("fp8Rows", 0, widened(raw, device.E4M3)...)
+			}
+		}
+
 		var starts [columnsAtOnce]*byte
 		for j := range starts {
 			starts[j] = &device.Raw(random(n-4, 1))[0]
@@ -192,6 +208,8 @@ func referenceBF16() kernels {
 	plain.dot, plain.paged[device.BF16] = referenceGEMM(device.BF16, device.BF16), referencePaged(device.BF16, device.BF16)
 	plain.expRows[device.BF16], plain.scaleRows[device.BF16] = referenceExpRows(device.BF16), referenceScaleRows(device.BF16)
 	plain.pairRows = [2]scaleFunc{referencePairRows(0), referencePairRows(1)}
+	plain.pagedFP8[device.BF16] = referencePaged(device.BF16, device.E4M3)
+	plain.fp8Pairs = [2]fp8Func{referenceFP8Rows(0, 2), referenceFP8Rows(1, 2)}
 	return plain
 }
 

@@ -72,6 +72,8 @@ var reference = kernels{
 	expRows:   [4]expFunc{device.F32: referenceExpRows(device.F32)},
 	scaleRows: [4]scaleFunc{device.F32: referenceScaleRows(device.F32), device.F16: referenceScaleRows(device.F16)},
 	paged:     [4]pagedFunc{device.F32: referencePaged(device.F32, device.F32), device.F16: referencePaged(device.F32, device.F16)},
+	pagedFP8:  [4]pagedFunc{device.F32: referencePaged(device.F32, device.E4M3)},
+	fp8Rows:   referenceFP8Rows(0, 1),
 	columns: func(dst *byte, rows *[columnsAtOnce]*byte, n int) {
 		panel := unsafe.Slice(dst, 4*((n-1)*panelCols+columnsAtOnce))
 		for j, row := range rows {
@@ -144,7 +146,8 @@ func rotateScalar(re, im, cos, sin []float32) {
 }
 
 func referenceGEMM(input, panel device.DType) gemmFunc {
-	depth, size := stepDepth(panel), stepBytes(panel)
+	depth := max(stepDepth(input), stepDepth(panel))
+	size := panelCols * depth * panel.Size()
 	return func(c *float32, ldc int, a *byte, lda int, w *byte, rows, steps int, start *[panelCols]float32, _ uintptr, _ int) {
 		sums := func(r int) *[panelCols]float32 { return (*[panelCols]float32)(unsafe.Add(unsafe.Pointer(c), r*ldc)) }
 		if start != nil {
@@ -158,6 +161,9 @@ func referenceGEMM(input, panel device.DType) gemmFunc {
 		as := unsafe.Slice(a, (rows-1)*lda+steps*inputBytes)
 		for s := range steps {
 			device.Widen(weights[:], ws[s*size:][:size], panel)
+			for i := 0; panel == device.E4M3 && i < size; i++ {
+				weights[i] /= fp8Shrink
+			}
 			for r := range rows {
 				device.Widen(inputs[:], as[r*lda+s*inputBytes:][:inputBytes], input)
 				sum := sums(r)
@@ -172,7 +178,7 @@ func referenceGEMM(input, panel device.DType) gemmFunc {
 }
 
 func referencePaged(input, panel device.DType) pagedFunc {
-	gemm, pieceSteps := referenceGEMM(input, panel), panelCols/stepDepth(panel)
+	gemm, pieceSteps := referenceGEMM(input, panel), panelCols/stepDepth(input)
 	return func(c *float32, ldc int, a *byte, lda int, pieces, _ **byte, pitch, rows, panels, steps int) {
 		for p := range panels {
 			for i, from := 0, &zeros; i*pieceSteps < steps; i, from = i+1, nil {

@@ -78,8 +78,14 @@ func (o *ropeOp) run(w *worker, task int) {
 	page, slot := c.pagesOf(at.span)[at.position/pageSize], at.position%pageSize
 	for h := range c.kvHeads {
 		head := c.head(page, o.layer, h)
-		c.storeKeys(w, head, slot, o.qkv.at(first, 4*(queries+h)*dim), end-first)
-		c.storeValues(w, head[len(head)/2:], slot, o.qkv.at(first, 4*(queries+c.kvHeads+h)*dim), end-first)
+		keys, values := o.qkv.at(first, 4*(queries+h)*dim), o.qkv.at(first, 4*(queries+c.kvHeads+h)*dim)
+		if scale := c.spec.Scale(o.layer); c.spec.FP8 {
+			c.storeFP8Keys(w, head, slot, keys, end-first, scale.Key)
+			c.storeFP8Values(w, head[len(head)/2:], slot, values, end-first, scale.Value)
+		} else {
+			c.storeKeys(w, head, slot, keys, end-first)
+			c.storeValues(w, head[len(head)/2:], slot, values, end-first)
+		}
 	}
 }
 

@@ -21049,16 +21049,16 @@ step1_0:
 	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VPMOVSXBW    (BX), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z2
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z2
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z2
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z2
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z2
 	VPMOVSXBW    32(BX), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z3
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z3
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z3
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z3
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z3
 	VBROADCASTSS (DX), Z30
 	LONG         $0x486e9262
@@ -21066,16 +21066,16 @@ step1_0:
 	LONG         $0x48669262
 	WORD         $0xce52
 	VPMOVSXBW    64(BX), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z2
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z2
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z2
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z2
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z2
 	VPMOVSXBW    96(BX), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z3
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z3
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z3
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z3
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z3
 	VBROADCASTSS 4(DX), Z30
 	LONG         $0x486e9262
@@ -21182,16 +21182,16 @@ step2_0:
 	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VPMOVSXBW    (SI), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z4
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z4
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z4
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z4
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z4
 	VPMOVSXBW    32(SI), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z5
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z5
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z5
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z5
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z5
 	VBROADCASTSS (DX), Z30
 	LONG         $0x485e9262
@@ -21204,16 +21204,16 @@ step2_0:
 	LONG         $0x48569262
 	WORD         $0xde52
 	VPMOVSXBW    64(SI), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z4
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z4
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z4
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z4
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z4
 	VPMOVSXBW    96(SI), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z5
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z5
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z5
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z5
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z5
 	VBROADCASTSS 4(DX), Z30
 	LONG         $0x485e9262
@@ -21341,16 +21341,16 @@ step3_0:
 	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VPMOVSXBW    (SI), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z6
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z6
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z6
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z6
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z6
 	VPMOVSXBW    32(SI), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z7
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z7
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z7
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z7
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z7
 	VBROADCASTSS (DX), Z30
 	LONG         $0x484e9262
@@ -21368,16 +21368,16 @@ step3_0:
 	LONG         $0x48469262
 	WORD         $0xee52
 	VPMOVSXBW    64(SI), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z6
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z6
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z6
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z6
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z6
 	VPMOVSXBW    96(SI), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z7
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z7
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z7
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z7
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z7
 	VBROADCASTSS 4(DX), Z30
 	LONG         $0x484e9262
@@ -21526,16 +21526,16 @@ step4_0:
 	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VPMOVSXBW    (DI), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z8
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z8
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z8
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z8
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z8
 	VPMOVSXBW    32(DI), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z9
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z9
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z9
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z9
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z9
 	VBROADCASTSS (DX), Z30
 	LONG         $0x483e9262
@@ -21558,16 +21558,16 @@ step4_0:
 	LONG         $0x48369262
 	WORD         $0xfe52
 	VPMOVSXBW    64(DI), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z8
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z8
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z8
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z8
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z8
 	VPMOVSXBW    96(DI), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z9
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z9
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z9
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z9
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z9
 	VBROADCASTSS 4(DX), Z30
 	LONG         $0x483e9262
@@ -21738,16 +21738,16 @@ step5_0:
 	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VPMOVSXBW    (R8), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z10
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z10
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z10
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z10
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z10
 	VPMOVSXBW    32(R8), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z11
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z11
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z11
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z11
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z11
 	VBROADCASTSS (DX), Z30
 	LONG         $0x482e9262
@@ -21775,16 +21775,16 @@ step5_0:
 	LONG         $0x48261262
 	WORD         $0xce52
 	VPMOVSXBW    64(R8), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z10
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z10
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z10
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z10
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z10
 	VPMOVSXBW    96(R8), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z11
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z11
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z11
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z11
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z11
 	VBROADCASTSS 4(DX), Z30
 	LONG         $0x482e9262
@@ -21977,16 +21977,16 @@ step6_0:
 	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VPMOVSXBW    (R8), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z12
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z12
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z12
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z12
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z12
 	VPMOVSXBW    32(R8), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z13
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z13
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z13
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z13
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z13
 	VBROADCASTSS (DX), Z30
 	LONG         $0x481e9262
@@ -22019,16 +22019,16 @@ step6_0:
 	LONG         $0x48161262
 	WORD         $0xde52
 	VPMOVSXBW    64(R8), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z12
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z12
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z12
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z12
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z12
 	VPMOVSXBW    96(R8), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z13
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z13
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z13
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z13
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z13
 	VBROADCASTSS 4(DX), Z30
 	LONG         $0x481e9262
@@ -22242,16 +22242,16 @@ step7_0:
 	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VPMOVSXBW    (R8), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z14
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z14
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z14
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z14
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z14
 	VPMOVSXBW    32(R8), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z15
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z15
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z15
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z15
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z15
 	VBROADCASTSS (DX), Z30
 	LONG         $0x480e9262
@@ -22289,16 +22289,16 @@ step7_0:
 	LONG         $0x48061262
 	WORD         $0xee52
 	VPMOVSXBW    64(R8), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z14
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z14
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z14
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z14
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z14
 	VPMOVSXBW    96(R8), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z15
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z15
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z15
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z15
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z15
 	VBROADCASTSS 4(DX), Z30
 	LONG         $0x480e9262
@@ -22547,16 +22547,16 @@ step8_0:
 	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VPMOVSXBW    (R8), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z16
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z16
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z16
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z16
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z16
 	VPMOVSXBW    32(R8), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z17
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z17
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z17
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z17
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z17
 	VBROADCASTSS (DX), Z30
 	LONG         $0x407e9262
@@ -22599,16 +22599,16 @@ step8_0:
 	LONG         $0x40761262
 	WORD         $0xfe52
 	VPMOVSXBW    64(R8), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z16
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z16
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z16
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z16
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z16
 	VPMOVSXBW    96(R8), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z17
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z17
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z17
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z17
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z17
 	VBROADCASTSS 4(DX), Z30
 	LONG         $0x407e9262
@@ -22881,16 +22881,16 @@ step9_0:
 	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VPMOVSXBW    (R9), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z18
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z18
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z18
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z18
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z18
 	VPMOVSXBW    32(R9), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z19
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z19
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z19
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z19
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z19
 	VBROADCASTSS (DX), Z30
 	LONG         $0x406e9262
@@ -22938,16 +22938,16 @@ step9_0:
 	LONG         $0x40668262
 	WORD         $0xce52
 	VPMOVSXBW    64(R9), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z18
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z18
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z18
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z18
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z18
 	VPMOVSXBW    96(R9), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z19
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z19
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z19
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z19
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z19
 	VBROADCASTSS 4(DX), Z30
 	LONG         $0x406e9262
@@ -23244,16 +23244,16 @@ step10_0:
 	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VPMOVSXBW    (R9), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z20
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z20
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z20
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z20
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z20
 	VPMOVSXBW    32(R9), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z21
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z21
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z21
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z21
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z21
 	VBROADCASTSS (DX), Z30
 	LONG         $0x405e9262
@@ -23306,16 +23306,16 @@ step10_0:
 	LONG         $0x40568262
 	WORD         $0xde52
 	VPMOVSXBW    64(R9), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z20
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z20
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z20
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z20
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z20
 	VPMOVSXBW    96(R9), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z21
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z21
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z21
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z21
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z21
 	VBROADCASTSS 4(DX), Z30
 	LONG         $0x405e9262
@@ -23635,16 +23635,16 @@ step11_0:
 	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VPMOVSXBW    (R9), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z22
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z22
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z22
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z22
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z22
 	VPMOVSXBW    32(R9), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z23
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z23
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z23
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z23
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z23
 	VBROADCASTSS (DX), Z30
 	LONG         $0x404e9262
@@ -23702,16 +23702,16 @@ step11_0:
 	LONG         $0x40468262
 	WORD         $0xee52
 	VPMOVSXBW    64(R9), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z22
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z22
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z22
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z22
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z22
 	VPMOVSXBW    96(R9), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z23
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z23
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z23
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z23
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z23
 	VBROADCASTSS 4(DX), Z30
 	LONG         $0x404e9262
@@ -24054,16 +24054,16 @@ step12_0:
 	PREFETCHT0   (AX)
 	ADDQ         CX, AX
 	VPMOVSXBW    (R9), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z24
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z24
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z24
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z24
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z24
 	VPMOVSXBW    32(R9), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z25
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z25
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z25
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z25
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z25
 	VBROADCASTSS (DX), Z30
 	LONG         $0x403e9262
@@ -24126,16 +24126,16 @@ step12_0:
 	LONG         $0x40368262
 	WORD         $0xfe52
 	VPMOVSXBW    64(R9), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z24
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z24
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z24
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z24
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z24
 	VPMOVSXBW    96(R9), Z30
+	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z25
 	VPTERNLOGD   $0xea, splat38003800<>+0(SB), Z31, Z25
-	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
-	VPERMW       e4m3Subnormals<>+0(SB), Z30, K1, Z25
+	VPERMW       e4m3Table<>+0(SB), Z30, K1, Z25
 	VPTERNLOGD   $0xf8, splat80008000<>+0(SB), Z30, Z25
 	VBROADCASTSS 4(DX), Z30
 	LONG         $0x403e9262
@@ -24428,16 +24428,6 @@ DATA splat07f007f0<>+48(SB)/8, $0x07f007f007f007f0
 DATA splat07f007f0<>+56(SB)/8, $0x07f007f007f007f0
 GLOBL splat07f007f0<>(SB), RODATA|NOPTR, $64
 
-DATA splat38003800<>+0(SB)/8, $0x3800380038003800
-DATA splat38003800<>+8(SB)/8, $0x3800380038003800
-DATA splat38003800<>+16(SB)/8, $0x3800380038003800
-DATA splat38003800<>+24(SB)/8, $0x3800380038003800
-DATA splat38003800<>+32(SB)/8, $0x3800380038003800
-DATA splat38003800<>+40(SB)/8, $0x3800380038003800
-DATA splat38003800<>+48(SB)/8, $0x3800380038003800
-DATA splat38003800<>+56(SB)/8, $0x3800380038003800
-GLOBL splat38003800<>(SB), RODATA|NOPTR, $64
-
 DATA splat00780078<>+0(SB)/8, $0x0078007800780078
 DATA splat00780078<>+8(SB)/8, $0x0078007800780078
 DATA splat00780078<>+16(SB)/8, $0x0078007800780078
@@ -24448,39 +24438,49 @@ DATA splat00780078<>+48(SB)/8, $0x0078007800780078
 DATA splat00780078<>+56(SB)/8, $0x0078007800780078
 GLOBL splat00780078<>(SB), RODATA|NOPTR, $64
 
-DATA e4m3Subnormals<>+0(SB)/2, $0x0000
-DATA e4m3Subnormals<>+2(SB)/2, $0x3700
-DATA e4m3Subnormals<>+4(SB)/2, $0x3780
-DATA e4m3Subnormals<>+6(SB)/2, $0x37c0
-DATA e4m3Subnormals<>+8(SB)/2, $0x3800
-DATA e4m3Subnormals<>+10(SB)/2, $0x3820
-DATA e4m3Subnormals<>+12(SB)/2, $0x3840
-DATA e4m3Subnormals<>+14(SB)/2, $0x3860
-DATA e4m3Subnormals<>+16(SB)/2, $0x0000
-DATA e4m3Subnormals<>+18(SB)/2, $0x3700
-DATA e4m3Subnormals<>+20(SB)/2, $0x3780
-DATA e4m3Subnormals<>+22(SB)/2, $0x37c0
-DATA e4m3Subnormals<>+24(SB)/2, $0x3800
-DATA e4m3Subnormals<>+26(SB)/2, $0x3820
-DATA e4m3Subnormals<>+28(SB)/2, $0x3840
-DATA e4m3Subnormals<>+30(SB)/2, $0x3860
-DATA e4m3Subnormals<>+32(SB)/2, $0x0000
-DATA e4m3Subnormals<>+34(SB)/2, $0x3700
-DATA e4m3Subnormals<>+36(SB)/2, $0x3780
-DATA e4m3Subnormals<>+38(SB)/2, $0x37c0
-DATA e4m3Subnormals<>+40(SB)/2, $0x3800
-DATA e4m3Subnormals<>+42(SB)/2, $0x3820
-DATA e4m3Subnormals<>+44(SB)/2, $0x3840
-DATA e4m3Subnormals<>+46(SB)/2, $0x3860
-DATA e4m3Subnormals<>+48(SB)/2, $0x0000
-DATA e4m3Subnormals<>+50(SB)/2, $0x3700
-DATA e4m3Subnormals<>+52(SB)/2, $0x3780
-DATA e4m3Subnormals<>+54(SB)/2, $0x37c0
-DATA e4m3Subnormals<>+56(SB)/2, $0x3800
-DATA e4m3Subnormals<>+58(SB)/2, $0x3820
-DATA e4m3Subnormals<>+60(SB)/2, $0x3840
-DATA e4m3Subnormals<>+62(SB)/2, $0x3860
-GLOBL e4m3Subnormals<>(SB), RODATA|NOPTR, $64
+DATA splat38003800<>+0(SB)/8, $0x3800380038003800
+DATA splat38003800<>+8(SB)/8, $0x3800380038003800
+DATA splat38003800<>+16(SB)/8, $0x3800380038003800
+DATA splat38003800<>+24(SB)/8, $0x3800380038003800
+DATA splat38003800<>+32(SB)/8, $0x3800380038003800
+DATA splat38003800<>+40(SB)/8, $0x3800380038003800
+DATA splat38003800<>+48(SB)/8, $0x3800380038003800
+DATA splat38003800<>+56(SB)/8, $0x3800380038003800
+GLOBL splat38003800<>(SB), RODATA|NOPTR, $64
+
+DATA e4m3Table<>+0(SB)/2, $0x0000
+DATA e4m3Table<>+2(SB)/2, $0x3700
+DATA e4m3Table<>+4(SB)/2, $0x3780
+DATA e4m3Table<>+6(SB)/2, $0x37c0
+DATA e4m3Table<>+8(SB)/2, $0x3800
+DATA e4m3Table<>+10(SB)/2, $0x3820
+DATA e4m3Table<>+12(SB)/2, $0x3840
+DATA e4m3Table<>+14(SB)/2, $0x3860
+DATA e4m3Table<>+16(SB)/2, $0x3880
+DATA e4m3Table<>+18(SB)/2, $0x3890
+DATA e4m3Table<>+20(SB)/2, $0x38a0
+DATA e4m3Table<>+22(SB)/2, $0x38b0
+DATA e4m3Table<>+24(SB)/2, $0x38c0
+DATA e4m3Table<>+26(SB)/2, $0x38d0
+DATA e4m3Table<>+28(SB)/2, $0x38e0
+DATA e4m3Table<>+30(SB)/2, $0x38f0
+DATA e4m3Table<>+32(SB)/2, $0x7fc0
+DATA e4m3Table<>+34(SB)/2, $0x7fc0
+DATA e4m3Table<>+36(SB)/2, $0x7fc0
+DATA e4m3Table<>+38(SB)/2, $0x7fc0
+DATA e4m3Table<>+40(SB)/2, $0x7fc0
+DATA e4m3Table<>+42(SB)/2, $0x7fc0
+DATA e4m3Table<>+44(SB)/2, $0x7fc0
+DATA e4m3Table<>+46(SB)/2, $0x7fc0
+DATA e4m3Table<>+48(SB)/2, $0x7fc0
+DATA e4m3Table<>+50(SB)/2, $0x7fc0
+DATA e4m3Table<>+52(SB)/2, $0x7fc0
+DATA e4m3Table<>+54(SB)/2, $0x7fc0
+DATA e4m3Table<>+56(SB)/2, $0x7fc0
+DATA e4m3Table<>+58(SB)/2, $0x7fc0
+DATA e4m3Table<>+60(SB)/2, $0x7fc0
+DATA e4m3Table<>+62(SB)/2, $0x7fc0
+GLOBL e4m3Table<>(SB), RODATA|NOPTR, $64
 
 DATA splat80008000<>+0(SB)/8, $0x8000800080008000
 DATA splat80008000<>+8(SB)/8, $0x8000800080008000

@@ -57,6 +57,12 @@ func pagedF16AVX2(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **
 func scaleRowsF16AVX2(dst *byte, ldd int, x *float32, ldx int, rows int, n int, by *float32)
 
 //go:noescape
+func pagedFP8AVX2(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int)
+
+//go:noescape
+func fp8RowsAVX2(dst *byte, ldd int, x *float32, ldx int, rows int, n int, scale float32)
+
+//go:noescape
 func keepAboveAVX2(x *float32, n int, pivot float32) float32
 
 //go:noescape
@@ -129,6 +135,12 @@ func pagedF16AVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead 
 func scaleRowsF16AVX512(dst *byte, ldd int, x *float32, ldx int, rows int, n int, by *float32)
 
 //go:noescape
+func pagedFP8AVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int)
+
+//go:noescape
+func fp8RowsAVX512(dst *byte, ldd int, x *float32, ldx int, rows int, n int, scale float32)
+
+//go:noescape
 func keepAboveAVX512(x *float32, n int, pivot float32) float32
 
 //go:noescape
@@ -154,6 +166,15 @@ func gemmDotAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, ste
 
 //go:noescape
 func pagedDotAVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int)
+
+//go:noescape
+func pagedFP8DotAVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int)
+
+//go:noescape
+func fp8RowsFirstAVX512(dst *byte, ldd int, x *float32, ldx int, rows int, n int, scale float32)
+
+//go:noescape
+func fp8RowsSecondAVX512(dst *byte, ldd int, x *float32, ldx int, rows int, n int, scale float32)
 
 //go:noescape
 func expRowsBF16AVX512(sums *float32, x *float32, ldx int, rows int, n int, tops *float32, by float32)

@@ -42,7 +42,7 @@ func (o *attentionOp) plan(b *device.Batch, c *cache, workers []*worker) {
 		o.splits = make([]split, wanted)
 	}
 	for _, w := range workers {
-		w.pieces = slices.Grow(w.pieces, (2*blockPositions/pageSize+1)*c.pieces+lookAhead)
+		w.pieces = slices.Grow(w.pieces, (2*blockPositions/pageSize+1)*c.pieces+c.lookAhead)
 	}
 
 	queries := min(max(len(b.Tokens)*h.Count/wanted, tileQueries/8), tileQueries)

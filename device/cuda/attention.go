@@ -13,25 +13,33 @@ import (
 // noWindow is longer than any sequence, and leaves the kernels' arithmetic room in 32 bits.
 const noWindow = 1 << 30
 
-// attentionPair is the tensor-core kernels of one head size.
+// attentionPair is the tensor-core kernels of one kind of cache.
 type attentionPair struct {
 	prefill kernels.Kernel[kernels.PrefillArgs]
 	decode  kernels.Kernel[kernels.DecodeArgs]
 }
 
-var attentionKernels = map[int]attentionPair{
-	32:  {kernels.AttendPrefill32, kernels.AttendDecode32},
-	64:  {kernels.AttendPrefill64, kernels.AttendDecode64},
-	128: {kernels.AttendPrefill128, kernels.AttendDecode128},
+type cacheKind struct {
+	dim int
+	fp8 bool
 }
 
-func (d *Device) tensorCoreAttention(dim int) (attentionPair, bool) {
-	k, exists := attentionKernels[dim]
+var attentionKernels = map[cacheKind]attentionPair{
+	{32, false}:  {kernels.AttendPrefill32, kernels.AttendDecode32},
+	{64, false}:  {kernels.AttendPrefill64, kernels.AttendDecode64},
+	{128, false}: {kernels.AttendPrefill128, kernels.AttendDecode128},
+	{32, true}:   {kernels.AttendPrefill32FP8, kernels.AttendDecode32FP8},
+	{64, true}:   {kernels.AttendPrefill64FP8, kernels.AttendDecode64FP8},
+	{128, true}:  {kernels.AttendPrefill128FP8, kernels.AttendDecode128FP8},
+}
+
+func (d *Device) tensorCoreAttention(spec device.CacheSpec) (attentionPair, bool) {
+	k, exists := attentionKernels[cacheKind{spec.Heads.Dim, spec.FP8}]
 	return k, exists && mayUse(d, k.prefill) && mayUse(d, k.decode)
 }
 
 // Attention implements device.Device. The plain kernel takes what the tensor-core
-// ones cannot: other head sizes, a soft cap, sinks, and a float32 cache.
+// ones cannot: other head sizes, a soft cap, sinks, and a device in float32.
 func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, s device.Scoring) {
 	c := kv.(*cache)
 	heads := c.spec.Heads
@@ -44,23 +52,28 @@ func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, s
 	if s.Scale != 0 {
 		scale = math.Log2E * float64(s.Scale)
 	}
+	stored := c.spec.Scale(layer)
 	args := kernels.AttendPlainArgs{
 		Dst: address(dst), DstStride: int64(dst.Stride), DstType: int32(dst.Type),
 		QKV: address(qkv), QKVStride: int64(qkv.Stride),
 		Cache: c.layer(layer), CacheType: int32(c.data.Type),
 		Rows: d.batch.at.rows, PageTable: d.batch.tables[c.spec.Group].at,
 		KVHeads: int32(c.kvHeads), Group: int32(heads.Group), Skew: int32(heads.First % heads.Group), Dim: int32(heads.Dim),
-		Scale: float32(scale), SoftCap: math.Log2E * s.SoftCap, Sinks: address(s.Sinks),
-		Window: int32(min(cmp.Or(s.Window, noWindow), noWindow)),
+		Scale: float32(scale * float64(stored.Key)), SoftCap: math.Log2E * s.SoftCap, Sinks: address(s.Sinks),
+		Window: int32(min(cmp.Or(s.Window, noWindow), noWindow)), ValueScale: stored.Value,
 	}
-	k, ok := d.tensorCoreAttention(heads.Dim)
+	k, ok := d.tensorCoreAttention(c.spec)
 	if ok && s.SoftCap == 0 && s.Sinks.Mem == nil && aligned(2, dst, qkv) {
 		d.prefill(k.prefill, c, &args, &d.batch.causal, false)
 		d.prefill(k.prefill, c, &args, &d.batch.bidirectional, true)
 		d.decode(k.decode, c, &args)
 		return
 	}
-	launch(d, kernels.AttendPlain, grid{qkv.Rows, heads.Count, kernels.PlainKeys, 2 * heads.Dim * 4}, args)
+	plain := kernels.AttendPlain
+	if c.spec.FP8 {
+		plain = kernels.AttendPlainFP8
+	}
+	launch(d, plain, grid{qkv.Rows, heads.Count, kernels.PlainKeys, 2 * heads.Dim * 4}, args)
 }
 
 // stageBytes is the shared memory of a tensor-core block: pages of float16 keys and values.
@@ -71,12 +84,16 @@ func stageBytes(dim int) int {
 // prefill does the part of a that lies in these tiles.
 func (d *Device) prefill(k kernels.Kernel[kernels.PrefillArgs], c *cache, a *kernels.AttendPlainArgs, t *tileList, bidirectional bool) {
 	heads := c.spec.Heads
-	launch(d, k, grid{heads.Count, len(t.tiles), kernels.AttentionThreads, stageBytes(heads.Dim)}, kernels.PrefillArgs{
+	shared := stageBytes(heads.Dim)
+	if c.spec.FP8 {
+		shared += kernels.AttentionWarps * 2 * kernels.Page * heads.Dim // where pages wait to be widened
+	}
+	launch(d, k, grid{heads.Count, len(t.tiles), kernels.AttentionThreads, shared}, kernels.PrefillArgs{
 		Dst: a.Dst, DstStride: a.DstStride, DstType: a.DstType,
 		QKV: a.QKV, QKVStride: a.QKVStride,
 		Cache: a.Cache, Tiles: t.at, PageTable: a.PageTable,
 		KVHeads: a.KVHeads, Group: a.Group, Skew: a.Skew,
-		Scale: a.Scale, Window: a.Window, Bidirectional: flag(bidirectional),
+		Scale: a.Scale, Window: a.Window, Bidirectional: flag(bidirectional), ValueScale: a.ValueScale,
 	})
 }
 
@@ -88,7 +105,7 @@ func (d *Device) decode(k kernels.Kernel[kernels.DecodeArgs], c *cache, a *kerne
 		QKV: a.QKV, QKVStride: a.QKVStride,
 		Cache: a.Cache, Pieces: b.at.pieces, PageTable: a.PageTable,
 		KVHeads: a.KVHeads, Group: a.Group, Skew: a.Skew,
-		Scale: a.Scale, Window: a.Window,
+		Scale: a.Scale, Window: a.Window, ValueScale: a.ValueScale,
 		Heads: int32(heads.Count), Partials: address(c.partials),
 	})
 	launch(d, kernels.AttendMerge, grid{x: heads.Count, y: len(b.merges), threads: heads.Dim}, kernels.AttendMergeArgs{

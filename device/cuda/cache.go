@@ -25,7 +25,10 @@ func (c *cache) blocksPerPiece() int {
 	return c.kvHeads * intmath.CeilDiv(min(c.spec.Heads.Group, c.spec.Heads.Count), kernels.Queries)
 }
 
-func (d *Device) cacheType() device.DType {
+func (d *Device) cacheType(spec device.CacheSpec) device.DType {
+	if spec.FP8 {
+		return device.E4M3
+	}
 	if d.options.Float32 {
 		return device.F32
 	}
@@ -40,7 +43,7 @@ func (d *Device) PageBytes(spec device.CacheSpec) int { return d.cacheShape(spec
 
 func (d *Device) cacheShape(spec device.CacheSpec, pages int) device.Shape {
 	_, kvHeads := spec.Heads.KV()
-	return device.Dense(d.cacheType(), spec.Layers, pages*kvHeads*2*kernels.Page*spec.Heads.Dim)
+	return device.Dense(d.cacheType(spec), spec.Layers, pages*kvHeads*2*kernels.Page*spec.Heads.Dim)
 }
 
 // NewCache implements device.Device. Batches staged from now on are cut into
@@ -48,13 +51,14 @@ func (d *Device) cacheShape(spec device.CacheSpec, pages int) device.Shape {
 func (d *Device) NewCache(spec device.CacheSpec, pages int) (device.Cache, error) {
 	heads := spec.Heads
 	must(heads.Count > 0 && spec.Group >= 0 && spec.Group < device.MaxCacheGroups, "NewCache")
+	must(len(spec.Scales) == 0 || spec.FP8 && len(spec.Scales) == spec.Layers, "NewCache")
 	c := &cache{spec: spec}
 	_, c.kvHeads = heads.KV()
 	var err error
 	if c.data, err = d.reserve(d.cacheShape(spec, pages)); err != nil {
 		return nil, err
 	}
-	if _, ok := d.tensorCoreAttention(heads.Dim); ok {
+	if _, ok := d.tensorCoreAttention(spec); ok {
 		slots := device.Dense(device.F32, 2*d.residentBlocks(), heads.Count*(heads.Dim+kernels.PartialExtra))
 		if c.partials, err = d.reserve(slots); err != nil {
 			return nil, err

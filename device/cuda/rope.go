@@ -41,7 +41,11 @@ func (d *Device) RoPE(qkv device.Tensor, kv device.Cache, layer int, n device.He
 	must(d.fits(qkv, c) && r.spec.Width() <= heads.Dim, "RoPE")
 
 	warps := intmath.CeilDiv(heads.Count+2*c.kvHeads, kernels.RopeHeads)
-	launch(d, kernels.RoPE, across(qkv.Rows, warps*kernels.Warp), kernels.RoPEArgs{
+	kernel, scale := kernels.RoPE, c.spec.Scale(layer)
+	if c.spec.FP8 {
+		kernel = kernels.RoPEFP8
+	}
+	launch(d, kernel, across(qkv.Rows, warps*kernels.Warp), kernels.RoPEArgs{
 		QKV: address(qkv), QKVStride: int64(qkv.Stride),
 		Cache: c.layer(layer), CacheType: int32(c.data.Type),
 		InvFreq: address(r.invFreq), RotaryPairs: int32(len(r.spec.InvFreq)),
@@ -49,5 +53,6 @@ func (d *Device) RoPE(qkv device.Tensor, kv device.Cache, layer int, n device.He
 		QueryGain: address(n.Query), KeyGain: address(n.Key), Eps: n.Eps,
 		Rows: d.batch.at.rows, PageTable: d.batch.tables[c.spec.Group].at,
 		Heads: int32(heads.Count), KVHeads: int32(c.kvHeads), Dim: int32(heads.Dim),
+		KeyScale: scale.Key, ValueScale: scale.Value,
 	})
 }

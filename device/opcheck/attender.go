@@ -19,6 +19,9 @@ type style struct {
 	input         device.DType // of the model's matrix multiplies
 	// group is the cache's. Any but the first keeps only the window of scoring.
 	group int
+	fp8   bool
+	// scales is empty, or has those of an FP8 cache's two layers.
+	scales []device.CacheScale
 
 	unrotated   bool
 	pairs       int // that are rotated; 0 is all
@@ -57,7 +60,7 @@ func (b *bench) attender(s style, lengths ...int) *attender {
 	for i, page := range b.rng.Perm(len(owners)) {
 		a.seqs[owners[i]].pages = append(a.seqs[owners[i]].pages, int32(page))
 	}
-	spec := device.CacheSpec{Group: s.group, Layers: 2, Heads: s.heads, Input: s.input}
+	spec := device.CacheSpec{Group: s.group, Layers: 2, Heads: s.heads, Input: s.input, FP8: s.fp8, Scales: s.scales}
 	if s.group > 0 {
 		spec.Window = s.scoring.Window
 	}
@@ -164,6 +167,9 @@ func (a *attender) store(counts []int) device.Tensor {
 	}
 	t := a.upload(qkv)
 	a.d.RoPE(t, a.cache, 1, a.norm, a.rotary)
+	if a.fp8 {
+		a.roundStored(t, counts)
+	}
 	return t
 }
 
@@ -203,8 +209,8 @@ func (a *attender) check(qkv device.Tensor, counts []int, out device.DType) {
 	var want [][]float64
 	a.eachRow(counts, func(h *history, position int) { want = append(want, a.answer(h, position)) })
 	s := a.scoring
-	name := fmt.Sprintf("heads %+v, group %d, window %d, scale %v, cap %v, sinks %v, bidirectional %v, spans of %v",
-		a.heads, a.group, s.Window, s.Scale, s.SoftCap, a.sinkScores, a.bidirectional, counts)
+	name := fmt.Sprintf("cache %+v, window %d, scale %v, cap %v, sinks %v, bidirectional %v, spans of %v",
+		a.cache.Spec(), s.Window, s.Scale, s.SoftCap, a.sinkScores, a.bidirectional, counts)
 	a.expect(name, out, qkv.Rows, a.heads.Count*a.heads.Dim,
 		func(dst device.Tensor) { a.d.Attention(dst, qkv, a.cache, 1, s) },
 		func(r, c int) (float64, float64) { return want[r][c], slack })

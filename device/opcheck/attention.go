@@ -137,9 +137,10 @@ func rope(b *bench) {
 }
 
 // quickAttention mixes a row long enough to be split, a short one, and a span of so many rows.
-func quickAttention(dim, rows int) func(*bench) {
+func quickAttention(s style, dim, rows int) func(*bench) {
+	s.heads, s.quick = quickHeads(dim), true
 	return func(b *bench) {
-		a, counts := b.attender(style{heads: quickHeads(dim), quick: true}, 221, 5, 12+rows), []int{1, 1, rows}
+		a, counts := b.attender(s, 221, 5, 12+rows), []int{1, 1, rows}
 		a.prefill([]int{220, 4, 12})
 		batch := b.stage(counts, a)
 		qkv := a.store(counts)

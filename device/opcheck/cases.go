@@ -62,6 +62,7 @@ func Cases() []Case {
 		thorough("Pass", pass),
 		thorough("SteadyState", steadyState),
 	}
+	cases = append(cases, fp8CacheCases()...)
 	for _, t := range dtypes {
 		cases = append(cases,
 			quick("Embed/"+t.String(), embed(t)),
@@ -92,7 +93,7 @@ func thorough(name string, run func(*bench)) Case { return Case{Name: name, run:
 
 // Attention is the quick case for heads of a size, with a span of so many rows beside two that decode.
 func Attention(dim, rows int) Case {
-	return quick(fmt.Sprint("Attention/", dim), quickAttention(dim, rows))
+	return quick(fmt.Sprint("Attention/", dim), quickAttention(style{}, dim, rows))
 }
 
 // Experts is a case for experts of a size that the caller chooses. It routes spec.MaxRows rows.

@@ -43,7 +43,36 @@ func (d careless) Attention(dst, qkv device.Tensor, c device.Cache, layer int, s
 	case "Window":
 		s.Window = c.Spec().Window
 	}
-	d.Device.Attention(dst, qkv, c, layer, s)
+	d.Device.Attention(dst, qkv, c.(specOf).Cache, layer, s)
+}
+
+// specOf is a cache that tells the case the spec that it asked for.
+type specOf struct {
+	device.Cache
+	asked device.CacheSpec
+}
+
+func (c specOf) Spec() device.CacheSpec { return c.asked }
+
+func (d careless) NewCache(asked device.CacheSpec, pages int) (device.Cache, error) {
+	spec := asked
+	if spec.FP8 {
+		first, second := spec.Scale(0), spec.Scale(1)
+		switch d.overlook {
+		case "FP8":
+			spec.FP8, spec.Scales = false, nil
+		case "the layer of a key's scale":
+			spec.Scales = []device.CacheScale{first, {Key: first.Key, Value: second.Value}}
+		case "the layer of a value's scale":
+			spec.Scales = []device.CacheScale{first, {Key: second.Key, Value: first.Value}}
+		}
+	}
+	c, err := d.Device.NewCache(spec, pages)
+	return specOf{c, asked}, err
+}
+
+func (d careless) RoPE(qkv device.Tensor, c device.Cache, layer int, n device.HeadNorm, r device.Rotary) {
+	d.Device.RoPE(qkv, c.(specOf).Cache, layer, n, r)
 }
 
 func (d careless) Load(l device.Linear) (device.Weight, error) {
@@ -55,10 +84,13 @@ func (d careless) Load(l device.Linear) (device.Weight, error) {
 
 func TestQuickCasesCatchAnOverlookedArgument(t *testing.T) {
 	if testing.Short() {
-		t.Skip("runs the quick cases seven times")
+		t.Skip("runs the quick cases many times")
 	}
 	quick := slices.DeleteFunc(opcheck.Cases(), func(c opcheck.Case) bool { return !c.Quick })
-	for _, overlook := range []string{"", "Embedding.Scale", "Scale", "SoftCap", "Sinks", "Window", "GatedGELUTanh"} {
+	for _, overlook := range []string{
+		"", "Embedding.Scale", "Scale", "SoftCap", "Sinks", "Window", "GatedGELUTanh",
+		"FP8", "the layer of a key's scale", "the layer of a value's scale",
+	} {
 		d, err := cpu.New(cpu.Options{})
 		if err != nil {
 			t.Fatal(err)

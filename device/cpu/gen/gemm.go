@@ -61,7 +61,10 @@ func (t tile) label(name string) string { return fmt.Sprintf("%s%d_%d", name, t.
 
 // colBytes is the size of one output's weights in one step.
 func (t tile) colBytes() int {
-	if t.f == f16 {
+	switch t.f {
+	case fp8:
+		return 1
+	case f16, fp8Dot:
 		return 2
 	}
 	return 4
@@ -127,8 +130,11 @@ func (in inputs) row(r int) Mem {
 // steps emits the loop over count steps, which moves the inputs and w on. It
 // has prefetch emit code for each line that it reads, given its distance from w.
 func (t tile) steps(in inputs, w, count reg.Register, prefetch func(offset int)) {
-	if t.f == bf16 {
+	switch t.f {
+	case bf16:
 		VMOVUPS(bits(0xffff0000), t.v(t.regs-1))
+	case fp8Dot:
+		VMOVUPS(e4m3Fields(), t.v(t.regs-1))
 	}
 	first := t.col * t.colBytes()
 	Label(t.label("step"))
@@ -156,6 +162,12 @@ func (t tile) step(in inputs, w Mem) int {
 		for j := range vecs {
 			from, to := w.Offset(j*t.lanes*t.colBytes()), t.v(weights+j)
 			switch {
+			case t.f == fp8:
+				if j%2 == 0 {
+					t.e4m3PairToF32(from, weights+j)
+				}
+			case t.f == fp8Dot:
+				e4m3ToBF16(from, weights+j, input, t.regs-1, true)
 			case t.f == f16:
 				VCVTPH2PS(from, to)
 			case t.f == bf16 && k == 0:

@@ -32,7 +32,10 @@ const (
 	f16     format = "F16"
 	bf16    format = "BF16"
 	bf16Dot format = "Dot" // bf16 on both sides, multiplied by VDPBF16PS
-	// The bf16 numbers of two rows share words. The first row clears the second's halves.
+	// The keys and values of an FP8 cache, which widen to multiply as f32 and bf16Dot do.
+	fp8    format = "FP8"
+	fp8Dot format = "FP8Dot"
+	// The numbers of two rows share words. The first row clears the second's halves.
 	firstOfPair  format = "First"
 	secondOfPair format = "Second"
 )

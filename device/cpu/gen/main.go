@@ -59,6 +59,8 @@ func otherKernels() {
 			s.paged(f)
 			s.scaleRows(f)
 		}
+		s.paged(fp8)
+		s.fp8Rows(fp8)
 		s.keepAbove()
 		s.narrow(f16)
 		for _, a := range activations {
@@ -68,6 +70,9 @@ func otherKernels() {
 	avx2.columns()
 	avx512.gemm(bf16Dot)
 	avx512.paged(bf16Dot)
+	avx512.paged(fp8Dot)
+	avx512.fp8Rows(firstOfPair)
+	avx512.fp8Rows(secondOfPair)
 	avx512.expRows(bf16)
 	for _, f := range []format{bf16, firstOfPair, secondOfPair} {
 		avx512.scaleRows(f)

@@ -9,7 +9,7 @@ import (
 func (s isa) paged(f format) {
 	s.begin("paged"+string(f), "(c *float32, ldc int, a *byte, lda int, pieces, ahead **byte, pitch, rows, panels, steps int)")
 	pieceSteps := panelCols
-	if f == bf16Dot {
+	if f == bf16Dot || f == fp8Dot {
 		pieceSteps /= 2
 	}
 	s.eachHeight(f, func(passes []tile) {

@@ -237,7 +237,7 @@ func (t scaledTile) step() {
 // multiplyAdd adds the products of two registers to a third, in the tile's format.
 func (t tile) multiplyAdd(acc, weights, input int) {
 	switch {
-	case t.f == bf16Dot:
+	case t.f == bf16Dot || t.f == fp8Dot:
 		vdpbf16ps(acc, weights, input)
 	case t.f == vnni && t.isa == avx2:
 		vexVPDPBUSD(acc, weights, input)
@@ -309,7 +309,7 @@ func (t scaledTile) unpack(k, j, to int) {
 	case t.f == f32:
 		t.e4m3ToF32(singles, to)
 	default:
-		e4m3ToBF16(pairs, to, t.input(), t.table())
+		e4m3ToBF16(pairs, to, t.input(), t.table(), false)
 	}
 }
 

@@ -18,15 +18,17 @@ __device__ __forceinline__ int within_window(int cut, int length, int window) {
 
 // A block takes one Piece for the queries of one KV head. Each warp streams every
 // fourth page through stages of its own, so warps meet only at the end.
-template <int Dim>
+template <int Dim, bool FP8>
 __device__ __forceinline__ void decode(void* dst, int64_t dst_stride, int dst_type, const float* qkv, int64_t qkv_stride,
-                                       const __half* cache, const Piece* pieces, const int* page_table, int kv_heads,
-                                       int group, int skew, float scale, int window, int heads, float* partials) {
+                                       const uint16_t* cache, const Piece* pieces, const int* page_table, int kv_heads,
+                                       int group, int skew, float scale, int window, int heads, float* partials,
+                                       float value_scale) {
   constexpr int kStep = kAttentionWarps * kPage, kPartial = Dim + kPartialExtra;
   constexpr int kWarpFloats = kAttentionStages * sizeof(SharedPage<Dim>) / sizeof(float);
   static_assert(kQueries * kPartial <= kWarpFloats, "a warp's results reuse its stages");
 
   let_next_start();
+  if (FP8) scale *= kE4M3PerHalf;
   Piece piece = pieces[blockIdx.y];
   const int kv_head = blockIdx.x % kv_heads, warp = threadIdx.x / kWarp;
   const int head = greater(kv_head * group - skew, 0) + (int)blockIdx.x / kv_heads * kQueries;
@@ -35,8 +37,10 @@ __device__ __forceinline__ void decode(void* dst, int64_t dst_stride, int dst_ty
   piece.begin = within_window(piece.begin, piece.length, window);
   piece.end = within_window(piece.end, piece.length, window);
 
-  SharedPage<Dim>* stages = reinterpret_cast<SharedPage<Dim>*>(dynamic_shared()) + warp * kAttentionStages;
-  const Sequence<Dim> sequence = {cache, page_table + piece.pages, kv_heads, kv_head, piece.end};
+  // FP8 pages fill only half of a warp's memory, but its results need more than that.
+  SharedPage<Dim>* memory = reinterpret_cast<SharedPage<Dim>*>(dynamic_shared()) + warp * kAttentionStages;
+  SharedPage<Dim, FP8>* stages = reinterpret_cast<SharedPage<Dim, FP8>*>(memory);
+  const Sequence<Dim, FP8> sequence = {cache, page_table + piece.pages, kv_heads, kv_head, piece.end};
   const int begin = piece.begin + warp * kPage;
   const int first_pages[kAttentionStages] = {sequence.page(begin), sequence.page(begin + kStep)};
   int next_page = sequence.page(begin + kAttentionStages * kStep);
@@ -85,6 +89,7 @@ __device__ __forceinline__ void decode(void* dst, int64_t dst_stride, int dst_ty
       total += weight * result[w * kWarpFloats + Dim + 1];
       sum += weight * result[w * kWarpFloats + col];
     }
+    if (FP8) sum *= value_scale * kE4M3PerHalf;
     if (piece.slot < 0) {
       store_as(dst_type, dst, piece.row * dst_stride + head * Dim + at, sum / total);
     } else {
@@ -95,20 +100,23 @@ __device__ __forceinline__ void decode(void* dst, int64_t dst_stride, int dst_ty
   }
 }
 
-// Grid: (kv_heads for every 16 query heads of a group, pieces). Dynamic shared
-// memory, skew, scale and window are as for prefill. partials is [slot][heads] partial results.
-#define DECODE_KERNEL(name, dim)                                                                                       \
+// Grid: (kv_heads for every 16 query heads of a group, pieces). Dynamic shared memory: kAttentionStages float16 pages
+// for each warp. skew, scale, window and value_scale are as for prefill. partials is [slot][heads] partial results.
+#define DECODE_KERNEL(name, dim, fp8)                                                                                  \
   extern "C" __global__ void __launch_bounds__(kAttentionThreads, 3)                                                   \
-      name(void* dst, int64_t dst_stride, int dst_type, const float* qkv, int64_t qkv_stride, const __half* cache,     \
+      name(void* dst, int64_t dst_stride, int dst_type, const float* qkv, int64_t qkv_stride, const uint16_t* cache,   \
            const Piece* pieces, const int* page_table, int kv_heads, int group, int skew, float scale, int window,     \
-           int heads, float* partials) {                                                                               \
-    decode<dim>(dst, dst_stride, dst_type, qkv, qkv_stride, cache, pieces, page_table, kv_heads, group, skew, scale,   \
-                window, heads, partials);                                                                              \
+           int heads, float* partials, float value_scale) {                                                            \
+    decode<dim, fp8>(dst, dst_stride, dst_type, qkv, qkv_stride, cache, pieces, page_table, kv_heads, group, skew,     \
+                     scale, window, heads, partials, value_scale);                                                     \
   }
 
-DECODE_KERNEL(attend_decode_32, 32)
-DECODE_KERNEL(attend_decode_64, 64)
-DECODE_KERNEL(attend_decode_128, 128)
+DECODE_KERNEL(attend_decode_32, 32, false)
+DECODE_KERNEL(attend_decode_64, 64, false)
+DECODE_KERNEL(attend_decode_128, 128, false)
+DECODE_KERNEL(attend_decode_32_fp8, 32, true)
+DECODE_KERNEL(attend_decode_64_fp8, 64, true)
+DECODE_KERNEL(attend_decode_128_fp8, 128, true)
 
 // Grid: (heads, merges), with a thread for each dimension.
 extern "C" __global__ void attend_merge(void* dst, int64_t dst_stride, int dst_type, const float* partials, const Merge* merges) {

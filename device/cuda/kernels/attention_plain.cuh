@@ -1,23 +1,20 @@
 // Attention in ordinary float32 arithmetic, for any head size, cache type and scoring.
-// It shares no code with the tensor-core kernels, whose fallback it is.
+// It shares no loops with the tensor-core kernels, whose fallback it is.
 #pragma once
 
 #include <ptx.cuh>
 
-#include "batch.cuh"
+#include "cache.cuh"
 #include "reduce.cuh"
 
 constexpr int kPlainKeys = 64;  // in a step, and threads in a block
 
-// Grid: (rows, heads). Dynamic shared memory: 2*dim floats. Query head h reads KV
-// head (h+skew)/group. The last four parameters are those of device.Scoring, except that
-//   - scale and soft_cap are multiplied by log2(e), so that a weight is 2 to the power of its score;
-//   - sinks is null if there are none;
-//   - no window is one that is longer than any sequence.
-extern "C" __global__ void __launch_bounds__(kPlainKeys, 16)
-    attend_plain(void* dst, int64_t dst_stride, int dst_type, const float* qkv, int64_t qkv_stride, const void* cache,
-                 int cache_type, const Row* rows, const int* page_table, int kv_heads, int group, int skew, int dim,
-                 float scale, float soft_cap, const float* sinks, int window) {
+template <bool FP8>
+__device__ __forceinline__ void attend_plainly(void* dst, int64_t dst_stride, int dst_type, const float* qkv,
+                                               int64_t qkv_stride, const void* cache, int cache_type, const Row* rows,
+                                               const int* page_table, int kv_heads, int group, int skew, int dim,
+                                               float scale, float soft_cap, const float* sinks, int window,
+                                               float value_scale) {
   take_turn();
   __shared__ float weights[kPlainKeys];
   __shared__ int64_t value_starts[kPlainKeys];
@@ -47,7 +44,7 @@ extern "C" __global__ void __launch_bounds__(kPlainKeys, 16)
       const int64_t key = page_start(page, kv_heads, kv_head, dim) + position % kPage * dim;
       value_starts[thread] = key + kPage * dim;
       score = 0;
-      for (int i = 0; i < dim; i++) score += query[i] * load_as(cache_type, cache, key + i);
+      for (int i = 0; i < dim; i++) score += query[i] * load_cached<FP8>(cache_type, cache, key + i);
       score *= scale;
       if (soft_cap != 0) score = soft_cap * tanhf(score / soft_cap);
     }
@@ -60,12 +57,31 @@ extern "C" __global__ void __launch_bounds__(kPlainKeys, 16)
     for (int k = 0; k < keys; k++) total += weights[k];
     for (int i = thread; i < dim; i += kPlainKeys) {
       float sum = 0;
-      for (int k = 0; k < keys; k++) sum += weights[k] * load_as(cache_type, cache, value_starts[k] + i);
+      for (int k = 0; k < keys; k++) sum += weights[k] * load_cached<FP8>(cache_type, cache, value_starts[k] + i);
       sums[i] = sums[i] * shrink + sum;
     }
     __syncthreads();
   }
   for (int i = thread; i < dim; i += kPlainKeys) {
+    if (FP8) sums[i] *= value_scale;
     store_as(dst_type, dst, blockIdx.x * dst_stride + head * dim + i, sums[i] / total);
   }
 }
+
+// Grid: (rows, heads). Dynamic shared memory: 2*dim floats. Query head h reads KV
+// head (h+skew)/group. The four parameters from scale on are those of device.Scoring, except that
+//   - scale and soft_cap are multiplied by log2(e), so that a weight is 2 to the power of its score;
+//   - scale is also multiplied by the scale of an FP8 cache's keys, and value_scale is that of its values;
+//   - sinks is null if there are none;
+//   - no window is one that is longer than any sequence.
+#define ATTEND_PLAIN_KERNEL(name, fp8)                                                                                 \
+  extern "C" __global__ void __launch_bounds__(kPlainKeys, 16)                                                         \
+      name(void* dst, int64_t dst_stride, int dst_type, const float* qkv, int64_t qkv_stride, const void* cache,       \
+           int cache_type, const Row* rows, const int* page_table, int kv_heads, int group, int skew, int dim,         \
+           float scale, float soft_cap, const float* sinks, int window, float value_scale) {                           \
+    attend_plainly<fp8>(dst, dst_stride, dst_type, qkv, qkv_stride, cache, cache_type, rows, page_table, kv_heads,     \
+                        group, skew, dim, scale, soft_cap, sinks, window, value_scale);                                \
+  }
+
+ATTEND_PLAIN_KERNEL(attend_plain, false)
+ATTEND_PLAIN_KERNEL(attend_plain_fp8, true)

@@ -1,11 +1,11 @@
-// One warp's attention of 16 queries over float16 pages, on tensor cores, with a
+// One warp's attention of 16 queries over float16 or FP8 pages, on tensor cores, with a
 // running softmax. Prefill makes the queries 16 rows; decode, the heads of one KV group.
 #pragma once
 
 #include <ptx.cuh>
 #include <string.h>
 
-#include "batch.cuh"
+#include "cache.cuh"
 #include "reduce.cuh"
 #include "shared_rows.cuh"
 
@@ -14,19 +14,78 @@ constexpr int kAttentionWarps = 4;   // of a block
 constexpr int kAttentionStages = 2;  // pages of shared memory for each warp
 constexpr int kAttentionThreads = kAttentionWarps * kWarp;
 
-// One head's keys and then values of a page, in shared memory.
-template <int Dim>
-struct SharedPage : SharedRows<2 * kPage, Dim> {
+// One head's keys and then values of a page, in shared memory. A unit of 16 bits holds
+// one float16 or two E4M3s.
+template <int Dim, bool FP8 = false>
+struct SharedPage : SharedRows<2 * kPage, FP8 ? Dim / 2 : Dim> {
+  static constexpr int kUnits = FP8 ? Dim / 2 : Dim;  // in a row
+  static constexpr int kChunks = kUnits / 8;
+  static constexpr int kLaneChunks = 2 * kPage * kChunks / kWarp;  // that each lane copies
+
+  // Is the row of a lane's chunk number i.
+  static __device__ __forceinline__ int row_of(int i, int lane) { return i * (kWarp / kChunks) + lane / kChunks; }
+
   // Has the warp start copying a page. Positions from valid on become zeros: the
   // cache may hold NaN there, which even a weight of zero would spread.
-  __device__ __forceinline__ void fetch(const __half* page, int valid) {
-    constexpr int kChunks = Dim / 8;
+  __device__ __forceinline__ void fetch(const uint16_t* page, int valid) {
     const int lane = threadIdx.x % kWarp;
 #pragma unroll
-    for (int i = 0; i < 2 * kPage * kChunks / kWarp; i++) {
-      const int row = i * (kWarp / kChunks) + lane / kChunks;
+    for (int i = 0; i < kLaneChunks; i++) {
+      const int row = row_of(i, lane);
       cp_async_16(this->at(row, lane % kChunks), page + (i * kWarp + lane) * 8, row % kPage < valid);
     }
+  }
+
+  // Has the warp widen an FP8 page. A lane reads only what it fetched, so it needs no barrier after its wait.
+  __device__ __forceinline__ void widen(SharedPage<Dim>& into) {
+    using Chunk = Pack<uint32_t, 4>;
+    const int lane = threadIdx.x % kWarp, chunk = lane % kChunks;
+#pragma unroll
+    for (int i = 0; i < kLaneChunks; i++) {
+      const int row = row_of(i, lane);
+      const Chunk codes = *static_cast<const Chunk*>(this->at(row, chunk));
+      Chunk low, high;
+#pragma unroll
+      for (int j = 0; j < 4; j++) {
+        const HalfPairs pairs = e4m3_to_halves(codes.at[j]);
+        low.at[j] = pairs.even;
+        high.at[j] = pairs.odd;
+      }
+      *static_cast<Chunk*>(into.at(row, 2 * chunk)) = low;
+      *static_cast<Chunk*>(into.at(row, 2 * chunk + 1)) = high;
+    }
+  }
+
+  // One ldmatrix covers so many runs of 16 dimensions.
+  static constexpr int kRuns = FP8 ? 2 : 1;
+
+  // Gives for each run of load number i: keys 0-7 in two halves of 8 dimensions, then keys 8-15.
+  __device__ __forceinline__ void load_keys(uint32_t (&runs)[kRuns][4], int i, int lane) {
+    ldmatrix_x4(runs[0], this->at(lane / 16 * 8 + lane % 8, 2 * i + lane / 8 % 2));
+    if constexpr (FP8) {
+      const HalfPairs a = e4m3_to_halves(runs[0][0]), b = e4m3_to_halves(runs[0][1]);
+      const HalfPairs c = e4m3_to_halves(runs[0][2]), d = e4m3_to_halves(runs[0][3]);
+      set(runs[0], a.even, a.odd, c.even, c.odd);
+      set(runs[1], b.even, b.odd, d.even, d.odd);
+    }
+  }
+
+  // Gives for each run of load number i: 8 dimensions in two halves of 8 positions, then the next 8 dimensions.
+  __device__ __forceinline__ void load_values(uint32_t (&runs)[kRuns][4], int i, int lane) {
+    ldmatrix_x4_trans(runs[0], this->at(kPage + lane % 16, 2 * i + lane / 16));
+    if constexpr (FP8) {
+      const HalfPairs a = e4m3_to_halves(runs[0][0]), b = e4m3_to_halves(runs[0][1]);
+      const HalfPairs c = e4m3_to_halves(runs[0][2]), d = e4m3_to_halves(runs[0][3]);
+      set(runs[0], a.even, b.even, a.odd, b.odd);
+      set(runs[1], c.even, d.even, c.odd, d.odd);
+    }
+  }
+
+  static __device__ __forceinline__ void set(uint32_t (&run)[4], uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
+    run[0] = a;
+    run[1] = b;
+    run[2] = c;
+    run[3] = d;
   }
 };
 
@@ -71,18 +130,22 @@ struct WarpAttention {
   }
 
   // Takes in Pages pages. query(0) sees the keys in visible0, and query(1) those in visible1.
-  template <int Pages>
-  __device__ __forceinline__ void attend(SharedPage<Dim>* pages, Visible visible0, Visible visible1, float scale) {
+  template <int Pages, bool FP8>
+  __device__ __forceinline__ void attend(SharedPage<Dim, FP8>* pages, Visible visible0, Visible visible1, float scale) {
+    constexpr int kRuns = SharedPage<Dim, FP8>::kRuns;
     const int lane = threadIdx.x % kWarp;
     float scores[2 * Pages][4] = {};
 #pragma unroll
-    for (int k = 0; k < Dim / 16; k++) {
+    for (int i = 0; i < Dim / 16 / kRuns; i++) {
 #pragma unroll
       for (int p = 0; p < Pages; p++) {
-        uint32_t keys[4];  // keys 0-7 in two runs of 8 dimensions, then keys 8-15
-        ldmatrix_x4(keys, pages[p].at(lane / 16 * 8 + lane % 8, 2 * k + lane / 8 % 2));
-        mma_f16(scores[2 * p], queries[k], keys[0], keys[1]);
-        mma_f16(scores[2 * p + 1], queries[k], keys[2], keys[3]);
+        uint32_t keys[kRuns][4];
+        pages[p].load_keys(keys, i, lane);
+#pragma unroll
+        for (int r = 0; r < kRuns; r++) {
+          mma_f16(scores[2 * p], queries[i * kRuns + r], keys[r][0], keys[r][1]);
+          mma_f16(scores[2 * p + 1], queries[i * kRuns + r], keys[r][2], keys[r][3]);
+        }
       }
     }
 
@@ -95,11 +158,15 @@ struct WarpAttention {
       const uint32_t weights[4] = {pack_halves(low[0], low[1]), pack_halves(low[2], low[3]),
                                    pack_halves(high[0], high[1]), pack_halves(high[2], high[3])};
 #pragma unroll
-      for (int n = 0; n < Dim / 16; n++) {
-        uint32_t values[4];  // 8 dimensions in two runs of 8 positions, then the next 8 dimensions
-        ldmatrix_x4_trans(values, pages[p].at(kPage + lane % 16, 2 * n + lane / 16));
-        mma_f16(sums[2 * n], weights, values[0], values[1]);
-        mma_f16(sums[2 * n + 1], weights, values[2], values[3]);
+      for (int i = 0; i < Dim / 16 / kRuns; i++) {
+        uint32_t values[kRuns][4];
+        pages[p].load_values(values, i, lane);
+#pragma unroll
+        for (int r = 0; r < kRuns; r++) {
+          const int n = i * kRuns + r;
+          mma_f16(sums[2 * n], weights, values[r][0], values[r][1]);
+          mma_f16(sums[2 * n + 1], weights, values[r][2], values[r][3]);
+        }
       }
     }
   }
@@ -141,9 +208,9 @@ struct WarpAttention {
 };
 
 // One KV head of a sequence, up to position end-1.
-template <int Dim>
+template <int Dim, bool FP8>
 struct Sequence {
-  const __half* cache;
+  const uint16_t* cache;
   const int* pages;
   int kv_heads, kv_head, end;
 
@@ -151,7 +218,7 @@ struct Sequence {
   __device__ __forceinline__ int page(int position) const { return pages[lesser(position, end - 1) / kPage]; }
 
   // Callers look up a page one step ahead, so that no copy waits for the page table.
-  __device__ __forceinline__ void fetch(SharedPage<Dim>& into, int page, int position) const {
-    into.fetch(cache + page_start(page, kv_heads, kv_head, Dim), end - position);
+  __device__ __forceinline__ void fetch(SharedPage<Dim, FP8>& into, int page, int position) const {
+    into.fetch(cache + page_start(page, kv_heads, kv_head, into.kUnits), end - position);
   }
 };

@@ -1,7 +1,7 @@
 // The norm and the rotation of queries and keys, fused with the write of keys and values.
 #pragma once
 
-#include "batch.cuh"
+#include "cache.cuh"
 #include "reduce.cuh"
 
 constexpr int kRopeHeads = 4;  // that share a warp, and so its sines and cosines
@@ -17,12 +17,12 @@ __device__ __forceinline__ Pair pair_at(int index, int pairs, int rotary_pairs, 
   return interleaved ? Pair{2 * index, 2 * index + 1} : Pair{index, index + rotary_pairs};
 }
 
-// Grid: (rows, enough for a warp per kRopeHeads heads of qkv). Both gains are null if
-// nothing is normalised. inv_freq has rotary_pairs entries, which may be none.
-extern "C" __global__ void __launch_bounds__(256, 4)
-    rope(float* qkv, int64_t qkv_stride, void* cache, int cache_type, const float* inv_freq, int rotary_pairs,
-         int interleaved, float rotary_scale, const float* query_gain, const float* key_gain, float eps, const Row* rows,
-         const int* page_table, int heads, int kv_heads, int dim) {
+template <bool FP8>
+__device__ __forceinline__ void rotate_and_store(float* qkv, int64_t qkv_stride, void* cache, int cache_type,
+                                                 const float* inv_freq, int rotary_pairs, int interleaved,
+                                                 float rotary_scale, const float* query_gain, const float* key_gain,
+                                                 float eps, const Row* rows, const int* page_table, int heads,
+                                                 int kv_heads, int dim, float key_scale, float value_scale) {
   const int lane = threadIdx.x % kWarp, first = (blockIdx.y * blockDim.x + threadIdx.x) / kWarp * kRopeHeads;
   const int pairs = (dim + 1) / 2, first_value = heads + kv_heads, all_heads = first_value + kv_heads;
   let_next_start();
@@ -81,9 +81,25 @@ extern "C" __global__ void __launch_bounds__(256, 4)
         const bool is_value = head >= first_value;
         const int64_t at = page_start(page, kv_heads, head - (is_value ? first_value : heads), dim) +
                            ((is_value ? kPage : 0) + position % kPage) * dim;
-        store_as(cache_type, cache, at + low, a);
-        if (paired) store_as(cache_type, cache, at + high, b);
+        const float scale = is_value ? value_scale : key_scale;
+        store_cached<FP8>(cache_type, cache, at + low, a, scale);
+        if (paired) store_cached<FP8>(cache_type, cache, at + high, b, scale);
       }
     }
   }
 }
+
+// Grid: (rows, enough for a warp per kRopeHeads heads of qkv). Both gains are null if nothing is
+// normalised. inv_freq has rotary_pairs entries, which may be none. The last two scales are an FP8 cache's.
+#define ROPE_KERNEL(name, fp8)                                                                                         \
+  extern "C" __global__ void __launch_bounds__(256, 4)                                                                 \
+      name(float* qkv, int64_t qkv_stride, void* cache, int cache_type, const float* inv_freq, int rotary_pairs,       \
+           int interleaved, float rotary_scale, const float* query_gain, const float* key_gain, float eps,             \
+           const Row* rows, const int* page_table, int heads, int kv_heads, int dim, float key_scale,                  \
+           float value_scale) {                                                                                        \
+    rotate_and_store<fp8>(qkv, qkv_stride, cache, cache_type, inv_freq, rotary_pairs, interleaved, rotary_scale,       \
+                          query_gain, key_gain, eps, rows, page_table, heads, kv_heads, dim, key_scale, value_scale);  \
+  }
+
+ROPE_KERNEL(rope, false)
+ROPE_KERNEL(rope_fp8, true)

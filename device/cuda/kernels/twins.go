@@ -70,47 +70,49 @@ type AttendMergeArgs struct {
 	Merges    Pointer[Merge]
 }
 
-// DecodeArgs holds the parameters of attend_decode_32, attend_decode_64, attend_decode_128, in attention_decode.cuh.
+// DecodeArgs holds the parameters of attend_decode_32, attend_decode_64, attend_decode_128, attend_decode_32_fp8, attend_decode_64_fp8, attend_decode_128_fp8, in attention_decode.cuh.
 type DecodeArgs struct {
-	Dst       Address
-	DstStride int64
-	DstType   int32
-	QKV       Address
-	QKVStride int64
-	Cache     Address
-	Pieces    Pointer[Piece]
-	PageTable Address
-	KVHeads   int32
-	Group     int32
-	Skew      int32
-	Scale     float32
-	Window    int32
-	Heads     int32
-	Partials  Address
+	Dst        Address
+	DstStride  int64
+	DstType    int32
+	QKV        Address
+	QKVStride  int64
+	Cache      Address
+	Pieces     Pointer[Piece]
+	PageTable  Address
+	KVHeads    int32
+	Group      int32
+	Skew       int32
+	Scale      float32
+	Window     int32
+	Heads      int32
+	Partials   Address
+	ValueScale float32
 }
 
-// AttendPlainArgs holds the parameters of attend_plain, in attention_plain.cuh.
+// AttendPlainArgs holds the parameters of attend_plain, attend_plain_fp8, in attention_plain.cuh.
 type AttendPlainArgs struct {
-	Dst       Address
-	DstStride int64
-	DstType   int32
-	QKV       Address
-	QKVStride int64
-	Cache     Address
-	CacheType int32
-	Rows      Pointer[Row]
-	PageTable Address
-	KVHeads   int32
-	Group     int32
-	Skew      int32
-	Dim       int32
-	Scale     float32
-	SoftCap   float32
-	Sinks     Address
-	Window    int32
+	Dst        Address
+	DstStride  int64
+	DstType    int32
+	QKV        Address
+	QKVStride  int64
+	Cache      Address
+	CacheType  int32
+	Rows       Pointer[Row]
+	PageTable  Address
+	KVHeads    int32
+	Group      int32
+	Skew       int32
+	Dim        int32
+	Scale      float32
+	SoftCap    float32
+	Sinks      Address
+	Window     int32
+	ValueScale float32
 }
 
-// PrefillArgs holds the parameters of attend_prefill_32, attend_prefill_64, attend_prefill_128, in attention_prefill.cuh.
+// PrefillArgs holds the parameters of attend_prefill_32, attend_prefill_64, attend_prefill_128, attend_prefill_32_fp8, attend_prefill_64_fp8, attend_prefill_128_fp8, in attention_prefill.cuh.
 type PrefillArgs struct {
 	Dst           Address
 	DstStride     int64
@@ -126,6 +128,7 @@ type PrefillArgs struct {
 	Scale         float32
 	Window        int32
 	Bidirectional int32
+	ValueScale    float32
 }
 
 // CopyRowsArgs holds the parameters of copy_rows, in copy.cuh.
@@ -238,7 +241,7 @@ type PoolArgs struct {
 	Pooling   int32
 }
 
-// RoPEArgs holds the parameters of rope, in rope.cuh.
+// RoPEArgs holds the parameters of rope, rope_fp8, in rope.cuh.
 type RoPEArgs struct {
 	QKV         Address
 	QKVStride   int64
@@ -256,6 +259,8 @@ type RoPEArgs struct {
 	Heads       int32
 	KVHeads     int32
 	Dim         int32
+	KeyScale    float32
+	ValueScale  float32
 }
 
 // RouteArgs holds the parameters of route, in route.cuh.
@@ -397,60 +402,76 @@ type Tile struct {
 
 // The kernels.
 const (
-	Activate          Kernel[ActivateArgs]    = iota
-	AttendMerge       Kernel[AttendMergeArgs] = iota
-	AttendDecode32    Kernel[DecodeArgs]      = iota
-	AttendDecode64    Kernel[DecodeArgs]      = iota
-	AttendDecode128   Kernel[DecodeArgs]      = iota
-	AttendPlain       Kernel[AttendPlainArgs] = iota
-	AttendPrefill32   Kernel[PrefillArgs]     = iota
-	AttendPrefill64   Kernel[PrefillArgs]     = iota
-	AttendPrefill128  Kernel[PrefillArgs]     = iota
-	CopyRows          Kernel[CopyRowsArgs]    = iota
-	Embed             Kernel[EmbedArgs]       = iota
-	GemvFloat16       Kernel[GemvArgs]        = iota
-	GemvBFloat16      Kernel[GemvArgs]        = iota
-	MoENarrowFloat16  Kernel[MoEArgs]         = iota
-	MoENarrowBFloat16 Kernel[MoEArgs]         = iota
-	MoEWideFloat16    Kernel[MoEArgs]         = iota
-	MoEWideBFloat16   Kernel[MoEArgs]         = iota
-	MoEPlain          Kernel[MoEPlainArgs]    = iota
-	AddNorm           Kernel[AddNormArgs]     = iota
-	Pool              Kernel[PoolArgs]        = iota
-	RoPE              Kernel[RoPEArgs]        = iota
-	Route             Kernel[RouteArgs]       = iota
-	GroupSlots        Kernel[GroupSlotsArgs]  = iota
-	Combine           Kernel[CombineArgs]     = iota
-	Sample            Kernel[SampleArgs]      = iota
+	Activate            Kernel[ActivateArgs]    = iota
+	AttendMerge         Kernel[AttendMergeArgs] = iota
+	AttendDecode32      Kernel[DecodeArgs]      = iota
+	AttendDecode64      Kernel[DecodeArgs]      = iota
+	AttendDecode128     Kernel[DecodeArgs]      = iota
+	AttendDecode32FP8   Kernel[DecodeArgs]      = iota
+	AttendDecode64FP8   Kernel[DecodeArgs]      = iota
+	AttendDecode128FP8  Kernel[DecodeArgs]      = iota
+	AttendPlain         Kernel[AttendPlainArgs] = iota
+	AttendPlainFP8      Kernel[AttendPlainArgs] = iota
+	AttendPrefill32     Kernel[PrefillArgs]     = iota
+	AttendPrefill64     Kernel[PrefillArgs]     = iota
+	AttendPrefill128    Kernel[PrefillArgs]     = iota
+	AttendPrefill32FP8  Kernel[PrefillArgs]     = iota
+	AttendPrefill64FP8  Kernel[PrefillArgs]     = iota
+	AttendPrefill128FP8 Kernel[PrefillArgs]     = iota
+	CopyRows            Kernel[CopyRowsArgs]    = iota
+	Embed               Kernel[EmbedArgs]       = iota
+	GemvFloat16         Kernel[GemvArgs]        = iota
+	GemvBFloat16        Kernel[GemvArgs]        = iota
+	MoENarrowFloat16    Kernel[MoEArgs]         = iota
+	MoENarrowBFloat16   Kernel[MoEArgs]         = iota
+	MoEWideFloat16      Kernel[MoEArgs]         = iota
+	MoEWideBFloat16     Kernel[MoEArgs]         = iota
+	MoEPlain            Kernel[MoEPlainArgs]    = iota
+	AddNorm             Kernel[AddNormArgs]     = iota
+	Pool                Kernel[PoolArgs]        = iota
+	RoPE                Kernel[RoPEArgs]        = iota
+	RoPEFP8             Kernel[RoPEArgs]        = iota
+	Route               Kernel[RouteArgs]       = iota
+	GroupSlots          Kernel[GroupSlotsArgs]  = iota
+	Combine             Kernel[CombineArgs]     = iota
+	Sample              Kernel[SampleArgs]      = iota
 )
 
 // All lists every kernel of the fatbin.
 var All = [...]Entry{
-	Activate:          {"activate", offsetsOfActivateArgs},
-	AttendMerge:       {"attend_merge", offsetsOfAttendMergeArgs},
-	AttendDecode32:    {"attend_decode_32", offsetsOfDecodeArgs},
-	AttendDecode64:    {"attend_decode_64", offsetsOfDecodeArgs},
-	AttendDecode128:   {"attend_decode_128", offsetsOfDecodeArgs},
-	AttendPlain:       {"attend_plain", offsetsOfAttendPlainArgs},
-	AttendPrefill32:   {"attend_prefill_32", offsetsOfPrefillArgs},
-	AttendPrefill64:   {"attend_prefill_64", offsetsOfPrefillArgs},
-	AttendPrefill128:  {"attend_prefill_128", offsetsOfPrefillArgs},
-	CopyRows:          {"copy_rows", offsetsOfCopyRowsArgs},
-	Embed:             {"embed", offsetsOfEmbedArgs},
-	GemvFloat16:       {"gemv_float16", offsetsOfGemvArgs},
-	GemvBFloat16:      {"gemv_bfloat16", offsetsOfGemvArgs},
-	MoENarrowFloat16:  {"moe_narrow_float16", offsetsOfMoEArgs},
-	MoENarrowBFloat16: {"moe_narrow_bfloat16", offsetsOfMoEArgs},
-	MoEWideFloat16:    {"moe_wide_float16", offsetsOfMoEArgs},
-	MoEWideBFloat16:   {"moe_wide_bfloat16", offsetsOfMoEArgs},
-	MoEPlain:          {"moe_plain", offsetsOfMoEPlainArgs},
-	AddNorm:           {"add_norm", offsetsOfAddNormArgs},
-	Pool:              {"pool", offsetsOfPoolArgs},
-	RoPE:              {"rope", offsetsOfRoPEArgs},
-	Route:             {"route", offsetsOfRouteArgs},
-	GroupSlots:        {"group_slots", offsetsOfGroupSlotsArgs},
-	Combine:           {"combine", offsetsOfCombineArgs},
-	Sample:            {"sample", offsetsOfSampleArgs},
+	Activate:            {"activate", offsetsOfActivateArgs},
+	AttendMerge:         {"attend_merge", offsetsOfAttendMergeArgs},
+	AttendDecode32:      {"attend_decode_32", offsetsOfDecodeArgs},
+	AttendDecode64:      {"attend_decode_64", offsetsOfDecodeArgs},
+	AttendDecode128:     {"attend_decode_128", offsetsOfDecodeArgs},
+	AttendDecode32FP8:   {"attend_decode_32_fp8", offsetsOfDecodeArgs},
+	AttendDecode64FP8:   {"attend_decode_64_fp8", offsetsOfDecodeArgs},
+	AttendDecode128FP8:  {"attend_decode_128_fp8", offsetsOfDecodeArgs},
+	AttendPlain:         {"attend_plain", offsetsOfAttendPlainArgs},
+	AttendPlainFP8:      {"attend_plain_fp8", offsetsOfAttendPlainArgs},
+	AttendPrefill32:     {"attend_prefill_32", offsetsOfPrefillArgs},
+	AttendPrefill64:     {"attend_prefill_64", offsetsOfPrefillArgs},
+	AttendPrefill128:    {"attend_prefill_128", offsetsOfPrefillArgs},
+	AttendPrefill32FP8:  {"attend_prefill_32_fp8", offsetsOfPrefillArgs},
+	AttendPrefill64FP8:  {"attend_prefill_64_fp8", offsetsOfPrefillArgs},
+	AttendPrefill128FP8: {"attend_prefill_128_fp8", offsetsOfPrefillArgs},
+	CopyRows:            {"copy_rows", offsetsOfCopyRowsArgs},
+	Embed:               {"embed", offsetsOfEmbedArgs},
+	GemvFloat16:         {"gemv_float16", offsetsOfGemvArgs},
+	GemvBFloat16:        {"gemv_bfloat16", offsetsOfGemvArgs},
+	MoENarrowFloat16:    {"moe_narrow_float16", offsetsOfMoEArgs},
+	MoENarrowBFloat16:   {"moe_narrow_bfloat16", offsetsOfMoEArgs},
+	MoEWideFloat16:      {"moe_wide_float16", offsetsOfMoEArgs},
+	MoEWideBFloat16:     {"moe_wide_bfloat16", offsetsOfMoEArgs},
+	MoEPlain:            {"moe_plain", offsetsOfMoEPlainArgs},
+	AddNorm:             {"add_norm", offsetsOfAddNormArgs},
+	Pool:                {"pool", offsetsOfPoolArgs},
+	RoPE:                {"rope", offsetsOfRoPEArgs},
+	RoPEFP8:             {"rope_fp8", offsetsOfRoPEArgs},
+	Route:               {"route", offsetsOfRouteArgs},
+	GroupSlots:          {"group_slots", offsetsOfGroupSlotsArgs},
+	Combine:             {"combine", offsetsOfCombineArgs},
+	Sample:              {"sample", offsetsOfSampleArgs},
 }
 
 var offsetsOfActivateArgs = []uintptr{
@@ -489,6 +510,7 @@ var offsetsOfDecodeArgs = []uintptr{
 	unsafe.Offsetof(DecodeArgs{}.Window),
 	unsafe.Offsetof(DecodeArgs{}.Heads),
 	unsafe.Offsetof(DecodeArgs{}.Partials),
+	unsafe.Offsetof(DecodeArgs{}.ValueScale),
 }
 
 var offsetsOfAttendPlainArgs = []uintptr{
@@ -509,6 +531,7 @@ var offsetsOfAttendPlainArgs = []uintptr{
 	unsafe.Offsetof(AttendPlainArgs{}.SoftCap),
 	unsafe.Offsetof(AttendPlainArgs{}.Sinks),
 	unsafe.Offsetof(AttendPlainArgs{}.Window),
+	unsafe.Offsetof(AttendPlainArgs{}.ValueScale),
 }
 
 var offsetsOfPrefillArgs = []uintptr{
@@ -526,6 +549,7 @@ var offsetsOfPrefillArgs = []uintptr{
 	unsafe.Offsetof(PrefillArgs{}.Scale),
 	unsafe.Offsetof(PrefillArgs{}.Window),
 	unsafe.Offsetof(PrefillArgs{}.Bidirectional),
+	unsafe.Offsetof(PrefillArgs{}.ValueScale),
 }
 
 var offsetsOfCopyRowsArgs = []uintptr{
@@ -648,6 +672,8 @@ var offsetsOfRoPEArgs = []uintptr{
 	unsafe.Offsetof(RoPEArgs{}.Heads),
 	unsafe.Offsetof(RoPEArgs{}.KVHeads),
 	unsafe.Offsetof(RoPEArgs{}.Dim),
+	unsafe.Offsetof(RoPEArgs{}.KeyScale),
+	unsafe.Offsetof(RoPEArgs{}.ValueScale),
 }
 
 var offsetsOfRouteArgs = []uintptr{
