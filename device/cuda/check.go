@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"lockstep/device"
 	"lockstep/device/cuda/kernels"
@@ -53,15 +54,46 @@ func (e *MismatchError) Error() string {
 		e.Facts.GPU, e.Facts.Driver, e.Facts.CUBLAS, strings.Join(names, ", "), first.Kernels, first.Mismatch)
 }
 
-// Checks lists the results of the start-up check.
+// Checks lists the results of the start-up check, and of the features that have been needed since.
 func (d *Device) Checks() []Check { return slices.Clone(d.checks) }
 
-// check runs the quick cases of opcheck. ops is d, or in a test something that spoils d's answers.
+// check runs the quick cases of opcheck that belong to no feature. ops is d, or in a test something that spoils d's answers.
 func (d *Device) check(ops device.Device) error {
-	d.checks = nil
+	d.checks, d.checked = nil, map[string]error{}
+	return d.runQuickCases("", ops)
+}
+
+// checkFeature runs a feature's quick cases, the first time that it is asked. Call it before allocating
+// what needs the feature. If its cases stage a batch, that replaces the caller's.
+func (d *Device) checkFeature(feature string) error {
+	if d.checking {
+		return nil // a case is asking
+	}
+	if _, done := d.checked[feature]; !done {
+		d.checked[feature] = d.runQuickCases(feature, d)
+	}
+	return d.checked[feature]
+}
+
+// CheckFeatures checks the kernels that would otherwise wait until a model needs them. It may give a *MismatchError.
+func (d *Device) CheckFeatures() error {
+	for _, c := range opcheck.Cases() {
+		if c.Feature == "" {
+			continue
+		}
+		if err := d.checkFeature(c.Feature); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *Device) runQuickCases(feature string, ops device.Device) error {
+	start, first := time.Now(), len(d.checks)
+	d.checking = true
 	err := d.temporarily(func() error {
 		for _, c := range opcheck.Cases() {
-			if !c.Quick {
+			if !c.Quick || c.Feature != feature {
 				continue
 			}
 			result, err := d.checkCase(c, ops)
@@ -72,7 +104,9 @@ func (d *Device) check(ops device.Device) error {
 		}
 		return nil
 	})
-	if err == nil && slices.ContainsFunc(d.checks, Check.fatal) {
+	d.checking = false
+	d.facts.CheckTime += time.Since(start)
+	if err == nil && slices.ContainsFunc(d.checks[first:], Check.fatal) {
 		return &MismatchError{d.facts, d.checks}
 	}
 	return err

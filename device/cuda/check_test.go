@@ -67,6 +67,7 @@ func (f faulty) MatMulExperts(dst, x device.Tensor, w device.Weight, r device.Ro
 
 func TestCheckCoversEveryKernel(t *testing.T) {
 	d := open(t, Options{MaxRows: 1, MaxDraws: 1, MaxContext: 1})
+	noError(t, d.CheckFeatures())
 	var launched []string
 	for _, c := range d.Checks() {
 		t.Logf("%-28s %.2f of the allowed error, in %v", c.Name, c.Worst, c.Kernels)

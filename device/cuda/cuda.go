@@ -46,14 +46,16 @@ type Facts struct {
 	Driver          string // the newest CUDA that it supports
 	CUBLAS          string // its version
 	CUBLASPath      string
-	CheckTime       time.Duration // of the start-up check
+	CheckTime       time.Duration // of the checks so far
 }
 
 // Device implements device.Device.
 type Device struct {
-	options Options
-	facts   Facts
-	checks  []Check
+	options  Options
+	facts    Facts
+	checks   []Check
+	checked  map[string]error // the verdict on each feature that has been needed
+	checking bool
 
 	queue
 	kernels     [len(kernels.All)]loadedKernel
@@ -63,7 +65,7 @@ type Device struct {
 	staging     staging
 	batch       batch
 	passes      passes
-	sums        device.Tensor // of a GEMM, before their bias and activation
+	buffers
 
 	closers []func() error // Close runs them last to first
 }
@@ -91,12 +93,10 @@ func New(o Options) (*Device, error) {
 			return nil, fmt.Errorf("start GPU %d: %w", o.Ordinal, err)
 		}
 	}
-	start := time.Now()
 	if err := d.check(d); err != nil {
 		_ = d.Close()
 		return nil, err
 	}
-	d.facts.CheckTime = time.Since(start)
 	return d, nil
 }
 

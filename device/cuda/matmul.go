@@ -23,8 +23,18 @@ func (d *Device) MatMul(dst, x device.Tensor, w device.Weight) {
 	switch {
 	case x.Type != m.Type:
 		d.fail(mixedTypes(m.Type, x.Type))
+	case m.quantized != nil:
+		d.matMulQuantized(dst, x, m)
 	case d.suitsGEMV(x):
 		d.gemv(dst, x, m)
+	default:
+		d.gemmLayer(dst, x, m)
+	}
+}
+
+// gemmLayer has cuBLAS multiply by a dense weight, and then applies its bias and activation.
+func (d *Device) gemmLayer(dst, x device.Tensor, m *weight) {
+	switch {
 	case m.onlyMultiplies():
 		d.gemm(dst, x, m.Tensor)
 	case dst.Type == device.F32 && !m.activation.Gated():

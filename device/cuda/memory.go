@@ -22,6 +22,13 @@ type memory struct {
 
 func (m *memory) Len() int { return m.bytes }
 
+// buffers hold what one op passes from kernel to kernel. Loading a weight replaces one that is too
+// small for it. The old one stays allocated, since a recorded pass may use it.
+type buffers struct {
+	sums    device.Tensor // of a GEMM, before their bias and activation
+	scratch device.Tensor // of bytes, for products with quantised weights
+}
+
 // Available implements device.Device.
 func (d *Device) Available() (int, error) {
 	free, _, err := cu.MemInfo()
@@ -66,9 +73,6 @@ func (d *Device) fill(m *memory, value byte) {
 // freeFrom frees all but the first n allocations. The stream must be idle.
 func (d *Device) freeFrom(n int) (err error) {
 	for _, m := range d.allocations[n:] {
-		if m == d.sums.Mem {
-			d.sums = device.Tensor{}
-		}
 		for group := range d.batch.tables {
 			if t := &d.batch.tables[group]; m == t.own.Mem {
 				*t = pageTable{}
@@ -84,8 +88,9 @@ func (d *Device) freeFrom(n int) (err error) {
 
 // temporarily runs work, waits for it, and frees what it allocated.
 func (d *Device) temporarily(work func() error) error {
-	before := len(d.allocations)
+	before, kept := len(d.allocations), d.buffers
 	err := work()
+	d.buffers = kept
 	if failure := device.Sync(d); failure != nil {
 		if err == nil {
 			err = failure

@@ -60,6 +60,13 @@ func (r *router) mostBundles(slots int, t tiling) int {
 	return intmath.RoundUp(min(slots, slots/t.slots+r.spec.Experts), kernels.MoeBand)
 }
 
+// plainGrid is that of the plain kernels, with the number of blocks that share a bundle.
+func (r *router) plainGrid(outputs int) (g grid, parts int) {
+	t, bundles := r.layout(r.rows)
+	parts = t.slots / kernels.PlainSlots
+	return grid{x: parts * intmath.CeilDiv(outputs, kernels.Warp), y: bundles, threads: kernels.PlainWarps * kernels.Warp}, parts
+}
+
 // NewRouter implements device.Device.
 func (d *Device) NewRouter(spec device.RouterSpec) (device.Router, error) {
 	must(spec.Chosen >= 1 && spec.Chosen <= spec.Experts && spec.Experts <= kernels.MaxExperts, "NewRouter")
@@ -112,6 +119,10 @@ func (d *Device) MatMulExperts(dst, x device.Tensor, w device.Weight, routing de
 	if dst.Rows == 0 {
 		return
 	}
+	if m.quantized != nil {
+		d.quantizedExperts(dst, x, m, r)
+		return
+	}
 	t, bundles := r.layout(r.rows)
 	a := kernels.MoEArgs{
 		Dst: address(dst), DstStride: int64(dst.Stride), DstType: int32(dst.Type),
@@ -126,8 +137,7 @@ func (d *Device) MatMulExperts(dst, x device.Tensor, w device.Weight, routing de
 		return
 	}
 
-	parts := t.slots / kernels.PlainSlots
-	g := grid{x: parts * intmath.CeilDiv(m.outputs, kernels.Warp), y: bundles, threads: kernels.PlainWarps * kernels.Warp}
+	g, parts := r.plainGrid(m.outputs)
 	launch(d, kernels.MoEPlain, g, kernels.MoEPlainArgs{
 		Dst: a.Dst, DstStride: a.DstStride, DstType: a.DstType,
 		X: a.X, XStride: a.XStride, SlotsPerRow: a.SlotsPerRow,

@@ -25,13 +25,18 @@ func (d *Device) Embed(dst device.Tensor, e device.Embedding, prev device.Tensor
 	if p := e.Positions; p.Mem != nil {
 		must(p.Type == device.F32 && p.Cols == dst.Cols && b.positionsNeeded <= p.Rows, "Embed")
 	}
-	launch(d, kernels.Embed, across(dst.Rows, dst.Cols), kernels.EmbedArgs{
+	a := kernels.EmbedArgs{
 		Dst: address(dst), DstStride: int64(dst.Stride),
 		Table: address(table.Tensor), TableStride: int64(table.Stride), TableType: int32(table.Type),
 		First: int32(e.First), Count: int32(table.Rows), Cols: int32(dst.Cols),
 		Rows: b.at.rows, Picks: address(prev), PickStride: int64(prev.Stride),
 		Scale: cmp.Or(e.Scale, 1), Positions: address(e.Positions), PositionStride: int64(e.Positions.Stride),
-	})
+	}
+	if table.quantized != nil {
+		d.embedQuantized(across(dst.Rows, dst.Cols), a, table)
+		return
+	}
+	launch(d, kernels.Embed, across(dst.Rows, dst.Cols), a)
 }
 
 // AddNorm implements device.Device.

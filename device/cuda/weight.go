@@ -3,12 +3,14 @@
 package cuda
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"sync"
 
 	"lockstep/device"
 	"lockstep/device/internal/intmath"
+	"lockstep/device/opcheck"
 )
 
 const (
@@ -25,14 +27,21 @@ const (
 // weight is a row-major matrix. A gated one holds all its gates and then all its
 // ups. That of an MoE layer holds such a matrix for each expert in turn.
 type weight struct {
-	device.Tensor
-	bias       device.Tensor // or the zero Tensor
-	activation device.Activation
-	outputs    int
-	experts    int // 0 outside an MoE layer
+	device.Tensor               // of a quantised weight, only its extent and the type of its inputs
+	quantized     *quantized    // or nil
+	bias          device.Tensor // or the zero Tensor
+	activation    device.Activation
+	outputs       int
+	experts       int // 0 outside an MoE layer
 }
 
-func (w *weight) Bytes() int { return w.Tensor.Bytes() + w.bias.Cols*device.F32.Size() }
+func (w *weight) Bytes() int {
+	bytes := w.Tensor.Bytes() + w.bias.Cols*device.F32.Size()
+	if q := w.quantized; q != nil {
+		bytes += q.codes.Bytes() + q.scaling.Bytes()
+	}
+	return bytes
+}
 
 func (w *weight) onlyMultiplies() bool { return w.bias.Mem == nil && w.activation == device.Identity }
 
@@ -41,7 +50,7 @@ func (d *Device) Load(l device.Linear) (_ device.Weight, err error) {
 	w := &weight{activation: l.Activation, outputs: l.Outputs()}
 	gated := l.Activation.Gated()
 	must(!gated || len(l.Parts) == 2 && l.Parts[0].Rows == w.outputs, "Load")
-	if w.Tensor, err = d.stack(l.Parts...); err != nil {
+	if err = d.loadMatrix(w, l.Input, l.Parts); err != nil {
 		return nil, err
 	}
 	if len(l.Bias) > 0 {
@@ -50,16 +59,20 @@ func (d *Device) Load(l device.Linear) (_ device.Weight, err error) {
 			return nil, err
 		}
 	}
+	if w.quantized != nil {
+		if err = d.reserveScratch(w); err != nil {
+			return nil, err
+		}
+	}
 	// Other sums wait in the GEMM's own destination, which is float32.
 	if (gated || w.Type != device.F32 && !w.onlyMultiplies()) && w.Rows > d.sums.Cols {
-		// A narrower one stays allocated, since a recorded pass may use it.
 		d.sums, err = d.reserve(device.Dense(device.F32, min(d.options.MaxRows, sumRows), intmath.RoundUp(w.Rows, weightAlign)))
 	}
 	return w, err
 }
 
 // LoadExperts implements device.Device.
-func (d *Device) LoadExperts(experts []device.Linear) (_ device.Weight, err error) {
+func (d *Device) LoadExperts(experts []device.Linear) (device.Weight, error) {
 	w := &weight{activation: experts[0].Activation, outputs: experts[0].Outputs(), experts: len(experts)}
 	var parts []device.Matrix
 	for _, l := range experts {
@@ -67,8 +80,32 @@ func (d *Device) LoadExperts(experts []device.Linear) (_ device.Weight, err erro
 			(l.Activation == device.Identity || l.Activation == device.GatedSiLU), "LoadExperts")
 		parts = append(parts, l.Parts...)
 	}
-	w.Tensor, err = d.stack(parts...)
-	return w, err
+	return w, d.loadMatrix(w, experts[0].Input, parts)
+}
+
+// loadMatrix gives w the matrix that the parts make. input is the type of the x that a quantised one will meet.
+func (d *Device) loadMatrix(w *weight, input device.DType, parts []device.Matrix) (err error) {
+	first := parts[0]
+	for _, part := range parts {
+		if part.Cols != first.Cols {
+			return fmt.Errorf("cannot join a matrix of %d columns with one of %d", first.Cols, part.Cols)
+		}
+		if part.Format != first.Format && (part.Format.Quantized() || first.Format.Quantized()) {
+			return fmt.Errorf("cannot join a matrix of %s with one of %s", first.Format, part.Format)
+		}
+	}
+	if !first.Format.Quantized() {
+		w.Tensor, err = d.stack(parts...)
+		return err
+	}
+	input = cmp.Or(input, device.F32)
+	if err := d.checkFeature(opcheck.WeightFeature(first.Format.Code, input)); err != nil {
+		return err
+	}
+	if w.quantized, err = d.stackQuantized(parts); err == nil {
+		w.Shape = device.Shape{Type: input, Rows: w.quantized.codes.Rows, Cols: first.Cols}
+	}
+	return err
 }
 
 // floats copies values to a row on the GPU.
@@ -80,14 +117,11 @@ func (d *Device) floats(values []float32) (device.Tensor, error) {
 	return t, err
 }
 
-// stack copies the parts into one matrix on the GPU, which is dense.
+// stack copies dense parts into one matrix on the GPU.
 func (d *Device) stack(parts ...device.Matrix) (device.Tensor, error) {
 	first := parts[0]
 	s := device.Shape{Type: d.WeightType(first.Format.Type), Cols: first.Cols, Stride: intmath.RoundUp(first.Cols, weightAlign)}
 	for _, part := range parts {
-		if part.Cols != first.Cols {
-			return device.Tensor{}, fmt.Errorf("cannot join a matrix of %d columns with one of %d", first.Cols, part.Cols)
-		}
 		if d.WeightType(part.Format.Type) != s.Type {
 			return device.Tensor{}, mixedTypes(first.Format.Type, part.Format.Type)
 		}
@@ -115,18 +149,23 @@ func mixedTypes(a, b device.DType) error {
 // pack copies a host matrix into dst without gaps. t is src's type, or F32 to widen it.
 func pack(dst []byte, t device.DType, src device.Matrix) {
 	width := src.Cols * t.Size()
-	each := intmath.CeilDiv(src.Rows, min(runtime.GOMAXPROCS(0), copyThreads, intmath.CeilDiv(len(dst), copyGrain)))
-	var threads sync.WaitGroup
-	for first := 0; first < src.Rows; first += each {
-		threads.Go(func() {
-			for r := first; r < min(first+each, src.Rows); r++ {
-				if row := dst[r*width:][:width]; t == src.Format.Type {
-					copy(row, src.Data.Row(r))
-				} else {
-					src.RowRange(r, r+1).Dequantize(device.View[float32](row))
-				}
+	inThreads(src.Rows, len(dst), func(lo, hi int) {
+		for r := lo; r < hi; r++ {
+			if row := dst[r*width:][:width]; t == src.Format.Type {
+				copy(row, src.Data.Row(r))
+			} else {
+				src.RowRange(r, r+1).Dequantize(device.View[float32](row))
 			}
-		})
+		}
+	})
+}
+
+// inThreads shares the copying of some rows, of so many bytes in all, among threads.
+func inThreads(rows, bytes int, copyRange func(lo, hi int)) {
+	each := intmath.CeilDiv(rows, min(runtime.GOMAXPROCS(0), copyThreads, intmath.CeilDiv(bytes, copyGrain)))
+	var threads sync.WaitGroup
+	for first := 0; first < rows; first += each {
+		threads.Go(func() { copyRange(first, min(first+each, rows)) })
 	}
 	threads.Wait()
 }

@@ -21,7 +21,10 @@ type Case struct {
 	Name string
 	// Quick cases are small. Between them they reach every kernel of every device.
 	Quick bool
-	run   func(*bench)
+	// Feature, unless it is empty, names something that most models do without. A GPU puts
+	// such a quick case off until the feature is first needed.
+	Feature string
+	run     func(*bench)
 }
 
 // Cases returns the table. A new op needs a quick case for each of its kernels, and a thorough one for odd sizes.
@@ -84,10 +87,16 @@ func Cases() []Case {
 	for _, dim := range []int{32, 64, 128, 256} {
 		cases = append(cases, Attention(dim, 67))
 	}
+	cases = append(cases, quickQuantizedCases()...)
 	return append(cases, quantizedCases()...)
 }
 
 func quick(name string, run func(*bench)) Case { return Case{Name: name, Quick: true, run: run} }
+
+// quickFor is a quick case of a feature.
+func quickFor(feature, name string, run func(*bench)) Case {
+	return Case{Name: feature + "/" + name, Quick: true, Feature: feature, run: run}
+}
 
 func thorough(name string, run func(*bench)) Case { return Case{Name: name, run: run} }
 

@@ -246,16 +246,21 @@ func quantizedEmbed(b *bench) {
 	tokens := []int32{0, 36, 31, 32, 7}
 	b.d.Stage(&device.Batch{Tokens: tokens, Spans: []device.Span{{Count: len(tokens)}}})
 	for i, f := range Formats {
-		l := b.layer(storage{f, dtypes[i%len(dtypes)]}, vocab, width, device.Identity, false)
-		weight, err := b.d.Load(l.Linear)
-		b.must(err)
-		b.expect(f.String(), device.F32, len(tokens), width,
-			func(dst device.Tensor) { b.d.Embed(dst, device.Embedding{Weight: weight}, device.Tensor{}) },
-			func(r, c int) (float64, float64) {
-				value := float64(l.rows[tokens[r]][c])
-				return value, 4 * unit[device.F32] * math.Abs(value)
-			})
+		b.checkQuantizedEmbed(storage{f, dtypes[i%len(dtypes)]}, vocab, width, tokens)
 	}
+}
+
+// checkQuantizedEmbed looks up the tokens, which are those of the staged batch.
+func (b *bench) checkQuantizedEmbed(s storage, vocab, width int, tokens []int32) {
+	l := b.layer(s, vocab, width, device.Identity, false)
+	weight, err := b.d.Load(l.Linear)
+	b.must(err)
+	b.expect(s.String(), device.F32, len(tokens), width,
+		func(dst device.Tensor) { b.d.Embed(dst, device.Embedding{Weight: weight}, device.Tensor{}) },
+		func(r, c int) (float64, float64) {
+			value := float64(l.rows[tokens[r]][c])
+			return value, 4 * unit[device.F32] * math.Abs(value)
+		})
 }
 
 func quantizedCases() []Case {

@@ -19,6 +19,7 @@
 #include "moe_plain.cuh"
 #include "norm.cuh"
 #include "pool.cuh"
+#include "quantized_kernels.cuh"
 #include "rope.cuh"
 #include "route.cuh"
 #include "sample.cuh"

@@ -8,12 +8,11 @@
 constexpr int kPlainSlots = 32;  // of a block
 constexpr int kPlainWarps = 4;
 
-// Grid: (parts for each kWarp outputs, bundles), where a bundle has at most parts*kPlainSlots slots. Slot s reads row
-// s/slots_per_row of x, and writes row s of dst. w holds the experts' matrices in turn. A gated one has its gates and then its ups.
-extern "C" __global__ void __launch_bounds__(kPlainWarps* kWarp)
-    moe_plain(void* dst, int64_t dst_stride, int dst_type, const void* x, int x_stride, int slots_per_row, const void* w,
-              int w_stride, int inputs, int outputs, int gated, const Bundle* bundles, const int* order, int type,
-              int parts) {
+// w gives the number at a row and a column. type is that of x.
+template <typename Matrix>
+__device__ __forceinline__ void plain_experts(const Matrix& w, void* dst, int64_t dst_stride, int dst_type, const void* x,
+                                              int x_stride, int slots_per_row, int inputs, int outputs, int gated,
+                                              const Bundle* bundles, const int* order, int type, int parts) {
   take_turn();
   constexpr int kMine = kPlainSlots / kPlainWarps;
   __shared__ float of_x[kPlainSlots][kWarp], of_w[2][kWarp][kWarp + 1];
@@ -32,7 +31,7 @@ extern "C" __global__ void __launch_bounds__(kPlainWarps* kWarp)
     }
     for (int i = warp; i < matrices * kWarp && lane < depth; i += kPlainWarps) {
       const int64_t row = ((int64_t)bundle.expert * matrices + i / kWarp) * outputs + lesser(first_output + i % kWarp, outputs - 1);
-      of_w[i / kWarp][i % kWarp][lane] = load_as(type, w, row * w_stride + first + lane);
+      of_w[i / kWarp][i % kWarp][lane] = w(row, (int64_t)first + lane);
     }
     __syncthreads();
 #pragma unroll
@@ -52,4 +51,14 @@ extern "C" __global__ void __launch_bounds__(kPlainWarps* kWarp)
     if (i >= count || first_output + lane >= outputs) continue;
     store_as(dst_type, dst, order[i] * dst_stride + first_output + lane, gated ? silu(sums[j][0]) * sums[j][1] : sums[j][0]);
   }
+}
+
+// Grid: (parts for each kWarp outputs, bundles), where a bundle has at most parts*kPlainSlots slots. Slot s reads row
+// s/slots_per_row of x, and writes row s of dst. w holds the experts' matrices in turn. A gated one has its gates and then its ups.
+extern "C" __global__ void __launch_bounds__(kPlainWarps* kWarp)
+    moe_plain(void* dst, int64_t dst_stride, int dst_type, const void* x, int x_stride, int slots_per_row, const void* w,
+              int w_stride, int inputs, int outputs, int gated, const Bundle* bundles, const int* order, int type,
+              int parts) {
+  const auto at = [&](int64_t row, int64_t col) { return load_as(type, w, row * w_stride + col); };
+  plain_experts(at, dst, dst_stride, dst_type, x, x_stride, slots_per_row, inputs, outputs, gated, bundles, order, type, parts);
 }

@@ -34,6 +34,16 @@ const (
 	PoolFirst        = 1
 	PoolLast         = 2
 	PoolMax          = 3
+	Midpoint         = 8
+	Int8             = 1
+	FP8              = 2
+	Int4             = 3
+	FP4              = 4
+	ScaleE4M3        = 4
+	ScaleE8M0        = 5
+	RowGlobal        = 0
+	RowNormalizer    = 1
+	RowFactors       = 2
 	TokenBits        = 24
 	RankBits         = 32 + TokenBits
 	TokenMask        = (1 << TokenBits) - 1
@@ -241,6 +251,56 @@ type PoolArgs struct {
 	Pooling   int32
 }
 
+// EmbedQuantizedArgs holds the parameters of embed_quantized, in quantized_kernels.cuh.
+type EmbedQuantizedArgs struct {
+	Dst            Address
+	DstStride      int64
+	Codes          Address
+	CodePitch      int32
+	Scaling        Address
+	ScalingPitch   int32
+	ZerosAt        int32
+	Code           int32
+	ScaleType      int32
+	Group          int32
+	First          int32
+	Count          int32
+	Cols           int32
+	Rows           Pointer[Row]
+	Picks          Address
+	PickStride     int64
+	Scale          float32
+	Positions      Address
+	PositionStride int64
+}
+
+// QuantizedArgs holds the parameters of dequantize_plain, moe_plain_quantized, in quantized_kernels.cuh.
+type QuantizedArgs struct {
+	Dst          Address
+	DstStride    int64
+	DstType      int32
+	X            Address
+	XStride      int32
+	XType        int32
+	Rows         int32
+	Codes        Address
+	CodePitch    int32
+	Scaling      Address
+	ScalingPitch int32
+	ZerosAt      int32
+	Code         int32
+	ScaleType    int32
+	Group        int32
+	Inputs       int32
+	Outputs      int32
+	Bias         Address
+	Activation   int32
+	Bundles      Pointer[Bundle]
+	Order        Address
+	SlotsPerRow  int32
+	Parts        int32
+}
+
 // RoPEArgs holds the parameters of rope, rope_fp8, in rope.cuh.
 type RoPEArgs struct {
 	QKV         Address
@@ -402,39 +462,42 @@ type Tile struct {
 
 // The kernels.
 const (
-	Activate            Kernel[ActivateArgs]    = iota
-	AttendMerge         Kernel[AttendMergeArgs] = iota
-	AttendDecode32      Kernel[DecodeArgs]      = iota
-	AttendDecode64      Kernel[DecodeArgs]      = iota
-	AttendDecode128     Kernel[DecodeArgs]      = iota
-	AttendDecode32FP8   Kernel[DecodeArgs]      = iota
-	AttendDecode64FP8   Kernel[DecodeArgs]      = iota
-	AttendDecode128FP8  Kernel[DecodeArgs]      = iota
-	AttendPlain         Kernel[AttendPlainArgs] = iota
-	AttendPlainFP8      Kernel[AttendPlainArgs] = iota
-	AttendPrefill32     Kernel[PrefillArgs]     = iota
-	AttendPrefill64     Kernel[PrefillArgs]     = iota
-	AttendPrefill128    Kernel[PrefillArgs]     = iota
-	AttendPrefill32FP8  Kernel[PrefillArgs]     = iota
-	AttendPrefill64FP8  Kernel[PrefillArgs]     = iota
-	AttendPrefill128FP8 Kernel[PrefillArgs]     = iota
-	CopyRows            Kernel[CopyRowsArgs]    = iota
-	Embed               Kernel[EmbedArgs]       = iota
-	GemvFloat16         Kernel[GemvArgs]        = iota
-	GemvBFloat16        Kernel[GemvArgs]        = iota
-	MoENarrowFloat16    Kernel[MoEArgs]         = iota
-	MoENarrowBFloat16   Kernel[MoEArgs]         = iota
-	MoEWideFloat16      Kernel[MoEArgs]         = iota
-	MoEWideBFloat16     Kernel[MoEArgs]         = iota
-	MoEPlain            Kernel[MoEPlainArgs]    = iota
-	AddNorm             Kernel[AddNormArgs]     = iota
-	Pool                Kernel[PoolArgs]        = iota
-	RoPE                Kernel[RoPEArgs]        = iota
-	RoPEFP8             Kernel[RoPEArgs]        = iota
-	Route               Kernel[RouteArgs]       = iota
-	GroupSlots          Kernel[GroupSlotsArgs]  = iota
-	Combine             Kernel[CombineArgs]     = iota
-	Sample              Kernel[SampleArgs]      = iota
+	Activate            Kernel[ActivateArgs]       = iota
+	AttendMerge         Kernel[AttendMergeArgs]    = iota
+	AttendDecode32      Kernel[DecodeArgs]         = iota
+	AttendDecode64      Kernel[DecodeArgs]         = iota
+	AttendDecode128     Kernel[DecodeArgs]         = iota
+	AttendDecode32FP8   Kernel[DecodeArgs]         = iota
+	AttendDecode64FP8   Kernel[DecodeArgs]         = iota
+	AttendDecode128FP8  Kernel[DecodeArgs]         = iota
+	AttendPlain         Kernel[AttendPlainArgs]    = iota
+	AttendPlainFP8      Kernel[AttendPlainArgs]    = iota
+	AttendPrefill32     Kernel[PrefillArgs]        = iota
+	AttendPrefill64     Kernel[PrefillArgs]        = iota
+	AttendPrefill128    Kernel[PrefillArgs]        = iota
+	AttendPrefill32FP8  Kernel[PrefillArgs]        = iota
+	AttendPrefill64FP8  Kernel[PrefillArgs]        = iota
+	AttendPrefill128FP8 Kernel[PrefillArgs]        = iota
+	CopyRows            Kernel[CopyRowsArgs]       = iota
+	Embed               Kernel[EmbedArgs]          = iota
+	GemvFloat16         Kernel[GemvArgs]           = iota
+	GemvBFloat16        Kernel[GemvArgs]           = iota
+	MoENarrowFloat16    Kernel[MoEArgs]            = iota
+	MoENarrowBFloat16   Kernel[MoEArgs]            = iota
+	MoEWideFloat16      Kernel[MoEArgs]            = iota
+	MoEWideBFloat16     Kernel[MoEArgs]            = iota
+	MoEPlain            Kernel[MoEPlainArgs]       = iota
+	AddNorm             Kernel[AddNormArgs]        = iota
+	Pool                Kernel[PoolArgs]           = iota
+	EmbedQuantized      Kernel[EmbedQuantizedArgs] = iota
+	DequantizePlain     Kernel[QuantizedArgs]      = iota
+	MoEPlainQuantized   Kernel[QuantizedArgs]      = iota
+	RoPE                Kernel[RoPEArgs]           = iota
+	RoPEFP8             Kernel[RoPEArgs]           = iota
+	Route               Kernel[RouteArgs]          = iota
+	GroupSlots          Kernel[GroupSlotsArgs]     = iota
+	Combine             Kernel[CombineArgs]        = iota
+	Sample              Kernel[SampleArgs]         = iota
 )
 
 // All lists every kernel of the fatbin.
@@ -466,6 +529,9 @@ var All = [...]Entry{
 	MoEPlain:            {"moe_plain", offsetsOfMoEPlainArgs},
 	AddNorm:             {"add_norm", offsetsOfAddNormArgs},
 	Pool:                {"pool", offsetsOfPoolArgs},
+	EmbedQuantized:      {"embed_quantized", offsetsOfEmbedQuantizedArgs},
+	DequantizePlain:     {"dequantize_plain", offsetsOfQuantizedArgs},
+	MoEPlainQuantized:   {"moe_plain_quantized", offsetsOfQuantizedArgs},
 	RoPE:                {"rope", offsetsOfRoPEArgs},
 	RoPEFP8:             {"rope_fp8", offsetsOfRoPEArgs},
 	Route:               {"route", offsetsOfRouteArgs},
@@ -653,6 +719,54 @@ var offsetsOfPoolArgs = []uintptr{
 	unsafe.Offsetof(PoolArgs{}.Spans),
 	unsafe.Offsetof(PoolArgs{}.Cols),
 	unsafe.Offsetof(PoolArgs{}.Pooling),
+}
+
+var offsetsOfEmbedQuantizedArgs = []uintptr{
+	unsafe.Offsetof(EmbedQuantizedArgs{}.Dst),
+	unsafe.Offsetof(EmbedQuantizedArgs{}.DstStride),
+	unsafe.Offsetof(EmbedQuantizedArgs{}.Codes),
+	unsafe.Offsetof(EmbedQuantizedArgs{}.CodePitch),
+	unsafe.Offsetof(EmbedQuantizedArgs{}.Scaling),
+	unsafe.Offsetof(EmbedQuantizedArgs{}.ScalingPitch),
+	unsafe.Offsetof(EmbedQuantizedArgs{}.ZerosAt),
+	unsafe.Offsetof(EmbedQuantizedArgs{}.Code),
+	unsafe.Offsetof(EmbedQuantizedArgs{}.ScaleType),
+	unsafe.Offsetof(EmbedQuantizedArgs{}.Group),
+	unsafe.Offsetof(EmbedQuantizedArgs{}.First),
+	unsafe.Offsetof(EmbedQuantizedArgs{}.Count),
+	unsafe.Offsetof(EmbedQuantizedArgs{}.Cols),
+	unsafe.Offsetof(EmbedQuantizedArgs{}.Rows),
+	unsafe.Offsetof(EmbedQuantizedArgs{}.Picks),
+	unsafe.Offsetof(EmbedQuantizedArgs{}.PickStride),
+	unsafe.Offsetof(EmbedQuantizedArgs{}.Scale),
+	unsafe.Offsetof(EmbedQuantizedArgs{}.Positions),
+	unsafe.Offsetof(EmbedQuantizedArgs{}.PositionStride),
+}
+
+var offsetsOfQuantizedArgs = []uintptr{
+	unsafe.Offsetof(QuantizedArgs{}.Dst),
+	unsafe.Offsetof(QuantizedArgs{}.DstStride),
+	unsafe.Offsetof(QuantizedArgs{}.DstType),
+	unsafe.Offsetof(QuantizedArgs{}.X),
+	unsafe.Offsetof(QuantizedArgs{}.XStride),
+	unsafe.Offsetof(QuantizedArgs{}.XType),
+	unsafe.Offsetof(QuantizedArgs{}.Rows),
+	unsafe.Offsetof(QuantizedArgs{}.Codes),
+	unsafe.Offsetof(QuantizedArgs{}.CodePitch),
+	unsafe.Offsetof(QuantizedArgs{}.Scaling),
+	unsafe.Offsetof(QuantizedArgs{}.ScalingPitch),
+	unsafe.Offsetof(QuantizedArgs{}.ZerosAt),
+	unsafe.Offsetof(QuantizedArgs{}.Code),
+	unsafe.Offsetof(QuantizedArgs{}.ScaleType),
+	unsafe.Offsetof(QuantizedArgs{}.Group),
+	unsafe.Offsetof(QuantizedArgs{}.Inputs),
+	unsafe.Offsetof(QuantizedArgs{}.Outputs),
+	unsafe.Offsetof(QuantizedArgs{}.Bias),
+	unsafe.Offsetof(QuantizedArgs{}.Activation),
+	unsafe.Offsetof(QuantizedArgs{}.Bundles),
+	unsafe.Offsetof(QuantizedArgs{}.Order),
+	unsafe.Offsetof(QuantizedArgs{}.SlotsPerRow),
+	unsafe.Offsetof(QuantizedArgs{}.Parts),
 }
 
 var offsetsOfRoPEArgs = []uintptr{

@@ -135,7 +135,7 @@ func (w *writer) writeRegistry() {
 func argsName(s signature) string { return goName(s.name) + "Args" }
 
 // initialisms are the words that Go does not spell with one capital.
-var initialisms = map[string]string{"kv": "KV", "qkv": "QKV", "rope": "RoPE", "moe": "MoE", "bfloat16": "BFloat16", "fp8": "FP8"}
+var initialisms = map[string]string{"kv": "KV", "qkv": "QKV", "rope": "RoPE", "moe": "MoE", "bfloat16": "BFloat16", "fp8": "FP8", "fp4": "FP4"}
 
 // goName turns dst_stride into DstStride.
 func goName(cName string) string {
