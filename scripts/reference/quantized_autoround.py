@@ -47,7 +47,9 @@ class Rounded:
                 shutil.copy(file, folder)
         # On a CPU the library turns float16 into bfloat16. Published folders come from a GPU, where it does not.
         if read_config(source)["dtype"] == "float16":
-            write_tensors(folder, {n: t.half() if t.is_floating_point() else t for n, t in read_tensors(folder).items()})
+            write_tensors(
+                folder, {n: t.half() if t.is_floating_point() else t for n, t in read_tensors(folder).items()}
+            )
 
 
 class AWQ(Rounded):

@@ -56,7 +56,9 @@ class FP8:
     def dequantize(self, folder: Path) -> Tensors:
         """Use compressed-tensors, since Transformers guesses the block from the scales' shape."""
         block = self.keys.get("weight_block_size")
-        args = QuantizationArgs(num_bits=8, type="float", strategy="block" if block else "tensor", block_structure=block)
+        args = QuantizationArgs(
+            num_bits=8, type="float", strategy="block" if block else "tensor", block_structure=block
+        )
         return {
             f"{name}.weight": dequantize(own["weight"], own[self.scale].float(), args=args)
             for name, own in modules_with(self.scale, read_tensors(folder)).items()
