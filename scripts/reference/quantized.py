@@ -50,7 +50,7 @@ def vary(tensors: Tensors) -> Tensors:
     varied = dict(tensors)
     for name, stored in tensors.items():
         module = name.removesuffix(".weight").split(".")[-1]
-        if stored.dim() == 1 or module in ("embed_tokens", "gate"):
+        if stored.dim() == 1 or module in ("embed_tokens", "wte", "wpe", "gate"):
             continue
         size = stored.float().std()
         weight = stored.float() + 0.7 * size * tiles(stored, 1, 32)
@@ -78,6 +78,7 @@ EDGES = sizes(144, 208, 6, layers=1, head_dim=24, num_key_value_heads=2) | TIED
 MOE = sizes(64, 96, 4, layers=1, head_dim=16, num_key_value_heads=2)
 QWEN_MOE = MOE | {"num_experts": 5, "num_experts_per_tok": 3, "moe_intermediate_size": 96, "norm_topk_prob": True}
 MIXTRAL = MOE | {"num_local_experts": 4}
+GPT2 = families.Spec("", "GPT2LMHeadModel", F16, {"n_embd": 64, "n_head": 4, "n_layer": 1}, tensors=vary)
 
 DYNAMIC = {"activation_scheme": "dynamic", "fmt": "e4m3"}
 STATIC = {"activation_scheme": "static"}
@@ -107,6 +108,12 @@ SPECS = [
         "fp8-block-mixtral",
         model("Mixtral", F16, MIXTRAL),
         FP8(DYNAMIC | {"weight_block_size": [32, 32], "scale_fmt": "ue8m0"}, scale="scale", scale_type=E8M0),
+        E4M3,
+    ),
+    Spec(
+        "fp8-block-fused",
+        model("Qwen3Moe", BF16, QWEN_MOE | {"num_experts": 4}, fused=True),
+        FP8(DYNAMIC | {"weight_block_size": [64, 32]}),
         E4M3,
     ),
     Spec(
@@ -163,6 +170,17 @@ SPECS = [
         Compressed([scheme("W4A16_ASYM", group_size=32)], ROUTERS),
     ),
     Spec("ct-w4a8", model("Llama", BF16, SMALL), Compressed([scheme("W4A8", group_size=32)]), INT8),
+    Spec(
+        "ct-w4a8-bytes",
+        model("Llama", F16, SMALL | ONE_LAYER),
+        Compressed([scheme("W4A8", group_size=32)], format="int-quantized"),
+        INT8,
+    ),
+    Spec(
+        "ct-w4a16-embedding",
+        model("Llama", BF16, SMALL | ONE_LAYER),
+        Compressed([scheme("W4A16", "Linear", "Embedding", group_size=32)]),
+    ),
     Spec("ct-mxfp4", model("Llama", BF16, SMALL | ONE_LAYER), Compressed([scheme("MXFP4A16")])),
     Spec("ct-nvfp4", model("Qwen3", BF16, SMALL), Compressed([scheme("NVFP4")]), E4M3),
     Spec(
@@ -200,6 +218,7 @@ SPECS = [
             },
         ),
     ),
+    Spec("gptq-gpt2", GPT2, GPTQ(32, sym=False)),
     Spec("gptq-qwen3-moe", model("Qwen3Moe", F16, QWEN_MOE), GPTQ(32, sym=True)),
     Spec(
         "modelopt-fp8",

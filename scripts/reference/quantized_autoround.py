@@ -88,5 +88,6 @@ class GPTQ(Rounded):
             inputs, (groups, outputs) = len(stored.pop("g_idx")), stored["scales"].shape
             layer = self.layer(32 * len(stored["qweight"]) // inputs, inputs // groups, inputs, outputs, bias=False)
             layer.float().load_state_dict({key: t for key, t in stored.items() if key != "bias"})
-            weights[f"{name}.weight"] = layer(torch.eye(inputs)).T
+            weight = layer(torch.eye(inputs))
+            weights[f"{name}.weight"] = weight if ".c_" in name else weight.T  # GPT-2 has a row for each input
         return weights

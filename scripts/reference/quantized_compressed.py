@@ -73,11 +73,11 @@ class Compressed:
     def dequantize(self, folder: Path) -> Tensors:
         config = QuantizationConfig.model_validate(read_config(folder)["quantization_config"])
         schemes = {target: s for s in config.config_groups.values() for target in s.targets}
-        linear = torch.nn.Linear(1, 1)
-        return {
-            f"{name}.weight": decompress(stored, schemes[match_targets(name, linear, schemes)[0]])
-            for name, stored in modules_with("weight_scale", read_tensors(folder)).items()
-        }
+        weights = {}
+        for name, stored in modules_with("weight_scale", read_tensors(folder)).items():
+            module = torch.nn.Embedding(1, 1) if name.endswith("embed_tokens") else torch.nn.Linear(1, 1)
+            weights[f"{name}.weight"] = decompress(stored, schemes[match_targets(name, module, schemes)[0]])
+        return weights
 
 
 def separate_experts(model: PreTrainedModel, stored: Tensors) -> None:

@@ -39,6 +39,9 @@ class FP8:
             tensors[f"{name}.weight"], tensors[f"{name}.{self.scale}"] = self.quantize(own["weight"])
             if self.input_scale:
                 tensors[f"{name}.{self.input_scale}"] = (peaks[f"{name}.input"] / E4M3_MAX).to(self.scale_type)
+        for name in [name for name, tensor in tensors.items() if tensor.dim() == 3]:  # fused experts
+            codes, scales = zip(*map(self.quantize, tensors[name]), strict=True)
+            tensors[name], tensors[f"{name}_scale_inv"] = torch.stack(codes), torch.stack(scales)
         if self.kv_cache:
             tensors |= {f"{name}_scale": peak / E4M3_MAX for name, peak in peaks.items() if name.endswith((".k", ".v"))}
         write_tensors(folder, tensors)
@@ -59,10 +62,15 @@ class FP8:
         args = QuantizationArgs(
             num_bits=8, type="float", strategy="block" if block else "tensor", block_structure=block
         )
-        return {
+        stored = read_tensors(folder)
+        weights = {
             f"{name}.weight": dequantize(own["weight"], own[self.scale].float(), args=args)
-            for name, own in modules_with(self.scale, read_tensors(folder)).items()
+            for name, own in modules_with(self.scale, stored).items()
         }
+        for name in [name for name, tensor in stored.items() if tensor.dim() == 3 and f"{name}_scale_inv" in stored]:
+            experts = zip(stored[name], stored[f"{name}_scale_inv"], strict=True)
+            weights[name] = torch.stack([dequantize(codes, scales.float(), args=args) for codes, scales in experts])
+        return weights
 
 
 class FusedMXFP4:
