@@ -188,16 +188,23 @@ func (g *gemm) multiply(wk *worker, sums, x operand, rows, expert int, s, next s
 
 	weights, inputs := g.w.data[offset:], x.at(0, g.inputBytes(s.step))
 	ahead, hop := uintptr(unsafe.Pointer(&weights[0]))+uintptr(distance), intmath.CeilDiv(length, fetches*fetching)
+	q, least, taller := g.w.quantized, rows/tiles, rows%tiles
+	var h head
+	if q != nil {
+		h = q.head(weights)
+	}
 	for row := 0; row < rows; tiles-- {
 		if tiles == 1 && warmBytes > 0 {
 			ahead, hop = warm, intmath.CeilDiv(warmBytes, fetches)
 		}
-		n := (rows - row) / tiles
-		c, a := &sums.row(row, panelCols)[0], &inputs.at(row, 0).data[0]
-		if q := g.w.quantized; q != nil {
-			factors, scales, zeros := q.head(weights)
+		n := least
+		if tiles <= taller {
+			n++
+		}
+		c, a := (*float32)(unsafe.Pointer(&sums.data[row*sums.stride])), &inputs.data[row*x.stride]
+		if q != nil {
 			g.scaled.run(c, sums.stride, a, x.stride, &weights[g.w.headBytes], n, s.steps, start, ahead, hop,
-				q.groupSteps, factors, &scales[0], int(q.format.Scale), q.scalePitch, &zeros[0], q.zeroPitch, q.table, &wk.totals[0])
+				q.groupSteps, h.factors, &h.scales[0], int(q.format.Scale), q.scalePitch, &h.zeros[0], q.zeroPitch, q.table, &wk.totals[0])
 		} else {
 			g.kernel(c, sums.stride, a, x.stride, &weights[0], n, s.steps, start, ahead, hop)
 		}

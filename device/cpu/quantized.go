@@ -96,17 +96,20 @@ func (d *Device) roundsInputs(f device.Format) bool {
 // scaleSize is the bytes of a scale in a head. A weight with one scale for each output has it in its factor.
 func (q *quantized) scaleSize() int { return q.scalePitch / panelCols }
 
-// head is the parts of the head of a slice.
-func (q *quantized) head(slice []byte) (factors *[panelCols]float32, scales, zeros []byte) {
-	switch {
-	case q.format.Zeros:
-		zeros = slice[q.zerosAt:]
-	case q.code == device.Int4:
-		zeros = midpoints
-	default:
-		zeros = noPoints
+// head is what a slice of a quantised panel starts with.
+type head struct {
+	factors       *[panelCols]float32
+	scales, zeros []byte
+}
+
+func (q *quantized) head(slice []byte) head {
+	h := head{(*[panelCols]float32)(device.View[float32](slice[:scalesAt])), slice[scalesAt:], noPoints}
+	if q.format.Zeros {
+		h.zeros = slice[q.zerosAt:]
+	} else if q.code == device.Int4 {
+		h.zeros = midpoints
 	}
-	return (*[panelCols]float32)(device.View[float32](slice[:scalesAt])), slice[scalesAt:], zeros
+	return h
 }
 
 // quantizedPackOp fills a quantised weight, one panel in each task.
@@ -147,19 +150,19 @@ func (o *quantizedPackOp) run(wk *worker, panel int) {
 
 	for step := 0; step < w.steps; step += w.sliceSteps {
 		slice, steps := w.data[w.offset(0, panel, step):], min(w.sliceSteps, w.steps-step)
-		factors, scales, zeros := q.head(slice)
+		h := q.head(slice)
 		first, end := q.format.GroupOf(step*q.depth()), q.format.Groups(min((step+steps)*q.depth(), w.inputs))
 		var codes [panelCols][]byte
 		for j, c := range p.columns {
 			if c.codes == nil {
 				continue
 			}
-			factors[j], codes[j] = c.factor, c.codes[4*step:4*(step+steps)]
+			h.factors[j], codes[j] = c.factor, c.codes[4*step:4*(step+steps)]
 			if size := q.scaleSize(); size > 0 {
-				setColumnOf(size, scales[j*size:], c.scales[first*size:end*size])
+				setColumnOf(size, h.scales[j*size:], c.scales[first*size:end*size])
 			}
 			if q.format.Zeros {
-				setColumnOf(1, zeros[j:], c.zeros[first:end])
+				setColumnOf(1, h.zeros[j:], c.zeros[first:end])
 			}
 		}
 		wk.setColumns(slice[w.headBytes:], codes[:], q.together())
@@ -199,10 +202,10 @@ func (w *weight) dequantize(dst []float32, output int) {
 	for step := 0; step < w.steps; step += q.groupSteps {
 		first := step - step%w.sliceSteps
 		slice, g := w.data[w.offset(0, output/panelCols, first):], (step-first)/q.groupSteps
-		factors, scales, zeros := q.head(slice)
+		h := q.head(slice)
 		scale := [1]float32{1}
-		device.Widen(scale[:], scales[g*q.scalePitch+col*size:][:size], q.format.Scale)
-		by, zero := scale[0]*(factors[col]*q.gain()*scaleGain(q.format.Scale)), zeros[g*q.zeroPitch+col]
+		device.Widen(scale[:], h.scales[g*q.scalePitch+col*size:][:size], q.format.Scale)
+		by, zero := scale[0]*(h.factors[col]*q.gain()*scaleGain(q.format.Scale)), h.zeros[g*q.zeroPitch+col]
 		for s := step; s < step+q.groupSteps && s*depth < w.inputs; s++ {
 			codes := slice[w.headBytes+(s-first)*scaledStepBytes:]
 			for k := range min(depth, w.inputs-s*depth) {

@@ -46,13 +46,11 @@ group1_0:
 
 step1_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    (BX), Y4
 	VCVTDQ2PS    Y4, Y4
 	VPMOVSXBD    8(BX), Y5
@@ -107,7 +105,7 @@ step1_0:
 	VFMADD231PS  Y14, Y7, Y3
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, BX
-	DECQ         SI
+	SUBQ         $0x01, SI
 	JNE          step1_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled1_0
@@ -225,13 +223,11 @@ group2_0:
 
 step2_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    (SI), Y8
 	VCVTDQ2PS    Y8, Y8
 	VPMOVSXBD    8(SI), Y9
@@ -306,7 +302,7 @@ step2_0:
 	VFMADD231PS  Y14, Y11, Y7
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, SI
-	DECQ         R8
+	SUBQ         $0x01, R8
 	JNE          step2_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled2_0
@@ -450,9 +446,8 @@ group3_0:
 
 step3_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    (SI), Y6
 	VCVTDQ2PS    Y6, Y6
 	VPMOVSXBD    8(SI), Y7
@@ -507,7 +502,7 @@ step3_0:
 	VFMADD231PS  Y14, Y7, Y5
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, SI
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step3_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_0
@@ -621,9 +616,8 @@ group3_16:
 
 step3_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    16(SI), Y6
 	VCVTDQ2PS    Y6, Y6
 	VPMOVSXBD    24(SI), Y7
@@ -678,7 +672,7 @@ step3_16:
 	VFMADD231PS  Y14, Y7, Y5
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, SI
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step3_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_16
@@ -800,9 +794,8 @@ group4_0:
 
 step4_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    (DI), Y8
 	VCVTDQ2PS    Y8, Y8
 	VPMOVSXBD    8(DI), Y9
@@ -869,7 +862,7 @@ step4_0:
 	VFMADD231PS  Y14, Y9, Y7
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, DI
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step4_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_0
@@ -1007,9 +1000,8 @@ group4_16:
 
 step4_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    16(DI), Y8
 	VCVTDQ2PS    Y8, Y8
 	VPMOVSXBD    24(DI), Y9
@@ -1076,7 +1068,7 @@ step4_16:
 	VFMADD231PS  Y14, Y9, Y7
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, DI
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step4_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_16
@@ -1223,9 +1215,8 @@ group5_0:
 
 step5_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    (R8), Y10
 	VCVTDQ2PS    Y10, Y10
 	VPMOVSXBD    8(R8), Y11
@@ -1305,7 +1296,7 @@ step5_0:
 	ADDQ         $0x10, DX
 	ADDQ         $0x10, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step5_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_0
@@ -1462,9 +1453,8 @@ group5_16:
 
 step5_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    16(R8), Y10
 	VCVTDQ2PS    Y10, Y10
 	VPMOVSXBD    24(R8), Y11
@@ -1544,7 +1534,7 @@ step5_16:
 	ADDQ         $0x10, DX
 	ADDQ         $0x10, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step5_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_16
@@ -1709,9 +1699,8 @@ group6_0:
 
 step6_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    (R8), Y12
 	VCVTDQ2PS    Y12, Y12
 	VPMOVSXBD    8(R8), Y13
@@ -1803,7 +1792,7 @@ step6_0:
 	ADDQ         $0x10, DX
 	ADDQ         $0x10, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step6_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_0
@@ -1978,9 +1967,8 @@ group6_16:
 
 step6_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    16(R8), Y12
 	VCVTDQ2PS    Y12, Y12
 	VPMOVSXBD    24(R8), Y13
@@ -2072,7 +2060,7 @@ step6_16:
 	ADDQ         $0x10, DX
 	ADDQ         $0x10, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step6_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_16
@@ -2257,13 +2245,11 @@ group1_0:
 
 step1_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    (BX), Z2
 	VCVTDQ2PS    Z2, Z2
 	VPMOVSXBD    16(BX), Z3
@@ -2294,7 +2280,7 @@ step1_0:
 	VFMADD231PS  Z30, Z3, Z1
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, BX
-	DECQ         SI
+	SUBQ         $0x01, SI
 	JNE          step1_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled1_0
@@ -2384,13 +2370,11 @@ group2_0:
 
 step2_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    (SI), Z4
 	VCVTDQ2PS    Z4, Z4
 	VPMOVSXBD    16(SI), Z5
@@ -2433,7 +2417,7 @@ step2_0:
 	VFMADD231PS  Z30, Z5, Z3
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, SI
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step2_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled2_0
@@ -2539,13 +2523,11 @@ group3_0:
 
 step3_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    (SI), Z6
 	VCVTDQ2PS    Z6, Z6
 	VPMOVSXBD    16(SI), Z7
@@ -2600,7 +2582,7 @@ step3_0:
 	VFMADD231PS  Z30, Z7, Z5
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, SI
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step3_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_0
@@ -2722,13 +2704,11 @@ group4_0:
 
 step4_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    (DI), Z8
 	VCVTDQ2PS    Z8, Z8
 	VPMOVSXBD    16(DI), Z9
@@ -2795,7 +2775,7 @@ step4_0:
 	VFMADD231PS  Z30, Z9, Z7
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, DI
-	DECQ         R8
+	SUBQ         $0x01, R8
 	JNE          step4_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_0
@@ -2934,13 +2914,11 @@ group5_0:
 
 step5_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    (R8), Z10
 	VCVTDQ2PS    Z10, Z10
 	VPMOVSXBD    16(R8), Z11
@@ -3020,7 +2998,7 @@ step5_0:
 	ADDQ         $0x10, DX
 	ADDQ         $0x10, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step5_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_0
@@ -3175,13 +3153,11 @@ group6_0:
 
 step6_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    (R8), Z12
 	VCVTDQ2PS    Z12, Z12
 	VPMOVSXBD    16(R8), Z13
@@ -3273,7 +3249,7 @@ step6_0:
 	ADDQ         $0x10, DX
 	ADDQ         $0x10, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step6_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_0
@@ -3444,13 +3420,11 @@ group7_0:
 
 step7_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    (R8), Z14
 	VCVTDQ2PS    Z14, Z14
 	VPMOVSXBD    16(R8), Z15
@@ -3554,7 +3528,7 @@ step7_0:
 	ADDQ         $0x10, DX
 	ADDQ         $0x10, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step7_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled7_0
@@ -3755,13 +3729,11 @@ group8_0:
 
 step8_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    (R8), Z16
 	VCVTDQ2PS    Z16, Z16
 	VPMOVSXBD    16(R8), Z17
@@ -3877,7 +3849,7 @@ step8_0:
 	ADDQ         $0x10, DX
 	ADDQ         $0x10, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step8_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled8_0
@@ -4097,13 +4069,11 @@ group9_0:
 
 step9_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    (R9), Z18
 	VCVTDQ2PS    Z18, Z18
 	VPMOVSXBD    16(R9), Z19
@@ -4232,7 +4202,7 @@ step9_0:
 	ADDQ         $0x10, DI
 	ADDQ         $0x10, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step9_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled9_0
@@ -4470,13 +4440,11 @@ group10_0:
 
 step10_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    (R9), Z20
 	VCVTDQ2PS    Z20, Z20
 	VPMOVSXBD    16(R9), Z21
@@ -4617,7 +4585,7 @@ step10_0:
 	ADDQ         $0x10, DI
 	ADDQ         $0x10, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step10_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled10_0
@@ -4873,13 +4841,11 @@ group11_0:
 
 step11_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    (R9), Z22
 	VCVTDQ2PS    Z22, Z22
 	VPMOVSXBD    16(R9), Z23
@@ -5032,7 +4998,7 @@ step11_0:
 	ADDQ         $0x10, DI
 	ADDQ         $0x10, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step11_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled11_0
@@ -5306,13 +5272,11 @@ group12_0:
 
 step12_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBD    (R9), Z24
 	VCVTDQ2PS    Z24, Z24
 	VPMOVSXBD    16(R9), Z25
@@ -5477,7 +5441,7 @@ step12_0:
 	ADDQ         $0x10, DI
 	ADDQ         $0x10, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step12_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled12_0
@@ -5746,13 +5710,11 @@ group1_0:
 
 step1_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (BX), Z2
 	VPSLLD       $0x10, Z2, Z30
 	VANDPS       splatffff0000<>+0(SB), Z2, Z2
@@ -5793,7 +5755,7 @@ step1_0:
 	WORD         $0xce52
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, BX
-	DECQ         SI
+	SUBQ         $0x01, SI
 	JNE          step1_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled1_0
@@ -5883,13 +5845,11 @@ group2_0:
 
 step2_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (SI), Z4
 	VPSLLD       $0x10, Z4, Z30
 	VANDPS       splatffff0000<>+0(SB), Z4, Z4
@@ -5940,7 +5900,7 @@ step2_0:
 	WORD         $0xde52
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, SI
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step2_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled2_0
@@ -6046,13 +6006,11 @@ group3_0:
 
 step3_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (SI), Z6
 	VPSLLD       $0x10, Z6, Z30
 	VANDPS       splatffff0000<>+0(SB), Z6, Z6
@@ -6113,7 +6071,7 @@ step3_0:
 	WORD         $0xee52
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, SI
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step3_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_0
@@ -6235,13 +6193,11 @@ group4_0:
 
 step4_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (DI), Z8
 	VPSLLD       $0x10, Z8, Z30
 	VANDPS       splatffff0000<>+0(SB), Z8, Z8
@@ -6312,7 +6268,7 @@ step4_0:
 	WORD         $0xfe52
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, DI
-	DECQ         R8
+	SUBQ         $0x01, R8
 	JNE          step4_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_0
@@ -6451,13 +6407,11 @@ group5_0:
 
 step5_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R8), Z10
 	VPSLLD       $0x10, Z10, Z30
 	VANDPS       splatffff0000<>+0(SB), Z10, Z10
@@ -6539,7 +6493,7 @@ step5_0:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step5_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_0
@@ -6694,13 +6648,11 @@ group6_0:
 
 step6_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R8), Z12
 	VPSLLD       $0x10, Z12, Z30
 	VANDPS       splatffff0000<>+0(SB), Z12, Z12
@@ -6792,7 +6744,7 @@ step6_0:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step6_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_0
@@ -6963,13 +6915,11 @@ group7_0:
 
 step7_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R8), Z14
 	VPSLLD       $0x10, Z14, Z30
 	VANDPS       splatffff0000<>+0(SB), Z14, Z14
@@ -7071,7 +7021,7 @@ step7_0:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step7_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled7_0
@@ -7272,13 +7222,11 @@ group8_0:
 
 step8_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R8), Z16
 	VPSLLD       $0x10, Z16, Z30
 	VANDPS       splatffff0000<>+0(SB), Z16, Z16
@@ -7390,7 +7338,7 @@ step8_0:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step8_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled8_0
@@ -7610,13 +7558,11 @@ group9_0:
 
 step9_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R9), Z18
 	VPSLLD       $0x10, Z18, Z30
 	VANDPS       splatffff0000<>+0(SB), Z18, Z18
@@ -7739,7 +7685,7 @@ step9_0:
 	ADDQ         $0x08, DI
 	ADDQ         $0x08, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step9_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled9_0
@@ -7977,13 +7923,11 @@ group10_0:
 
 step10_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R9), Z20
 	VPSLLD       $0x10, Z20, Z30
 	VANDPS       splatffff0000<>+0(SB), Z20, Z20
@@ -8116,7 +8060,7 @@ step10_0:
 	ADDQ         $0x08, DI
 	ADDQ         $0x08, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step10_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled10_0
@@ -8372,13 +8316,11 @@ group11_0:
 
 step11_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R9), Z22
 	VPSLLD       $0x10, Z22, Z30
 	VANDPS       splatffff0000<>+0(SB), Z22, Z22
@@ -8521,7 +8463,7 @@ step11_0:
 	ADDQ         $0x08, DI
 	ADDQ         $0x08, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step11_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled11_0
@@ -8795,13 +8737,11 @@ group12_0:
 
 step12_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R9), Z24
 	VPSLLD       $0x10, Z24, Z30
 	VANDPS       splatffff0000<>+0(SB), Z24, Z24
@@ -8954,7 +8894,7 @@ step12_0:
 	ADDQ         $0x08, DI
 	ADDQ         $0x08, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step12_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled12_0
@@ -9226,13 +9166,11 @@ group1_0:
 
 step1_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (BX), Y4
 	VPXOR        splat80808080<>+0(SB), Y4, Y5
 	VPABSB       Y5, Y4
@@ -9267,7 +9205,7 @@ step1_0:
 	VPADDD       Y14, Y3, Y3
 	ADDQ         $0x04, DX
 	ADDQ         $0x00000080, BX
-	DECQ         SI
+	SUBQ         $0x01, SI
 	JNE          step1_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled1_0
@@ -9401,13 +9339,11 @@ group2_0:
 
 step2_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (SI), Y8
 	VPXOR        splat80808080<>+0(SB), Y8, Y9
 	VPABSB       Y9, Y8
@@ -9462,7 +9398,7 @@ step2_0:
 	VPADDD       Y14, Y7, Y7
 	ADDQ         $0x04, DX
 	ADDQ         $0x00000080, SI
-	DECQ         R8
+	SUBQ         $0x01, R8
 	JNE          step2_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled2_0
@@ -9644,9 +9580,8 @@ group3_0:
 
 step3_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (SI), Y6
 	VPXOR        splat80808080<>+0(SB), Y6, Y7
 	VPABSB       Y7, Y6
@@ -9685,7 +9620,7 @@ step3_0:
 	VPADDD       Y14, Y5, Y5
 	ADDQ         $0x04, DX
 	ADDQ         $0x00000080, SI
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step3_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_0
@@ -9825,9 +9760,8 @@ group3_16:
 
 step3_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      64(SI), Y6
 	VPXOR        splat80808080<>+0(SB), Y6, Y7
 	VPABSB       Y7, Y6
@@ -9866,7 +9800,7 @@ step3_16:
 	VPADDD       Y14, Y5, Y5
 	ADDQ         $0x04, DX
 	ADDQ         $0x00000080, SI
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step3_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_16
@@ -10014,9 +9948,8 @@ group4_0:
 
 step4_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (DI), Y8
 	VPXOR        splat80808080<>+0(SB), Y8, Y9
 	VPABSB       Y9, Y8
@@ -10065,7 +9998,7 @@ step4_0:
 	VPADDD       Y14, Y7, Y7
 	ADDQ         $0x04, DX
 	ADDQ         $0x00000080, DI
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step4_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_0
@@ -10245,9 +10178,8 @@ group4_16:
 
 step4_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      64(DI), Y8
 	VPXOR        splat80808080<>+0(SB), Y8, Y9
 	VPABSB       Y9, Y8
@@ -10296,7 +10228,7 @@ step4_16:
 	VPADDD       Y14, Y7, Y7
 	ADDQ         $0x04, DX
 	ADDQ         $0x00000080, DI
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step4_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_16
@@ -10486,9 +10418,8 @@ group5_0:
 
 step5_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R8), Y10
 	VPXOR        splat80808080<>+0(SB), Y10, Y11
 	VPABSB       Y11, Y10
@@ -10548,7 +10479,7 @@ step5_0:
 	ADDQ         $0x04, DX
 	ADDQ         $0x04, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step5_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_0
@@ -10759,9 +10690,8 @@ group5_16:
 
 step5_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      64(R8), Y10
 	VPXOR        splat80808080<>+0(SB), Y10, Y11
 	VPABSB       Y11, Y10
@@ -10821,7 +10751,7 @@ step5_16:
 	ADDQ         $0x04, DX
 	ADDQ         $0x04, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step5_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_16
@@ -11040,9 +10970,8 @@ group6_0:
 
 step6_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R8), Y12
 	VPXOR        splat80808080<>+0(SB), Y12, Y13
 	VPABSB       Y13, Y12
@@ -11112,7 +11041,7 @@ step6_0:
 	ADDQ         $0x04, DX
 	ADDQ         $0x04, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step6_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_0
@@ -11351,9 +11280,8 @@ group6_16:
 
 step6_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      64(R8), Y12
 	VPXOR        splat80808080<>+0(SB), Y12, Y13
 	VPABSB       Y13, Y12
@@ -11423,7 +11351,7 @@ step6_16:
 	ADDQ         $0x04, DX
 	ADDQ         $0x04, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step6_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_16
@@ -11683,13 +11611,17 @@ group1_0:
 
 step1_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (BX), Y4
 	VMOVUPS      32(BX), Y5
 	VMOVUPS      64(BX), Y6
@@ -11703,9 +11635,22 @@ step1_0:
 	BYTE         $0xd6
 	LONG         $0x5045c2c4
 	BYTE         $0xde
-	ADDQ         $0x04, DX
-	ADDQ         $0x00000080, BX
-	DECQ         SI
+	VMOVUPS      128(BX), Y4
+	VMOVUPS      160(BX), Y5
+	VMOVUPS      192(BX), Y6
+	VMOVUPS      224(BX), Y7
+	VBROADCASTSS 4(DX), Y14
+	LONG         $0x505dc2c4
+	BYTE         $0xc6
+	LONG         $0x5055c2c4
+	BYTE         $0xce
+	LONG         $0x504dc2c4
+	BYTE         $0xd6
+	LONG         $0x5045c2c4
+	BYTE         $0xde
+	ADDQ         $0x08, DX
+	ADDQ         $0x00000100, BX
+	SUBQ         $0x02, SI
 	JNE          step1_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled1_0
@@ -11839,13 +11784,17 @@ group2_0:
 
 step2_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (SI), Y8
 	VMOVUPS      32(SI), Y9
 	VMOVUPS      64(SI), Y10
@@ -11868,9 +11817,31 @@ step2_0:
 	BYTE         $0xf6
 	LONG         $0x5025c2c4
 	BYTE         $0xfe
-	ADDQ         $0x04, DX
-	ADDQ         $0x00000080, SI
-	DECQ         R8
+	VMOVUPS      128(SI), Y8
+	VMOVUPS      160(SI), Y9
+	VMOVUPS      192(SI), Y10
+	VMOVUPS      224(SI), Y11
+	VBROADCASTSS 4(DX), Y14
+	LONG         $0x503dc2c4
+	BYTE         $0xc6
+	LONG         $0x5035c2c4
+	BYTE         $0xce
+	LONG         $0x502dc2c4
+	BYTE         $0xd6
+	LONG         $0x5025c2c4
+	BYTE         $0xde
+	VBROADCASTSS 4(DX)(BX*1), Y14
+	LONG         $0x503dc2c4
+	BYTE         $0xe6
+	LONG         $0x5035c2c4
+	BYTE         $0xee
+	LONG         $0x502dc2c4
+	BYTE         $0xf6
+	LONG         $0x5025c2c4
+	BYTE         $0xfe
+	ADDQ         $0x08, DX
+	ADDQ         $0x00000100, SI
+	SUBQ         $0x02, R8
 	JNE          step2_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled2_0
@@ -12052,9 +12023,11 @@ group3_0:
 
 step3_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (SI), Y6
 	VMOVUPS      32(SI), Y7
 	VBROADCASTSS (DX), Y14
@@ -12072,9 +12045,26 @@ step3_0:
 	BYTE         $0xe6
 	LONG         $0x5045c2c4
 	BYTE         $0xee
-	ADDQ         $0x04, DX
-	ADDQ         $0x00000080, SI
-	DECQ         DI
+	VMOVUPS      128(SI), Y6
+	VMOVUPS      160(SI), Y7
+	VBROADCASTSS 4(DX), Y14
+	LONG         $0x504dc2c4
+	BYTE         $0xc6
+	LONG         $0x5045c2c4
+	BYTE         $0xce
+	VBROADCASTSS 4(DX)(BX*1), Y14
+	LONG         $0x504dc2c4
+	BYTE         $0xd6
+	LONG         $0x5045c2c4
+	BYTE         $0xde
+	VBROADCASTSS 4(DX)(BX*2), Y14
+	LONG         $0x504dc2c4
+	BYTE         $0xe6
+	LONG         $0x5045c2c4
+	BYTE         $0xee
+	ADDQ         $0x08, DX
+	ADDQ         $0x00000100, SI
+	SUBQ         $0x02, DI
 	JNE          step3_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_0
@@ -12214,9 +12204,11 @@ group3_16:
 
 step3_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      64(SI), Y6
 	VMOVUPS      96(SI), Y7
 	VBROADCASTSS (DX), Y14
@@ -12234,9 +12226,26 @@ step3_16:
 	BYTE         $0xe6
 	LONG         $0x5045c2c4
 	BYTE         $0xee
-	ADDQ         $0x04, DX
-	ADDQ         $0x00000080, SI
-	DECQ         DI
+	VMOVUPS      192(SI), Y6
+	VMOVUPS      224(SI), Y7
+	VBROADCASTSS 4(DX), Y14
+	LONG         $0x504dc2c4
+	BYTE         $0xc6
+	LONG         $0x5045c2c4
+	BYTE         $0xce
+	VBROADCASTSS 4(DX)(BX*1), Y14
+	LONG         $0x504dc2c4
+	BYTE         $0xd6
+	LONG         $0x5045c2c4
+	BYTE         $0xde
+	VBROADCASTSS 4(DX)(BX*2), Y14
+	LONG         $0x504dc2c4
+	BYTE         $0xe6
+	LONG         $0x5045c2c4
+	BYTE         $0xee
+	ADDQ         $0x08, DX
+	ADDQ         $0x00000100, SI
+	SUBQ         $0x02, DI
 	JNE          step3_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_16
@@ -12384,9 +12393,11 @@ group4_0:
 
 step4_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (DI), Y8
 	VMOVUPS      32(DI), Y9
 	VBROADCASTSS (DX), Y14
@@ -12409,9 +12420,31 @@ step4_0:
 	BYTE         $0xf6
 	LONG         $0x5035c2c4
 	BYTE         $0xfe
-	ADDQ         $0x04, DX
-	ADDQ         $0x00000080, DI
-	DECQ         R9
+	VMOVUPS      128(DI), Y8
+	VMOVUPS      160(DI), Y9
+	VBROADCASTSS 4(DX), Y14
+	LONG         $0x503dc2c4
+	BYTE         $0xc6
+	LONG         $0x5035c2c4
+	BYTE         $0xce
+	VBROADCASTSS 4(DX)(BX*1), Y14
+	LONG         $0x503dc2c4
+	BYTE         $0xd6
+	LONG         $0x5035c2c4
+	BYTE         $0xde
+	VBROADCASTSS 4(DX)(BX*2), Y14
+	LONG         $0x503dc2c4
+	BYTE         $0xe6
+	LONG         $0x5035c2c4
+	BYTE         $0xee
+	VBROADCASTSS 4(DX)(SI*1), Y14
+	LONG         $0x503dc2c4
+	BYTE         $0xf6
+	LONG         $0x5035c2c4
+	BYTE         $0xfe
+	ADDQ         $0x08, DX
+	ADDQ         $0x00000100, DI
+	SUBQ         $0x02, R9
 	JNE          step4_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_0
@@ -12591,9 +12624,11 @@ group4_16:
 
 step4_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      64(DI), Y8
 	VMOVUPS      96(DI), Y9
 	VBROADCASTSS (DX), Y14
@@ -12616,9 +12651,31 @@ step4_16:
 	BYTE         $0xf6
 	LONG         $0x5035c2c4
 	BYTE         $0xfe
-	ADDQ         $0x04, DX
-	ADDQ         $0x00000080, DI
-	DECQ         R9
+	VMOVUPS      192(DI), Y8
+	VMOVUPS      224(DI), Y9
+	VBROADCASTSS 4(DX), Y14
+	LONG         $0x503dc2c4
+	BYTE         $0xc6
+	LONG         $0x5035c2c4
+	BYTE         $0xce
+	VBROADCASTSS 4(DX)(BX*1), Y14
+	LONG         $0x503dc2c4
+	BYTE         $0xd6
+	LONG         $0x5035c2c4
+	BYTE         $0xde
+	VBROADCASTSS 4(DX)(BX*2), Y14
+	LONG         $0x503dc2c4
+	BYTE         $0xe6
+	LONG         $0x5035c2c4
+	BYTE         $0xee
+	VBROADCASTSS 4(DX)(SI*1), Y14
+	LONG         $0x503dc2c4
+	BYTE         $0xf6
+	LONG         $0x5035c2c4
+	BYTE         $0xfe
+	ADDQ         $0x08, DX
+	ADDQ         $0x00000100, DI
+	SUBQ         $0x02, R9
 	JNE          step4_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_16
@@ -12808,9 +12865,8 @@ group5_0:
 
 step5_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*2)
+	LEAQ         (AX)(CX*4), AX
 	VMOVUPS      (R8), Y10
 	VMOVUPS      32(R8), Y11
 	VBROADCASTSS (DX), Y14
@@ -12838,10 +12894,37 @@ step5_0:
 	BYTE         $0xc6
 	LONG         $0x502542c4
 	BYTE         $0xce
-	ADDQ         $0x04, DX
-	ADDQ         $0x04, DI
-	ADDQ         $0x00000080, R8
-	DECQ         R10
+	VMOVUPS      128(R8), Y10
+	VMOVUPS      160(R8), Y11
+	VBROADCASTSS 4(DX), Y14
+	LONG         $0x502dc2c4
+	BYTE         $0xc6
+	LONG         $0x5025c2c4
+	BYTE         $0xce
+	VBROADCASTSS 4(DX)(BX*1), Y14
+	LONG         $0x502dc2c4
+	BYTE         $0xd6
+	LONG         $0x5025c2c4
+	BYTE         $0xde
+	VBROADCASTSS 4(DX)(BX*2), Y14
+	LONG         $0x502dc2c4
+	BYTE         $0xe6
+	LONG         $0x5025c2c4
+	BYTE         $0xee
+	VBROADCASTSS 4(DX)(SI*1), Y14
+	LONG         $0x502dc2c4
+	BYTE         $0xf6
+	LONG         $0x5025c2c4
+	BYTE         $0xfe
+	VBROADCASTSS 4(DI), Y14
+	LONG         $0x502d42c4
+	BYTE         $0xc6
+	LONG         $0x502542c4
+	BYTE         $0xce
+	ADDQ         $0x08, DX
+	ADDQ         $0x08, DI
+	ADDQ         $0x00000100, R8
+	SUBQ         $0x02, R10
 	JNE          step5_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_0
@@ -13052,9 +13135,8 @@ group5_16:
 
 step5_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*2)
+	LEAQ         (AX)(CX*4), AX
 	VMOVUPS      64(R8), Y10
 	VMOVUPS      96(R8), Y11
 	VBROADCASTSS (DX), Y14
@@ -13082,10 +13164,37 @@ step5_16:
 	BYTE         $0xc6
 	LONG         $0x502542c4
 	BYTE         $0xce
-	ADDQ         $0x04, DX
-	ADDQ         $0x04, DI
-	ADDQ         $0x00000080, R8
-	DECQ         R10
+	VMOVUPS      192(R8), Y10
+	VMOVUPS      224(R8), Y11
+	VBROADCASTSS 4(DX), Y14
+	LONG         $0x502dc2c4
+	BYTE         $0xc6
+	LONG         $0x5025c2c4
+	BYTE         $0xce
+	VBROADCASTSS 4(DX)(BX*1), Y14
+	LONG         $0x502dc2c4
+	BYTE         $0xd6
+	LONG         $0x5025c2c4
+	BYTE         $0xde
+	VBROADCASTSS 4(DX)(BX*2), Y14
+	LONG         $0x502dc2c4
+	BYTE         $0xe6
+	LONG         $0x5025c2c4
+	BYTE         $0xee
+	VBROADCASTSS 4(DX)(SI*1), Y14
+	LONG         $0x502dc2c4
+	BYTE         $0xf6
+	LONG         $0x5025c2c4
+	BYTE         $0xfe
+	VBROADCASTSS 4(DI), Y14
+	LONG         $0x502d42c4
+	BYTE         $0xc6
+	LONG         $0x502542c4
+	BYTE         $0xce
+	ADDQ         $0x08, DX
+	ADDQ         $0x08, DI
+	ADDQ         $0x00000100, R8
+	SUBQ         $0x02, R10
 	JNE          step5_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_16
@@ -13304,9 +13413,8 @@ group6_0:
 
 step6_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*2)
+	LEAQ         (AX)(CX*4), AX
 	VMOVUPS      (R8), Y12
 	VMOVUPS      32(R8), Y13
 	VBROADCASTSS (DX), Y14
@@ -13339,10 +13447,42 @@ step6_0:
 	BYTE         $0xd6
 	LONG         $0x501542c4
 	BYTE         $0xde
-	ADDQ         $0x04, DX
-	ADDQ         $0x04, DI
-	ADDQ         $0x00000080, R8
-	DECQ         R10
+	VMOVUPS      128(R8), Y12
+	VMOVUPS      160(R8), Y13
+	VBROADCASTSS 4(DX), Y14
+	LONG         $0x501dc2c4
+	BYTE         $0xc6
+	LONG         $0x5015c2c4
+	BYTE         $0xce
+	VBROADCASTSS 4(DX)(BX*1), Y14
+	LONG         $0x501dc2c4
+	BYTE         $0xd6
+	LONG         $0x5015c2c4
+	BYTE         $0xde
+	VBROADCASTSS 4(DX)(BX*2), Y14
+	LONG         $0x501dc2c4
+	BYTE         $0xe6
+	LONG         $0x5015c2c4
+	BYTE         $0xee
+	VBROADCASTSS 4(DX)(SI*1), Y14
+	LONG         $0x501dc2c4
+	BYTE         $0xf6
+	LONG         $0x5015c2c4
+	BYTE         $0xfe
+	VBROADCASTSS 4(DI), Y14
+	LONG         $0x501d42c4
+	BYTE         $0xc6
+	LONG         $0x501542c4
+	BYTE         $0xce
+	VBROADCASTSS 4(DI)(BX*1), Y14
+	LONG         $0x501d42c4
+	BYTE         $0xd6
+	LONG         $0x501542c4
+	BYTE         $0xde
+	ADDQ         $0x08, DX
+	ADDQ         $0x08, DI
+	ADDQ         $0x00000100, R8
+	SUBQ         $0x02, R10
 	JNE          step6_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_0
@@ -13581,9 +13721,8 @@ group6_16:
 
 step6_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*2)
+	LEAQ         (AX)(CX*4), AX
 	VMOVUPS      64(R8), Y12
 	VMOVUPS      96(R8), Y13
 	VBROADCASTSS (DX), Y14
@@ -13616,10 +13755,42 @@ step6_16:
 	BYTE         $0xd6
 	LONG         $0x501542c4
 	BYTE         $0xde
-	ADDQ         $0x04, DX
-	ADDQ         $0x04, DI
-	ADDQ         $0x00000080, R8
-	DECQ         R10
+	VMOVUPS      192(R8), Y12
+	VMOVUPS      224(R8), Y13
+	VBROADCASTSS 4(DX), Y14
+	LONG         $0x501dc2c4
+	BYTE         $0xc6
+	LONG         $0x5015c2c4
+	BYTE         $0xce
+	VBROADCASTSS 4(DX)(BX*1), Y14
+	LONG         $0x501dc2c4
+	BYTE         $0xd6
+	LONG         $0x5015c2c4
+	BYTE         $0xde
+	VBROADCASTSS 4(DX)(BX*2), Y14
+	LONG         $0x501dc2c4
+	BYTE         $0xe6
+	LONG         $0x5015c2c4
+	BYTE         $0xee
+	VBROADCASTSS 4(DX)(SI*1), Y14
+	LONG         $0x501dc2c4
+	BYTE         $0xf6
+	LONG         $0x5015c2c4
+	BYTE         $0xfe
+	VBROADCASTSS 4(DI), Y14
+	LONG         $0x501d42c4
+	BYTE         $0xc6
+	LONG         $0x501542c4
+	BYTE         $0xce
+	VBROADCASTSS 4(DI)(BX*1), Y14
+	LONG         $0x501d42c4
+	BYTE         $0xd6
+	LONG         $0x501542c4
+	BYTE         $0xde
+	ADDQ         $0x08, DX
+	ADDQ         $0x08, DI
+	ADDQ         $0x00000100, R8
+	SUBQ         $0x02, R10
 	JNE          step6_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_16
@@ -13855,21 +14026,30 @@ group1_0:
 
 step1_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (BX), Z2
 	VMOVUPS      64(BX), Z3
 	VBROADCASTSS (DX), Z30
 	VPDPBUSD     Z30, Z2, Z0
 	VPDPBUSD     Z30, Z3, Z1
-	ADDQ         $0x04, DX
-	ADDQ         $0x00000080, BX
-	DECQ         SI
+	VMOVUPS      128(BX), Z2
+	VMOVUPS      192(BX), Z3
+	VBROADCASTSS 4(DX), Z30
+	VPDPBUSD     Z30, Z2, Z0
+	VPDPBUSD     Z30, Z3, Z1
+	ADDQ         $0x08, DX
+	ADDQ         $0x00000100, BX
+	SUBQ         $0x02, SI
 	JNE          step1_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled1_0
@@ -13969,13 +14149,17 @@ group2_0:
 
 step2_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (SI), Z4
 	VMOVUPS      64(SI), Z5
 	VBROADCASTSS (DX), Z30
@@ -13984,9 +14168,17 @@ step2_0:
 	VBROADCASTSS (DX)(BX*1), Z30
 	VPDPBUSD     Z30, Z4, Z2
 	VPDPBUSD     Z30, Z5, Z3
-	ADDQ         $0x04, DX
-	ADDQ         $0x00000080, SI
-	DECQ         DI
+	VMOVUPS      128(SI), Z4
+	VMOVUPS      192(SI), Z5
+	VBROADCASTSS 4(DX), Z30
+	VPDPBUSD     Z30, Z4, Z0
+	VPDPBUSD     Z30, Z5, Z1
+	VBROADCASTSS 4(DX)(BX*1), Z30
+	VPDPBUSD     Z30, Z4, Z2
+	VPDPBUSD     Z30, Z5, Z3
+	ADDQ         $0x08, DX
+	ADDQ         $0x00000100, SI
+	SUBQ         $0x02, DI
 	JNE          step2_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled2_0
@@ -14110,13 +14302,17 @@ group3_0:
 
 step3_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (SI), Z6
 	VMOVUPS      64(SI), Z7
 	VBROADCASTSS (DX), Z30
@@ -14128,9 +14324,20 @@ step3_0:
 	VBROADCASTSS (DX)(BX*2), Z30
 	VPDPBUSD     Z30, Z6, Z4
 	VPDPBUSD     Z30, Z7, Z5
-	ADDQ         $0x04, DX
-	ADDQ         $0x00000080, SI
-	DECQ         DI
+	VMOVUPS      128(SI), Z6
+	VMOVUPS      192(SI), Z7
+	VBROADCASTSS 4(DX), Z30
+	VPDPBUSD     Z30, Z6, Z0
+	VPDPBUSD     Z30, Z7, Z1
+	VBROADCASTSS 4(DX)(BX*1), Z30
+	VPDPBUSD     Z30, Z6, Z2
+	VPDPBUSD     Z30, Z7, Z3
+	VBROADCASTSS 4(DX)(BX*2), Z30
+	VPDPBUSD     Z30, Z6, Z4
+	VPDPBUSD     Z30, Z7, Z5
+	ADDQ         $0x08, DX
+	ADDQ         $0x00000100, SI
+	SUBQ         $0x02, DI
 	JNE          step3_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_0
@@ -14278,13 +14485,17 @@ group4_0:
 
 step4_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (DI), Z8
 	VMOVUPS      64(DI), Z9
 	VBROADCASTSS (DX), Z30
@@ -14299,9 +14510,23 @@ step4_0:
 	VBROADCASTSS (DX)(SI*1), Z30
 	VPDPBUSD     Z30, Z8, Z6
 	VPDPBUSD     Z30, Z9, Z7
-	ADDQ         $0x04, DX
-	ADDQ         $0x00000080, DI
-	DECQ         R8
+	VMOVUPS      128(DI), Z8
+	VMOVUPS      192(DI), Z9
+	VBROADCASTSS 4(DX), Z30
+	VPDPBUSD     Z30, Z8, Z0
+	VPDPBUSD     Z30, Z9, Z1
+	VBROADCASTSS 4(DX)(BX*1), Z30
+	VPDPBUSD     Z30, Z8, Z2
+	VPDPBUSD     Z30, Z9, Z3
+	VBROADCASTSS 4(DX)(BX*2), Z30
+	VPDPBUSD     Z30, Z8, Z4
+	VPDPBUSD     Z30, Z9, Z5
+	VBROADCASTSS 4(DX)(SI*1), Z30
+	VPDPBUSD     Z30, Z8, Z6
+	VPDPBUSD     Z30, Z9, Z7
+	ADDQ         $0x08, DX
+	ADDQ         $0x00000100, DI
+	SUBQ         $0x02, R8
 	JNE          step4_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_0
@@ -14475,13 +14700,11 @@ group5_0:
 
 step5_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*2)
+	LEAQ         (AX)(CX*4), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*2)
+	LEAQ         (AX)(CX*4), AX
 	VMOVUPS      (R8), Z10
 	VMOVUPS      64(R8), Z11
 	VBROADCASTSS (DX), Z30
@@ -14499,10 +14722,27 @@ step5_0:
 	VBROADCASTSS (DI), Z30
 	VPDPBUSD     Z30, Z10, Z8
 	VPDPBUSD     Z30, Z11, Z9
-	ADDQ         $0x04, DX
-	ADDQ         $0x04, DI
-	ADDQ         $0x00000080, R8
-	DECQ         R9
+	VMOVUPS      128(R8), Z10
+	VMOVUPS      192(R8), Z11
+	VBROADCASTSS 4(DX), Z30
+	VPDPBUSD     Z30, Z10, Z0
+	VPDPBUSD     Z30, Z11, Z1
+	VBROADCASTSS 4(DX)(BX*1), Z30
+	VPDPBUSD     Z30, Z10, Z2
+	VPDPBUSD     Z30, Z11, Z3
+	VBROADCASTSS 4(DX)(BX*2), Z30
+	VPDPBUSD     Z30, Z10, Z4
+	VPDPBUSD     Z30, Z11, Z5
+	VBROADCASTSS 4(DX)(SI*1), Z30
+	VPDPBUSD     Z30, Z10, Z6
+	VPDPBUSD     Z30, Z11, Z7
+	VBROADCASTSS 4(DI), Z30
+	VPDPBUSD     Z30, Z10, Z8
+	VPDPBUSD     Z30, Z11, Z9
+	ADDQ         $0x08, DX
+	ADDQ         $0x08, DI
+	ADDQ         $0x00000100, R8
+	SUBQ         $0x02, R9
 	JNE          step5_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_0
@@ -14701,13 +14941,11 @@ group6_0:
 
 step6_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*2)
+	LEAQ         (AX)(CX*4), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*2)
+	LEAQ         (AX)(CX*4), AX
 	VMOVUPS      (R8), Z12
 	VMOVUPS      64(R8), Z13
 	VBROADCASTSS (DX), Z30
@@ -14728,10 +14966,30 @@ step6_0:
 	VBROADCASTSS (DI)(BX*1), Z30
 	VPDPBUSD     Z30, Z12, Z10
 	VPDPBUSD     Z30, Z13, Z11
-	ADDQ         $0x04, DX
-	ADDQ         $0x04, DI
-	ADDQ         $0x00000080, R8
-	DECQ         R9
+	VMOVUPS      128(R8), Z12
+	VMOVUPS      192(R8), Z13
+	VBROADCASTSS 4(DX), Z30
+	VPDPBUSD     Z30, Z12, Z0
+	VPDPBUSD     Z30, Z13, Z1
+	VBROADCASTSS 4(DX)(BX*1), Z30
+	VPDPBUSD     Z30, Z12, Z2
+	VPDPBUSD     Z30, Z13, Z3
+	VBROADCASTSS 4(DX)(BX*2), Z30
+	VPDPBUSD     Z30, Z12, Z4
+	VPDPBUSD     Z30, Z13, Z5
+	VBROADCASTSS 4(DX)(SI*1), Z30
+	VPDPBUSD     Z30, Z12, Z6
+	VPDPBUSD     Z30, Z13, Z7
+	VBROADCASTSS 4(DI), Z30
+	VPDPBUSD     Z30, Z12, Z8
+	VPDPBUSD     Z30, Z13, Z9
+	VBROADCASTSS 4(DI)(BX*1), Z30
+	VPDPBUSD     Z30, Z12, Z10
+	VPDPBUSD     Z30, Z13, Z11
+	ADDQ         $0x08, DX
+	ADDQ         $0x08, DI
+	ADDQ         $0x00000100, R8
+	SUBQ         $0x02, R9
 	JNE          step6_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_0
@@ -14946,13 +15204,11 @@ group1_0:
 
 step1_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (BX), X4
 	VPSLLW       $0x07, X4, X4
 	VANDPS       splatbf80bf80<>+0(SB), X4, X4
@@ -15039,7 +15295,7 @@ step1_0:
 	VFMADD231PS  Y14, Y7, Y3
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, BX
-	DECQ         SI
+	SUBQ         $0x01, SI
 	JNE          step1_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled1_0
@@ -15157,13 +15413,11 @@ group2_0:
 
 step2_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (SI), X8
 	VPSLLW       $0x07, X8, X8
 	VANDPS       splatbf80bf80<>+0(SB), X8, X8
@@ -15270,7 +15524,7 @@ step2_0:
 	VFMADD231PS  Y14, Y11, Y7
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, SI
-	DECQ         R8
+	SUBQ         $0x01, R8
 	JNE          step2_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled2_0
@@ -15414,9 +15668,8 @@ group3_0:
 
 step3_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (SI), X6
 	VPSLLW       $0x07, X6, X6
 	VANDPS       splatbf80bf80<>+0(SB), X6, X6
@@ -15487,7 +15740,7 @@ step3_0:
 	VFMADD231PS  Y14, Y7, Y5
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, SI
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step3_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_0
@@ -15601,9 +15854,8 @@ group3_16:
 
 step3_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    16(SI), X6
 	VPSLLW       $0x07, X6, X6
 	VANDPS       splatbf80bf80<>+0(SB), X6, X6
@@ -15674,7 +15926,7 @@ step3_16:
 	VFMADD231PS  Y14, Y7, Y5
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, SI
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step3_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_16
@@ -15796,9 +16048,8 @@ group4_0:
 
 step4_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (DI), X8
 	VPSLLW       $0x07, X8, X8
 	VANDPS       splatbf80bf80<>+0(SB), X8, X8
@@ -15881,7 +16132,7 @@ step4_0:
 	VFMADD231PS  Y14, Y9, Y7
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, DI
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step4_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_0
@@ -16019,9 +16270,8 @@ group4_16:
 
 step4_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    16(DI), X8
 	VPSLLW       $0x07, X8, X8
 	VANDPS       splatbf80bf80<>+0(SB), X8, X8
@@ -16104,7 +16354,7 @@ step4_16:
 	VFMADD231PS  Y14, Y9, Y7
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, DI
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step4_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_16
@@ -16251,9 +16501,8 @@ group5_0:
 
 step5_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R8), X10
 	VPSLLW       $0x07, X10, X10
 	VANDPS       splatbf80bf80<>+0(SB), X10, X10
@@ -16349,7 +16598,7 @@ step5_0:
 	ADDQ         $0x10, DX
 	ADDQ         $0x10, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step5_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_0
@@ -16506,9 +16755,8 @@ group5_16:
 
 step5_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    16(R8), X10
 	VPSLLW       $0x07, X10, X10
 	VANDPS       splatbf80bf80<>+0(SB), X10, X10
@@ -16604,7 +16852,7 @@ step5_16:
 	ADDQ         $0x10, DX
 	ADDQ         $0x10, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step5_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_16
@@ -16769,9 +17017,8 @@ group6_0:
 
 step6_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R8), X12
 	VPSLLW       $0x07, X12, X12
 	VANDPS       splatbf80bf80<>+0(SB), X12, X12
@@ -16879,7 +17126,7 @@ step6_0:
 	ADDQ         $0x10, DX
 	ADDQ         $0x10, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step6_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_0
@@ -17054,9 +17301,8 @@ group6_16:
 
 step6_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    16(R8), X12
 	VPSLLW       $0x07, X12, X12
 	VANDPS       splatbf80bf80<>+0(SB), X12, X12
@@ -17164,7 +17410,7 @@ step6_16:
 	ADDQ         $0x10, DX
 	ADDQ         $0x10, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step6_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_16
@@ -17359,13 +17605,11 @@ group1_0:
 
 step1_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (BX), Y2
 	VPSLLW       $0x07, Y2, Y2
 	VANDPS       splatbf80bf80<>+0(SB), Y2, Y2
@@ -17412,7 +17656,7 @@ step1_0:
 	VFMADD231PS  Z30, Z3, Z1
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, BX
-	DECQ         SI
+	SUBQ         $0x01, SI
 	JNE          step1_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled1_0
@@ -17502,13 +17746,11 @@ group2_0:
 
 step2_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (SI), Y4
 	VPSLLW       $0x07, Y4, Y4
 	VANDPS       splatbf80bf80<>+0(SB), Y4, Y4
@@ -17567,7 +17809,7 @@ step2_0:
 	VFMADD231PS  Z30, Z5, Z3
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, SI
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step2_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled2_0
@@ -17673,13 +17915,11 @@ group3_0:
 
 step3_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (SI), Y6
 	VPSLLW       $0x07, Y6, Y6
 	VANDPS       splatbf80bf80<>+0(SB), Y6, Y6
@@ -17750,7 +17990,7 @@ step3_0:
 	VFMADD231PS  Z30, Z7, Z5
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, SI
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step3_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_0
@@ -17872,13 +18112,11 @@ group4_0:
 
 step4_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (DI), Y8
 	VPSLLW       $0x07, Y8, Y8
 	VANDPS       splatbf80bf80<>+0(SB), Y8, Y8
@@ -17961,7 +18199,7 @@ step4_0:
 	VFMADD231PS  Z30, Z9, Z7
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, DI
-	DECQ         R8
+	SUBQ         $0x01, R8
 	JNE          step4_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_0
@@ -18100,13 +18338,11 @@ group5_0:
 
 step5_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R8), Y10
 	VPSLLW       $0x07, Y10, Y10
 	VANDPS       splatbf80bf80<>+0(SB), Y10, Y10
@@ -18202,7 +18438,7 @@ step5_0:
 	ADDQ         $0x10, DX
 	ADDQ         $0x10, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step5_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_0
@@ -18357,13 +18593,11 @@ group6_0:
 
 step6_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R8), Y12
 	VPSLLW       $0x07, Y12, Y12
 	VANDPS       splatbf80bf80<>+0(SB), Y12, Y12
@@ -18471,7 +18705,7 @@ step6_0:
 	ADDQ         $0x10, DX
 	ADDQ         $0x10, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step6_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_0
@@ -18642,13 +18876,11 @@ group7_0:
 
 step7_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R8), Y14
 	VPSLLW       $0x07, Y14, Y14
 	VANDPS       splatbf80bf80<>+0(SB), Y14, Y14
@@ -18768,7 +19000,7 @@ step7_0:
 	ADDQ         $0x10, DX
 	ADDQ         $0x10, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step7_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled7_0
@@ -18969,13 +19201,11 @@ group8_0:
 
 step8_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R8), Y16
 	VPSLLW       $0x07, Y16, Y16
 	VANDPS       splatbf80bf80<>+0(SB), Y16, Y16
@@ -19107,7 +19337,7 @@ step8_0:
 	ADDQ         $0x10, DX
 	ADDQ         $0x10, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step8_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled8_0
@@ -19327,13 +19557,11 @@ group9_0:
 
 step9_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R9), Y18
 	VPSLLW       $0x07, Y18, Y18
 	VANDPS       splatbf80bf80<>+0(SB), Y18, Y18
@@ -19478,7 +19706,7 @@ step9_0:
 	ADDQ         $0x10, DI
 	ADDQ         $0x10, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step9_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled9_0
@@ -19716,13 +19944,11 @@ group10_0:
 
 step10_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R9), Y20
 	VPSLLW       $0x07, Y20, Y20
 	VANDPS       splatbf80bf80<>+0(SB), Y20, Y20
@@ -19879,7 +20105,7 @@ step10_0:
 	ADDQ         $0x10, DI
 	ADDQ         $0x10, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step10_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled10_0
@@ -20135,13 +20361,11 @@ group11_0:
 
 step11_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R9), Y22
 	VPSLLW       $0x07, Y22, Y22
 	VANDPS       splatbf80bf80<>+0(SB), Y22, Y22
@@ -20310,7 +20534,7 @@ step11_0:
 	ADDQ         $0x10, DI
 	ADDQ         $0x10, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step11_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled11_0
@@ -20584,13 +20808,11 @@ group12_0:
 
 step12_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R9), Y24
 	VPSLLW       $0x07, Y24, Y24
 	VANDPS       splatbf80bf80<>+0(SB), Y24, Y24
@@ -20771,7 +20993,7 @@ step12_0:
 	ADDQ         $0x10, DI
 	ADDQ         $0x10, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step12_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled12_0
@@ -21041,13 +21263,11 @@ group1_0:
 
 step1_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (BX), Z30
 	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z2
@@ -21084,7 +21304,7 @@ step1_0:
 	WORD         $0xce52
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, BX
-	DECQ         SI
+	SUBQ         $0x01, SI
 	JNE          step1_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled1_0
@@ -21174,13 +21394,11 @@ group2_0:
 
 step2_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (SI), Z30
 	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z4
@@ -21227,7 +21445,7 @@ step2_0:
 	WORD         $0xde52
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, SI
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step2_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled2_0
@@ -21333,13 +21551,11 @@ group3_0:
 
 step3_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (SI), Z30
 	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z6
@@ -21396,7 +21612,7 @@ step3_0:
 	WORD         $0xee52
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, SI
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step3_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_0
@@ -21518,13 +21734,11 @@ group4_0:
 
 step4_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (DI), Z30
 	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z8
@@ -21591,7 +21805,7 @@ step4_0:
 	WORD         $0xfe52
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, DI
-	DECQ         R8
+	SUBQ         $0x01, R8
 	JNE          step4_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_0
@@ -21730,13 +21944,11 @@ group5_0:
 
 step5_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R8), Z30
 	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z10
@@ -21814,7 +22026,7 @@ step5_0:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step5_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_0
@@ -21969,13 +22181,11 @@ group6_0:
 
 step6_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R8), Z30
 	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z12
@@ -22063,7 +22273,7 @@ step6_0:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step6_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_0
@@ -22234,13 +22444,11 @@ group7_0:
 
 step7_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R8), Z30
 	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z14
@@ -22338,7 +22546,7 @@ step7_0:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step7_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled7_0
@@ -22539,13 +22747,11 @@ group8_0:
 
 step8_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R8), Z30
 	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z16
@@ -22653,7 +22859,7 @@ step8_0:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step8_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled8_0
@@ -22873,13 +23079,11 @@ group9_0:
 
 step9_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R9), Z30
 	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z18
@@ -22998,7 +23202,7 @@ step9_0:
 	ADDQ         $0x08, DI
 	ADDQ         $0x08, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step9_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled9_0
@@ -23236,13 +23440,11 @@ group10_0:
 
 step10_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R9), Z30
 	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z20
@@ -23371,7 +23573,7 @@ step10_0:
 	ADDQ         $0x08, DI
 	ADDQ         $0x08, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step10_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled10_0
@@ -23627,13 +23829,11 @@ group11_0:
 
 step11_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R9), Z30
 	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z22
@@ -23772,7 +23972,7 @@ step11_0:
 	ADDQ         $0x08, DI
 	ADDQ         $0x08, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step11_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled11_0
@@ -24046,13 +24246,11 @@ group12_0:
 
 step12_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VPMOVSXBW    (R9), Z30
 	VPTESTNMW    splat00780078<>+0(SB), Z30, K1
 	VPSLLW       $0x04, Z30, Z24
@@ -24201,7 +24399,7 @@ step12_0:
 	ADDQ         $0x08, DI
 	ADDQ         $0x08, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step12_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled12_0
@@ -24553,13 +24751,11 @@ group1_0:
 
 step1_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (BX), Y4
 	VPSLLD       $0x18, Y4, Y4
 	VANDPS       splat0f000000<>+0(SB), Y4, Y4
@@ -24790,7 +24986,7 @@ step1_0:
 	VFMADD231PS  Y14, Y7, Y3
 	ADDQ         $0x20, DX
 	ADDQ         $0x00000080, BX
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step1_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled1_0
@@ -24957,13 +25153,11 @@ group2_0:
 
 step2_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (SI), Y8
 	VPSLLD       $0x18, Y8, Y8
 	VANDPS       splat0f000000<>+0(SB), Y8, Y8
@@ -25234,7 +25428,7 @@ step2_0:
 	VFMADD231PS  Y14, Y11, Y7
 	ADDQ         $0x20, DX
 	ADDQ         $0x00000080, SI
-	DECQ         R8
+	SUBQ         $0x01, R8
 	JNE          step2_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled2_0
@@ -25421,9 +25615,8 @@ group3_0:
 
 step3_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (SI), Y6
 	VPSLLD       $0x18, Y6, Y6
 	VANDPS       splat0f000000<>+0(SB), Y6, Y6
@@ -25592,7 +25785,7 @@ step3_0:
 	VFMADD231PS  Y14, Y7, Y5
 	ADDQ         $0x20, DX
 	ADDQ         $0x00000080, SI
-	DECQ         R8
+	SUBQ         $0x01, R8
 	JNE          step3_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_0
@@ -25737,9 +25930,8 @@ group3_16:
 
 step3_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      64(SI), Y6
 	VPSLLD       $0x18, Y6, Y6
 	VANDPS       splat0f000000<>+0(SB), Y6, Y6
@@ -25908,7 +26100,7 @@ step3_16:
 	VFMADD231PS  Y14, Y7, Y5
 	ADDQ         $0x20, DX
 	ADDQ         $0x00000080, SI
-	DECQ         R8
+	SUBQ         $0x01, R8
 	JNE          step3_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_16
@@ -26061,9 +26253,8 @@ group4_0:
 
 step4_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (DI), Y8
 	VPSLLD       $0x18, Y8, Y8
 	VANDPS       splat0f000000<>+0(SB), Y8, Y8
@@ -26256,7 +26447,7 @@ step4_0:
 	VFMADD231PS  Y14, Y9, Y7
 	ADDQ         $0x20, DX
 	ADDQ         $0x00000080, DI
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step4_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_0
@@ -26425,9 +26616,8 @@ group4_16:
 
 step4_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      64(DI), Y8
 	VPSLLD       $0x18, Y8, Y8
 	VANDPS       splat0f000000<>+0(SB), Y8, Y8
@@ -26620,7 +26810,7 @@ step4_16:
 	VFMADD231PS  Y14, Y9, Y7
 	ADDQ         $0x20, DX
 	ADDQ         $0x00000080, DI
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step4_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_16
@@ -26798,9 +26988,8 @@ group5_0:
 
 step5_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R8), Y10
 	VPSLLD       $0x18, Y10, Y10
 	VANDPS       splat0f000000<>+0(SB), Y10, Y10
@@ -27018,7 +27207,7 @@ step5_0:
 	ADDQ         $0x20, DX
 	ADDQ         $0x20, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step5_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_0
@@ -27206,9 +27395,8 @@ group5_16:
 
 step5_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      64(R8), Y10
 	VPSLLD       $0x18, Y10, Y10
 	VANDPS       splat0f000000<>+0(SB), Y10, Y10
@@ -27426,7 +27614,7 @@ step5_16:
 	ADDQ         $0x20, DX
 	ADDQ         $0x20, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step5_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_16
@@ -27622,9 +27810,8 @@ group6_0:
 
 step6_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R8), Y12
 	VPSLLD       $0x18, Y12, Y12
 	VANDPS       splat0f000000<>+0(SB), Y12, Y12
@@ -27866,7 +28053,7 @@ step6_0:
 	ADDQ         $0x20, DX
 	ADDQ         $0x20, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step6_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_0
@@ -28072,9 +28259,8 @@ group6_16:
 
 step6_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      64(R8), Y12
 	VPSLLD       $0x18, Y12, Y12
 	VANDPS       splat0f000000<>+0(SB), Y12, Y12
@@ -28316,7 +28502,7 @@ step6_16:
 	ADDQ         $0x20, DX
 	ADDQ         $0x20, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step6_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_16
@@ -28555,13 +28741,11 @@ group1_0:
 
 step1_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (BX), Z2
 	VPSLLD       $0x18, Z2, Z2
 	VANDPS       Z27, Z2, Z2
@@ -28682,7 +28866,7 @@ step1_0:
 	VFMADD231PS  Z30, Z3, Z1
 	ADDQ         $0x20, DX
 	ADDQ         $0x00000080, BX
-	DECQ         SI
+	SUBQ         $0x01, SI
 	JNE          step1_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled1_0
@@ -28803,13 +28987,11 @@ group2_0:
 
 step2_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (SI), Z4
 	VPSLLD       $0x18, Z4, Z4
 	VANDPS       Z27, Z4, Z4
@@ -28954,7 +29136,7 @@ step2_0:
 	VFMADD231PS  Z30, Z5, Z3
 	ADDQ         $0x20, DX
 	ADDQ         $0x00000080, SI
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step2_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled2_0
@@ -29091,13 +29273,11 @@ group3_0:
 
 step3_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (SI), Z6
 	VPSLLD       $0x18, Z6, Z6
 	VANDPS       Z27, Z6, Z6
@@ -29266,7 +29446,7 @@ step3_0:
 	VFMADD231PS  Z30, Z7, Z5
 	ADDQ         $0x20, DX
 	ADDQ         $0x00000080, SI
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step3_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_0
@@ -29419,13 +29599,11 @@ group4_0:
 
 step4_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (DI), Z8
 	VPSLLD       $0x18, Z8, Z8
 	VANDPS       Z27, Z8, Z8
@@ -29618,7 +29796,7 @@ step4_0:
 	VFMADD231PS  Z30, Z9, Z7
 	ADDQ         $0x20, DX
 	ADDQ         $0x00000080, DI
-	DECQ         R8
+	SUBQ         $0x01, R8
 	JNE          step4_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_0
@@ -29788,13 +29966,11 @@ group5_0:
 
 step5_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R8), Z10
 	VPSLLD       $0x18, Z10, Z10
 	VANDPS       Z27, Z10, Z10
@@ -30012,7 +30188,7 @@ step5_0:
 	ADDQ         $0x20, DX
 	ADDQ         $0x20, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step5_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_0
@@ -30198,13 +30374,11 @@ group6_0:
 
 step6_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R8), Z12
 	VPSLLD       $0x18, Z12, Z12
 	VANDPS       Z27, Z12, Z12
@@ -30446,7 +30620,7 @@ step6_0:
 	ADDQ         $0x20, DX
 	ADDQ         $0x20, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step6_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_0
@@ -30648,13 +30822,11 @@ group7_0:
 
 step7_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R8), Z14
 	VPSLLD       $0x18, Z14, Z14
 	VANDPS       Z27, Z14, Z14
@@ -30920,7 +31092,7 @@ step7_0:
 	ADDQ         $0x20, DX
 	ADDQ         $0x20, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step7_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled7_0
@@ -31152,13 +31324,11 @@ group8_0:
 
 step8_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R8), Z16
 	VPSLLD       $0x18, Z16, Z16
 	VANDPS       Z27, Z16, Z16
@@ -31448,7 +31618,7 @@ step8_0:
 	ADDQ         $0x20, DX
 	ADDQ         $0x20, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step8_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled8_0
@@ -31699,13 +31869,11 @@ group9_0:
 
 step9_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R9), Z18
 	VPSLLD       $0x18, Z18, Z18
 	VANDPS       Z27, Z18, Z18
@@ -32020,7 +32188,7 @@ step9_0:
 	ADDQ         $0x20, DI
 	ADDQ         $0x20, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step9_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled9_0
@@ -32289,13 +32457,11 @@ group10_0:
 
 step10_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R9), Z20
 	VPSLLD       $0x18, Z20, Z20
 	VANDPS       Z27, Z20, Z20
@@ -32634,7 +32800,7 @@ step10_0:
 	ADDQ         $0x20, DI
 	ADDQ         $0x20, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step10_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled10_0
@@ -32921,13 +33087,11 @@ group11_0:
 
 step11_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R9), Z22
 	VPSLLD       $0x18, Z22, Z22
 	VANDPS       Z27, Z22, Z22
@@ -33290,7 +33454,7 @@ step11_0:
 	ADDQ         $0x20, DI
 	ADDQ         $0x20, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step11_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled11_0
@@ -33595,13 +33759,11 @@ group12_0:
 
 step12_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R9), Z24
 	VPSLLD       $0x18, Z24, Z24
 	VANDPS       Z27, Z24, Z24
@@ -33988,7 +34150,7 @@ step12_0:
 	ADDQ         $0x20, DI
 	ADDQ         $0x20, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step12_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled12_0
@@ -34291,13 +34453,11 @@ group1_0:
 
 step1_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (BX), Z2
 	VANDPS       Z27, Z2, Z2
 	VPSUBW       Z28, Z2, Z2
@@ -34358,7 +34518,7 @@ step1_0:
 	WORD         $0xce52
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, BX
-	DECQ         SI
+	SUBQ         $0x01, SI
 	JNE          step1_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled1_0
@@ -34479,13 +34639,11 @@ group2_0:
 
 step2_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (SI), Z4
 	VANDPS       Z27, Z4, Z4
 	VPSUBW       Z28, Z4, Z4
@@ -34566,7 +34724,7 @@ step2_0:
 	WORD         $0xde52
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, SI
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step2_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled2_0
@@ -34703,13 +34861,11 @@ group3_0:
 
 step3_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (SI), Z6
 	VANDPS       Z27, Z6, Z6
 	VPSUBW       Z28, Z6, Z6
@@ -34810,7 +34966,7 @@ step3_0:
 	WORD         $0xee52
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, SI
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step3_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_0
@@ -34963,13 +35119,11 @@ group4_0:
 
 step4_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (DI), Z8
 	VANDPS       Z27, Z8, Z8
 	VPSUBW       Z28, Z8, Z8
@@ -35090,7 +35244,7 @@ step4_0:
 	WORD         $0xfe52
 	ADDQ         $0x10, DX
 	ADDQ         $0x00000080, DI
-	DECQ         R8
+	SUBQ         $0x01, R8
 	JNE          step4_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_0
@@ -35260,13 +35414,11 @@ group5_0:
 
 step5_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R8), Z10
 	VANDPS       Z27, Z10, Z10
 	VPSUBW       Z28, Z10, Z10
@@ -35408,7 +35560,7 @@ step5_0:
 	ADDQ         $0x10, DX
 	ADDQ         $0x10, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step5_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_0
@@ -35594,13 +35746,11 @@ group6_0:
 
 step6_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R8), Z12
 	VANDPS       Z27, Z12, Z12
 	VPSUBW       Z28, Z12, Z12
@@ -35762,7 +35912,7 @@ step6_0:
 	ADDQ         $0x10, DX
 	ADDQ         $0x10, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step6_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_0
@@ -35964,13 +36114,11 @@ group7_0:
 
 step7_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R8), Z14
 	VANDPS       Z27, Z14, Z14
 	VPSUBW       Z28, Z14, Z14
@@ -36152,7 +36300,7 @@ step7_0:
 	ADDQ         $0x10, DX
 	ADDQ         $0x10, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step7_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled7_0
@@ -36384,13 +36532,11 @@ group8_0:
 
 step8_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R8), Z16
 	VANDPS       Z27, Z16, Z16
 	VPSUBW       Z28, Z16, Z16
@@ -36592,7 +36738,7 @@ step8_0:
 	ADDQ         $0x10, DX
 	ADDQ         $0x10, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step8_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled8_0
@@ -36843,13 +36989,11 @@ group9_0:
 
 step9_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R9), Z18
 	VANDPS       Z27, Z18, Z18
 	VPSUBW       Z28, Z18, Z18
@@ -37072,7 +37216,7 @@ step9_0:
 	ADDQ         $0x10, DI
 	ADDQ         $0x10, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step9_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled9_0
@@ -37341,13 +37485,11 @@ group10_0:
 
 step10_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R9), Z20
 	VANDPS       Z27, Z20, Z20
 	VPSUBW       Z28, Z20, Z20
@@ -37590,7 +37732,7 @@ step10_0:
 	ADDQ         $0x10, DI
 	ADDQ         $0x10, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step10_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled10_0
@@ -37877,13 +38019,11 @@ group11_0:
 
 step11_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R9), Z22
 	VANDPS       Z27, Z22, Z22
 	VPSUBW       Z28, Z22, Z22
@@ -38146,7 +38286,7 @@ step11_0:
 	ADDQ         $0x10, DI
 	ADDQ         $0x10, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step11_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled11_0
@@ -38451,13 +38591,11 @@ group12_0:
 
 step12_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R9), Z24
 	VANDPS       Z27, Z24, Z24
 	VPSUBW       Z28, Z24, Z24
@@ -38740,7 +38878,7 @@ step12_0:
 	ADDQ         $0x10, DI
 	ADDQ         $0x10, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step12_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled12_0
@@ -39051,13 +39189,11 @@ group1_0:
 
 step1_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (BX), Y4
 	VANDPS       splat0f0f0f0f<>+0(SB), Y4, Y4
 	VPSHUFB      Y4, Y15, Y4
@@ -39128,7 +39264,7 @@ step1_0:
 	VPADDD       Y14, Y3, Y3
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, BX
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step1_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled1_0
@@ -39311,13 +39447,11 @@ group2_0:
 
 step2_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (SI), Y8
 	VANDPS       splat0f0f0f0f<>+0(SB), Y8, Y8
 	VPSHUFB      Y8, Y15, Y8
@@ -39420,7 +39554,7 @@ step2_0:
 	VPADDD       Y14, Y7, Y7
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, SI
-	DECQ         R8
+	SUBQ         $0x01, R8
 	JNE          step2_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled2_0
@@ -39645,9 +39779,8 @@ group3_0:
 
 step3_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (SI), Y6
 	VANDPS       splat0f0f0f0f<>+0(SB), Y6, Y6
 	VPSHUFB      Y6, Y15, Y6
@@ -39716,7 +39849,7 @@ step3_0:
 	VPADDD       Y14, Y5, Y5
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, SI
-	DECQ         R8
+	SUBQ         $0x01, R8
 	JNE          step3_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_0
@@ -39887,9 +40020,8 @@ group3_16:
 
 step3_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      64(SI), Y6
 	VANDPS       splat0f0f0f0f<>+0(SB), Y6, Y6
 	VPSHUFB      Y6, Y15, Y6
@@ -39958,7 +40090,7 @@ step3_16:
 	VPADDD       Y14, Y5, Y5
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, SI
-	DECQ         R8
+	SUBQ         $0x01, R8
 	JNE          step3_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_16
@@ -40137,9 +40269,8 @@ group4_0:
 
 step4_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (DI), Y8
 	VANDPS       splat0f0f0f0f<>+0(SB), Y8, Y8
 	VPSHUFB      Y8, Y15, Y8
@@ -40224,7 +40355,7 @@ step4_0:
 	VPADDD       Y14, Y7, Y7
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, DI
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step4_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_0
@@ -40435,9 +40566,8 @@ group4_16:
 
 step4_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      64(DI), Y8
 	VANDPS       splat0f0f0f0f<>+0(SB), Y8, Y8
 	VPSHUFB      Y8, Y15, Y8
@@ -40522,7 +40652,7 @@ step4_16:
 	VPADDD       Y14, Y7, Y7
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, DI
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step4_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_16
@@ -40743,9 +40873,8 @@ group5_0:
 
 step5_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R8), Y10
 	VANDPS       splat0f0f0f0f<>+0(SB), Y10, Y10
 	VPSHUFB      Y10, Y15, Y10
@@ -40847,7 +40976,7 @@ step5_0:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step5_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_0
@@ -41089,9 +41218,8 @@ group5_16:
 
 step5_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      64(R8), Y10
 	VANDPS       splat0f0f0f0f<>+0(SB), Y10, Y10
 	VPSHUFB      Y10, Y15, Y10
@@ -41193,7 +41321,7 @@ step5_16:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step5_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_16
@@ -41443,9 +41571,8 @@ group6_0:
 
 step6_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R8), Y12
 	VANDPS       splat0f0f0f0f<>+0(SB), Y12, Y12
 	VPSHUFB      Y12, Y15, Y12
@@ -41563,7 +41690,7 @@ step6_0:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step6_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_0
@@ -41833,9 +41960,8 @@ group6_16:
 
 step6_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      64(R8), Y12
 	VANDPS       splat0f0f0f0f<>+0(SB), Y12, Y12
 	VPSHUFB      Y12, Y15, Y12
@@ -41953,7 +42079,7 @@ step6_16:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step6_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_16
@@ -42252,13 +42378,11 @@ group1_0:
 
 step1_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (BX), Y4
 	VANDPS       splat0f0f0f0f<>+0(SB), Y4, Y4
 	VPSHUFB      Y4, Y15, Y4
@@ -42315,7 +42439,7 @@ step1_0:
 	BYTE         $0xde
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, BX
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step1_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled1_0
@@ -42498,13 +42622,11 @@ group2_0:
 
 step2_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (SI), Y8
 	VANDPS       splat0f0f0f0f<>+0(SB), Y8, Y8
 	VPSHUFB      Y8, Y15, Y8
@@ -42579,7 +42701,7 @@ step2_0:
 	BYTE         $0xfe
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, SI
-	DECQ         R8
+	SUBQ         $0x01, R8
 	JNE          step2_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled2_0
@@ -42804,9 +42926,8 @@ group3_0:
 
 step3_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (SI), Y6
 	VANDPS       splat0f0f0f0f<>+0(SB), Y6, Y6
 	VPSHUFB      Y6, Y15, Y6
@@ -42857,7 +42978,7 @@ step3_0:
 	BYTE         $0xee
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, SI
-	DECQ         R8
+	SUBQ         $0x01, R8
 	JNE          step3_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_0
@@ -43028,9 +43149,8 @@ group3_16:
 
 step3_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      64(SI), Y6
 	VANDPS       splat0f0f0f0f<>+0(SB), Y6, Y6
 	VPSHUFB      Y6, Y15, Y6
@@ -43081,7 +43201,7 @@ step3_16:
 	BYTE         $0xee
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, SI
-	DECQ         R8
+	SUBQ         $0x01, R8
 	JNE          step3_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_16
@@ -43260,9 +43380,8 @@ group4_0:
 
 step4_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (DI), Y8
 	VANDPS       splat0f0f0f0f<>+0(SB), Y8, Y8
 	VPSHUFB      Y8, Y15, Y8
@@ -43323,7 +43442,7 @@ step4_0:
 	BYTE         $0xfe
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, DI
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step4_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_0
@@ -43534,9 +43653,8 @@ group4_16:
 
 step4_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      64(DI), Y8
 	VANDPS       splat0f0f0f0f<>+0(SB), Y8, Y8
 	VPSHUFB      Y8, Y15, Y8
@@ -43597,7 +43715,7 @@ step4_16:
 	BYTE         $0xfe
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, DI
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step4_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_16
@@ -43818,9 +43936,8 @@ group5_0:
 
 step5_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R8), Y10
 	VANDPS       splat0f0f0f0f<>+0(SB), Y10, Y10
 	VPSHUFB      Y10, Y15, Y10
@@ -43892,7 +44009,7 @@ step5_0:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step5_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_0
@@ -44134,9 +44251,8 @@ group5_16:
 
 step5_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      64(R8), Y10
 	VANDPS       splat0f0f0f0f<>+0(SB), Y10, Y10
 	VPSHUFB      Y10, Y15, Y10
@@ -44208,7 +44324,7 @@ step5_16:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step5_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_16
@@ -44458,9 +44574,8 @@ group6_0:
 
 step6_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R8), Y12
 	VANDPS       splat0f0f0f0f<>+0(SB), Y12, Y12
 	VPSHUFB      Y12, Y15, Y12
@@ -44542,7 +44657,7 @@ step6_0:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step6_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_0
@@ -44812,9 +44927,8 @@ group6_16:
 
 step6_16:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      64(R8), Y12
 	VANDPS       splat0f0f0f0f<>+0(SB), Y12, Y12
 	VPSHUFB      Y12, Y15, Y12
@@ -44896,7 +45010,7 @@ step6_16:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step6_16
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_16
@@ -45178,13 +45292,11 @@ group1_0:
 
 step1_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (BX), Z2
 	VANDPS       Z27, Z2, Z2
 	VPSHUFB      Z2, Z31, Z2
@@ -45211,7 +45323,7 @@ step1_0:
 	VPDPBUSD     Z30, Z3, Z1
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, BX
-	DECQ         SI
+	SUBQ         $0x01, SI
 	JNE          step1_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled1_0
@@ -45342,13 +45454,11 @@ group2_0:
 
 step2_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (SI), Z4
 	VANDPS       Z27, Z4, Z4
 	VPSHUFB      Z4, Z31, Z4
@@ -45381,7 +45491,7 @@ step2_0:
 	VPDPBUSD     Z30, Z5, Z3
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, SI
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step2_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled2_0
@@ -45536,13 +45646,11 @@ group3_0:
 
 step3_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (SI), Z6
 	VANDPS       Z27, Z6, Z6
 	VPSHUFB      Z6, Z31, Z6
@@ -45581,7 +45689,7 @@ step3_0:
 	VPDPBUSD     Z30, Z7, Z5
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, SI
-	DECQ         DI
+	SUBQ         $0x01, DI
 	JNE          step3_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled3_0
@@ -45760,13 +45868,11 @@ group4_0:
 
 step4_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (DI), Z8
 	VANDPS       Z27, Z8, Z8
 	VPSHUFB      Z8, Z31, Z8
@@ -45811,7 +45917,7 @@ step4_0:
 	VPDPBUSD     Z30, Z9, Z7
 	ADDQ         $0x08, DX
 	ADDQ         $0x00000080, DI
-	DECQ         R8
+	SUBQ         $0x01, R8
 	JNE          step4_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled4_0
@@ -46016,13 +46122,11 @@ group5_0:
 
 step5_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R8), Z10
 	VANDPS       Z27, Z10, Z10
 	VPSHUFB      Z10, Z31, Z10
@@ -46074,7 +46178,7 @@ step5_0:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step5_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled5_0
@@ -46304,13 +46408,11 @@ group6_0:
 
 step6_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R8), Z12
 	VANDPS       Z27, Z12, Z12
 	VPSHUFB      Z12, Z31, Z12
@@ -46368,7 +46470,7 @@ step6_0:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R9
+	SUBQ         $0x01, R9
 	JNE          step6_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled6_0
@@ -46622,13 +46724,11 @@ group7_0:
 
 step7_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R8), Z14
 	VANDPS       Z27, Z14, Z14
 	VPSHUFB      Z14, Z31, Z14
@@ -46692,7 +46792,7 @@ step7_0:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step7_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled7_0
@@ -46998,13 +47098,11 @@ group8_0:
 
 step8_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R8), Z16
 	VANDPS       Z27, Z16, Z16
 	VPSHUFB      Z16, Z31, Z16
@@ -47074,7 +47172,7 @@ step8_0:
 	ADDQ         $0x08, DX
 	ADDQ         $0x08, DI
 	ADDQ         $0x00000080, R8
-	DECQ         R10
+	SUBQ         $0x01, R10
 	JNE          step8_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled8_0
@@ -47410,13 +47508,11 @@ group9_0:
 
 step9_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R9), Z18
 	VANDPS       Z27, Z18, Z18
 	VPSHUFB      Z18, Z31, Z18
@@ -47493,7 +47589,7 @@ step9_0:
 	ADDQ         $0x08, DI
 	ADDQ         $0x08, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step9_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled9_0
@@ -47858,13 +47954,11 @@ group10_0:
 
 step10_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R9), Z20
 	VANDPS       Z27, Z20, Z20
 	VPSHUFB      Z20, Z31, Z20
@@ -47947,7 +48041,7 @@ step10_0:
 	ADDQ         $0x08, DI
 	ADDQ         $0x08, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step10_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled10_0
@@ -48340,13 +48434,11 @@ group11_0:
 
 step11_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R9), Z22
 	VANDPS       Z27, Z22, Z22
 	VPSHUFB      Z22, Z31, Z22
@@ -48435,7 +48527,7 @@ step11_0:
 	ADDQ         $0x08, DI
 	ADDQ         $0x08, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step11_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled11_0
@@ -48856,13 +48948,11 @@ group12_0:
 
 step12_0:
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
-	PREFETCHT0   (AX)
-	ADDQ         CX, AX
+	PREFETCHT0   (AX)(CX*1)
+	LEAQ         (AX)(CX*2), AX
 	VMOVUPS      (R9), Z24
 	VANDPS       Z27, Z24, Z24
 	VPSHUFB      Z24, Z31, Z24
@@ -48957,7 +49047,7 @@ step12_0:
 	ADDQ         $0x08, DI
 	ADDQ         $0x08, R8
 	ADDQ         $0x00000080, R9
-	DECQ         R11
+	SUBQ         $0x01, R11
 	JNE          step12_0
 	CMPQ         scaleType+104(FP), $0x00
 	JEQ          unscaled12_0

@@ -137,13 +137,21 @@ func (t scaledTile) groups(ahead, hop reg.Register) {
 	CMPQ(count, t.left)
 	CMOVQGT(t.left, count)
 	Label(t.label("step"))
-	for range t.vecs * t.bytes() / 32 {
-		PREFETCHT0(Mem{Base: ahead})
-		ADDQ(hop, ahead)
+	// A step of bytes in integers is so short that the loop's own instructions would hold it up.
+	steps, hops := 1, uint8(1)
+	if t.f == vnni && t.code == int8Code {
+		steps = 2
+		if t.rows > 4 {
+			hops = 2
+		}
 	}
-	t.step()
-	ADDQ(U32(scaledStepBytes), t.w)
-	DECQ(count)
+	for range steps * t.vecs * t.bytes() / 64 / int(hops) {
+		PREFETCHT0(Mem{Base: ahead})
+		PREFETCHT0(Mem{Base: ahead, Index: hop, Scale: hops})
+		LEAQ(Mem{Base: ahead, Index: hop, Scale: 2 * hops}, ahead)
+	}
+	t.steps(steps)
+	SUBQ(U8(steps), count)
 	JNE(LabelRef(t.label("step")))
 
 	CMPQ(slot("scaleType"), U8(0))
@@ -210,13 +218,13 @@ func (t scaledTile) startGroup() {
 	MOVQ(zeros, t.zeros)
 }
 
-// step emits the multiplications of a word of each column. It takes a word of each row of inputs at a time.
-func (t scaledTile) step() {
+// steps emits the multiplications of n words of each column, and moves on. It takes a word of each row of inputs at a time.
+func (t scaledTile) steps(n int) {
 	words := map[format]int{f32: 4, bf16Dot: 2, vnni: 1, pairSum: 1}[t.f]
 	if t.code == nibbleCode {
 		words *= 2
 	}
-	for k := range words {
+	for k := range n * words {
 		if t.f == pairSum {
 			t.addPairSums(k)
 			continue
@@ -231,7 +239,8 @@ func (t scaledTile) step() {
 			}
 		}
 	}
-	t.moveInputs(4 * words)
+	t.moveInputs(4 * n * words)
+	ADDQ(U32(n*scaledStepBytes), t.w)
 }
 
 // multiplyAdd adds the products of two registers to a third, in the tile's format.
@@ -301,7 +310,7 @@ func (t scaledTile) unpack(k, j, to int) {
 		VPSHUFB(levels, t.v(t.table()), levels)
 		VPSUBB(points, levels, levels)
 	case t.f.integer():
-		VMOVUPS(words, levels)
+		VMOVUPS(words.Offset(k*scaledStepBytes), levels)
 	case t.code == int8Code && t.f == f32:
 		t.int8ToF32(singles, to)
 	case t.code == int8Code:
