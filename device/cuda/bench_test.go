@@ -59,15 +59,19 @@ func repeat(b *testing.B, d *Device, op func(i int)) {
 	b.StopTimer()
 }
 
-// BenchmarkAttention times one layer. Its bytes are those of the keys and values.
+func BenchmarkAttention(b *testing.B) { benchmarkAttention(b, false) }
+
+func BenchmarkAttentionFP8(b *testing.B) { benchmarkAttention(b, true) }
+
+// benchmarkAttention times one layer. Its bytes are those of the keys and values.
 // It cycles through more layers than the L2 cache holds, as a model does.
-func BenchmarkAttention(b *testing.B) {
+func benchmarkAttention(b *testing.B, fp8 bool) {
 	for _, c := range []struct{ seqs, rows, context int }{
 		{1, 1, 1500}, {1, 1, 32768}, {32, 1, 1500}, {256, 1, 1500}, {8, 1000, 1000}, {1, 8192, 8192},
 	} {
 		b.Run(fmt.Sprintf("seqs=%d/rows=%d/context=%d", c.seqs, c.rows, c.context), func(b *testing.B) {
 			d, each := open(b, benchLimits), intmath.CeilDiv(c.context, kernels.Page)
-			spec := device.CacheSpec{Layers: 1, Heads: benchHeads}
+			spec := device.CacheSpec{Layers: 1, Heads: benchHeads, FP8: fp8}
 			layerBytes := c.seqs * each * d.PageBytes(spec)
 			spec.Layers = intmath.CeilDiv(256<<20, layerBytes)
 			kv, err := d.NewCache(spec, c.seqs*each)

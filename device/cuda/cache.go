@@ -6,9 +6,10 @@ import (
 	"lockstep/device"
 	"lockstep/device/cuda/kernels"
 	"lockstep/device/internal/intmath"
+	"lockstep/device/opcheck"
 )
 
-// cache holds one layer in each row of data, laid out as kernels/batch.cuh says.
+// cache holds one layer in each row of data, laid out as kernels/batch.cuh and cache.cuh say.
 type cache struct {
 	spec     device.CacheSpec
 	kvHeads  int
@@ -52,6 +53,11 @@ func (d *Device) NewCache(spec device.CacheSpec, pages int) (device.Cache, error
 	heads := spec.Heads
 	must(heads.Count > 0 && spec.Group >= 0 && spec.Group < device.MaxCacheGroups, "NewCache")
 	must(len(spec.Scales) == 0 || spec.FP8 && len(spec.Scales) == spec.Layers, "NewCache")
+	if spec.FP8 {
+		if err := d.checkFeature(opcheck.FP8CacheFeature); err != nil {
+			return nil, err
+		}
+	}
 	c := &cache{spec: spec}
 	_, c.kvHeads = heads.KV()
 	var err error

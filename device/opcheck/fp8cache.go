@@ -1,9 +1,9 @@
 package opcheck
 
 import (
-	"fmt"
 	"math"
 	"slices"
+	"strconv"
 
 	"lockstep/device"
 )
@@ -11,6 +11,9 @@ import (
 // layerScales differ by more than a power of two, so that each rounds in its own way. In layer 1
 // the largest keys saturate, and half of the values are subnormal.
 var layerScales = []device.CacheScale{{Key: 0.7, Value: 0.003}, {Key: 0.0047, Value: 43}}
+
+// FP8CacheFeature is the Feature of the quick cases for an FP8 cache.
+const FP8CacheFeature = "FP8Cache"
 
 func fp8CacheCases() []Case {
 	cases := []Case{
@@ -29,7 +32,7 @@ func fp8CacheCases() []Case {
 
 // FP8Attention is Attention over an FP8 cache.
 func FP8Attention(dim, rows int) Case {
-	return quick(fmt.Sprint("FP8Cache/", dim), quickAttention(style{fp8: true, scales: layerScales}, dim, rows))
+	return quickFor(FP8CacheFeature, strconv.Itoa(dim), quickAttention(style{fp8: true, scales: layerScales}, dim, rows))
 }
 
 // attendingTypes lists the input types in which the device may attend.
