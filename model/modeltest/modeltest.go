@@ -56,6 +56,7 @@ type Result struct {
 type reference struct {
 	Tokens           [][]int32
 	Logprobs, Pooled measure
+	FP8Cache         bool `json:"fp8_cache"`
 }
 
 type measure struct {
@@ -73,6 +74,7 @@ func Run(dir string, d device.Device, g collective.Group, o Options) (r Result, 
 	if err != nil {
 		return r, err
 	}
+	c.Precision.FP8Cache = r.want.FP8Cache
 	ckpt, err := checkpoint.Open(dir)
 	if err != nil {
 		return r, err
@@ -95,8 +97,13 @@ func (r Result) MatchFloat32() error {
 }
 
 // Match16 holds the numbers to being, on average, no further from float32 than Transformers' own bfloat16.
+// With an FP8 cache it allows twice that, since both errors then come from a few roundings that go the other way.
 func (r Result) Match16() error {
-	return r.match(func(m measure, mean, _ float64) bool { return mean <= m.BF16Error })
+	allowed := 1.0
+	if r.want.FP8Cache {
+		allowed = 2
+	}
+	return r.match(func(m measure, mean, _ float64) bool { return mean <= allowed*m.BF16Error })
 }
 
 func (r Result) match(near func(m measure, mean, worst float64) bool) error {
