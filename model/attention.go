@@ -1,6 +1,10 @@
 package model
 
-import "lockstep/device"
+import (
+	"cmp"
+
+	"lockstep/device"
+)
 
 // attentionSpec is what a family says about the attention of one layer. The Config has its sizes and biases.
 type attentionSpec struct {
@@ -17,11 +21,12 @@ type attentionSpec struct {
 
 // attention is grouped-query attention. Each rank computes whole query heads, and the KV heads that they read.
 type attention struct {
-	qkvWeight, outWeight device.Weight
-	headNorm             device.HeadNorm
-	rotary               device.Rotary
-	scoring              device.Scoring
-	cache                cachePlace
+	qkvWeights []stacked // one, unless their formats differ
+	outWeight  device.Weight
+	headNorm   device.HeadNorm
+	rotary     device.Rotary
+	scoring    device.Scoring
+	cache      cachePlace
 	*attentionBuffers
 }
 
@@ -44,7 +49,7 @@ func (b *builder) attention(in string, spec attentionSpec) block {
 	out := b.findLinear(in+spec.out, b.Hidden, shape.heads*shape.dim, b.OutBias)
 	firstKV, kvHeads := a.heads.KV()
 	kvLo, kvHi := firstKV*shape.dim, (firstKV+kvHeads)*shape.dim
-	a.qkvWeight = b.load(device.Identity, q.outputs(a.project.in.lo, a.project.in.hi), k.outputs(kvLo, kvHi), v.outputs(kvLo, kvHi))
+	a.qkvWeights = b.loadStacked(q.outputs(a.project.in.lo, a.project.in.hi), k.outputs(kvLo, kvHi), v.outputs(kvLo, kvHi))
 	a.outWeight = b.load(device.Identity, a.project.shard(out))
 
 	if spec.headNorm != noNorm {
@@ -56,7 +61,7 @@ func (b *builder) attention(in string, spec attentionSpec) block {
 	}
 	a.rotary = b.rotary(spec.rope, shape.dim)
 	a.scoring = device.Scoring{Scale: spec.scale, Window: spec.window}
-	a.cache = b.cachePlace(a.heads, spec.window)
+	a.cache = b.cachePlace(a.heads, spec.window, in+cmp.Or(spec.qkv, spec.k), in+cmp.Or(spec.qkv, spec.v))
 	return a
 }
 
@@ -98,12 +103,19 @@ func (b *builder) rotary(r RoPE, dim int) device.Rotary {
 	})
 }
 
-func (a *attention) reader() device.Weight { return a.qkvWeight }
+func (a *attention) reader() device.Weight {
+	if len(a.qkvWeights) > 1 {
+		return nil
+	}
+	return a.qkvWeights[0].weight
+}
 
 func (a *attention) forward(p *pass, x device.Tensor) device.Tensor {
 	qkv := a.qkv.RowRange(0, x.Rows)
 	cache := p.caches[a.cache.group]
-	p.d.MatMul(qkv, x, a.qkvWeight)
+	for _, s := range a.qkvWeights {
+		p.d.MatMul(qkv.ColRange(s.lo, s.hi), x, s.weight)
+	}
 	p.d.RoPE(qkv, cache, a.cache.layer, a.headNorm, a.rotary)
 	if p.finished() {
 		return device.Tensor{}

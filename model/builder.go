@@ -6,6 +6,7 @@ import (
 	"lockstep/collective"
 	"lockstep/device"
 	"lockstep/model/checkpoint"
+	"lockstep/model/quant"
 )
 
 // Options sizes a model's buffers and chooses its sharding.
@@ -27,8 +28,10 @@ type builder struct {
 	Options
 	family family
 	ckpt   *checkpoint.Checkpoint
-	root   string // what the names of the checkpoint's modules start with, except the head's
-	embeds bool   // the model is an Embedder
+	quants *quant.Finder
+	atLoad device.Code // what dense layers are quantised to, or 0
+	root   string      // what the names of the checkpoint's modules start with, except the head's
+	embeds bool        // the model is an Embedder
 	err    error
 
 	d           device.Device    // nil in a dry run
@@ -47,16 +50,16 @@ type builder struct {
 }
 
 // dryBuilder builds as a single rank whose activations are float32, which needs the largest buffers.
-func dryBuilder(c Config, ckpt *checkpoint.Checkpoint, o Options) *builder {
-	family := families()[c.Type]
+func dryBuilder(s *Stored, o Options) *builder {
+	family := families()[s.Type]
 	return &builder{
-		Config: c, Options: o, family: family, ckpt: ckpt, root: family.modules.rootIn(ckpt),
+		Config: s.Config, Options: o, family: family, ckpt: s.ckpt, quants: s.quants, atLoad: s.codeAtLoad(), root: family.modules.rootIn(s.quants),
 		ranks: 1, input: device.F32, used: map[string]bool{}, shared: map[any]any{},
 	}
 }
 
 func realBuilder(s *Stored, d device.Device, g collective.Group, o Options) *builder {
-	b := dryBuilder(s.Config, s.ckpt, o)
+	b := dryBuilder(s, o)
 	b.d, b.g = d, g
 	b.rank, b.ranks = g.Rank(), g.Size()
 	b.input = d.InputType(s.WeightType())

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"lockstep/device"
+	"lockstep/model/quant"
 )
 
 // CacheGroup is the layers whose keys and values share pages, because they keep the same positions.
@@ -27,8 +28,8 @@ func (c Config) CacheGroups() []CacheGroup {
 // cachePlace is where a block keeps its keys and values.
 type cachePlace struct{ group, layer int }
 
-// cachePlace gives a block the next layer of the group for its window.
-func (b *builder) cachePlace(heads device.Heads, window int) cachePlace {
+// cachePlace gives a block the next layer of the group for its window. keys and values are the modules that give those.
+func (b *builder) cachePlace(heads device.Heads, window int, keys, values string) cachePlace {
 	if b.embeds {
 		// No sequence continues, so each layer may overwrite the keys and values of the one before.
 		b.caches = []device.CacheSpec{{Layers: 1, Heads: heads, Input: b.input}}
@@ -43,5 +44,22 @@ func (b *builder) cachePlace(heads device.Heads, window int) cachePlace {
 	spec := &b.caches[group]
 	spec.Heads = heads
 	spec.Layers++
+	if spec.FP8 {
+		spec.Scales = append(spec.Scales, b.cacheScale(keys, values))
+	}
 	return cachePlace{group: group, layer: spec.Layers - 1}
+}
+
+// cacheScale finds a layer's stored scales for an FP8 cache. Only a real run reads them.
+func (b *builder) cacheScale(keys, values string) (scale device.CacheScale) {
+	var stored quant.CacheScale
+	if b.err == nil {
+		stored, b.err = b.quants.FindCacheScale(keys, values)
+	}
+	if b.loading() {
+		var err error
+		scale, err = stored.Read()
+		b.refuse(err)
+	}
+	return scale
 }

@@ -17,6 +17,7 @@ import (
 
 	"lockstep/device"
 	"lockstep/model/modelfile"
+	"lockstep/model/quant"
 )
 
 // Config is the architecture of a model: all of config.json that bears on its answers.
@@ -47,11 +48,13 @@ type Config struct {
 
 	DraftLayers int // that may be stored after the last, for multi-token prediction; they are not run
 
+	Quantization quant.Scheme // zero if the weights are not stored quantised
+
 	// Precision is not of config.json: the user chooses it.
 	Precision Precision
 }
 
-// ReadConfig reads config.json in dir.
+// ReadConfig reads config.json in dir, and those of quant.Files that are there.
 func ReadConfig(dir string) (Config, error) {
 	path := filepath.Join(dir, "config.json")
 	data, err := modelfile.Read(path)
@@ -64,6 +67,9 @@ func ReadConfig(dir string) (Config, error) {
 	c, err := parseConfig(data)
 	if err != nil {
 		return Config{}, fmt.Errorf("%s: %w", path, err)
+	}
+	if c.Quantization, err = quant.ReadScheme(dir, data); err != nil {
+		return Config{}, err
 	}
 	return c, nil
 }

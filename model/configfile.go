@@ -9,8 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tidwall/gjson"
-
 	"lockstep/device"
 	"lockstep/internal/excerpt"
 )
@@ -131,10 +129,7 @@ func (f *configFile) enterTextConfig() error {
 	for _, key := range []string{"model_type", "architectures", "tie_word_embeddings"} {
 		delete(text, key)
 	}
-	for _, key := range []string{
-		"architectures", "tie_word_embeddings", "auto_map", "configuration_files", "transformers_weights",
-		"quantization", "quantization_config", "compression_config",
-	} {
+	for _, key := range []string{"architectures", "tie_word_embeddings", "auto_map", "configuration_files", "transformers_weights", "quantization"} {
 		if value, ok := f.raw[key]; ok && string(value) != "null" {
 			text[key] = value
 		}
@@ -176,8 +171,6 @@ func (f *configFile) supported() error {
 	switch {
 	case len(f.Architectures) > 0 && !slices.ContainsFunc(f.classes, f.is):
 		return fmt.Errorf("architecture %s is not supported; of model_type %q, Lockstep runs %s", excerpt.Quote(f.Architectures[0]), f.ModelType, strings.Join(f.classes, ", "))
-	case f.quantisation() != "":
-		return fmt.Errorf("quantisation by %s is not supported; use the bf16, f16 or f32 checkpoint", f.quantisation())
 	case f.RemoteCode["AutoModel"] != nil || f.RemoteCode["AutoModelForCausalLM"] != nil:
 		return fmt.Errorf("auto_map names the model's own Python code, which Lockstep cannot run; if that computes the same as Transformers' %s, remove the key", f.classes[0])
 	}
@@ -195,24 +188,6 @@ func (f *configFile) supported() error {
 		}
 	}
 	return nil
-}
-
-// quantisation names the method by which the weights are quantised, or is empty if they are not.
-func (f *configFile) quantisation() string {
-	for _, key := range []string{"quantization_config", "compression_config"} {
-		settings := gjson.ParseBytes(f.raw[key])
-		if settings.Type == gjson.Null || settings.IsObject() && len(settings.Map()) == 0 {
-			continue
-		}
-		// ModelOpt may give only the last two.
-		method := cmp.Or(settings.Get("quant_method").Str, settings.Get("producer.name").Str)
-		name := strings.TrimSpace(method + " " + settings.Get("quant_algo").Str)
-		if name == "" {
-			return key
-		}
-		return fmt.Sprintf("%s (%s)", excerpt.Quote(name), key)
-	}
-	return ""
 }
 
 // refuseUnless refuses a key that has a value other than neutral, which is compact JSON.

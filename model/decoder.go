@@ -5,6 +5,7 @@ import (
 
 	"lockstep/collective"
 	"lockstep/device"
+	"lockstep/model/quant"
 )
 
 const lmHead = "lm_head"
@@ -41,25 +42,28 @@ func (b *builder) decoder() *Decoder {
 	return m
 }
 
-// headName is the name of the head's matrix.
+// headName is the name of the head's module.
 func (b *builder) headName() string {
-	if rooted := b.family.modules.headRoot + lmHead + ".weight"; b.ckpt.Has(rooted) {
+	if rooted := b.family.modules.headRoot + lmHead; b.hasLinear(rooted) {
 		return rooted
 	}
-	return lmHead + ".weight"
+	return lmHead
+}
+
+func (b *builder) headModule() quant.Module {
+	return quant.Module{Name: b.headName(), Class: quant.Linear, Rows: b.Vocab, Cols: b.Hidden, Spared: true}
 }
 
 // head loads this rank's part of the head, and of e's table, which may be the same weight.
 func (b *builder) head(e *embedding) device.Weight {
-	stored := e.stored
+	stored, tied := e.stored, true
 	// As in Transformers, a stored head that differs from the embedding is used even if the config ties them.
-	if !b.TiedHead || b.ckpt.Has(b.headName()) {
-		whole := linear{matrix: b.findMatrix(b.headName(), b.Vocab, b.Hidden)}
-		stored = whole.outputs(e.vocab.lo, e.vocab.hi)
+	if !b.TiedHead || b.hasLinear(b.headName()) && e.module != b.headName() {
+		stored = b.findModule(b.headModule()).outputs(e.vocab.lo, e.vocab.hi)
+		tied = b.loading() && b.TiedHead && sameValues(stored.matrix, e.stored.matrix)
 	}
-	tied := b.loading() && b.TiedHead && sameValues(stored.matrix.Data, e.stored.matrix.Data)
-	if b.Precision.Weights == device.Int8 && int8Head {
-		stored = b.quantize(stored)
+	if b.atLoad == device.Int8 {
+		stored = b.quantize(stored, headGroup)
 	}
 	head := b.load(device.Identity, stored)
 	if tied {
@@ -71,9 +75,9 @@ func (b *builder) head(e *embedding) device.Weight {
 	return head
 }
 
-// sameValues compares dense host tensors of one shape.
-func sameValues(a, b device.Tensor) bool {
-	return a.Type == b.Type && (a.Rows == 0 || bytes.Equal(a.Flat().Row(0), b.Flat().Row(0)))
+// sameValues reports whether matrices of one shape are dense and equal.
+func sameValues(a, b device.Matrix) bool {
+	return a.Format == b.Format && !a.Format.Quantized() && (a.Rows == 0 || bytes.Equal(a.Data.Flat().Row(0), b.Data.Flat().Row(0)))
 }
 
 // CacheSpecs describes the KV caches that this rank needs, one for each of Config.CacheGroups.

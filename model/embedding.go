@@ -1,28 +1,34 @@
 package model
 
-import "lockstep/device"
+import (
+	"lockstep/device"
+	"lockstep/model/quant"
+)
 
 // embedding starts the residual stream. Each rank holds a part of the vocabulary.
 type embedding struct {
 	device.Embedding
 	vocab  partition
+	module string
 	stored linear // this rank's part of the table, in the checkpoint
 }
 
 // embedding finds the table of tokens. loadTable, or a head that shares it, loads it later.
 func (b *builder) embedding() embedding {
-	name := b.root + b.family.modules.embedding + ".weight"
-	if b.TiedHead && !b.ckpt.Has(name) && b.ckpt.Has(b.headName()) {
-		name = b.headName() // safetensors' save_model keeps the first name of a shared tensor
+	table := quant.Module{Name: b.root + b.family.modules.embedding, Class: quant.Embedding, Rows: b.Vocab, Cols: b.Hidden}
+	if b.TiedHead && !b.quants.Has(table.Name, table.Class) && b.hasLinear(b.headName()) {
+		table = b.headModule() // safetensors' save_model keeps the first name of a shared tensor
 	}
-	whole := linear{matrix: b.findMatrix(name, b.Vocab, b.Hidden)}
+	whole := b.findModule(table)
 	vocab := b.divideOutputs(b.Vocab)
-	return embedding{Embedding: device.Embedding{First: vocab.lo}, vocab: vocab, stored: whole.outputs(vocab.lo, vocab.hi)}
+	return embedding{Embedding: device.Embedding{First: vocab.lo}, vocab: vocab, module: table.Name, stored: whole.outputs(vocab.lo, vocab.hi)}
 }
 
 // loadTable loads the table of an embedding that no head shares.
 func (b *builder) loadTable(e *embedding) {
-	if b.loading() {
+	if e.stored.quantized() {
+		e.Weight = b.load(device.Identity, e.stored)
+	} else if b.loading() {
 		e.Weight, b.err = b.d.Load(device.Linear{Parts: []device.Matrix{e.stored.matrix}, EmbedOnly: true})
 		b.loaded(e.Weight, e.stored)
 	}

@@ -3,7 +3,7 @@ package model
 import (
 	"cmp"
 
-	"lockstep/model/checkpoint"
+	"lockstep/model/quant"
 )
 
 // families has a line for each model_type that Lockstep runs. Each comes from a family_*.go file.
@@ -57,9 +57,9 @@ type modules struct {
 }
 
 // rootIn is the root under which a checkpoint has the embedding, or else the usual one.
-func (m modules) rootIn(ckpt *checkpoint.Checkpoint) string {
+func (m modules) rootIn(weights *quant.Finder) string {
 	for _, root := range append([]string{""}, m.roots...) {
-		if ckpt.Has(root + m.embedding + ".weight") {
+		if weights.Has(root+m.embedding, quant.Embedding) {
 			return root
 		}
 	}

@@ -41,7 +41,7 @@ func configureMixtral(f *configFile, c *Config) error {
 
 func mixtralLayer(b *builder, i int, in string) layer {
 	experts := in + "block_sparse_moe."
-	if b.ckpt.Has(in + "mlp.gate.weight") { // as Transformers 5 holds them
+	if b.hasLinear(in + "mlp.gate") { // as Transformers 5 holds them
 		experts = in + "mlp."
 	}
 	return llamaLayer(b, in, b.attention(in, llamaAttention(b, i)), b.moe(experts, mlpModules{gate: "w1", up: "w3", down: "w2"}))

@@ -32,6 +32,7 @@ func (c Config) Identity() identity.Record {
 		identity.IfSet("LocalLayers", c.LocalLayers),
 		identity.IfSet("LocalRoPE", c.LocalRoPE.identityIfSet()),
 		identity.IfSet("Precision", c.Precision.identity()),
+		identity.IfSet("Quantization", c.Quantization.Identity()),
 	}
 }
 

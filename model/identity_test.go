@@ -8,5 +8,7 @@ import (
 )
 
 func TestEveryFieldOfAConfigIsInItsIdentity(t *testing.T) {
-	identitytest.Covers(t, model.Config.Identity, "DraftLayers")
+	// Package quant tests the fields of a Scheme that only it can set.
+	identitytest.Covers(t, model.Config.Identity, "DraftLayers",
+		"Quantization.rules", "Quantization.mentioned", "Quantization.endings", "Quantization.cache")
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"lockstep/device"
+	"lockstep/internal/permanent"
 	"lockstep/model/quant"
 )
 
@@ -14,8 +15,8 @@ func (b *builder) load(a device.Activation, parts ...linear) device.Weight {
 
 // loadFor is load for a layer whose result reader multiplies next.
 func (b *builder) loadFor(reader device.Weight, a device.Activation, parts ...linear) (w device.Weight) {
-	if b.loading() {
-		layer := b.join(a, parts)
+	if ready := b.unify(parts); b.loading() {
+		layer := b.join(a, ready)
 		layer.Reader = reader
 		w, b.err = b.d.Load(layer)
 		b.loaded(w, parts...)
@@ -23,17 +24,68 @@ func (b *builder) loadFor(reader device.Weight, a device.Activation, parts ...li
 	return w
 }
 
+// stacked is a weight that gives outputs lo to hi-1 of a wider result.
+type stacked struct {
+	weight device.Weight
+	lo, hi int
+}
+
+// loadStacked is load for parts that each keep their own format. Neighbours share a weight where they can.
+func (b *builder) loadStacked(parts ...linear) (weights []stacked) {
+	for lo := 0; len(parts) > 0; {
+		n, hi := 1, lo+parts[0].outputCount()
+		for ; n < len(parts) && parts[n].stacksOn(parts[0]); n++ {
+			hi += parts[n].outputCount()
+		}
+		weights = append(weights, stacked{b.load(device.Identity, parts[:n]...), lo, hi})
+		parts, lo = parts[n:], hi
+	}
+	return weights
+}
+
 // loadExperts is load for each expert's parts, into one weight.
 func (b *builder) loadExperts(a device.Activation, experts [][]linear) (w device.Weight) {
-	if b.loading() {
-		layers := make([]device.Linear, len(experts))
-		for e, parts := range experts {
-			layers[e] = b.join(a, parts)
+	parts := slices.Concat(experts...)
+	if ready := b.unify(parts); b.loading() {
+		var layers []device.Linear
+		for expert := range slices.Chunk(ready, len(experts[0])) {
+			layers = append(layers, b.join(a, expert))
 		}
 		w, b.err = b.d.LoadExperts(layers)
-		b.loaded(w, slices.Concat(experts...)...)
+		b.loaded(w, parts...)
 	}
 	return w
+}
+
+// unify makes the parts of one weight ready to be read. If some are quantised, all get a format that holds
+// each exactly. At worst that is the input's type, to which a device may round a quantised weight anyway.
+func (b *builder) unify(parts []linear) []linear {
+	if b.err != nil || !slices.ContainsFunc(parts, linear.quantized) {
+		return parts
+	}
+	format := parts[0].matrix.Format
+	for _, part := range parts {
+		format = quant.Common(format, part.matrix.Format, b.input)
+	}
+	ready := slices.Clone(parts)
+	for i := range ready {
+		m := &ready[i].matrix
+		b.found.add(*m, -1)
+		b.found.quantized += format.Bytes(m.Rows, m.Cols)
+		if b.loading() {
+			prepared, err := quant.Prepare(*m)
+			b.refuse(err)
+			*m = quant.Convert(prepared, format)
+		}
+	}
+	return ready
+}
+
+// refuse records that the checkpoint's values are unusable, which no restart can mend.
+func (b *builder) refuse(err error) {
+	if err != nil && b.err == nil {
+		b.err = permanent.Usage(err)
+	}
 }
 
 // loadFloats copies values to a new tensor on the device.
@@ -48,12 +100,13 @@ func (b *builder) loadFloats(rows int, values []float32) (t device.Tensor) {
 	return t
 }
 
-// loaded counts a weight, and gives back the pages of the checkpoint that it came from.
+// loaded counts a weight, refuses it if reading it met a fault, and gives back the pages of the checkpoint that it came from.
 func (b *builder) loaded(w device.Weight, parts ...linear) {
 	if b.err == nil {
 		b.weightBytes += w.Bytes()
 	}
 	for _, part := range parts {
+		b.refuse(quant.Fault(part.matrix))
 		for _, t := range quant.Memory(part.matrix) {
 			b.ckpt.Release(t)
 		}

@@ -28,13 +28,14 @@ type mlp struct {
 }
 
 // mlpShape is what MLPs must agree in to share buffers.
-type mlpShape struct{ width int }
+type mlpShape struct{ width, group int }
 
 // mlp builds the MLP whose modules' names start with in.
 func (b *builder) mlp(in string, names mlpModules) block {
 	stored := b.findMLP(in, names, b.Intermediate)
-	project := once(b, mlpShape{b.Intermediate}, func() *projection {
-		return b.projection(b.divideOutputs(b.Intermediate), b.MaxRows)
+	shape := mlpShape{b.Intermediate, stored.down.matrix.Format.Group}
+	project := once(b, shape, func() *projection {
+		return b.projection(b.divideInputs(shape.width, shape.group), b.MaxRows)
 	})
 	down := b.load(device.Identity, project.shard(stored.down))
 	return &mlp{up: b.loadFor(down, b.Activation, project.feed(stored.up)...), down: down, project: project}

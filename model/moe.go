@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	"lockstep/device"
+	"lockstep/model/quant"
 )
 
 // Experts describes a mixture of experts. It is zero in a model that has none.
@@ -36,6 +37,7 @@ type moe struct {
 type moeShape struct {
 	router device.RouterSpec
 	width  int
+	group  int // of the down projections
 }
 
 // moeBuffers holds slots: a slot is one of a row's chosen experts.
@@ -50,12 +52,17 @@ type moeBuffers struct {
 // moe builds the mixture whose modules' names start with in.
 func (b *builder) moe(in string, expert mlpModules) block {
 	e := &b.Experts
-	shape := moeShape{device.RouterSpec{Experts: e.Count, Chosen: e.Chosen, Renormalize: e.Renormalize, MaxRows: b.MaxRows}, e.Intermediate}
+	gate := b.findModule(quant.Module{Name: in + "gate", Class: quant.Linear, Rows: e.Count, Cols: b.Hidden, Spared: true})
+	experts := b.findExperts(in+"experts.", expert)
+	shape := moeShape{
+		router: device.RouterSpec{Experts: e.Count, Chosen: e.Chosen, Renormalize: e.Renormalize, MaxRows: b.MaxRows},
+		width:  e.Intermediate, group: experts[0].down.matrix.Format.Group,
+	}
 	m := &moe{moeBuffers: once(b, shape, func() *moeBuffers { return b.moeBuffers(shape) })}
-	m.gate = b.load(device.Identity, linear{matrix: b.findMatrix(in+"gate.weight", e.Count, b.Hidden)})
+	m.gate = b.load(device.Identity, gate)
 
 	var ups, downs [][]linear
-	for _, stored := range b.findExperts(in+"experts.", expert) {
+	for _, stored := range experts {
 		ups = append(ups, m.project.feed(stored.up))
 		downs = append(downs, []linear{m.project.shard(stored.down)})
 	}
@@ -66,24 +73,42 @@ func (b *builder) moe(in string, expert mlpModules) block {
 
 // findExperts finds them one by one, or fused into two tensors as Transformers 5 holds them.
 func (b *builder) findExperts(in string, names mlpModules) []storedMLP {
-	count, width := b.Experts.Count, b.Experts.Intermediate
-	experts := make([]storedMLP, count)
-	if !b.ckpt.Has(in + "gate_up_proj") {
+	width := b.Experts.Intermediate
+	experts := make([]storedMLP, b.Experts.Count)
+	if !b.quants.Has(in+"gate_up_proj", quant.Experts) {
 		for e := range experts {
 			experts[e] = b.findMLP(in+strconv.Itoa(e)+".", names, width)
 		}
 		return experts
 	}
-	gateUp := linear{matrix: b.findMatrix(in+"gate_up_proj", count, 2*width, b.Hidden)}
-	down := linear{matrix: b.findMatrix(in+"down_proj", count, b.Hidden, width)}
+	ups := b.findFused(in+"gate_up_proj", 2, width, b.Hidden)
+	downs := b.findFused(in+"down_proj", 1, b.Hidden, width)
 	for e := range experts {
-		gate, up := 2*e*width, (2*e+1)*width
-		experts[e] = storedMLP{
-			up:   []linear{b.quantize(gateUp.outputs(gate, gate+width)), b.quantize(gateUp.outputs(up, up+width))},
-			down: b.quantize(down.outputs(e*b.Hidden, (e+1)*b.Hidden)),
-		}
+		experts[e] = storedMLP{up: ups[2*e:][:2], down: downs[e]}
 	}
 	return experts
+}
+
+// findFused finds a tensor that holds so many matrices of that shape for each expert. It lists them expert by expert.
+func (b *builder) findFused(name string, each, outputs, inputs int) (parts []linear) {
+	count := b.Experts.Count
+	var quantized []device.Matrix
+	if b.err == nil {
+		m := quant.Module{Name: name, Class: quant.Experts, Rows: each * outputs, Cols: inputs}
+		quantized, b.err = b.quants.FindExperts(b.withAliases(m), count, each == 2)
+	}
+	for _, m := range quantized {
+		b.foundQuantized(m)
+		parts = append(parts, linear{matrix: m})
+	}
+	if parts != nil {
+		return parts
+	}
+	all := linear{matrix: b.findMatrix(name, count, each*outputs, inputs)}
+	for i := range count * each {
+		parts = append(parts, b.quantize(all.outputs(i*outputs, (i+1)*outputs), layerGroup))
+	}
+	return parts
 }
 
 func (b *builder) moeBuffers(s moeShape) *moeBuffers {
@@ -93,7 +118,7 @@ func (b *builder) moeBuffers(s moeShape) *moeBuffers {
 		m.router, b.err = b.d.NewRouter(s.router)
 	}
 	m.logits = b.buffer(device.F32, b.MaxRows, s.router.Experts)
-	m.project = b.projection(b.divideOutputs(s.width), slots)
+	m.project = b.projection(b.divideInputs(s.width, s.group), slots)
 	m.slots = b.buffer(device.F32, slots, m.project.partialCols())
 	b.expectScratch(slots, 2*s.width) // for the gate and up, before they are multiplied
 	return m

@@ -1,5 +1,7 @@
 package model
 
+import "slices"
+
 // partition divides a dimension among the ranks.
 type partition struct {
 	counts []int // for each rank
@@ -32,4 +34,20 @@ func (b *builder) divideOutputs(total int) partition {
 		unit /= 2
 	}
 	return b.divide(total, unit)
+}
+
+// divideInputs divides the inputs of a projection whose weight has groups of that size, or none. Where the
+// split cuts the weight, it cuts whole groups or else large parts of them, so that few scales are repeated.
+// That may give the busiest rank an eighth more than divideOutputs would.
+func (b *builder) divideInputs(total, group int) partition {
+	even := b.divideOutputs(total)
+	for unit := group; b.Split == ByInput && unit > 1 && unit%2 == 0; unit /= 2 {
+		if !slices.ContainsFunc(even.counts[:b.ranks-1], func(count int) bool { return count%unit != 0 }) {
+			break
+		}
+		if p := b.divide(total, unit); 8*slices.Max(p.counts) <= 9*slices.Max(even.counts) {
+			return p
+		}
+	}
+	return even
 }

@@ -2,6 +2,7 @@ package model
 
 import (
 	"fmt"
+	"slices"
 
 	"lockstep/device"
 	"lockstep/model/quant"
@@ -15,25 +16,40 @@ type Precision struct {
 	FP8Cache bool
 }
 
-// int8Head says whether Int8 weights include the head, in which a tied embedding then looks its tokens up.
-// It decides the answers, and no job's identity holds it. FP8 weights never include the head.
-const int8Head = true
+// How many numbers of a row share a scale in weights that are quantised as they load. 0 is the whole row.
+// These decide the answers, and no job's identity holds them.
+const (
+	layerGroup = 0
+	// The head's inputs have outliers, and a CPU rounds inputs in their weight's groups. Only Int8 includes the head.
+	headGroup = 32
+)
 
 // CheckPrecision says whether the model can run at its Precision.
 func (c Config) CheckPrecision() error {
 	if code := c.Precision.Weights; code != 0 && code != device.Int8 && code != device.FP8 {
 		return fmt.Errorf("weights cannot be quantised to %s as they load; use int8 or fp8", code)
 	}
+	if code, stored := c.Precision.Weights, c.Quantization.Codes(); code != 0 && len(stored) > 0 && !slices.Equal(stored, []device.Code{code}) {
+		return fmt.Errorf("--quantization %s cannot apply to weights that are already quantised by %s; leave the flag out, or use the bf16 checkpoint", code, c.Quantization)
+	}
 	return nil
 }
 
-// quantize gives a dense layer the Precision's format, if it has one. l must have all its inputs.
-func (b *builder) quantize(l linear) linear {
-	if b.err != nil || b.Precision.Weights == 0 {
+// codeAtLoad is what weights are quantised to as they load, or 0. A quantised checkpoint stays as it is, plain modules too.
+func (c Config) codeAtLoad() device.Code {
+	if len(c.Quantization.Codes()) > 0 {
+		return 0
+	}
+	return c.Precision.Weights
+}
+
+// quantize gives a dense layer the code b.atLoad, if there is one. l must have all its inputs.
+func (b *builder) quantize(l linear, group int) linear {
+	if b.err != nil || b.atLoad == 0 {
 		return l
 	}
 	b.found.add(l.matrix, -1)
-	l.matrix = quant.Quantize(l.matrix.Data, l.transposed, quant.AtLoad(b.Precision.Weights))
+	l.matrix = quant.Quantize(l.matrix.Data, l.transposed, b.atLoad, group)
 	l.transposed = false
 	b.found.add(l.matrix, 1)
 	return l

@@ -1,20 +1,24 @@
 package model
 
 import (
+	"cmp"
+
 	"lockstep/device"
 	"lockstep/model/checkpoint"
+	"lockstep/model/quant"
 )
 
 // Stored is a checkpoint that a dry run of the builder has checked and measured.
 type Stored struct {
 	Config
-	ckpt  *checkpoint.Checkpoint
-	found inventory
+	ckpt   *checkpoint.Checkpoint
+	quants *quant.Finder
+	found  inventory
 
 	rowBytes, drawBytes int // of buffers, for each row and each draw of the largest batch
 }
 
-// Find checks the presence and shape of every tensor that a Decoder needs, and reads none.
+// Find checks the presence and shape of every tensor that a Decoder needs, and reads none: headers are enough.
 func Find(c Config, ckpt *checkpoint.Checkpoint) (*Stored, error) {
 	if err := c.CheckHead(); err != nil {
 		return nil, err
@@ -32,7 +36,8 @@ func dryRun[Model any](c Config, ckpt *checkpoint.Checkpoint, build func(*builde
 	if err := c.CheckPrecision(); err != nil {
 		return nil, err
 	}
-	row := dryBuilder(c, ckpt, Options{MaxRows: 1})
+	s := &Stored{Config: c, ckpt: ckpt, quants: quant.NewFinder(c.Quantization, ckpt)}
+	row := dryBuilder(s, Options{MaxRows: 1})
 	build(row)
 	if row.err != nil {
 		return nil, row.err
@@ -40,12 +45,15 @@ func dryRun[Model any](c Config, ckpt *checkpoint.Checkpoint, build func(*builde
 	if err := row.checkUnread(); err != nil {
 		return nil, err
 	}
-	draw := dryBuilder(c, ckpt, Options{MaxDraws: 1, LogitRows: 1})
+	draw := dryBuilder(s, Options{MaxDraws: 1, LogitRows: 1})
 	build(draw)
-	return &Stored{Config: c, ckpt: ckpt, found: row.found, rowBytes: row.bufferBytes, drawBytes: draw.bufferBytes}, nil
+	s.found, s.rowBytes, s.drawBytes = row.found, row.bufferBytes, draw.bufferBytes
+	s.found.dtype = cmp.Or(s.found.dtype, s.found.tableType)
+	return s, nil
 }
 
 // WeightType is the type of all matrices that are stored dense, or F32 if they differ.
+// If there are none, it is that of the norms.
 func (s *Stored) WeightType() device.DType { return s.found.dtype }
 
 // Bytes is about the memory that the whole model's weights take on a device.

@@ -2,16 +2,19 @@ package model
 
 import (
 	"cmp"
+	"strings"
 
 	"lockstep/device"
+	"lockstep/model/quant"
 )
 
 // inventory adds up the tensors that a builder has found.
 type inventory struct {
 	dtype     device.DType // of all matrices that are stored dense, or F32 if they differ
+	tableType device.DType // of the first tensor that a device keeps in float32
 	weights   int          // elements of dense matrices
 	floats    int          // elements that a device keeps in float32
-	quantized int          // bytes of quantised matrices, which every device keeps at that width
+	quantized int          // bytes of quantised matrices and of those stacked with them, on any device
 }
 
 func (v inventory) bytes(weightType device.DType) int {
@@ -27,7 +30,7 @@ func (v *inventory) add(m device.Matrix, sign int) {
 	}
 }
 
-// findMatrix finds a tensor that a device loads as a Weight. This is where a weight gets its format.
+// findMatrix finds a dense tensor that a device loads as a Weight.
 func (b *builder) findMatrix(name string, shape ...int) device.Matrix {
 	t := b.find(name, shape...)
 	if b.err != nil {
@@ -46,6 +49,7 @@ func (b *builder) findMatrix(name string, shape ...int) device.Matrix {
 func (b *builder) findTable(name string, rows, cols int) device.Tensor {
 	t := b.find(name, rows, cols)
 	b.found.floats += t.Rows * t.Cols
+	b.found.tableType = cmp.Or(b.found.tableType, t.Type)
 	return t
 }
 
@@ -65,22 +69,74 @@ type linear struct {
 	transposed bool // the matrix has a row for each input, as in GPT-2's Conv1D
 }
 
-// findLinear finds a module's weight, and its bias if it should have one.
+// findLinear finds a layer's weight, and its bias if it should have one.
 func (b *builder) findLinear(module string, outputs, inputs int, bias bool) linear {
-	l := linear{transposed: b.family.modules.transposed}
-	if l.transposed {
-		l.matrix = b.findMatrix(module+".weight", inputs, outputs)
-	} else {
-		l.matrix = b.findMatrix(module+".weight", outputs, inputs)
+	m := quant.Module{Name: module, Class: quant.Linear, Rows: outputs, Cols: inputs, Bias: bias}
+	if b.family.modules.transposed {
+		m.Class = quant.Conv1D
 	}
-	if bias {
-		l.bias = b.findTable(module+".bias", 1, outputs)
-	}
-	return b.quantize(l)
+	return b.quantize(b.findModule(m), layerGroup)
 }
+
+// findModule finds a module as it is stored. This is where a weight gets its format.
+func (b *builder) findModule(m quant.Module) (l linear) {
+	if b.err == nil {
+		l.matrix, b.err = b.quants.Find(b.withAliases(m))
+	}
+	switch {
+	case l.quantized():
+		b.foundQuantized(l.matrix)
+	case m.Class == quant.Conv1D:
+		l = linear{matrix: b.findMatrix(m.Name+".weight", m.Cols, m.Rows), transposed: true}
+	default:
+		l.matrix = b.findMatrix(m.Name+".weight", m.Rows, m.Cols)
+	}
+	if m.Bias {
+		l.bias = b.findTable(m.Name+".bias", 1, m.Rows)
+	}
+	return l
+}
+
+// withAliases adds a module's names under the family's other roots.
+func (b *builder) withAliases(m quant.Module) quant.Module {
+	rest, rooted := strings.CutPrefix(m.Name, b.root)
+	for _, root := range b.family.modules.roots {
+		if rooted && root != b.root {
+			m.Aliases = append(m.Aliases, root+rest)
+		}
+	}
+	if m.Name != lmHead && m.Name == b.headName() {
+		m.Aliases = []string{lmHead}
+	}
+	return m
+}
+
+func (b *builder) foundQuantized(m device.Matrix) {
+	b.found.add(m, 1)
+	for _, name := range quant.Tensors(m) {
+		b.used[name] = true
+	}
+}
+
+// hasLinear reports whether the checkpoint has a module's weight, in any form.
+func (b *builder) hasLinear(module string) bool { return b.quants.Has(module, quant.Linear) }
 
 // missing reports whether the matrix was not found.
 func (l linear) missing() bool { return l.matrix.Format == device.Format{} }
+
+func (l linear) quantized() bool { return l.matrix.Format.Quantized() }
+
+// stacksOn reports whether two layers can be one weight without a change to a quantised one.
+func (l linear) stacksOn(other linear) bool {
+	return l.matrix.Format == other.matrix.Format || !l.quantized() && !other.quantized()
+}
+
+func (l linear) outputCount() int {
+	if l.transposed {
+		return l.matrix.Cols
+	}
+	return l.matrix.Rows
+}
 
 // outputs is the part that gives outputs lo to hi-1.
 func (l linear) outputs(lo, hi int) linear {

@@ -22,12 +22,15 @@ var constants = []string{"rotary_emb.inv_freq", "attn.bias", "attn.masked_bias",
 // checkUnread refuses a tensor that the model may have been trained with, but that the config has no place for.
 func (b *builder) checkUnread() error {
 	for _, name := range b.ckpt.Names() {
-		if b.used[name] || b.harmless(name) {
+		if b.used[name] || b.harmless(name) || b.Quantization.Aside(name) {
 			continue
 		}
 		if layer, ok := b.layerOf(name); ok && layer >= b.Layers {
 			return fmt.Errorf("config.json gives the model %d layers (%s), but the weights have more, such as tensor %s; correct it, or save the model with fewer layers",
 				b.Layers, b.family.spelling("num_hidden_layers"), excerpt.Quote(name))
+		}
+		if err := b.Quantization.Unread(name); err != nil {
+			return err
 		}
 		return fmt.Errorf("tensor %s has no place in the %s model that config.json describes, and to ignore it could change the answers; "+
 			"if it is not needed, load the model in Transformers and save it again", excerpt.Quote(name), b.Type)
@@ -45,7 +48,7 @@ func (b *builder) harmless(name string) bool {
 		return true
 	}
 	module, _, _ := strings.Cut(strings.TrimPrefix(name, modules.roots[0]), ".")
-	if module == lmHead || name == b.headName() {
+	if module == lmHead || strings.HasPrefix(name, b.headName()+".") {
 		return b.embeds // an Embedder has no use for the head
 	}
 	isConstant := func(ending string) bool { return strings.HasSuffix("."+name, "."+ending) }

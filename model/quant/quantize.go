@@ -3,32 +3,20 @@ package quant
 import (
 	"cmp"
 	"math"
-	"sync"
 
 	"lockstep/device"
 )
 
-// Int8Group is how many numbers of a row share a scale when a weight is quantised to Int8 as it loads.
-// 0 is the whole row. It decides the answers, and no job's identity holds it.
-const Int8Group = 0
-
-// AtLoad is the format that Quantize gives for a code, which is Int8 or FP8.
-func AtLoad(code device.Code) device.Format {
-	f := device.Format{Code: code, Scale: device.F32, Inputs: code}
-	if code == device.Int8 {
-		f.Group = Int8Group
-	}
-	return f
-}
-
 // Quantize views a dense tensor as a matrix of Int8 or FP8, which is computed as it is read. A group's
-// largest magnitude gets the largest level, and the others the nearest. A transposed tensor has a row for each input.
-func Quantize(dense device.Tensor, transposed bool, f device.Format) device.Matrix {
+// largest magnitude gets the largest level, and the others the nearest. A group of 0 is a whole row.
+// A transposed tensor has a row for each input.
+func Quantize(dense device.Tensor, transposed bool, code device.Code, group int) device.Matrix {
 	rows, cols := dense.Rows, dense.Cols
 	if transposed {
 		rows, cols = cols, rows
 	}
-	q := &quantizer{dense: dense, transposed: transposed, cols: cols, group: cmp.Or(f.Group, cols)}
+	q := &quantizer{dense: dense, transposed: transposed, cols: cols, group: cmp.Or(group, cols)}
+	f := device.Format{Code: code, Group: group, Scale: device.F32, Inputs: code}
 	return device.Matrix{Format: f, Rows: rows, Cols: cols, Source: q}
 }
 
@@ -36,24 +24,6 @@ type quantizer struct {
 	dense       device.Tensor
 	transposed  bool
 	cols, group int
-}
-
-// scratch is the memory that a Source needs during one Read.
-type scratch struct {
-	values, line []float32
-	words        []uint32
-	groups       []int
-	band         device.Band
-}
-
-var scratches = sync.Pool{New: func() any { return new(scratch) }}
-
-// sized returns *s with n elements of any value.
-func sized[T any](s *[]T, n int) []T {
-	if cap(*s) < n {
-		*s = make([]T, n)
-	}
-	return (*s)[:n]
 }
 
 // Read implements device.Source. It reads whole groups, so that codes do not depend on where b is cut.
@@ -141,14 +111,6 @@ func encode(codes []byte, values []float32, scale float32, code device.Code) {
 		}
 		device.Narrow(codes, values, device.E4M3)
 	}
-}
-
-// Memory lists the parts of a checkpoint that reading a matrix may touch.
-func Memory(m device.Matrix) []device.Tensor {
-	if q, ok := m.Source.(*quantizer); ok {
-		return []device.Tensor{q.dense}
-	}
-	return []device.Tensor{m.Data}
 }
 
 var nan = float32(math.NaN())
