@@ -108,6 +108,7 @@ func (d *Device) openBLAS() error {
 		blasError("cublasSetMathMode", C.set_math_mode(setMathMode, handle, C.DISALLOW_REDUCED_PRECISION_REDUCTION)),
 	)
 	d.facts.CUBLAS, d.facts.CUBLASPath = fmt.Sprintf("%d.%d.%d", version/10000, version/100%100, version%100), library.Path
+	d.openBLASLt(library, workspace)
 	return err
 }
 

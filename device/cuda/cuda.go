@@ -60,12 +60,15 @@ type Device struct {
 	queue
 	kernels     [len(kernels.All)]loadedKernel
 	overlap     bool // a kernel may start while the one before it ends
+	capability  int  // 10*major + minor
 	blas        *blas
+	lt          blasLt
 	allocations []*memory
 	staging     staging
 	batch       batch
 	passes      passes
 	buffers
+	fresh roundedInput // what the last work on the stream left rounded, if anything
 
 	closers []func() error // Close runs them last to first
 }
@@ -138,6 +141,7 @@ func (d *Device) describe(gpu cu.Device) error {
 		GPU: name, Capability: fmt.Sprintf("%d.%d", major, minor), Multiprocessors: multiprocessors,
 		Memory: int(bytes), Driver: driver.FormatVersion(driver.Version()),
 	}
+	d.capability = 10*major + minor
 	// Older drivers cannot record overlapped launches in a graph.
 	d.overlap = major >= 9 && driver.Version() >= 12030
 	if major < 8 {

@@ -57,6 +57,11 @@ func across(rows, items int) grid {
 	return grid{x: rows, y: intmath.CeilDiv(items, threads), threads: threads}
 }
 
+// byRows is a grid with a block for each row, and a thread for each of its items, up to most.
+func byRows(rows, items, most int) grid {
+	return grid{x: rows, y: 1, threads: min(intmath.RoundUp(items, kernels.Warp), most)}
+}
+
 // launch enqueues k, unless the grid is empty.
 func launch[Args any](d *Device, k kernels.Kernel[Args], g grid, args Args) {
 	if d.err != nil || g.x == 0 || g.y == 0 {

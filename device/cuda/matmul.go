@@ -23,6 +23,7 @@ func (d *Device) MatMul(dst, x device.Tensor, w device.Weight) {
 	switch {
 	case x.Type != m.Type:
 		d.fail(mixedTypes(m.Type, x.Type))
+	case d.matMulFP8(dst, x, m):
 	case m.quantized != nil:
 		d.matMulQuantized(dst, x, m)
 	case d.suitsGEMV(x):

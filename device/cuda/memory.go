@@ -27,6 +27,8 @@ func (m *memory) Len() int { return m.bytes }
 type buffers struct {
 	sums    device.Tensor // of a GEMM, before their bias and activation
 	scratch device.Tensor // of bytes, for products with quantised weights
+	// rounded holds the inputs of FP8 products. A layer reads one while it rounds its result into the other.
+	rounded [2]scaled
 }
 
 // Available implements device.Device.
@@ -100,8 +102,11 @@ func (d *Device) temporarily(work func() error) error {
 	return errors.Join(err, d.freeFrom(before))
 }
 
-// Pointer is the device address of a view's first element.
-func (d *Device) Pointer(t device.Tensor) uintptr { return uintptr(address(t)) }
+// Pointer is the device address of a view's first element. Work that writes there must be enqueued before the next op.
+func (d *Device) Pointer(t device.Tensor) uintptr {
+	d.forgetRounded()
+	return uintptr(address(t))
+}
 
 // address is 0 for the zero Tensor.
 func address(t device.Tensor) kernels.Address {

@@ -7,7 +7,6 @@ import (
 
 	"lockstep/device"
 	"lockstep/device/cuda/kernels"
-	"lockstep/device/internal/intmath"
 )
 
 // width is the number of columns that a thread of an elementwise kernel takes at once.
@@ -44,14 +43,16 @@ func (d *Device) AddNorm(dst, x, delta device.Tensor, n device.Norm) {
 	must(dst.Rows == x.Rows && dst.Cols == x.Cols && n.Gain.Cols == x.Cols && (n.Bias.Mem == nil || n.Bias.Cols == x.Cols) &&
 		(delta.Mem == nil || delta.Rows == x.Rows && delta.Cols == x.Cols), "AddNorm")
 	each := width(dst, x, delta, n.Gain, n.Bias)
-	threads := min(intmath.RoundUp(x.Cols/each, kernels.Warp), maxThreads)
-	launch(d, kernels.AddNorm, grid{x: x.Rows, y: 1, threads: threads}, kernels.AddNormArgs{
+	g, a := byRows(x.Rows, x.Cols/each, maxThreads), kernels.AddNormArgs{
 		Dst: address(dst), DstStride: int64(dst.Stride), DstType: int32(dst.Type),
 		X: address(x), XStride: int64(x.Stride),
 		Delta: address(delta), DeltaStride: int64(delta.Stride),
 		Gain: address(n.Gain), Bias: address(n.Bias), Eps: n.Eps, Centered: flag(n.Centered), Replace: flag(n.Replace),
 		Cols: int32(x.Cols), Width: int32(each),
-	})
+	}
+	if !d.addNormAndRound(g, a, dst, n.Reader) {
+		launch(d, kernels.AddNorm, g, a)
+	}
 }
 
 // Pool implements device.Device.

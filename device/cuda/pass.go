@@ -37,6 +37,7 @@ func bucketOf(rows int) int {
 // that, for as long as ops is the same function value.
 func (d *Device) Pass(ops func(rows, draws int)) {
 	d.outsidePass("Pass")
+	d.forgetRounded() // a replay could not rely on what came before
 	b, p := &d.batch, &d.passes
 	b.selected = len(b.draws)
 	if b.bucket == 0 || d.err != nil {

@@ -97,6 +97,7 @@ func (d *Device) watched() {
 // enqueued takes the result of a call that put work on the stream.
 func (d *Device) enqueued(err error) {
 	d.fail(err)
+	d.forgetRounded()
 	if d.passes.recording {
 		return
 	}

@@ -29,6 +29,8 @@ const (
 type weight struct {
 	device.Tensor               // of a quantised weight, only its extent and the type of its inputs
 	quantized     *quantized    // or nil
+	fp8           *fp8Weight    // or nil, if it takes no FP8 products
+	reader        device.Weight // the Linear's
 	bias          device.Tensor // or the zero Tensor
 	activation    device.Activation
 	outputs       int
@@ -40,6 +42,9 @@ func (w *weight) Bytes() int {
 	if q := w.quantized; q != nil {
 		bytes += q.codes.Bytes() + q.scaling.Bytes()
 	}
+	if w.fp8 != nil {
+		bytes += w.fp8.scales.Bytes()
+	}
 	return bytes
 }
 
@@ -47,7 +52,7 @@ func (w *weight) onlyMultiplies() bool { return w.bias.Mem == nil && w.activatio
 
 // Load implements device.Device.
 func (d *Device) Load(l device.Linear) (_ device.Weight, err error) {
-	w := &weight{activation: l.Activation, outputs: l.Outputs()}
+	w := &weight{activation: l.Activation, outputs: l.Outputs(), reader: l.Reader}
 	gated := l.Activation.Gated()
 	must(!gated || len(l.Parts) == 2 && l.Parts[0].Rows == w.outputs, "Load")
 	if err = d.loadMatrix(w, l.Input, l.Parts); err != nil {
@@ -63,12 +68,24 @@ func (d *Device) Load(l device.Linear) (_ device.Weight, err error) {
 		if err = d.reserveScratch(w); err != nil {
 			return nil, err
 		}
+		if err = d.prepareFP8(w, l.Parts); err != nil {
+			return nil, err
+		}
 	}
 	// Other sums wait in the GEMM's own destination, which is float32.
-	if (gated || w.Type != device.F32 && !w.onlyMultiplies()) && w.Rows > d.sums.Cols {
-		d.sums, err = d.reserve(device.Dense(device.F32, min(d.options.MaxRows, sumRows), intmath.RoundUp(w.Rows, weightAlign)))
+	if gated || w.Type != device.F32 && !w.onlyMultiplies() {
+		err = d.reserveSums(w)
 	}
 	return w, err
+}
+
+// reserveSums makes the sums wide enough for w.
+func (d *Device) reserveSums(w *weight) (err error) {
+	if w.Rows > d.sums.Cols {
+		rows := intmath.RoundUp(min(d.options.MaxRows, sumRows), rowAlign)
+		d.sums, err = d.reserve(device.Dense(device.F32, rows, intmath.RoundUp(w.Rows, weightAlign)))
+	}
+	return err
 }
 
 // LoadExperts implements device.Device.

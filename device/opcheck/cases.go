@@ -88,6 +88,7 @@ func Cases() []Case {
 		cases = append(cases, Attention(dim, 67))
 	}
 	cases = append(cases, quickQuantizedCases()...)
+	cases = append(cases, fp8Cases()...)
 	return append(cases, quantizedCases()...)
 }
 

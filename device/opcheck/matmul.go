@@ -31,17 +31,22 @@ type layer struct {
 	device.Linear
 	rows   [][]float32
 	leeway float64
+	// rounding, unless it is 0, is the code to which rounding may change the inputs.
+	rounding device.Code
 }
 
 func (b *bench) layer(s storage, outputs, inputs int, a device.Activation, bias bool) layer {
 	w := b.weights(s, outputs, inputs)
-	l := layer{Linear: device.Linear{Activation: a, Input: b.d.InputType(s.model)}, leeway: b.leeway(s)}
 	if a.Gated() {
-		l.Parts = []device.Matrix{w, b.weights(s, outputs, inputs)}
-	} else {
-		l.Parts = []device.Matrix{w.RowRange(0, outputs/3), w.RowRange(outputs/3, outputs)}
+		return b.layerOf(s, []device.Matrix{w, b.weights(s, outputs, inputs)}, a, bias)
 	}
-	for _, part := range l.Parts {
+	return b.layerOf(s, []device.Matrix{w.RowRange(0, outputs/3), w.RowRange(outputs/3, outputs)}, a, bias)
+}
+
+func (b *bench) layerOf(s storage, parts []device.Matrix, a device.Activation, bias bool) layer {
+	l := layer{Linear: device.Linear{Parts: parts, Activation: a, Input: b.d.InputType(s.model)}, leeway: b.leeway(s)}
+	for _, part := range parts {
+		inputs := part.Cols
 		numbers := make([]float32, part.Rows*inputs)
 		part.Dequantize(numbers)
 		for r := range part.Rows {
@@ -58,6 +63,9 @@ func (b *bench) layer(s storage, outputs, inputs int, a device.Activation, bias 
 func (l layer) sum(x []float32, row int) (sum, slack float64) {
 	sum, slack = dot(x, l.rows[row])
 	slack *= l.leeway
+	if l.rounding != 0 {
+		slack += roundingSlack(x, l.rows[row], l.rounding)
+	}
 	if len(l.Bias) > 0 {
 		bias := float64(l.Bias[row])
 		sum, slack = sum+bias, slack+1e-6*math.Abs(bias)

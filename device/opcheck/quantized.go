@@ -184,7 +184,11 @@ func (b *bench) leeway(s storage) float64 {
 	if !s.Quantized() {
 		return 1
 	}
-	return 2 + unit[b.d.InputType(s.model)]/sumError
+	input := b.d.InputType(s.model)
+	if s.Inputs == device.FP8 && input != device.F32 {
+		return 2 + fp8SumError/sumError
+	}
+	return 2 + unit[input]/sumError
 }
 
 // roundedInputs checks ordinary inputs within what rounding them may cost, and inputs under a checkpoint's own scale.

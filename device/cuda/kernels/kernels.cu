@@ -21,5 +21,6 @@
 #include "pool.cuh"
 #include "quantized_kernels.cuh"
 #include "rope.cuh"
+#include "round_fp8.cuh"
 #include "route.cuh"
 #include "sample.cuh"

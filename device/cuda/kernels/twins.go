@@ -49,6 +49,7 @@ const (
 	TokenMask        = (1 << TokenBits) - 1
 	Warp             = 32
 	RopeHeads        = 4
+	ScaleBlock       = 4 * Warp
 	MaxExperts       = 1024
 	NotFinite        = -1
 	NoneAllowed      = -2
@@ -323,6 +324,76 @@ type RoPEArgs struct {
 	ValueScale  float32
 }
 
+// AddNormQuantizeArgs holds the parameters of add_norm_quantize, in round_fp8.cuh.
+type AddNormQuantizeArgs struct {
+	Dst         Address
+	DstStride   int64
+	DstType     int32
+	X           Address
+	XStride     int64
+	Delta       Address
+	DeltaStride int64
+	Gain        Address
+	Bias        Address
+	Cols        int32
+	Eps         float32
+	Centered    int32
+	Replace     int32
+	Codes       Address
+	CodeStride  int64
+	Scales      Address
+	PartRows    int32
+	FixedScale  float32
+}
+
+// ScaleActivateArgs holds the parameters of scale_activate, in round_fp8.cuh.
+type ScaleActivateArgs struct {
+	Dst          Address
+	DstStride    int64
+	DstType      int32
+	Src          Address
+	SrcStride    int64
+	InputScales  Address
+	WeightScales Address
+	Bias         Address
+	Cols         int32
+	Activation   int32
+	Width        int32
+}
+
+// ScaleActivateQuantizeArgs holds the parameters of scale_activate_quantize, in round_fp8.cuh.
+type ScaleActivateQuantizeArgs struct {
+	Dst          Address
+	DstStride    int64
+	DstType      int32
+	Src          Address
+	SrcStride    int64
+	InputScales  Address
+	WeightScales Address
+	Bias         Address
+	Cols         int32
+	Activation   int32
+	FirstRow     int32
+	Codes        Address
+	CodeStride   int64
+	Scales       Address
+	PartRows     int32
+	FixedScale   float32
+}
+
+// QuantizeArgs holds the parameters of quantize_by_row, quantize_by_block, in round_fp8.cuh.
+type QuantizeArgs struct {
+	X          Address
+	XStride    int64
+	XType      int32
+	Cols       int32
+	Codes      Address
+	CodeStride int64
+	Scales     Address
+	PartRows   int32
+	FixedScale float32
+}
+
 // RouteArgs holds the parameters of route, in route.cuh.
 type RouteArgs struct {
 	Slots       Pointer[Slot]
@@ -462,82 +533,92 @@ type Tile struct {
 
 // The kernels.
 const (
-	Activate            Kernel[ActivateArgs]       = iota
-	AttendMerge         Kernel[AttendMergeArgs]    = iota
-	AttendDecode32      Kernel[DecodeArgs]         = iota
-	AttendDecode64      Kernel[DecodeArgs]         = iota
-	AttendDecode128     Kernel[DecodeArgs]         = iota
-	AttendDecode32FP8   Kernel[DecodeArgs]         = iota
-	AttendDecode64FP8   Kernel[DecodeArgs]         = iota
-	AttendDecode128FP8  Kernel[DecodeArgs]         = iota
-	AttendPlain         Kernel[AttendPlainArgs]    = iota
-	AttendPlainFP8      Kernel[AttendPlainArgs]    = iota
-	AttendPrefill32     Kernel[PrefillArgs]        = iota
-	AttendPrefill64     Kernel[PrefillArgs]        = iota
-	AttendPrefill128    Kernel[PrefillArgs]        = iota
-	AttendPrefill32FP8  Kernel[PrefillArgs]        = iota
-	AttendPrefill64FP8  Kernel[PrefillArgs]        = iota
-	AttendPrefill128FP8 Kernel[PrefillArgs]        = iota
-	CopyRows            Kernel[CopyRowsArgs]       = iota
-	Embed               Kernel[EmbedArgs]          = iota
-	GemvFloat16         Kernel[GemvArgs]           = iota
-	GemvBFloat16        Kernel[GemvArgs]           = iota
-	MoENarrowFloat16    Kernel[MoEArgs]            = iota
-	MoENarrowBFloat16   Kernel[MoEArgs]            = iota
-	MoEWideFloat16      Kernel[MoEArgs]            = iota
-	MoEWideBFloat16     Kernel[MoEArgs]            = iota
-	MoEPlain            Kernel[MoEPlainArgs]       = iota
-	AddNorm             Kernel[AddNormArgs]        = iota
-	Pool                Kernel[PoolArgs]           = iota
-	EmbedQuantized      Kernel[EmbedQuantizedArgs] = iota
-	DequantizePlain     Kernel[QuantizedArgs]      = iota
-	MoEPlainQuantized   Kernel[QuantizedArgs]      = iota
-	RoPE                Kernel[RoPEArgs]           = iota
-	RoPEFP8             Kernel[RoPEArgs]           = iota
-	Route               Kernel[RouteArgs]          = iota
-	GroupSlots          Kernel[GroupSlotsArgs]     = iota
-	Combine             Kernel[CombineArgs]        = iota
-	Sample              Kernel[SampleArgs]         = iota
+	Activate              Kernel[ActivateArgs]              = iota
+	AttendMerge           Kernel[AttendMergeArgs]           = iota
+	AttendDecode32        Kernel[DecodeArgs]                = iota
+	AttendDecode64        Kernel[DecodeArgs]                = iota
+	AttendDecode128       Kernel[DecodeArgs]                = iota
+	AttendDecode32FP8     Kernel[DecodeArgs]                = iota
+	AttendDecode64FP8     Kernel[DecodeArgs]                = iota
+	AttendDecode128FP8    Kernel[DecodeArgs]                = iota
+	AttendPlain           Kernel[AttendPlainArgs]           = iota
+	AttendPlainFP8        Kernel[AttendPlainArgs]           = iota
+	AttendPrefill32       Kernel[PrefillArgs]               = iota
+	AttendPrefill64       Kernel[PrefillArgs]               = iota
+	AttendPrefill128      Kernel[PrefillArgs]               = iota
+	AttendPrefill32FP8    Kernel[PrefillArgs]               = iota
+	AttendPrefill64FP8    Kernel[PrefillArgs]               = iota
+	AttendPrefill128FP8   Kernel[PrefillArgs]               = iota
+	CopyRows              Kernel[CopyRowsArgs]              = iota
+	Embed                 Kernel[EmbedArgs]                 = iota
+	GemvFloat16           Kernel[GemvArgs]                  = iota
+	GemvBFloat16          Kernel[GemvArgs]                  = iota
+	MoENarrowFloat16      Kernel[MoEArgs]                   = iota
+	MoENarrowBFloat16     Kernel[MoEArgs]                   = iota
+	MoEWideFloat16        Kernel[MoEArgs]                   = iota
+	MoEWideBFloat16       Kernel[MoEArgs]                   = iota
+	MoEPlain              Kernel[MoEPlainArgs]              = iota
+	AddNorm               Kernel[AddNormArgs]               = iota
+	Pool                  Kernel[PoolArgs]                  = iota
+	EmbedQuantized        Kernel[EmbedQuantizedArgs]        = iota
+	DequantizePlain       Kernel[QuantizedArgs]             = iota
+	MoEPlainQuantized     Kernel[QuantizedArgs]             = iota
+	RoPE                  Kernel[RoPEArgs]                  = iota
+	RoPEFP8               Kernel[RoPEArgs]                  = iota
+	AddNormQuantize       Kernel[AddNormQuantizeArgs]       = iota
+	ScaleActivate         Kernel[ScaleActivateArgs]         = iota
+	ScaleActivateQuantize Kernel[ScaleActivateQuantizeArgs] = iota
+	QuantizeByRow         Kernel[QuantizeArgs]              = iota
+	QuantizeByBlock       Kernel[QuantizeArgs]              = iota
+	Route                 Kernel[RouteArgs]                 = iota
+	GroupSlots            Kernel[GroupSlotsArgs]            = iota
+	Combine               Kernel[CombineArgs]               = iota
+	Sample                Kernel[SampleArgs]                = iota
 )
 
 // All lists every kernel of the fatbin.
 var All = [...]Entry{
-	Activate:            {"activate", offsetsOfActivateArgs},
-	AttendMerge:         {"attend_merge", offsetsOfAttendMergeArgs},
-	AttendDecode32:      {"attend_decode_32", offsetsOfDecodeArgs},
-	AttendDecode64:      {"attend_decode_64", offsetsOfDecodeArgs},
-	AttendDecode128:     {"attend_decode_128", offsetsOfDecodeArgs},
-	AttendDecode32FP8:   {"attend_decode_32_fp8", offsetsOfDecodeArgs},
-	AttendDecode64FP8:   {"attend_decode_64_fp8", offsetsOfDecodeArgs},
-	AttendDecode128FP8:  {"attend_decode_128_fp8", offsetsOfDecodeArgs},
-	AttendPlain:         {"attend_plain", offsetsOfAttendPlainArgs},
-	AttendPlainFP8:      {"attend_plain_fp8", offsetsOfAttendPlainArgs},
-	AttendPrefill32:     {"attend_prefill_32", offsetsOfPrefillArgs},
-	AttendPrefill64:     {"attend_prefill_64", offsetsOfPrefillArgs},
-	AttendPrefill128:    {"attend_prefill_128", offsetsOfPrefillArgs},
-	AttendPrefill32FP8:  {"attend_prefill_32_fp8", offsetsOfPrefillArgs},
-	AttendPrefill64FP8:  {"attend_prefill_64_fp8", offsetsOfPrefillArgs},
-	AttendPrefill128FP8: {"attend_prefill_128_fp8", offsetsOfPrefillArgs},
-	CopyRows:            {"copy_rows", offsetsOfCopyRowsArgs},
-	Embed:               {"embed", offsetsOfEmbedArgs},
-	GemvFloat16:         {"gemv_float16", offsetsOfGemvArgs},
-	GemvBFloat16:        {"gemv_bfloat16", offsetsOfGemvArgs},
-	MoENarrowFloat16:    {"moe_narrow_float16", offsetsOfMoEArgs},
-	MoENarrowBFloat16:   {"moe_narrow_bfloat16", offsetsOfMoEArgs},
-	MoEWideFloat16:      {"moe_wide_float16", offsetsOfMoEArgs},
-	MoEWideBFloat16:     {"moe_wide_bfloat16", offsetsOfMoEArgs},
-	MoEPlain:            {"moe_plain", offsetsOfMoEPlainArgs},
-	AddNorm:             {"add_norm", offsetsOfAddNormArgs},
-	Pool:                {"pool", offsetsOfPoolArgs},
-	EmbedQuantized:      {"embed_quantized", offsetsOfEmbedQuantizedArgs},
-	DequantizePlain:     {"dequantize_plain", offsetsOfQuantizedArgs},
-	MoEPlainQuantized:   {"moe_plain_quantized", offsetsOfQuantizedArgs},
-	RoPE:                {"rope", offsetsOfRoPEArgs},
-	RoPEFP8:             {"rope_fp8", offsetsOfRoPEArgs},
-	Route:               {"route", offsetsOfRouteArgs},
-	GroupSlots:          {"group_slots", offsetsOfGroupSlotsArgs},
-	Combine:             {"combine", offsetsOfCombineArgs},
-	Sample:              {"sample", offsetsOfSampleArgs},
+	Activate:              {"activate", offsetsOfActivateArgs},
+	AttendMerge:           {"attend_merge", offsetsOfAttendMergeArgs},
+	AttendDecode32:        {"attend_decode_32", offsetsOfDecodeArgs},
+	AttendDecode64:        {"attend_decode_64", offsetsOfDecodeArgs},
+	AttendDecode128:       {"attend_decode_128", offsetsOfDecodeArgs},
+	AttendDecode32FP8:     {"attend_decode_32_fp8", offsetsOfDecodeArgs},
+	AttendDecode64FP8:     {"attend_decode_64_fp8", offsetsOfDecodeArgs},
+	AttendDecode128FP8:    {"attend_decode_128_fp8", offsetsOfDecodeArgs},
+	AttendPlain:           {"attend_plain", offsetsOfAttendPlainArgs},
+	AttendPlainFP8:        {"attend_plain_fp8", offsetsOfAttendPlainArgs},
+	AttendPrefill32:       {"attend_prefill_32", offsetsOfPrefillArgs},
+	AttendPrefill64:       {"attend_prefill_64", offsetsOfPrefillArgs},
+	AttendPrefill128:      {"attend_prefill_128", offsetsOfPrefillArgs},
+	AttendPrefill32FP8:    {"attend_prefill_32_fp8", offsetsOfPrefillArgs},
+	AttendPrefill64FP8:    {"attend_prefill_64_fp8", offsetsOfPrefillArgs},
+	AttendPrefill128FP8:   {"attend_prefill_128_fp8", offsetsOfPrefillArgs},
+	CopyRows:              {"copy_rows", offsetsOfCopyRowsArgs},
+	Embed:                 {"embed", offsetsOfEmbedArgs},
+	GemvFloat16:           {"gemv_float16", offsetsOfGemvArgs},
+	GemvBFloat16:          {"gemv_bfloat16", offsetsOfGemvArgs},
+	MoENarrowFloat16:      {"moe_narrow_float16", offsetsOfMoEArgs},
+	MoENarrowBFloat16:     {"moe_narrow_bfloat16", offsetsOfMoEArgs},
+	MoEWideFloat16:        {"moe_wide_float16", offsetsOfMoEArgs},
+	MoEWideBFloat16:       {"moe_wide_bfloat16", offsetsOfMoEArgs},
+	MoEPlain:              {"moe_plain", offsetsOfMoEPlainArgs},
+	AddNorm:               {"add_norm", offsetsOfAddNormArgs},
+	Pool:                  {"pool", offsetsOfPoolArgs},
+	EmbedQuantized:        {"embed_quantized", offsetsOfEmbedQuantizedArgs},
+	DequantizePlain:       {"dequantize_plain", offsetsOfQuantizedArgs},
+	MoEPlainQuantized:     {"moe_plain_quantized", offsetsOfQuantizedArgs},
+	RoPE:                  {"rope", offsetsOfRoPEArgs},
+	RoPEFP8:               {"rope_fp8", offsetsOfRoPEArgs},
+	AddNormQuantize:       {"add_norm_quantize", offsetsOfAddNormQuantizeArgs},
+	ScaleActivate:         {"scale_activate", offsetsOfScaleActivateArgs},
+	ScaleActivateQuantize: {"scale_activate_quantize", offsetsOfScaleActivateQuantizeArgs},
+	QuantizeByRow:         {"quantize_by_row", offsetsOfQuantizeArgs},
+	QuantizeByBlock:       {"quantize_by_block", offsetsOfQuantizeArgs},
+	Route:                 {"route", offsetsOfRouteArgs},
+	GroupSlots:            {"group_slots", offsetsOfGroupSlotsArgs},
+	Combine:               {"combine", offsetsOfCombineArgs},
+	Sample:                {"sample", offsetsOfSampleArgs},
 }
 
 var offsetsOfActivateArgs = []uintptr{
@@ -788,6 +869,72 @@ var offsetsOfRoPEArgs = []uintptr{
 	unsafe.Offsetof(RoPEArgs{}.Dim),
 	unsafe.Offsetof(RoPEArgs{}.KeyScale),
 	unsafe.Offsetof(RoPEArgs{}.ValueScale),
+}
+
+var offsetsOfAddNormQuantizeArgs = []uintptr{
+	unsafe.Offsetof(AddNormQuantizeArgs{}.Dst),
+	unsafe.Offsetof(AddNormQuantizeArgs{}.DstStride),
+	unsafe.Offsetof(AddNormQuantizeArgs{}.DstType),
+	unsafe.Offsetof(AddNormQuantizeArgs{}.X),
+	unsafe.Offsetof(AddNormQuantizeArgs{}.XStride),
+	unsafe.Offsetof(AddNormQuantizeArgs{}.Delta),
+	unsafe.Offsetof(AddNormQuantizeArgs{}.DeltaStride),
+	unsafe.Offsetof(AddNormQuantizeArgs{}.Gain),
+	unsafe.Offsetof(AddNormQuantizeArgs{}.Bias),
+	unsafe.Offsetof(AddNormQuantizeArgs{}.Cols),
+	unsafe.Offsetof(AddNormQuantizeArgs{}.Eps),
+	unsafe.Offsetof(AddNormQuantizeArgs{}.Centered),
+	unsafe.Offsetof(AddNormQuantizeArgs{}.Replace),
+	unsafe.Offsetof(AddNormQuantizeArgs{}.Codes),
+	unsafe.Offsetof(AddNormQuantizeArgs{}.CodeStride),
+	unsafe.Offsetof(AddNormQuantizeArgs{}.Scales),
+	unsafe.Offsetof(AddNormQuantizeArgs{}.PartRows),
+	unsafe.Offsetof(AddNormQuantizeArgs{}.FixedScale),
+}
+
+var offsetsOfScaleActivateArgs = []uintptr{
+	unsafe.Offsetof(ScaleActivateArgs{}.Dst),
+	unsafe.Offsetof(ScaleActivateArgs{}.DstStride),
+	unsafe.Offsetof(ScaleActivateArgs{}.DstType),
+	unsafe.Offsetof(ScaleActivateArgs{}.Src),
+	unsafe.Offsetof(ScaleActivateArgs{}.SrcStride),
+	unsafe.Offsetof(ScaleActivateArgs{}.InputScales),
+	unsafe.Offsetof(ScaleActivateArgs{}.WeightScales),
+	unsafe.Offsetof(ScaleActivateArgs{}.Bias),
+	unsafe.Offsetof(ScaleActivateArgs{}.Cols),
+	unsafe.Offsetof(ScaleActivateArgs{}.Activation),
+	unsafe.Offsetof(ScaleActivateArgs{}.Width),
+}
+
+var offsetsOfScaleActivateQuantizeArgs = []uintptr{
+	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.Dst),
+	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.DstStride),
+	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.DstType),
+	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.Src),
+	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.SrcStride),
+	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.InputScales),
+	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.WeightScales),
+	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.Bias),
+	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.Cols),
+	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.Activation),
+	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.FirstRow),
+	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.Codes),
+	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.CodeStride),
+	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.Scales),
+	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.PartRows),
+	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.FixedScale),
+}
+
+var offsetsOfQuantizeArgs = []uintptr{
+	unsafe.Offsetof(QuantizeArgs{}.X),
+	unsafe.Offsetof(QuantizeArgs{}.XStride),
+	unsafe.Offsetof(QuantizeArgs{}.XType),
+	unsafe.Offsetof(QuantizeArgs{}.Cols),
+	unsafe.Offsetof(QuantizeArgs{}.Codes),
+	unsafe.Offsetof(QuantizeArgs{}.CodeStride),
+	unsafe.Offsetof(QuantizeArgs{}.Scales),
+	unsafe.Offsetof(QuantizeArgs{}.PartRows),
+	unsafe.Offsetof(QuantizeArgs{}.FixedScale),
 }
 
 var offsetsOfRouteArgs = []uintptr{

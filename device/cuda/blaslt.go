@@ -1,0 +1,179 @@
+//go:build cuda
+
+package cuda
+
+/*
+#include <stddef.h>
+#include <stdint.h>
+
+// These are the declarations of cublasLt.h, whose enums are all ints, so that building needs no cuBLASLt.
+enum { LT_OP_T = 1, LT_COMPUTE_32F = 68, LT_R_32F = 0, LT_R_8F_E4M3 = 28, LT_NOT_SUPPORTED = 15 };
+enum { TRANSA = 3, A_SCALE_POINTER = 17, B_SCALE_POINTER = 18, A_SCALE_MODE = 31, B_SCALE_MODE = 32 };
+enum { SCALE_SCALAR = 0, SCALE_OUTER_VEC = 3, SCALE_VEC128 = 4, SCALE_BLK128x128 = 5 };
+enum { MAX_WORKSPACE_BYTES = 1, MIN_ALIGNMENT_A_BYTES = 5, MIN_ALIGNMENT_D_BYTES = 8 };
+
+// Descriptors lie on the stack, so a product allocates nothing. Each has twice the room that cuBLAS 12.9 asks for.
+typedef struct { uint64_t data[64]; } lt_description;
+typedef struct { uint64_t data[16]; } lt_layout, lt_preference;
+typedef struct { uint64_t algorithm[8]; size_t workspace; int state; float waves; int reserved[4]; } lt_result;
+
+typedef struct {
+	size_t (*version)(void);
+	int (*create)(uintptr_t *handle);
+	int (*destroy)(uintptr_t handle);
+	int (*init_description)(lt_description *, size_t, int compute_type, int scale_type);
+	int (*describe)(lt_description *, int attribute, const void *, size_t);
+	int (*init_layout)(lt_layout *, size_t, int type, uint64_t rows, uint64_t cols, int64_t leading);
+	int (*init_preference)(lt_preference *, size_t);
+	int (*prefer)(lt_preference *, int attribute, const void *, size_t);
+	int (*heuristic)(uintptr_t handle, lt_description *, lt_layout *a, lt_layout *b, lt_layout *c, lt_layout *d,
+	                 lt_preference *, int wanted, lt_result *, int *found);
+	int (*matmul)(uintptr_t handle, lt_description *, const float *alpha, uintptr_t a, lt_layout *, uintptr_t b, lt_layout *,
+	              const float *beta, uintptr_t c, lt_layout *, uintptr_t d, lt_layout *, const uint64_t *algorithm,
+	              uintptr_t workspace, size_t workspace_bytes, uintptr_t stream);
+	uintptr_t handle, stream, workspace;
+	uint64_t workspace_bytes;
+} lt_library;
+
+typedef struct {
+	int rows, outputs, inputs;
+	uintptr_t x, w, dst, x_scales, w_scales;
+	int x_stride, w_stride, dst_stride, x_mode, w_mode;
+	float factor;
+} lt_product;
+
+static size_t lt_version(lt_library *l) { return l->version(); }
+static int lt_create(lt_library *l) { return l->create(&l->handle); }
+static int lt_destroy(lt_library *l) { return l->destroy(l->handle); }
+
+// As with cuBLAS, dst = x w^T is asked for as dst^T = w x^T. That is the "TN" layout, which FP8 needs.
+// Whatever keeps the library from choosing an algorithm gives LT_NOT_SUPPORTED.
+static int lt_multiply(lt_library *l, lt_product p) {
+	static const int32_t transposed = LT_OP_T;
+	static const uint32_t alignment = 16;
+	static const float zero = 0;
+	lt_description how;
+	lt_layout w, x, dst;
+	lt_preference preference;
+	int failed = l->init_description(&how, sizeof how, LT_COMPUTE_32F, LT_R_32F) ||
+		l->describe(&how, TRANSA, &transposed, sizeof transposed) ||
+		l->init_layout(&w, sizeof w, LT_R_8F_E4M3, p.inputs, p.outputs, p.w_stride) ||
+		l->init_layout(&x, sizeof x, LT_R_8F_E4M3, p.inputs, p.rows, p.x_stride) ||
+		l->init_layout(&dst, sizeof dst, LT_R_32F, p.outputs, p.rows, p.dst_stride) ||
+		l->init_preference(&preference, sizeof preference) ||
+		l->prefer(&preference, MAX_WORKSPACE_BYTES, &l->workspace_bytes, sizeof l->workspace_bytes);
+	for (int matrix = MIN_ALIGNMENT_A_BYTES; matrix <= MIN_ALIGNMENT_D_BYTES; matrix++) {
+		failed = failed || l->prefer(&preference, matrix, &alignment, sizeof alignment);
+	}
+	if (p.w_mode != SCALE_SCALAR) {
+		failed = failed ||
+			l->describe(&how, A_SCALE_MODE, &p.w_mode, sizeof p.w_mode) ||
+			l->describe(&how, B_SCALE_MODE, &p.x_mode, sizeof p.x_mode) ||
+			l->describe(&how, A_SCALE_POINTER, &p.w_scales, sizeof p.w_scales) ||
+			l->describe(&how, B_SCALE_POINTER, &p.x_scales, sizeof p.x_scales);
+	}
+	// The library keeps its answers, so asking again for a shape is quick.
+	lt_result best;
+	int found = 0;
+	if (failed || l->heuristic(l->handle, &how, &w, &x, &dst, &dst, &preference, 1, &best, &found) || !found || best.state) {
+		return LT_NOT_SUPPORTED;
+	}
+	return l->matmul(l->handle, &how, &p.factor, p.w, &w, p.x, &x, &zero, p.dst, &dst, p.dst, &dst, best.algorithm,
+		l->workspace, l->workspace_bytes, l->stream);
+}
+*/
+import "C"
+
+import (
+	"errors"
+	"unsafe"
+
+	"lockstep/device"
+	"lockstep/device/nvidia/libs"
+)
+
+// scaling is a way in which cuBLASLt scales a product of FP8 matrices.
+type scaling uint8
+
+const (
+	// byFactor multiplies all sums by one number.
+	byFactor scaling = iota
+	// byRow has a scale for each row of the input and of the weight.
+	byRow
+	// byBlock has one for each 128 x 128 of the weight, and each 128 of a row of the input.
+	// The weight's lie row by row, at a multiple of 4 apart. The input's lie column by column.
+	byBlock
+	scalings
+)
+
+var scaleModes = [scalings]struct{ x, w C.int }{
+	byFactor: {C.SCALE_SCALAR, C.SCALE_SCALAR},
+	byRow:    {C.SCALE_OUTER_VEC, C.SCALE_OUTER_VEC},
+	byBlock:  {C.SCALE_VEC128, C.SCALE_BLK128x128},
+}
+
+// blasLt is a cuBLASLt handle on the device's stream. It is of no use, and offers nothing, unless it has been opened.
+type blasLt struct {
+	library *C.lt_library
+	offers  [scalings]bool
+	ran     [scalings]bool
+}
+
+// scaled is an E4M3 matrix and its float32 scales.
+type scaled struct{ codes, scales device.Tensor }
+
+// openBLASLt binds the cuBLASLt that cuBLAS was built on, and loaded with it. The two share a workspace, as they do a stream.
+// Nothing is lost without it but speed, so a failure is only logged.
+func (d *Device) openBLASLt(cublas *libs.Library, workspace device.Tensor) {
+	if d.capability < 89 || d.options.Float32 || d.options.Plain {
+		return
+	}
+	l := &C.lt_library{
+		stream:    C.uintptr_t(uintptr(d.Stream())),
+		workspace: C.uintptr_t(address(workspace)), workspace_bytes: C.uint64_t(workspace.Bytes()),
+	}
+	var err error
+	for name, function := range map[string]**[0]byte{
+		"cublasLtGetVersion": &l.version, "cublasLtCreate": &l.create, "cublasLtDestroy": &l.destroy,
+		"cublasLtMatmulDescInit_internal": &l.init_description, "cublasLtMatmulDescSetAttribute": &l.describe,
+		"cublasLtMatmulPreferenceInit_internal": &l.init_preference, "cublasLtMatmulPreferenceSetAttribute": &l.prefer,
+		"cublasLtMatrixLayoutInit_internal": &l.init_layout, "cublasLtMatmulAlgoGetHeuristic": &l.heuristic, "cublasLtMatmul": &l.matmul,
+	} {
+		symbol, missing := cublas.Symbol(name)
+		*(*unsafe.Pointer)(unsafe.Pointer(function)) = symbol
+		err = errors.Join(err, missing)
+	}
+	if err == nil {
+		err = blasError("cublasLtCreate", C.lt_create(l))
+	}
+	if err != nil {
+		d.options.Log.Warn("cuBLASLt is not usable, so FP8 weights are multiplied in 16 bits", "error", err)
+		return
+	}
+	d.atClose("close cuBLASLt", func() error { return blasError("cublasLtDestroy", C.lt_destroy(l)) })
+	// The manual gives the finer scales to Hopper alone.
+	fine := d.capability == 90 && C.lt_version(l) >= 120900
+	d.lt = blasLt{library: l, offers: [scalings]bool{byFactor: true, byRow: fine, byBlock: fine}}
+}
+
+// multiply enqueues dst = factor * x times the transpose of w, with the scales that how names, unless the library
+// has no algorithm for that. dst is float32. Addresses, strides and widths are multiples of 16 bytes.
+func (b *blasLt) multiply(dst device.Tensor, x, w scaled, how scaling, factor float32) (enqueued bool, err error) {
+	if !b.offers[how] {
+		return false, nil
+	}
+	status := C.lt_multiply(b.library, C.lt_product{
+		rows: C.int(dst.Rows), outputs: C.int(dst.Cols), inputs: C.int(x.codes.Cols), factor: C.float(factor),
+		dst: C.uintptr_t(address(dst)), dst_stride: C.int(dst.Stride),
+		x: C.uintptr_t(address(x.codes)), x_stride: C.int(x.codes.Stride), x_scales: C.uintptr_t(address(x.scales)), x_mode: scaleModes[how].x,
+		w: C.uintptr_t(address(w.codes)), w_stride: C.int(w.codes.Stride), w_scales: C.uintptr_t(address(w.scales)), w_mode: scaleModes[how].w,
+	})
+	if status == C.LT_NOT_SUPPORTED {
+		return false, nil
+	}
+	b.ran[how] = true
+	return true, blasError("cublasLtMatmul", status)
+}
+
+// keepChecked withdraws each scaling that has not run. After the start-up check, what is left has been checked.
+func (b *blasLt) keepChecked() { b.offers = b.ran }
