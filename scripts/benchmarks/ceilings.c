@@ -1,5 +1,5 @@
 // Prints as JSON what the permitted cores can do at best, with the instructions that this is compiled for:
-// FLOP a second in float32, the same in bf16 dot products if there are any, and bytes a second read from memory.
+// FLOP a second in float32, the same in bf16 and int8 dot products if there are any, and bytes a second read from memory.
 #include <omp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,6 +33,23 @@ static int streams;
 ARITHMETIC(float32, 2, sums[c] * a + b)
 #ifdef __AVX512BF16__
 ARITHMETIC(bfloat16, 4, _mm512_dpbf16_ps(sums[c], (__m512bh)a, (__m512bh)b))
+#endif
+
+#ifdef __AVX2__
+// Adds four products of bytes to each lane, with VNNI's one instruction or else AVX2's three. The first of those three
+// saturates, so exact products may need more. It is in assembly because GCC copies the sums around the intrinsics.
+static inline vector add_products(vector sum, vector a, vector b) {
+#if defined __AVX512VNNI__
+  __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#elif defined __AVXVNNI__
+  __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#else
+  vector pairs;
+  __asm__("vpmaddubsw %3, %2, %1; vpmaddwd %3, %1, %1; vpaddd %1, %0, %0" : "+v"(sum), "=&v"(pairs) : "v"(a), "v"(b));
+#endif
+  return sum;
+}
+ARITHMETIC(int8, 8, add_products(sums[c], a, b))
 #endif
 
 // Reads this thread's part of the memory, at several places at once.
@@ -74,6 +91,9 @@ int main(void) {
   printf("{\"bandwidth\": %.0f, \"float32\": %.0f", bandwidth, best(float32, TRIES));
 #ifdef __AVX512BF16__
   printf(", \"bfloat16\": %.0f", best(bfloat16, TRIES));
+#endif
+#ifdef __AVX2__
+  printf(", \"int8\": %.0f", best(int8, TRIES));
 #endif
   puts("}");
 }

@@ -31,16 +31,17 @@ def measure(avx2: bool = False) -> dict[str, float]:
     recipe = (SOURCE.read_text(), flags, features())
     folder = cached("ceilings", recipe, lambda folder: call("gcc", *flags, SOURCE, "-o", folder / "ceilings"))
     found: dict[str, float] = json.loads(call(folder / "ceilings", env={"OMP_PROC_BIND": "true"}))
-    # Without bf16 instructions, everyone widens bf16 and multiplies in float32.
-    return {"bfloat16": found["float32"]} | found
+    # Without bf16 instructions, everyone widens bf16 and multiplies in float32. Only x86 has an int8 figure.
+    return {"bfloat16": found["float32"], "int8": found["float32"]} | found
 
 
 def run(_rows: list[str], args: argparse.Namespace) -> None:
     print(f"ceilings: {CORES} cores", flush=True)
     rounds = [measure() for _ in range(args.rounds)]
-    flops = {dtype: [each[dtype] / 1e9 for each in rounds] for dtype in ("float32", "bfloat16")}
+    flops = {dtype: [each[dtype] / 1e9 for each in rounds] for dtype in ("float32", "bfloat16", "int8")}
     if "avx2" in features():
-        flops["float32, AVX2 forced"] = [measure(avx2=True)["float32"] / 1e9 for _ in rounds]
+        forced = [measure(avx2=True) for _ in rounds]
+        flops |= {f"{dtype}, AVX2 forced": [each[dtype] / 1e9 for each in forced] for dtype in ("float32", "int8")}
     reads = {"reads": [each["bandwidth"] / 1e9 for each in rounds]}
     for row, unit, figures in (("arithmetic", "GFLOP/s", flops), ("bandwidth", "GB/s", reads)):
         for name, values in figures.items():

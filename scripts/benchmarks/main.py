@@ -15,6 +15,9 @@ import launch
 import loading
 import models
 import monitoring
+import perplexity
+import precisions
+import quantized
 import ranks
 import report
 import schemas
@@ -26,6 +29,8 @@ from peers import PEERS
 FAMILIES = (
     ceilings,
     models,
+    quantized,
+    perplexity,
     first_token,
     ranks,
     embeddings,
@@ -48,7 +53,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="name or folder")
     parser.add_argument("--rows", nargs="+", choices=[row for f in FAMILIES for row in f.ROWS], default=["batch"])
     parser.add_argument("--dtypes", nargs="+", choices=models.DTYPES, default=list(models.DTYPES))
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS), help="of the rows that generate")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="of the rows that generate")
     parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES[:2], help="of Transformers")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0, help="of the prompts")
@@ -56,6 +61,13 @@ def main() -> None:
     parser.add_argument(
         "--prepare", action="store_true", help="only install the peers, and have each convert and load its models"
     )
+    lossy = parser.add_argument_group(
+        "the quantised rows and perplexity", "With an empty --peers, Lockstep runs alone."
+    )
+    sizes, widths = precisions.SIZES, precisions.WIDTHS
+    lossy.add_argument("--sizes", nargs="+", choices=sizes, default=sizes, help="SmolLM2 twice, and random weights")
+    lossy.add_argument("--widths", nargs="+", type=int, choices=widths, default=widths, help="bits of a weight")
+    lossy.add_argument("--precisions", nargs="+", choices=precisions.PRECISIONS, help="of Lockstep")
     parser.add_argument("flags", nargs="*", help="more flags for lockstep run, after --")
     args = parser.parse_args()
     if args.rounds < 1:
@@ -63,7 +75,7 @@ def main() -> None:
     if args.json:
         report.save(args.json)  # a file that cannot be written should not cost a whole run
 
-    for family in [models] if args.prepare else FAMILIES:
+    for family in [models, quantized, perplexity] if args.prepare else FAMILIES:
         if rows := [row for row in args.rows if row in family.ROWS]:
             try:
                 family.run(rows, args)

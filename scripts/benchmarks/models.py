@@ -10,7 +10,7 @@ import contextlib
 import json
 import statistics
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
@@ -29,7 +29,7 @@ ROWS = tuple(workloads.ROWS)
 DTYPES = {"float32": "float32", "bfloat16": "auto"}
 KV_WIDTHS = {"float32": 4, "bfloat16": 2}
 CLOSE = 0.85  # of the best rate in the heats
-REACHABLE = 0.85  # of the machine's limit; no target asks for more
+REACHABLE = 0.88  # of the machine's limit; no target asks for more
 WARM_UP_TOKENS = 512
 
 Peer = Callable[[Workload, int], Run]
@@ -76,14 +76,11 @@ def check(name: str, theirs: Run, ours: Run) -> None:
 class Comparison:
     """One row in one dtype."""
 
-    def __init__(self, key: str, model: Path, dtype: str, args: argparse.Namespace) -> None:
-        self.key, self.row, self.model, self.dtype = key, workloads.ROWS[key], model, dtype
-        self.work = self.row.work(vocabulary(model), args.seed)
-        kernels = ["--cpu-kernels=avx2"] if self.row.avx2 else []
-        self.lockstep = Lockstep(
-            args.lockstep, model, ["--device=cpu", f"--dtype={DTYPES[dtype]}", *kernels, *args.flags]
-        )
+    def __init__(self, key: str, row: workloads.Row, model: Path, dtype: str, lockstep: Lockstep, seed: int) -> None:
+        self.key, self.row, self.model, self.dtype, self.lockstep = key, row, model, dtype, lockstep
+        self.work = row.work(vocabulary(model), seed)
         self.heats: Rates = {}
+        self.medians: dict[str, float] = {}  # of the rates of Lockstep and the finalists, once they are reported
 
     def heat(self, name: str, peer: Peer) -> None:
         warm_up(peer, self.work)
@@ -122,14 +119,10 @@ class Comparison:
         whole = [self.work.tokens / run.command_seconds for run in runs if run.command_seconds]
         print(f"  Lockstep: {spread(ours)} tok/s; {spread(whole)} with start-up")
 
-        best = max(theirs, key=lambda name: statistics.median(theirs[name]))
-        ratios = [a / b for a, b in zip(ours, theirs[best], strict=True)]
-        line = f"  {spread(ratios, 2)} times {best}"
-        if self.row.times:
-            room = statistics.median(REACHABLE * a / b for a, b in zip(limits, theirs[best], strict=True))
-            line += f"; {verdict(ratios, min(self.row.times, room), 'x', 2)}"
-            line += f" ({self.row.times}x would pass {REACHABLE:.0%} of the limit)" if room < self.row.times else ""
-        print(line)
+        self.medians = {name: statistics.median(each) for name, each in (theirs | {"Lockstep": ours}).items()}
+        if theirs:
+            best = max(theirs, key=self.medians.__getitem__)
+            self.report_ratio(ours, best, theirs[best], limits)
         shares = [100 * a / b for a, b in zip(ours, limits, strict=True)]
         line = f"  {spread(shares)}% of the limit of {spread(limits)} tok/s"
         print(line + (f"; {verdict(shares, self.row.share, '%')}" if self.row.share else ""), flush=True)
@@ -140,9 +133,22 @@ class Comparison:
         values = {"Lockstep": ours} | self.heats | theirs
         record(f"{self.key}/{self.dtype}", title, "tokens/s", values, limit=round(statistics.median(limits)))
 
+    def report_ratio(self, ours: list[float], peer: str, theirs: list[float], limits: list[float]) -> None:
+        ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
+        line = f"  {spread(ratios, 2)} times {peer}"
+        if self.row.times:
+            room = statistics.median(REACHABLE * a / b for a, b in zip(limits, theirs, strict=True))
+            line += f"; {verdict(ratios, min(self.row.times, room), 'x', 2)}"
+            line += f" ({self.row.times}x would pass {REACHABLE:.0%} of the limit)" if room < self.row.times else ""
+        print(line)
+
 
 def compete(
-    setups: list[peers.Setup], contest: peers.Contest, comparisons: list[Comparison], lockstep: Lockstep, rounds: int
+    setups: list[peers.Setup],
+    contest: peers.Contest,
+    comparisons: Sequence[Comparison],
+    lockstep: Lockstep,
+    rounds: int,
 ) -> None:
     """A peer starts once for all the rows, and ends as soon as it leads in none, which frees its memory."""
     running: dict[str, Peer] = {}
@@ -153,7 +159,9 @@ def compete(
         for setup in setups:
             exits[setup.name] = stack.enter_context(contextlib.ExitStack())
             running[setup.name] = exits[setup.name].enter_context(peers.started(setup, contest))
-            check(setup.name, running[setup.name](probe, probe.context), expected)
+            answers = running[setup.name](probe, probe.context)
+            if not contest.bits:  # each rounds its weights in its own way, and the perplexity row checks the result
+                check(setup.name, answers, expected)
             if len(setups) <= 2:  # heats would cost more than they save
                 continue
             for comparison in comparisons:
@@ -173,7 +181,10 @@ def run(rows: list[str], args: argparse.Namespace) -> None:
             raise SystemExit("this processor has no AVX2; leave that row out")
         model = random_model(row.shape) if row.shape else folder(args.model)
         for dtype in ["float32"] if row.avx2 else args.dtypes:
-            groups[model, dtype, row.avx2].append(Comparison(key, model, dtype, args))
+            kernels = ["--cpu-kernels=avx2"] if row.avx2 else []
+            flags = ["--device=cpu", f"--dtype={DTYPES[dtype]}", *kernels, *args.flags]
+            lockstep = Lockstep(args.lockstep, model, flags)
+            groups[model, dtype, row.avx2].append(Comparison(key, row, model, dtype, lockstep, args.seed))
     for (model, dtype, avx2), comparisons in groups.items():
         context = max(each.work.context for each in comparisons)
         contest = peers.Contest(model, dtype, context, avx2, args.modes)

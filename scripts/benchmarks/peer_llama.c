@@ -12,6 +12,14 @@ struct llama_model *load(const char *path) {
   return llama_model_load_from_file(path, params);
 }
 
+// Writes a copy of a model in Q8_0 or Q4_0, as llama-quantize does. Returns 0 on success.
+int quantize(const char *from, const char *to, int bits) {
+  llama_backend_init();
+  struct llama_model_quantize_params params = llama_model_quantize_default_params();
+  params.ftype = bits == 8 ? LLAMA_FTYPE_MOSTLY_Q8_0 : LLAMA_FTYPE_MOSTLY_Q4_0;
+  return llama_model_quantize(from, to, &params);
+}
+
 // Makes room for some sequences at once, each of at most that length.
 struct llama_context *open_context(struct llama_model *model, int slots, int length, int threads, int flash) {
   struct llama_context_params params = llama_context_default_params();
@@ -34,6 +42,25 @@ static int largest(const float *logits, int count) {
   int i = 0;
   while (i < count - 1 && logits[i] != most) i++;
   return i;
+}
+
+int vocabulary(struct llama_model *model) { return llama_vocab_n_tokens(llama_model_get_vocab(model)); }
+
+// Computes one sequence of at most STEP_TOKENS from its start. Returns a row of logits for each token, or NULL.
+const float *all_logits(struct llama_context *context, const int *tokens, int length) {
+  llama_memory_clear(llama_get_memory(context), false);
+  struct llama_batch batch = llama_batch_init(length, 0, 1);
+  batch.n_tokens = length;
+  for (int i = 0; i < length; i++) {
+    batch.token[i] = tokens[i];
+    batch.pos[i] = i;
+    batch.n_seq_id[i] = 1;
+    batch.seq_id[i][0] = 0;
+    batch.logits[i] = true;
+  }
+  int error = llama_decode(context, batch);
+  llama_batch_free(batch);
+  return error ? NULL : llama_get_logits(context);
 }
 
 // Fills each row of tokens, of that stride, from known[i] up to wanted[i]. Returns llama_decode's error, or 0.

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 Tokens = list[list[int]]
-Job = Callable[[], Tokens]  # the part that is timed
+Logprobs = list[list[float]]  # of each prompt's tokens, but for the first
+Job = Callable[[], Tokens | Logprobs]  # the part that is timed
 
 
 class Request(NamedTuple):
@@ -19,6 +20,11 @@ class Request(NamedTuple):
     lengths: list[int]  # of the answers
     context: int  # a length that no sequence will pass
     prefixes: bool  # whether the prompts share any
+
+    @property
+    def scores(self) -> bool:
+        """Answers of no tokens ask for the prompts' logprobs, which only the quantised peers give."""
+        return not any(self.lengths)
 
 
 Engine = Callable[[Request], Job]

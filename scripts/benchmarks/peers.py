@@ -1,9 +1,11 @@
 """The programs that Lockstep's generation is compared with: how each is installed, fed a model, and set up.
 
-Each runs in a process of its own, which peer_protocol.py describes. None is quantised, and none talks past loopback.
+Each runs in a process of its own, which peer_protocol.py describes. None talks past loopback, and none is quantised
+unless the contest has bits.
 """
 
 import contextlib
+import ctypes
 import json
 import math
 import os
@@ -11,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +55,7 @@ class Contest:
     context: int  # the longest sequence
     avx2: bool
     modes: list[str]  # of Transformers
+    bits: int | None = None  # to which the peers quantise the weights; see QUANTIZING
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,12 @@ def converted(name: str, model: Path, recipe: object, make: Callable[[Path], obj
     return cached(name, (weights, recipe), make)
 
 
+def group_size(model: Path) -> int:
+    """How many 4-bit weights share a scale: the usual 128, or the nearest that divides the model's rows."""
+    config = json.loads((model / "config.json").read_text())
+    return math.gcd(128, config["hidden_size"], config["intermediate_size"])
+
+
 def transformers(contest: Contest) -> Iterator[Setup]:
     for mode in contest.modes:
         yield Setup(f"Transformers, {mode}", "peer_transformers.py", contest.model, {"mode": mode})
@@ -87,9 +96,24 @@ def openvino(contest: Contest) -> Iterator[Setup]:
         call(tools / "optimum-cli", "export", "openvino", "-m", contest.model, *flags, folder, env=PRIVATE)
 
     precision = {"float32": "f32", "bfloat16": "bf16"}[contest.dtype]
-    settings = {"precision": precision, "kv_elements": Decoder.read(contest.model).kv_elements}
+    settings = {"precision": precision, "kv_precision": precision, "input_group": 0, "bits": contest.bits}
+    settings |= {"kv_elements": Decoder.read(contest.model).kv_elements}
     model = converted("openvino-model", contest.model, OPENVINO, export)
-    yield Setup("OpenVINO GenAI", "peer_openvino.py", model, settings, tools / "python")
+    plain = Setup("OpenVINO GenAI", "peer_openvino.py", model, settings, tools / "python")
+    yield from openvino_quantized(plain, contest) if contest.bits else [plain]
+
+
+def openvino_weights(plain: Setup, mode: str, group: int) -> Path:
+    command = (plain.python, HERE / "peer_openvino_convert.py", plain.model)
+    recipe = (plain.model, mode, group)
+    return cached("openvino-quantized", recipe, lambda folder: call(*command, folder, mode, str(group), env=PRIVATE))
+
+
+def openvino_quantized(plain: Setup, contest: Contest) -> Iterator[Setup]:
+    weights = f"int{contest.bits}_sym"
+    model = openvino_weights(plain, weights, group_size(contest.model) if contest.bits == 4 else -1)
+    settings = plain.settings | {"input_group": 32}
+    yield replace(plain, name=f"{plain.name}, {weights}", model=model, settings=settings)
 
 
 def vllm(contest: Contest) -> Iterator[Setup]:
@@ -126,13 +150,24 @@ def llama_builds(name: str, prefix: Path, contest: Contest) -> Iterator[Setup]:
     recipe = (source.read_text(), flags)
     driver = cached("llama-driver", recipe, lambda to: call("gcc", source, *flags, "-lllama", "-o", to / "driver.so"))
     converter = (sys.executable, HERE / "peer_llama_convert.py", llama_source() / "convert_hf_to_gguf.py")
-    for kind in ("f16", {"float32": "f32", "bfloat16": "bf16"}[contest.dtype]):
 
-        def convert(folder: Path, kind: str = kind) -> None:
+    def dense(kind: str) -> Path:
+        def convert(folder: Path) -> None:
             call(*converter, contest.model, f"--outtype={kind}", f"--outfile={folder}/model.gguf", env=PRIVATE)
 
-        model = converted("llama-model", contest.model, (LLAMA_SOURCE, kind), convert) / "model.gguf"
-        yield Setup(f"{name}, {kind}", "peer_llama.py", model, {"library": str(driver / "driver.so"), "flash": True})
+        return converted("llama-model", contest.model, (LLAMA_SOURCE, kind), convert) / "model.gguf"
+
+    def quantize(folder: Path) -> None:
+        if ctypes.CDLL(driver / "driver.so").quantize(bytes(dense("bf16")), bytes(folder / "model.gguf"), contest.bits):
+            raise SystemExit(f"llama.cpp could not quantise {contest.model}")
+
+    if contest.bits:
+        folder = converted("llama-quantized", contest.model, (LLAMA_SOURCE, contest.bits), quantize)
+        files = {f"Q{contest.bits}_0": folder / "model.gguf"}
+    else:
+        files = {kind: dense(kind) for kind in ("f16", {"float32": "f32", "bfloat16": "bf16"}[contest.dtype])}
+    for kind, file in files.items():
+        yield Setup(f"{name}, {kind}", "peer_llama.py", file, {"library": str(driver / "driver.so"), "flash": True})
 
 
 def llama_native(contest: Contest) -> Iterator[Setup]:
@@ -159,11 +194,12 @@ PEERS = {
     "llama.cpp": llama_native,
     "llama.cpp-mkl": llama_conda,
 }
+QUANTIZING = ("openvino", "llama.cpp")  # the peers of a contest that has bits
 
 
 @contextlib.contextmanager
-def started(setup: Setup, contest: Contest) -> Iterator[Callable[[Workload, int], Run]]:
-    """Gives a function that has the peer answer a workload, with room for sequences of some length."""
+def conversation(setup: Setup, contest: Contest) -> Iterator[Callable[[Request], Any]]:
+    """Starts a peer, and gives a function that returns its reply to a request: the seconds, and the results."""
     settings = json.dumps({"dtype": contest.dtype, "threads": CORES, "context": contest.context} | setup.settings)
     command = [str(setup.python), str(HERE / setup.script), str(setup.model), settings]
     env = os.environ | PRIVATE | setup.env | (AVX2 if contest.avx2 else {})
@@ -174,19 +210,23 @@ def started(setup: Setup, contest: Contest) -> Iterator[Callable[[Workload, int]
         ) as peer,
     ):
 
-        def run(work: Workload, context: int) -> Run:
+        def ask(request: Request) -> Any:
             assert peer.stdin and peer.stdout
             with contextlib.suppress(BrokenPipeError):
-                os.write(
-                    peer.stdin.fileno(),
-                    json.dumps(Request(work.prompts, work.lengths, context, work.reusable > 0)).encode() + b"\n",
-                )
+                os.write(peer.stdin.fileno(), json.dumps(request).encode() + b"\n")
             if not (reply := peer.stdout.readline()):
                 tail = Path(log.name).read_text(errors="replace")[-4000:]
                 raise SystemExit(f"{tail}\n{setup.name} failed; leave it out of --peers to go on without it")
-            return Run(*json.loads(reply))
+            return json.loads(reply)
 
         try:
-            yield run
+            yield ask
         finally:
             peer.kill()
+
+
+@contextlib.contextmanager
+def started(setup: Setup, contest: Contest) -> Iterator[Callable[[Workload, int], Run]]:
+    """Gives a function that has the peer answer a workload, with room for sequences of some length."""
+    with conversation(setup, contest) as ask:
+        yield lambda work, context: Run(*ask(Request(work.prompts, work.lengths, context, work.reusable > 0)))

@@ -79,23 +79,29 @@ def peak_private_bytes(command: list[str], work: Workload) -> int:
     return peak
 
 
-def rank_memory(model: Path, work: Workload, dtype: str, args: argparse.Namespace) -> None:
-    print(f"rank-memory: the largest rank's private memory, at its peak in the batch row; {dtype}", flush=True)
-    decoder, weights = Decoder.read(model), sum(file.stat().st_size for file in model.glob("*.safetensors"))
+def weigh(
+    lockstep: Lockstep, decoder: Decoder, weights: float, kv_width: int, work: Workload, rounds: int
+) -> dict[str, list[float]]:
+    """Holds the peaks of 1 and 2 ranks to their share of some bytes of weights, and returns them in MB."""
     values = {}
     for ranks in (1, 2):
-        flags = ["--device=cpu", f"--dtype={models.DTYPES[dtype]}", f"--nproc-per-node={ranks}", *args.flags]
-        command = Lockstep(args.lockstep, model, flags).command
-        peaks = values[f"--nproc-per-node {ranks}"] = [
-            peak_private_bytes(command, work) / 1e6 for _ in range(args.rounds)
-        ]
+        command = [*lockstep.command, f"--nproc-per-node={ranks}"]
+        peaks = values[f"--nproc-per-node {ranks}"] = [peak_private_bytes(command, work) / 1e6 for _ in range(rounds)]
         heads = math.ceil(decoder.kv_heads / ranks) / decoder.kv_heads  # a KV head is never split
-        share, kv = weights / ranks / 1e6, work.tokens * decoder.kv_elements * models.KV_WIDTHS[dtype] * heads / 1e6
+        share, kv = weights / ranks / 1e6, work.tokens * decoder.kv_elements * kv_width * heads / 1e6
         print(
             f"  --nproc-per-node {ranks}: {spread(peaks)} MB, for {share:.0f} of weights and {kv:.0f} of KV; "
             f"{verdict(peaks, 1.15 * share + kv + 100, ' MB', most=True)}",
             flush=True,
         )
+    return values
+
+
+def rank_memory(model: Path, work: Workload, dtype: str, args: argparse.Namespace) -> None:
+    print(f"rank-memory: the largest rank's private memory, at its peak in the batch row; {dtype}", flush=True)
+    lockstep = Lockstep(args.lockstep, model, ["--device=cpu", f"--dtype={models.DTYPES[dtype]}", *args.flags])
+    weights = sum(file.stat().st_size for file in model.glob("*.safetensors"))
+    values = weigh(lockstep, Decoder.read(model), weights, models.KV_WIDTHS[dtype], work, args.rounds)
     record(f"rank-memory/{dtype}", f"a rank's private memory; {dtype}", "MB", values)
 
 

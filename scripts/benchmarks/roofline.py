@@ -20,7 +20,7 @@ class Decoder:
     queries: int  # elements for each token, in all layers
     kv_elements: int  # the same, of keys and values together
     kv_heads: int
-    width: int  # bytes of a weight
+    width: float  # bytes of a weight
 
     @staticmethod
     def read(model: Path) -> "Decoder":
@@ -43,16 +43,21 @@ class Decoder:
             width=2 if any(tensor.get("dtype") in ("BF16", "F16") for tensor in tensors.values()) else 4,
         )
 
-    def least_seconds(self, work: Workload, flops: float, bandwidth: float, kv_width: int) -> float:
-        """Prefill at the arithmetic ceiling, and then each step of decoding at the tighter of the two."""
-        body = self.attention + self.chosen * self.expert
+    def least_seconds(
+        self, work: Workload, flops: float, bandwidth: float, kv_width: int, products: float | None = None
+    ) -> float:
+        """Prefill at the arithmetic ceiling, and then each step of decoding at the tighter of the two.
+
+        Products is the ceiling for multiplying by weights, where that is not flops. Attention is always at flops.
+        """
+        # The weights that a token passes through, counted by the time that they take.
+        cost = flops / (products or flops)
+        body, head = cost * (self.attention + self.chosen * self.expert), cost * self.head
         # Tokens that two prompts start with are computed once, so each costs only what follows its neighbour's.
         arithmetic, previous = 0.0, list[int]()
         for prompt in sorted(work.prompts):
             shared = next((i for i, (a, b) in enumerate(zip(prompt, previous, strict=False)) if a != b), 0)
-            arithmetic += 2 * (
-                (len(prompt) - shared) * body + self.head + self.queries * (len(prompt) ** 2 - shared**2)
-            )
+            arithmetic += 2 * ((len(prompt) - shared) * body + head + self.queries * (len(prompt) ** 2 - shared**2))
             previous = prompt
         seconds = arithmetic / flops
         for step in range(1, work.output):
@@ -61,7 +66,7 @@ class Decoder:
             experts = self.experts * (1 - (1 - self.chosen / self.experts) ** len(contexts))
             weights = self.attention + experts * self.expert + self.head
             cached = max(sum(contexts) - work.reusable, 0)
-            arithmetic = 2 * (len(contexts) * (body + self.head) + 2 * self.queries * sum(contexts))
+            arithmetic = 2 * (len(contexts) * (body + head) + 2 * self.queries * sum(contexts))
             seconds += max(
                 arithmetic / flops, (weights * self.width + cached * self.kv_elements * kv_width) / bandwidth
             )
