@@ -88,6 +88,7 @@ type attender struct {
 	w       *worker
 	queries operand
 	scores  []float32 // of the queries in one call of the kernels
+	product pagedFunc
 }
 
 // scoreCols leaves room to hide whole groups from any position on.
@@ -97,9 +98,13 @@ func (o *attentionOp) run(w *worker, task int) {
 	t, c := &o.tiles[task], o.cache
 	dim, count := c.spec.Heads.Dim, t.rows*t.heads
 	size := o.partialSize(count)
-	scratch := w.floats(3*size + w.rows*scoreCols)
+	used, wideBytes := 3*size+w.rows*scoreCols, 0
+	if c.widens(w.kernels, count) {
+		wideBytes = c.wideBlockBytes()
+	}
+	scratch := w.floats(used + wideBytes/4)
 	whole, later := o.partial(scratch, count), scratch[size:]
-	a := attender{o, t, w, o.partial(scratch[2*size:], count).results, scratch[3*size:]}
+	a := attender{o, t, w, o.partial(scratch[2*size:], count).results, scratch[3*size : used], c.product(w.kernels, count)}
 	for h := range t.heads {
 		w.storeRows(t.ofHead(a.queries, h), c.input, o.qkv.at(t.span.Row+t.first, 4*(t.firstHead+h)*dim), dim, ones[:t.rows])
 	}
@@ -108,6 +113,9 @@ func (o *attentionOp) run(w *worker, task int) {
 	for from := base; from < end; from = nextBlock(from) {
 		to := min(nextBlock(from), end)
 		pieces := a.pieces(task, from, to, end)
+		if wideBytes > 0 {
+			c.widen(w.kernels, device.Raw(scratch[used:]), pieces, 2*intmath.CeilDiv(to-from, pageSize)*c.pieces)
+		}
 		for first, calls := 0, intmath.CeilDiv(count, w.rows); first < count; calls-- {
 			n := (count - first) / calls
 			switch {
@@ -191,8 +199,8 @@ func (a *attender) attend(dst partial, pieces []*byte, first, from, to int) bool
 	if length <= 0 {
 		return false
 	}
-	scores, depth, product := &a.scores[0], stepDepth(c.input), c.product(w.kernels)
-	product(scores, 4*scoreCols, &a.queries.at(first, 0).data[0], a.queries.stride,
+	scores, depth := &a.scores[0], stepDepth(c.input)
+	a.product(scores, 4*scoreCols, &a.queries.at(first, 0).data[0], a.queries.stride,
 		&pieces[0], &pieces[c.lookAhead], c.pieces, n, intmath.CeilDiv(length, pageSize), c.spec.Heads.Dim/depth)
 
 	padded := intmath.RoundUp(length, group)
@@ -205,7 +213,7 @@ func (a *attender) attend(dst partial, pieces []*byte, first, from, to int) bool
 
 	pages := intmath.CeilDiv(to-from, pageSize)
 	values := pieces[pages*c.pieces:]
-	product(&dst.results.row(0, 1)[0], dst.results.stride, &device.Raw(a.scores)[0], 4*scoreCols,
+	a.product(&dst.results.row(0, 1)[0], dst.results.stride, &device.Raw(a.scores)[0], 4*scoreCols,
 		&values[0], &values[c.lookAhead], pages, n, c.pieces, intmath.CeilDiv(length, depth))
 	return true
 }

@@ -42,7 +42,12 @@ func TestAttentionOverSeveralBlocksIsTheSameInAnyChunks(t *testing.T) {
 	spec := device.CacheSpec{Layers: 1, Heads: device.Heads{Count: 3, Group: 3, Dim: 48}, Input: device.BF16}
 	t.Run("dense", func(t *testing.T) { testAnyChunks(t, spec) })
 	spec.FP8, spec.Scales = true, []device.CacheScale{{Key: 0.011, Value: 30}}
-	t.Run("fp8", func(t *testing.T) { testAnyChunks(t, spec) })
+	t.Run("fp8", func(t *testing.T) {
+		if testing.Short() {
+			t.Skip("it takes over a second")
+		}
+		testAnyChunks(t, spec)
+	})
 }
 
 func testAnyChunks(t *testing.T, spec device.CacheSpec) {
@@ -85,9 +90,11 @@ func TestAScoreThatIsNotFiniteSpoilsLaterBlocks(t *testing.T) {
 	qkv := make([]float32, rows*3*dim)
 	qkv[bad*3*dim+dim] = float32(math.NaN()) // in a key
 	for _, name := range Kernels() {
-		for i, v := range device.View[float32](attendInChunks(t, Options{Kernels: name}, spec, device.Scoring{}, qkv, rows)) {
-			if math.IsNaN(float64(v)) != (i/dim >= bad) {
-				t.Fatalf("%s: row %d holds %v", name, i/dim, v)
+		for _, spec.FP8 = range []bool{false, true} {
+			for i, v := range device.View[float32](attendInChunks(t, Options{Kernels: name}, spec, device.Scoring{}, qkv, rows)) {
+				if math.IsNaN(float64(v)) != (i/dim >= bad) {
+					t.Fatalf("%s, FP8 %v: row %d holds %v", name, spec.FP8, i/dim, v)
+				}
 			}
 		}
 	}

@@ -36,7 +36,7 @@ func (d *Device) layout(spec device.CacheSpec) *cache {
 		c.dtype, c.lookAhead = device.E4M3, 2*lookAhead
 	}
 	_, c.kvHeads = spec.Heads.KV()
-	c.piece = panelCols * pageSize * c.dtype.Size()
+	c.piece = pieceNumbers * c.dtype.Size()
 	// An odd count spreads one head's pages over the sets of the processor's caches.
 	c.page = (spec.Layers*c.kvHeads*2 + 1) * c.pieces * c.piece
 	return c
@@ -54,9 +54,12 @@ func (c *cache) head(page int32, layer, head int) []byte {
 // layerBytes is the size of all heads of a layer in a page, which follow each other.
 func (c *cache) layerBytes() int { return c.kvHeads * 2 * c.pieces * c.piece }
 
-// product is the kernel that multiplies by the keys and by the values.
-func (c *cache) product(k *kernels) pagedFunc {
-	if c.spec.FP8 {
+// product is the kernel that multiplies by the keys and by the values, in a tile of so many queries.
+func (c *cache) product(k *kernels, queries int) pagedFunc {
+	switch {
+	case c.widens(k, queries):
+		return k.paged[c.wideType()]
+	case c.spec.FP8:
 		return k.pagedFP8[c.input]
 	}
 	return k.paged[c.dtype]

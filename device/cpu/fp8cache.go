@@ -15,6 +15,39 @@ const fp8Shrink = 256
 // fp8Func sets each row of dst to that of x divided by scale, rounded as device.Narrow rounds to E4M3.
 type fp8Func func(dst *byte, ldd int, x *float32, ldx, rows, n int, scale float32)
 
+// widenFunc converts a piece of an FP8 cache to 16-bit numbers that are fp8Shrink times too small. It prefetches the piece ahead.
+type widenFunc func(dst, piece, ahead *byte)
+
+// pieceNumbers is how many numbers a piece holds.
+const pieceNumbers = panelCols * pageSize
+
+// widens reports whether so many queries share a block of an FP8 cache that to widen it once for all
+// is faster than to widen it in each product. Both give the same bits.
+func (c *cache) widens(k *kernels, queries int) bool { return c.spec.FP8 && queries > 2*k.rows }
+
+// wideType holds the numbers of an FP8 cache exactly, and has the same steps.
+func (c *cache) wideType() device.DType {
+	if c.input == device.BF16 {
+		return device.BF16
+	}
+	return device.F16
+}
+
+// wideBlockBytes is the size of a head's keys and values in one block, once they are widened.
+func (c *cache) wideBlockBytes() int {
+	return 2 * blockPositions / pageSize * c.pieces * pieceNumbers * c.wideType().Size()
+}
+
+// widen replaces the first count pieces of a list by widened copies in memory.
+func (c *cache) widen(k *kernels, memory []byte, list []*byte, count int) {
+	t := c.wideType()
+	for i := range count {
+		wide := &memory[i*pieceNumbers*t.Size()]
+		k.widenFP8[t](wide, list[i], list[i+c.lookAhead])
+		list[i] = wide
+	}
+}
+
 // storeFP8 is the kernel fp8Rows for any n.
 func (k *kernels) storeFP8(dst, x operand, rows, n int, scale float32) {
 	body := n &^ (group - 1)
@@ -59,6 +92,17 @@ func (c *cache) storeFP8Values(w *worker, pieces []byte, slot int, values operan
 				store(&piece.at((slot+r)/2, 0).data[0], step, &part.row(r, n)[0], 2*part.stride, (count-r+1)/2, n, scale)
 			}
 		}
+	}
+}
+
+func referenceWidenFP8(t device.DType) widenFunc {
+	return func(dst, piece, _ *byte) {
+		var numbers [pieceNumbers]float32
+		device.Widen(numbers[:], unsafe.Slice(piece, pieceNumbers), device.E4M3)
+		for i := range numbers {
+			numbers[i] /= fp8Shrink
+		}
+		device.Narrow(unsafe.Slice(dst, pieceNumbers*t.Size()), numbers[:], t)
 	}
 }
 

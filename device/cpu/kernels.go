@@ -62,6 +62,7 @@ type kernels struct {
 
 	// pagedFP8 is paged for an FP8 cache, by the rows' type. Its sums are fp8Shrink times too small.
 	pagedFP8 [4]pagedFunc
+	widenFP8 [4]widenFunc // by the type of the result, which is F16 or BF16
 	// fp8Rows fills steps of such a cache that have one input. fp8Pairs fills those that have two, as pairRows does.
 	fp8Rows  fp8Func
 	fp8Pairs [2]fp8Func

@@ -47,6 +47,7 @@ func withAVX2(k kernels) kernels {
 	k.paged[device.F16] = pagedF16AVX2
 	k.pagedFP8[device.F32] = pagedFP8AVX2
 	k.fp8Rows = fp8RowsAVX2
+	k.widenFP8[device.F16] = widenFP8ToF16AVX2
 	k.scaleRows[device.F32] = scaleRowsF32AVX2
 	k.scaleRows[device.F16] = scaleRowsF16AVX2
 	k.expRows[device.F32] = expRowsF32AVX2
@@ -83,6 +84,7 @@ func withAVX512(k kernels) kernels {
 	k.paged[device.F16] = pagedF16AVX512
 	k.pagedFP8[device.F32] = pagedFP8AVX512
 	k.fp8Rows = fp8RowsAVX512
+	k.widenFP8[device.F16] = widenFP8ToF16AVX512
 	k.scaleRows[device.F32] = scaleRowsF32AVX512
 	k.scaleRows[device.F16] = scaleRowsF16AVX512
 	k.expRows[device.F32] = expRowsF32AVX512
@@ -112,6 +114,7 @@ func withAVX512BF16(k kernels) kernels {
 	k.round[device.BF16] = roundBF16AVX512
 	k.paged[device.BF16] = pagedDotAVX512
 	k.pagedFP8[device.BF16] = pagedFP8DotAVX512
+	k.widenFP8[device.BF16] = widenFP8ToBF16AVX512
 	k.fp8Pairs = [2]fp8Func{fp8RowsFirstAVX512, fp8RowsSecondAVX512}
 	k.expRows[device.BF16] = expRowsBF16AVX512
 	k.scaleRows[device.BF16] = scaleRowsBF16AVX512

@@ -5117,6 +5117,46 @@ DATA splat46800000<>+48(SB)/8, $0x4680000046800000
 DATA splat46800000<>+56(SB)/8, $0x4680000046800000
 GLOBL splat46800000<>(SB), RODATA|NOPTR, $64
 
+// func widenFP8ToF16AVX2(dst *byte, piece *byte, ahead *byte)
+// Requires: AVX, AVX2, MMX+
+TEXT ·widenFP8ToF16AVX2(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ piece+8(FP), CX
+	MOVQ ahead+16(FP), DX
+	XORQ BX, BX
+
+line:
+	PREFETCHT0 (DX)(BX*1)
+	VPMOVSXBW  (CX)(BX*1), Y2
+	VPSLLW     $0x07, Y2, Y2
+	VPADDW     splat00800080<>+0(SB), Y2, Y3
+	VPAND      splat40004000<>+0(SB), Y3, Y3
+	VPXOR      Y3, Y2, Y2
+	VMOVUPS    Y2, (AX)(BX*2)
+	VPMOVSXBW  16(CX)(BX*1), Y2
+	VPSLLW     $0x07, Y2, Y2
+	VPADDW     splat00800080<>+0(SB), Y2, Y3
+	VPAND      splat40004000<>+0(SB), Y3, Y3
+	VPXOR      Y3, Y2, Y2
+	VMOVUPS    Y2, 32(AX)(BX*2)
+	VPMOVSXBW  32(CX)(BX*1), Y2
+	VPSLLW     $0x07, Y2, Y2
+	VPADDW     splat00800080<>+0(SB), Y2, Y3
+	VPAND      splat40004000<>+0(SB), Y3, Y3
+	VPXOR      Y3, Y2, Y2
+	VMOVUPS    Y2, 64(AX)(BX*2)
+	VPMOVSXBW  48(CX)(BX*1), Y2
+	VPSLLW     $0x07, Y2, Y2
+	VPADDW     splat00800080<>+0(SB), Y2, Y3
+	VPAND      splat40004000<>+0(SB), Y3, Y3
+	VPXOR      Y3, Y2, Y2
+	VMOVUPS    Y2, 96(AX)(BX*2)
+	ADDQ       $0x40, BX
+	CMPQ       BX, $0x00000400
+	JLT        line
+	VZEROUPPER
+	RET
+
 // func keepAboveAVX2(x *float32, n int, pivot float32) float32
 // Requires: AVX, AVX2, SSE
 TEXT ·keepAboveAVX2(SB), NOSPLIT, $0-28
@@ -13220,6 +13260,32 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func widenFP8ToF16AVX512(dst *byte, piece *byte, ahead *byte)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·widenFP8ToF16AVX512(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ piece+8(FP), CX
+	MOVQ ahead+16(FP), DX
+	XORQ BX, BX
+
+line:
+	PREFETCHT0 (DX)(BX*1)
+	VPMOVSXBW  (CX)(BX*1), Z2
+	VPSLLW     $0x07, Z2, Z2
+	VPADDW     splat00800080<>+0(SB), Z2, Z3
+	VPTERNLOGD $0x78, splat40004000<>+0(SB), Z3, Z2
+	VMOVUPS    Z2, (AX)(BX*2)
+	VPMOVSXBW  32(CX)(BX*1), Z2
+	VPSLLW     $0x07, Z2, Z2
+	VPADDW     splat00800080<>+0(SB), Z2, Z3
+	VPTERNLOGD $0x78, splat40004000<>+0(SB), Z3, Z2
+	VMOVUPS    Z2, 64(AX)(BX*2)
+	ADDQ       $0x40, BX
+	CMPQ       BX, $0x00000400
+	JLT        line
+	VZEROUPPER
+	RET
+
 // func keepAboveAVX512(x *float32, n int, pivot float32) float32
 // Requires: AVX, AVX512DQ, AVX512F, SSE
 TEXT ·keepAboveAVX512(SB), NOSPLIT, $0-28
@@ -17629,6 +17695,39 @@ DATA splat80008000<>+40(SB)/8, $0x8000800080008000
 DATA splat80008000<>+48(SB)/8, $0x8000800080008000
 DATA splat80008000<>+56(SB)/8, $0x8000800080008000
 GLOBL splat80008000<>(SB), RODATA|NOPTR, $64
+
+// func widenFP8ToBF16AVX512(dst *byte, piece *byte, ahead *byte)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·widenFP8ToBF16AVX512(SB), NOSPLIT, $0-24
+	MOVQ    dst+0(FP), AX
+	MOVQ    piece+8(FP), CX
+	MOVQ    ahead+16(FP), DX
+	VMOVUPS splat07f007f0<>+0(SB), Z6
+	XORQ    BX, BX
+
+line:
+	PREFETCHT0 (DX)(BX*1)
+	VPMOVSXBW  (CX)(BX*1), Z3
+	VPADDW     splat00010001<>+0(SB), Z3, Z2
+	VPTESTNMW  splat00700070<>+0(SB), Z2, K1
+	VPSLLW     $0x04, Z3, Z2
+	VPTERNLOGD $0xea, splat38003800<>+0(SB), Z6, Z2
+	VPERMW     e4m3Table<>+0(SB), Z3, K1, Z2
+	VPTERNLOGD $0xf8, splat80008000<>+0(SB), Z3, Z2
+	VMOVUPS    Z2, (AX)(BX*2)
+	VPMOVSXBW  32(CX)(BX*1), Z3
+	VPADDW     splat00010001<>+0(SB), Z3, Z2
+	VPTESTNMW  splat00700070<>+0(SB), Z2, K1
+	VPSLLW     $0x04, Z3, Z2
+	VPTERNLOGD $0xea, splat38003800<>+0(SB), Z6, Z2
+	VPERMW     e4m3Table<>+0(SB), Z3, K1, Z2
+	VPTERNLOGD $0xf8, splat80008000<>+0(SB), Z3, Z2
+	VMOVUPS    Z2, 64(AX)(BX*2)
+	ADDQ       $0x40, BX
+	CMPQ       BX, $0x00000400
+	JLT        line
+	VZEROUPPER
+	RET
 
 // func fp8RowsFirstAVX512(dst *byte, ldd int, x *float32, ldx int, rows int, n int, scale float32)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, SSE

@@ -89,6 +89,12 @@ func exercise(k kernels, bf16 bool) (all []outcome) {
 			note("paged "+t.String(), 2e-5, c...)
 		}
 	}
+	piece, wide := stored(random(pieceNumbers, 100), device.E4M3), stored(random(pieceNumbers+group, 1), narrowed)
+	for code := range 127 {
+		piece[2*code], piece[2*code+1] = byte(code), byte(128+code)
+	}
+	k.widenFP8[narrowed](&wide[0], &piece[0], &piece[0])
+	note("widenFP8", 0, widened(wide, narrowed)...)
 	for _, a := range activations {
 		for rows, spread := range []float64{1: 1e4, 2: 0.01, 13: 40, 50: 2} {
 			if spread > 0 {
@@ -209,6 +215,7 @@ func referenceBF16() kernels {
 	plain.expRows[device.BF16], plain.scaleRows[device.BF16] = referenceExpRows(device.BF16), referenceScaleRows(device.BF16)
 	plain.pairRows = [2]scaleFunc{referencePairRows(0), referencePairRows(1)}
 	plain.pagedFP8[device.BF16] = referencePaged(device.BF16, device.E4M3)
+	plain.widenFP8[device.BF16] = referenceWidenFP8(device.BF16)
 	plain.fp8Pairs = [2]fp8Func{referenceFP8Rows(0, 2), referenceFP8Rows(1, 2)}
 	return plain
 }

@@ -74,6 +74,7 @@ var reference = kernels{
 	paged:     [4]pagedFunc{device.F32: referencePaged(device.F32, device.F32), device.F16: referencePaged(device.F32, device.F16)},
 	pagedFP8:  [4]pagedFunc{device.F32: referencePaged(device.F32, device.E4M3)},
 	fp8Rows:   referenceFP8Rows(0, 1),
+	widenFP8:  [4]widenFunc{device.F16: referenceWidenFP8(device.F16)},
 	columns: func(dst *byte, rows *[columnsAtOnce]*byte, n int) {
 		panel := unsafe.Slice(dst, 4*((n-1)*panelCols+columnsAtOnce))
 		for j, row := range rows {

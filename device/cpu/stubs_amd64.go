@@ -63,6 +63,9 @@ func pagedFP8AVX2(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **
 func fp8RowsAVX2(dst *byte, ldd int, x *float32, ldx int, rows int, n int, scale float32)
 
 //go:noescape
+func widenFP8ToF16AVX2(dst *byte, piece *byte, ahead *byte)
+
+//go:noescape
 func keepAboveAVX2(x *float32, n int, pivot float32) float32
 
 //go:noescape
@@ -141,6 +144,9 @@ func pagedFP8AVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead 
 func fp8RowsAVX512(dst *byte, ldd int, x *float32, ldx int, rows int, n int, scale float32)
 
 //go:noescape
+func widenFP8ToF16AVX512(dst *byte, piece *byte, ahead *byte)
+
+//go:noescape
 func keepAboveAVX512(x *float32, n int, pivot float32) float32
 
 //go:noescape
@@ -169,6 +175,9 @@ func pagedDotAVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead 
 
 //go:noescape
 func pagedFP8DotAVX512(c *float32, ldc int, a *byte, lda int, pieces **byte, ahead **byte, pitch int, rows int, panels int, steps int)
+
+//go:noescape
+func widenFP8ToBF16AVX512(dst *byte, piece *byte, ahead *byte)
 
 //go:noescape
 func fp8RowsFirstAVX512(dst *byte, ldd int, x *float32, ldx int, rows int, n int, scale float32)

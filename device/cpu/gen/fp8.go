@@ -37,6 +37,32 @@ func (s isa) fp8Rows(f format) {
 	nextRow(xs, rows)
 }
 
+// widenFP8 emits the kernel that widens a piece of an FP8 cache to f16 or bf16.
+func (s isa) widenFP8(f format) {
+	const line = 64
+	s.begin("widenFP8To"+string(f), "(dst, piece, ahead *byte)")
+	dst, piece, ahead, i := arg("dst"), arg("piece"), arg("ahead"), GP64()
+	if f == bf16 {
+		VMOVUPS(e4m3Fields(), s.v(param))
+	}
+	XORQ(i, i)
+	Label("line")
+	PREFETCHT0(Mem{Base: ahead, Index: i, Scale: 1})
+	for first := 0; first < line; first += 2 * s.lanes {
+		p := part{first: first, index: i}
+		if f == bf16 {
+			e4m3ToBF16(p.of(piece, 1), val, tmp, param, true)
+		} else {
+			s.e4m3ToF16(p.of(piece, 1), val, tmp)
+		}
+		VMOVUPS(s.v(val), p.of(dst, 2))
+	}
+	ADDQ(U8(line), i)
+	CMPQ(i, U32(panelCols*panelCols))
+	JLT(LabelRef("line"))
+	end()
+}
+
 // roundToE4M3 turns register val into codes, read as signed bytes. Register param2 holds the largest number.
 // It overwrites tmp and tmp2.
 func (s isa) roundToE4M3() {

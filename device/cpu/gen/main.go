@@ -61,6 +61,7 @@ func otherKernels() {
 		}
 		s.paged(fp8)
 		s.fp8Rows(fp8)
+		s.widenFP8(f16)
 		s.keepAbove()
 		s.narrow(f16)
 		for _, a := range activations {
@@ -71,6 +72,7 @@ func otherKernels() {
 	avx512.gemm(bf16Dot)
 	avx512.paged(bf16Dot)
 	avx512.paged(fp8Dot)
+	avx512.widenFP8(bf16)
 	avx512.fp8Rows(firstOfPair)
 	avx512.fp8Rows(secondOfPair)
 	avx512.expRows(bf16)

@@ -28,9 +28,9 @@ func (s isa) e4m3ToF32(from Mem, to int) {
 	VCVTPH2PS(s.half(to), s.v(to))
 }
 
-// e4m3PairToF32 is e4m3ToF32 for register to and the next, and keeps NaN.
-func (s isa) e4m3PairToF32(from Mem, to int) {
-	halves, carried := s.v(to), s.v(to+1)
+// e4m3ToF16 fills register to with E4M3 numbers, divided by 256, as float16s. It keeps NaN, and overwrites register spare.
+func (s isa) e4m3ToF16(from Mem, to, spare int) {
+	halves, carried := s.v(to), s.v(spare)
 	VPMOVSXBW(from, halves)
 	VPSLLW(U8(7), halves, halves)
 	// The highest bit of the exponent now repeats the sign. The sum has it too, unless NaN carries into it.
@@ -38,10 +38,18 @@ func (s isa) e4m3PairToF32(from Mem, to int) {
 	if s == avx2 {
 		VPAND(bits(0x40004000), carried, carried)
 		VPXOR(carried, halves, halves)
-		VEXTRACTI128(U8(1), halves, s.half(to+1))
 	} else {
 		VPTERNLOGD(U8(0x78), bits(0x40004000), carried, halves) // halves ^ carried & that bit
-		VEXTRACTI64X4(U8(1), halves, s.half(to+1))
+	}
+}
+
+// e4m3PairToF32 is e4m3ToF32 for register to and the next, and keeps NaN.
+func (s isa) e4m3PairToF32(from Mem, to int) {
+	s.e4m3ToF16(from, to, to+1)
+	if s == avx2 {
+		VEXTRACTI128(U8(1), s.v(to), s.half(to+1))
+	} else {
+		VEXTRACTI64X4(U8(1), s.v(to), s.half(to+1))
 	}
 	VCVTPH2PS(s.half(to), s.v(to))
 	VCVTPH2PS(s.half(to+1), s.v(to+1))
