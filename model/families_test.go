@@ -92,24 +92,24 @@ func TestFamiliesMatchTransformers(t *testing.T) {
 	})
 }
 
-func TestFamiliesGiveTheSameBitsAtAnySplit(t *testing.T) {
-	eachFamily(t, func(t *testing.T, dir string) {
-		for _, float32 := range []bool{false, true} {
-			want := setup{cpu: cpu.Options{Float32: float32}}.run(t, dir)
-			for _, s := range []setup{
-				{ranks: 2, Options: modeltest.Options{Chunk: 13}},
-				{ranks: 3},
-				{ranks: 4, Options: modeltest.Options{Chunk: 40}},
-				{cpu: cpu.Options{Threads: 3}},
-				{Options: modeltest.Options{Chunk: 1, Alone: true}},
-			} {
-				s.cpu.Float32 = float32
-				if got := s.run(t, dir); !slices.Equal(got.Logprobs, want.Logprobs) || !slices.Equal(got.Pooled, want.Pooled) {
-					t.Errorf("%+v differs from one rank", s)
-				}
+func TestFamiliesGiveTheSameBitsAtAnySplit(t *testing.T) { eachFamily(t, sameBitsAtAnySplit) }
+
+func sameBitsAtAnySplit(t *testing.T, dir string) {
+	for _, float32 := range []bool{false, true} {
+		want := setup{cpu: cpu.Options{Float32: float32}}.run(t, dir)
+		for _, s := range []setup{
+			{ranks: 2, Options: modeltest.Options{Chunk: 13}},
+			{ranks: 3},
+			{ranks: 4, Options: modeltest.Options{Chunk: 40}},
+			{cpu: cpu.Options{Threads: 3}},
+			{Options: modeltest.Options{Chunk: 1, Alone: true}},
+		} {
+			s.cpu.Float32 = float32
+			if got := s.run(t, dir); !slices.Equal(got.Logprobs, want.Logprobs) || !slices.Equal(got.Pooled, want.Pooled) {
+				t.Errorf("%+v differs from one rank", s)
 			}
 		}
-	})
+	}
 }
 
 func TestReferencesCatchMisreadKeys(t *testing.T) {

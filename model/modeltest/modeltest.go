@@ -1,5 +1,5 @@
-// Package modeltest runs the tiny checkpoints in testdata/families on any device
-// and group, and holds the results to Transformers'. Only tests import it.
+// Package modeltest runs the tiny checkpoints in testdata on any device and
+// group, and holds the results to Transformers'. Only tests import it.
 package modeltest
 
 import (
@@ -25,16 +25,28 @@ const (
 	MaxContext = 128
 )
 
-// Checkpoints lists the folders.
-func Checkpoints() []string {
-	dirs, _ := filepath.Glob(Dir("*"))
-	if len(dirs) == 0 {
-		panic("testdata/families is missing")
+// Checkpoints lists the folders of the families.
+func Checkpoints() []string { return list("families") }
+
+// Quantized lists the folders of the quantised checkpoints.
+func Quantized() []string { return list("quantized") }
+
+// FP8CacheCheckpoints lists the folders whose references are for an FP8 cache, which Run then uses.
+func FP8CacheCheckpoints() []string { return list("fp8-cache") }
+
+func list(kind string) (dirs []string) {
+	references, _ := filepath.Glob(fixture.Dir(filepath.Join(kind, "*", "reference.json")))
+	if len(references) == 0 {
+		panic("testdata/" + kind + " is missing")
 	}
+	for _, file := range references {
+		dirs = append(dirs, filepath.Dir(file))
+	}
+	slices.Sort(dirs)
 	return dirs
 }
 
-// Dir is the folder of one checkpoint.
+// Dir is the folder of one family's checkpoint.
 func Dir(name string) string { return fixture.Dir(filepath.Join("families", name)) }
 
 // Options says how to divide the work.
@@ -62,6 +74,8 @@ type reference struct {
 type measure struct {
 	Values    [][]float64 // for each sequence
 	BF16Error float64     `json:"bf16_error"`
+	// RoundedError is BF16Error with the inputs of linear layers rounded to 8 bits, if the checkpoint allows that.
+	RoundedError float64 `json:"rounded_error"`
 }
 
 // Run computes all that the reference in dir holds. Every rank calls it. What it allocates lives as long as d and g.
@@ -97,13 +111,19 @@ func (r Result) MatchFloat32() error {
 }
 
 // Match16 holds the numbers to being, on average, no further from float32 than Transformers' own bfloat16.
-// With an FP8 cache it allows twice that, since both errors then come from a few roundings that go the other way.
+// A checkpoint that has more of its numbers rounded is allowed more.
 func (r Result) Match16() error {
-	allowed := 1.0
+	return r.match(func(m measure, mean, _ float64) bool { return mean <= r.allowed(m) })
+}
+
+// allowed is the mean error that Match16 allows.
+func (r Result) allowed(m measure) float64 {
 	if r.want.FP8Cache {
-		allowed = 2
+		// Both errors then come from a few roundings that go the other way.
+		return 2 * m.BF16Error
 	}
-	return r.match(func(m measure, mean, _ float64) bool { return mean <= allowed*m.BF16Error })
+	// Two ways to round inputs to 8 bits differ by chance, hence the margin.
+	return max(m.BF16Error, 1.5*m.RoundedError)
 }
 
 func (r Result) match(near func(m measure, mean, worst float64) bool) error {
@@ -118,7 +138,7 @@ func (r Result) match(near func(m measure, mean, worst float64) bool) error {
 			mean, worst = mean+off/float64(len(got)), max(worst, off)
 		}
 		if !near(m, mean, worst) {
-			return fmt.Errorf("%s are up to %.2g from Transformers', and %.2g on average; its bfloat16 is %.2g on average", name, worst, mean, m.BF16Error)
+			return fmt.Errorf("%s are up to %.2g from Transformers', and %.2g on average; a 16-bit type may be %.2g on average", name, worst, mean, r.allowed(m))
 		}
 		return nil
 	}

@@ -60,8 +60,18 @@ def vary(tensors: Tensors) -> Tensors:
     return varied
 
 
+def staircase(tensors: Tensors) -> Tensors:
+    """Vary blocks of 128 by so much that their scales differ even as powers of two."""
+    varied = vary(tensors)
+    for weight in varied.values():
+        if weight.dim() == 2:
+            weight[128:] /= 4
+            weight[:, 128:] *= 4
+    return varied
+
+
 def model(family: str, dtype: torch.dtype, config: dict[str, Any], **more: Any) -> families.Spec:
-    return families.Spec("", f"{family}ForCausalLM", dtype, config, tensors=vary, **more)
+    return families.Spec("", f"{family}ForCausalLM", dtype, config, **{"tensors": vary} | more)
 
 
 TIED = {"tie_word_embeddings": True}
@@ -89,7 +99,7 @@ SPECS = [
     Spec("fp8-block", model("Qwen3", BF16, EDGES), FP8(DYNAMIC | {"weight_block_size": [128, 128]}), E4M3),
     Spec(
         "fp8-block-ue8m0",
-        model("Llama", BF16, BLOCKS),
+        model("Llama", BF16, BLOCKS, tensors=staircase),
         FP8(DYNAMIC | {"weight_block_size": [128, 128], "scale_fmt": "ue8m0"}),
         E4M3,
     ),
