@@ -26,7 +26,7 @@ STEADY = 3e-5  # the most that this may do to a logprob; the tests allow 1e-4
 DRAWS = 2000
 
 
-class RoundingCache(DynamicCache):
+class RoundingCache(DynamicCache):  # type: ignore[misc]
     """A cache that rounds what it is given, after moving it by a share of its typical size."""
 
     def __init__(self, scales: Scales, shift: float) -> None:
