@@ -3,7 +3,8 @@ package model
 import "lockstep/model/identity"
 
 // Identity is the config's part in a job's identity. A new field goes in with identity.IfSet,
-// and its zero value must stand for what models did before it existed.
+// and its zero value must stand for what models did before it existed. Precision is not of the
+// model's files, so a job lists it among its settings.
 func (c Config) Identity() identity.Record {
 	return identity.Record{
 		identity.Always("Type", c.Type),
@@ -31,7 +32,6 @@ func (c Config) Identity() identity.Record {
 		identity.IfSet("ScoreScale", c.ScoreScale),
 		identity.IfSet("LocalLayers", c.LocalLayers),
 		identity.IfSet("LocalRoPE", c.LocalRoPE.identityIfSet()),
-		identity.IfSet("Precision", c.Precision.identity()),
 		identity.IfSet("Quantization", c.Quantization.Identity()),
 	}
 }
@@ -54,13 +54,6 @@ func (r RoPE) identity() identity.Record {
 		identity.Always("WholePairs", r.WholePairs),
 		identity.Always("Scale", r.Scale),
 	}
-}
-
-func (p Precision) identity() identity.Record {
-	if p == (Precision{}) {
-		return nil
-	}
-	return identity.Record{identity.IfSet("Weights", uint8(p.Weights)), identity.IfSet("FP8Cache", p.FP8Cache)}
 }
 
 func (e Experts) identity() identity.Record {

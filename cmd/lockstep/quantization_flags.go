@@ -18,6 +18,7 @@ var quantizationMethods = map[string]string{
 	"fp8":  "fp8",
 
 	"compressed-tensors": "compressed-tensors",
+	"fbgemm_fp8":         "fbgemm_fp8",
 	"awq":                "awq",
 	"awq_marlin":         "awq",
 	"auto_awq":           "awq",

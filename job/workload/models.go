@@ -67,6 +67,9 @@ func (m Models) checkWeightType(stored *model.Stored) error {
 		return nil
 	}
 	whose := "the model's"
+	if len(stored.Quantization.Codes()) > 0 {
+		whose = "those that the model leaves unquantised"
+	}
 	return permanent.Usage(fmt.Errorf("--dtype %v needs weights of that type, and %s are %v; pass --dtype auto or float32", m.WeightType, whose, stored.WeightType()))
 }
 
@@ -75,6 +78,8 @@ func weightFacts(c model.Config, bytes int) []any {
 	facts := []any{"weights", modeldir.IBytes(bytes)}
 	if c.Precision.Weights != 0 {
 		facts = append(facts, "quantization", c.Precision.Weights.String()+" at load")
+	} else if len(c.Quantization.Codes()) > 0 {
+		facts = append(facts, "quantization", c.Quantization.String())
 	}
 	if c.Precision.FP8Cache {
 		facts = append(facts, "kv_cache_dtype", "fp8")

@@ -39,8 +39,7 @@ func write(t *testing.T, dir, name, content string) {
 func TestFilesThatChangeTheModelAreRefusedByName(t *testing.T) {
 	for _, model := range []string{decoder, encoder} {
 		for _, name := range []string{
-			"adapter_config.json", "hf_quant_config.json", "quantize_config.json", "quant_config.json", "quantization_config.json",
-			"custom_generate/generate.py", "additional_chat_templates/default.jinja",
+			"adapter_config.json", "custom_generate/generate.py", "additional_chat_templates/default.jinja",
 		} {
 			dir := withTokenizer(t, model)
 			write(t, dir, name, "{}")
@@ -48,6 +47,18 @@ func TestFilesThatChangeTheModelAreRefusedByName(t *testing.T) {
 			fixture.Must(t, os.Remove(filepath.Join(dir, "config.json")))
 			wantRefusal(t, check(dir), dir, name)
 		}
+	}
+}
+
+func TestAQuantizationFileThatTheWeightsBelieIsRefused(t *testing.T) {
+	for name, content := range map[string]string{
+		"hf_quant_config.json": `{"quantization": {"quant_algo": "FP8"}}`, "quantize_config.json": `{"bits": 4}`,
+		"quant_config.json": `{"w_bit": 4}`, "quantization_config.json": `{"quant_method": "fp8"}`,
+	} {
+		dir := withTokenizer(t, decoder)
+		write(t, dir, name, content)
+		_, err := Models{}.Open(Folder{Dir: dir, Ranks: 1})
+		wantRefusal(t, err, dir, "is quantised by")
 	}
 }
 
@@ -77,7 +88,7 @@ func TestUnsupportedKeysAreRefusedByName(t *testing.T) {
 		{"config.json", "quantization_config", "fp8", "quantization_config"},
 		{"generation_config.json", "eos_token_id", make([]int, 2000), "eos_token_id"},
 		{"config.json", "compression_config", object{"format": "sparse-bitmask"}, "compression_config"},
-		{"config.json", "quantization_config", object{"quant_algo": "NVFP4", "producer": object{"name": "modelopt"}}, `"modelopt NVFP4"`},
+		{"config.json", "quantization_config", object{"quant_algo": "W4A8_AWQ", "producer": object{"name": "modelopt"}}, "W4A8_AWQ"},
 	} {
 		dir := fixture.Copy(t, decoder, c.file, object{c.key: c.value})
 		wantRefusal(t, check(dir), dir, c.want)

@@ -140,10 +140,10 @@ func (c *Checkpoint) Matrix(name string, shape ...int) (device.Tensor, error) {
 
 // Release drops the pages under t, a result of Matrix or any part of one, from
 // this process's resident set. They stay in the page cache and every view
-// stays readable. A tensor from elsewhere is left alone.
+// stays readable. A tensor from elsewhere, or from OpenHeaders, is left alone.
 func (c *Checkpoint) Release(t device.Tensor) {
 	mem, ok := t.Mem.(device.HostMemory)
-	if !ok || t.Rows == 0 || t.Cols == 0 {
+	if !ok || len(mem) == 0 || t.Rows == 0 || t.Cols == 0 {
 		return
 	}
 	span := mem[t.Offset:][:((t.Rows-1)*t.Stride+t.Cols)*t.Type.Size()]

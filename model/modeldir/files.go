@@ -12,6 +12,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"lockstep/model/modelfile"
+	"lockstep/model/quant"
 )
 
 // AdapterFile marks a PEFT adapter, such as a LoRA, which Transformers applies on top of the weights.
@@ -23,10 +24,8 @@ const (
 	addedTokensFile     = "added_tokens.json"
 )
 
-// readFiles are read if the model has them, beside config.json and the weights.
+// readFiles are read if the model has them, beside config.json, the weights and the files of their quantisation.
 var readFiles = []string{"generation_config.json", tokenizerFile, tokenizerConfigFile, "special_tokens_map.json", "chat_template.jinja"}
-
-const unquantise = "use the bf16, f16 or f32 checkpoint"
 
 // refusedFiles change a model's answers in a way that Lockstep cannot follow. Each has the rest of its message.
 //
@@ -37,10 +36,6 @@ const unquantise = "use the bf16, f16 or f32 checkpoint"
 var refusedFiles = map[string]string{
 	AdapterFile: "describes an adapter, which Lockstep cannot apply; merge it into the weights with PEFT's merge_and_unload, " +
 		"or if they already include it, use a copy of the folder without this file",
-	"hf_quant_config.json":     "says that the weights are quantised by ModelOpt, which is not supported; " + unquantise,
-	"quantize_config.json":     "says that the weights are quantised by GPTQ, which is not supported; " + unquantise,
-	"quant_config.json":        "says that the weights are quantised by AWQ, which is not supported; " + unquantise,
-	"quantization_config.json": "says that the weights are quantised, which is not supported; " + unquantise,
 	"custom_generate/generate.py": "replaces the way that the model generates, and Lockstep cannot run it; " +
 		"to decode in the usual way, use a copy of the folder without this file",
 	"additional_chat_templates/default.jinja": "replaces the chat template, and is not read there; save it as chat_template.jinja",
@@ -49,7 +44,7 @@ var refusedFiles = map[string]string{
 // Files lists the files, beside config.json and the weights, of which Read must know whether the
 // model has them. The list may grow once those that are on it are in dir.
 func Files(dir string) []string {
-	files := slices.Concat(readFiles, slices.Sorted(maps.Keys(refusedFiles)))
+	files := slices.Concat(readFiles, quant.Files(), slices.Sorted(maps.Keys(refusedFiles)))
 	// A tokenizer_config.json that lists the added tokens supersedes their own file.
 	if config, _ := modelfile.Read(filepath.Join(dir, tokenizerConfigFile)); !gjson.GetBytes(config, "added_tokens_decoder").Exists() {
 		files = append(files, addedTokensFile)

@@ -49,7 +49,7 @@ func Read(dir string, ranks, maxLen int, q Quantization) (*Folder, error) {
 	if err := config.CheckRanks(ranks); err != nil {
 		return nil, err
 	}
-	if config.Precision, err = q.precision(""); err != nil {
+	if config.Precision, err = q.precision(config.Quantization); err != nil {
 		return nil, err
 	}
 	if err := checkFiles(dir); err != nil {
@@ -99,10 +99,8 @@ func (f *Folder) Digests(ctx context.Context, template string, defaults identity
 	if err != nil {
 		return Digests{}, Refuse(err)
 	}
-	config := f.Config
-	config.Precision = model.Precision{} // it is not of the files, so a job lists it among its settings
 	d := Digests{
-		Weights: weights[:16], Config: config.Identity().Digest(), Defaults: defaults.Digest(),
+		Weights: weights[:16], Config: f.Config.Identity().Digest(), Defaults: defaults.Digest(),
 		Tokenizer: identity.DigestList(xxh3.Hash(vocabulary), special.Fingerprint(), template),
 	}
 	if template != "" {

@@ -2,9 +2,11 @@ package modeldir
 
 import (
 	"fmt"
+	"slices"
 
 	"lockstep/device"
 	"lockstep/model"
+	"lockstep/model/quant"
 )
 
 // Quantization is what the user asked for with --quantization and --kv-cache-dtype. Its zero value asks for nothing.
@@ -20,11 +22,22 @@ const AWQOrGPTQ = "moe_wna16"
 // loadCodes are the methods that can quantise a checkpoint as it loads.
 var loadCodes = map[string]device.Code{"int8": device.Int8, "fp8": device.FP8}
 
-// precision is what q means for a checkpoint that was quantised by the method stored, or by none if that is empty.
-func (q Quantization) precision(stored string) (model.Precision, error) {
+// describes reports whether a checkpoint already is what q.Method asks for.
+func (q Quantization) describes(stored quant.Scheme) bool {
+	if q.Method == AWQOrGPTQ {
+		return stored.Method == "awq" || stored.Method == "gptq"
+	}
+	return q.Method == stored.Method || slices.Equal(stored.Codes(), []device.Code{loadCodes[q.Method]})
+}
+
+// precision is what q comes to for a checkpoint.
+func (q Quantization) precision(stored quant.Scheme) (model.Precision, error) {
 	p := model.Precision{FP8Cache: q.FP8Cache}
-	if q.Method == "" {
+	if q.Method == "" || q.describes(stored) {
 		return p, nil
+	}
+	if len(stored.Codes()) > 0 {
+		return p, fmt.Errorf("--quantization %s does not match the checkpoint, which is already quantised by %v; leave the flag out", q.Method, stored)
 	}
 	if p.Weights = loadCodes[q.Method]; p.Weights == 0 {
 		return p, fmt.Errorf("--quantization %s needs a checkpoint that was quantised in that way, and this one is not quantised; "+

@@ -182,7 +182,7 @@ func newOpenEnded(t *testing.T) openEnded {
 }
 
 // shorten ends the input of a stopped job soon after the last line with a result, and returns its unbroken twin.
-func (j openEnded) shorten() (unbroken *job) {
+func (j openEnded) shorten(flags ...string) (unbroken *job) {
 	j.t.Helper()
 	last := 0
 	for _, r := range j.partial() {
@@ -191,7 +191,7 @@ func (j openEnded) shorten() (unbroken *job) {
 	lines := j.lines[:min(last+20, len(j.lines))]
 	j.write(lines...)
 	unbroken = newJob(j.t, j.model, lines...)
-	unbroken.start(1).expect(0)
+	unbroken.start(1, flags...).expect(0)
 	return unbroken
 }
 
