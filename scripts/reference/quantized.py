@@ -70,8 +70,14 @@ def staircase(tensors: Tensors) -> Tensors:
     return varied
 
 
-def model(family: str, dtype: torch.dtype, config: dict[str, Any], **more: Any) -> families.Spec:
-    return families.Spec("", f"{family}ForCausalLM", dtype, config, **{"tensors": vary} | more)
+def model(
+    family: str,
+    dtype: torch.dtype,
+    config: dict[str, Any],
+    fused: bool = False,
+    tensors: Callable[[Tensors], Tensors] = vary,
+) -> families.Spec:
+    return families.Spec("", f"{family}ForCausalLM", dtype, config, fused=fused, tensors=tensors)
 
 
 TIED = {"tie_word_embeddings": True}

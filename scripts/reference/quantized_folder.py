@@ -51,11 +51,11 @@ def load(folder: Path) -> PreTrainedModel:
     return AutoModelForCausalLM.from_pretrained(folder, dtype="auto", experts_implementation="eager")
 
 
-@torch.no_grad()
 def calibrate(model: PreTrainedModel) -> None:
     """Run the model on random tokens, for whatever observes it."""
     tokens = torch.randint(model.config.vocab_size, (4, 96), generator=torch.Generator().manual_seed(0))
-    model(tokens, use_cache=False)
+    with torch.no_grad():
+        model(tokens, use_cache=False)
 
 
 def activation_peaks(folder: Path) -> Tensors:
