@@ -106,6 +106,12 @@ func join(host collective.Group, d *cuda.Device, part placement.Part) (workload.
 
 func (b cudaBackend) examine(host collective.Group, part placement.Part, report io.Writer) error {
 	d, gpu, err := b.openDevice(host, part, workload.Sizes{Rows: 256, Sequences: 8, Context: 2048})
+	if err == nil {
+		// A job checks the kernels for quantisation only if its model needs them.
+		if err = d.CheckFeatures(); err != nil {
+			_ = d.Close() // the check's error is the one to report
+		}
+	}
 	if mismatch, ok := errors.AsType[*cuda.MismatchError](err); ok {
 		describeGPU(report, gpu, mismatch.Facts, mismatch.Checks)
 	}

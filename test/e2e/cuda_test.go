@@ -150,7 +150,7 @@ func TestCUDARefusesMoreRanksThanGPUs(t *testing.T) {
 
 func TestCUDADoctor(t *testing.T) {
 	p := start(t, nil, "doctor", "--device=cuda", "--nproc-per-node=2", fmt.Sprint("--share-gpus=", gpuCount(t) < 2)).expect(0)
-	if !regexp.MustCompile(`(?s)rank 0\n.*cuBLAS.*attend.*NCCL.*rank 1\n.*ready to run on 2 ranks`).Match(p.stdout.Bytes()) {
+	if !regexp.MustCompile(`(?s)rank 0\n.*cuBLAS.*attend.*FP8Cache.*NCCL.*rank 1\n.*ready to run on 2 ranks`).Match(p.stdout.Bytes()) {
 		t.Errorf("got %s", &p.stdout)
 	}
 }
