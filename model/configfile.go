@@ -129,7 +129,7 @@ func (f *configFile) enterTextConfig() error {
 	for _, key := range []string{"model_type", "architectures", "tie_word_embeddings"} {
 		delete(text, key)
 	}
-	for _, key := range []string{"architectures", "tie_word_embeddings", "auto_map", "configuration_files", "transformers_weights", "quantization"} {
+	for _, key := range []string{"architectures", "tie_word_embeddings", "auto_map", "configuration_files", "transformers_weights"} {
 		if value, ok := f.raw[key]; ok && string(value) != "null" {
 			text[key] = value
 		}
@@ -179,7 +179,7 @@ func (f *configFile) supported() error {
 		{"rope_interleaved", "false"}, {"partial_rotary_factor", "1"}, {"position_embedding_type", `"absolute"`},
 		{"scale_attn_weights", "true"}, {"scale_attn_by_inverse_layer_idx", "false"}, {"add_cross_attention", "false"},
 		{"use_bidirectional_attention", "false"}, {"attention_chunk_size", "null"}, {"dual_chunk_attention_config", "null"},
-		{"pruned_heads", "{}"}, {"per_layer_config", "{}"}, {"quantization", "null"},
+		{"pruned_heads", "{}"}, {"per_layer_config", "{}"},
 		// These two send Transformers to other files.
 		{"configuration_files", "[]"}, {"transformers_weights", `"model.safetensors"`},
 	} {

@@ -17,7 +17,7 @@ type Precision struct {
 }
 
 // How many numbers of a row share a scale in weights that are quantised as they load. 0 is the whole row.
-// These decide the answers, and no job's identity holds them.
+// A job's identity has only the flag, so a change to these would mix different answers in a resumed job.
 const (
 	layerGroup = 0
 	// The head's inputs have outliers, and a CPU rounds inputs in their weight's groups. Only Int8 includes the head.

@@ -68,7 +68,8 @@ type Result struct {
 type reference struct {
 	Tokens           [][]int32
 	Logprobs, Pooled measure
-	FP8Cache         bool `json:"fp8_cache"`
+	FP8Cache         bool   `json:"fp8_cache"`
+	Quantization     string // what the weights are quantised to as they load
 }
 
 type measure struct {
@@ -89,6 +90,7 @@ func Run(dir string, d device.Device, g collective.Group, o Options) (r Result, 
 		return r, err
 	}
 	c.Precision.FP8Cache = r.want.FP8Cache
+	c.Precision.Weights = map[string]device.Code{"int8": device.Int8, "fp8": device.FP8}[r.want.Quantization]
 	ckpt, err := checkpoint.Open(dir)
 	if err != nil {
 		return r, err

@@ -116,6 +116,7 @@ func settingsIn(config settings) (in settings, found bool) {
 		places = append(places, config.object("text_config"))
 	}
 	for _, place := range places {
+		place.refuseAny("in place of MLX's weights, "+useInt4, "quantization")
 		for _, key := range []string{"quantization_config", "compression_config"} {
 			if place.says(key) {
 				return place.object(key), true
@@ -150,7 +151,7 @@ func adviceFor(method string) string {
 	case "gguf":
 		return checkpoint.ErrGGUF.Error()
 	case "bitsandbytes":
-		return "in place of bitsandbytes, use the model's AWQ or W4A16 release, or the bf16 one with --quantization int8"
+		return "in place of bitsandbytes, " + useInt4
 	case "auto-round":
 		return "export the model in AutoRound's auto_gptq, auto_awq or llm_compressor format"
 	}

@@ -13,8 +13,8 @@ func parseModelOpt(s *Scheme, in settings) {
 		}
 	}
 	if in.word("quant_algo", "") != "mixed_precision" {
-		// With neither key, nothing says how the weights are stored. With only a cache's, they are plain.
-		if in.has("quant_algo") || s.cache == unsaidCache {
+		// The weights are plain if quant_algo is null, or if only a cache's scheme is given.
+		if _, stated := in.values["quant_algo"]; in.has("quant_algo") || !stated && s.cache == unsaidCache {
 			s.add(pattern{}, modelOptLayout(in))
 		}
 		return

@@ -1,7 +1,9 @@
 package quant
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -13,6 +15,7 @@ import (
 // What to use in place of a scheme that is refused.
 const (
 	useAnother     = "use the model's bf16, FP8, W8A8, W4A16, AWQ, GPTQ, MXFP4 or NVFP4 release"
+	useInt4        = "use the model's AWQ or W4A16 release, or the bf16 one with --quantization int8"
 	useUnshuffled  = "use a release without act-order, such as AWQ, W4A16, or GPTQ with desc_act false"
 	useE4M3        = "use a release in FP8 E4M3, or the bf16 one with --quantization fp8"
 	useSymmetric   = "use a release whose weights are symmetric, or are 4-bit integers"
@@ -28,6 +31,7 @@ type settings struct {
 	path   string // from the top of the file, ending in a dot
 	keys   []string
 	values map[string]gjson.Result
+	paths  map[string]string // of the keys that came from another object
 	err    *error
 }
 
@@ -48,17 +52,18 @@ func newSettings(path string, object gjson.Result, err *error) settings {
 
 // over is s, with the keys of base that it lacks.
 func (s settings) over(base settings, keys ...string) settings {
-	merged := settings{path: s.path, keys: s.keys, values: map[string]gjson.Result{}, err: s.err}
+	merged := settings{path: s.path, keys: s.keys, values: maps.Clone(s.values), paths: map[string]string{}, err: s.err}
+	maps.Copy(merged.paths, s.paths)
 	for _, key := range keys {
-		merged.values[key] = base.values[key]
-	}
-	for key, value := range s.values {
-		if value.Type != gjson.Null {
-			merged.values[key] = value
+		if value, stated := base.values[key]; stated && !s.has(key) {
+			merged.values[key], merged.paths[key] = value, base.pathOf(key)
 		}
 	}
 	return merged
 }
+
+// pathOf is the path of the object in which a key was written.
+func (s settings) pathOf(key string) string { return cmp.Or(s.paths[key], s.path) }
 
 func (s settings) has(key string) bool { return s.values[key].Type != gjson.Null }
 
@@ -76,7 +81,7 @@ func (s settings) spelling(keys ...string) string { return keys[max(slices.Index
 
 func (s settings) fail(key, format string, args ...any) {
 	if *s.err == nil {
-		*s.err = fmt.Errorf("%s%s %s", s.path, keyName(key), fmt.Sprintf(format, args...))
+		*s.err = fmt.Errorf("%s%s %s", s.pathOf(key), keyName(key), fmt.Sprintf(format, args...))
 	}
 }
 
@@ -124,7 +129,7 @@ func (s settings) is(key string, ok bool, what string) bool {
 
 func (s settings) object(key string) settings {
 	s.is(key, s.values[key].IsObject(), "an object")
-	return newSettings(s.path+keyName(key)+".", s.values[key], s.err)
+	return newSettings(s.pathOf(key)+keyName(key)+".", s.values[key], s.err)
 }
 
 func (s settings) flag(key string, otherwise bool) bool {

@@ -141,11 +141,17 @@ type zeros struct {
 	data                    []byte
 	wordStride, groupStride int    // in words: from one word's rows to the next's, and from a group to the next
 	places                  [8]int // where each row is in its word
-	bits, offset            int
+	bits                    int
+	offset                  uint32 // is added to a stored word
 }
 
 func newZeros(stored checkpoint.Raw, wordStride, groupStride int, order [8]int, l layout) *zeros {
-	z := &zeros{name: stored.Name, data: stored.Data, wordStride: wordStride, groupStride: groupStride, bits: l.code.Bits(), offset: l.zeroOffset}
+	z := &zeros{name: stored.Name, data: stored.Data, wordStride: wordStride, groupStride: groupStride, bits: l.code.Bits()}
+	// GPTQModel subtracts its offset from whole words, so a zero point of 0 is stored as 15 and borrows
+	// from the next. Only adding to whole words undoes that.
+	for bit := 0; bit < 32; bit += z.bits {
+		z.offset |= uint32(l.zeroOffset) << bit
+	}
 	for place, row := range order {
 		z.places[row] = place
 	}
@@ -157,9 +163,10 @@ func (z *zeros) read(b *device.Band, row int, groups []int) error {
 	perWord, mask, midpoint := 32/z.bits, 1<<z.bits-1, 1<<(z.bits-1)
 	for r := range b.Rows {
 		bit := z.places[(row+r)%perWord] * z.bits
-		data := z.data[(row+r)/perWord*z.wordStride*4+bit/8:]
+		data := z.data[(row+r)/perWord*z.wordStride*4:]
 		for j, g := range groups {
-			zero := int(data[g*z.groupStride*4])>>(bit&7)&mask + z.offset
+			word := binary.LittleEndian.Uint32(data[g*z.groupStride*4:]) + z.offset
+			zero := int(word>>bit) & mask
 			if b.Format.Zeros {
 				b.Zeros[r*len(groups)+j] = byte(zero)
 			} else if zero != midpoint {
