@@ -26,6 +26,7 @@ type Span struct {
 	Row, Count int
 	Position   int       // of the first row in its sequence
 	Pages      PageTable // in each group, at least up to the last row
+	State      Slots     // unused by a model without recurrent state
 	// Bidirectional lets each row attend up to the last row of the span, and not only to its own
 	// position. A window still counts back from the row's own position.
 	Bidirectional bool

@@ -44,9 +44,10 @@ type builder struct {
 	bufferBytes int
 	weightBytes int // on the device
 
-	caches  []device.CacheSpec // one for each cache group
-	shared  map[any]any        // see once
-	scratch []byte             // for transposed matrices
+	caches     []device.CacheSpec // one for each cache group
+	stateWidth int                // the floats in a slot of recurrent state
+	shared     map[any]any        // see once
+	scratch    []byte             // for transposed matrices
 }
 
 // dryBuilder builds as a single rank whose activations are float32, which needs the largest buffers.

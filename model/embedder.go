@@ -33,6 +33,9 @@ func (b *builder) embedder() *Embedder {
 	b.loadTable(&m.embedding)
 	m.norm.Replace = true // so that the residual stream holds the result in float32
 	m.weightBytes = b.weightBytes
+	if m.stateWidth > 0 {
+		m.states = b.buffer(device.F32, b.MaxDraws, m.stateWidth)
+	}
 
 	// Each sequence may leave most of its last page empty. A device pads a position by less than one head.
 	b.expectScratch((b.MaxRows+b.MaxDraws*maxPageSize)*(2*b.KVHeads+1), b.HeadDim)
@@ -68,9 +71,12 @@ func (m *Embedder) plan(seqs [][]int32, pooling device.Pooling) *device.Batch {
 	b := &m.batch
 	b.Tokens, b.Spans, b.Draws = b.Tokens[:0], b.Spans[:0], b.Draws[:0]
 	free, pageSize := m.pages, m.d.PageSize()
-	for _, tokens := range seqs {
+	for i, tokens := range seqs {
 		n := (len(tokens) + pageSize - 1) / pageSize
-		b.Spans = append(b.Spans, device.Span{Row: len(b.Tokens), Count: len(tokens), Pages: device.PageTable{free[:n]}, Bidirectional: m.bidirectional})
+		b.Spans = append(b.Spans, device.Span{
+			Row: len(b.Tokens), Count: len(tokens), Pages: device.PageTable{free[:n]},
+			State: device.Slots{To: int32(i)}, Bidirectional: m.bidirectional,
+		})
 		b.Tokens = append(b.Tokens, tokens...)
 		free = free[n:]
 	}

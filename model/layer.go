@@ -28,6 +28,7 @@ type pass struct {
 	d      device.Device
 	g      collective.Group
 	caches []device.Cache // one for each cache group
+	states device.Tensor  // a row for each slot of recurrent state
 
 	x      device.Tensor // the residual stream, equal on all ranks
 	delta  device.Tensor // what is yet to be added to x: the next norm does that, in the same op

@@ -19,6 +19,7 @@ type trunk struct {
 	stream      device.Tensor // the buffer for pass.x
 	head        device.Weight // reads the result of the last norm; nil in an embedder
 	weightBytes int
+	stateWidth  int // the floats in a slot of recurrent state
 }
 
 // trunk builds all but the embedding's table, which the caller loads, since a head may share it.
@@ -29,6 +30,7 @@ func (b *builder) trunk() trunk {
 	m.normed = b.buffer(b.input, b.MaxRows, b.Hidden)
 	m.drawn = b.buffer(device.F32, b.MaxDraws, b.Hidden)
 	m.stack = b.family.build(b)
+	m.stateWidth = b.stateWidth
 	return m
 }
 

@@ -54,7 +54,7 @@ type batch struct {
 	selected int // the draws that Select copies
 
 	// What the batch asks of the ops' arguments.
-	spanRows, picksNeeded, positionsNeeded int
+	spanCount, spanRows, picksNeeded, positionsNeeded, slotsNeeded int
 }
 
 // tileList is the work of one launch of the prefill kernel.
@@ -111,8 +111,8 @@ func (d *Device) Stage(from *device.Batch) {
 	b.bidirectional.at = place(b, b.bidirectional.tiles)
 	b.at.pieces = place(b, b.pieces)
 	b.at.merges = place(b, b.merges)
-	b.tables[0].at = kernels.Address(place(b, b.tables[0].pages))
 	b.at.spans = place(b, b.spans)
+	b.tables[0].at = kernels.Address(place(b, b.tables[0].pages))
 	must(len(b.image) <= b.onGPU.Bytes(), "Stage")
 	// The copy runs after the pass before, so one image on the GPU is enough.
 	d.Write(b.onGPU.ColRange(0, len(b.image)/4), b.image)
@@ -145,7 +145,7 @@ func (b *batch) reset() {
 	}
 	b.sampling.reset()
 	b.tableLength, b.bucket = 0, 0
-	b.spanRows, b.picksNeeded, b.positionsNeeded = 0, 0, 0
+	b.spanRows, b.picksNeeded, b.positionsNeeded, b.slotsNeeded = 0, 0, 0, 0
 }
 
 // translate fills the lists, with one piece for each decoding row.
@@ -166,6 +166,7 @@ func (b *batch) translate(from *device.Batch) {
 		b.draws = append(b.draws, b.sampling.add(&from.Draws[i], from.Tokens))
 	}
 	b.selected = len(from.Draws)
+	b.spanCount = len(from.Spans)
 }
 
 func (b *batch) addSpan(s *device.Span) {
@@ -175,6 +176,7 @@ func (b *batch) addSpan(s *device.Span) {
 	b.spans = append(b.spans, kernels.Span{Row: row, Count: count})
 	b.spanRows = s.Row + s.Count
 	b.positionsNeeded = max(b.positionsNeeded, int(end))
+	b.slotsNeeded = max(b.slotsNeeded, int(s.State.From)+1, int(s.State.To)+1)
 
 	for i := range count {
 		r := &b.rows[row+i]
@@ -235,12 +237,13 @@ func (b *batch) cutPieces() {
 	slices.SortFunc(b.pieces, func(x, y kernels.Piece) int { return cmp.Compare(y.End-y.Begin, x.End-x.Begin) })
 }
 
-// pad adds rows that store and attend to nothing, with draws that cost the least.
+// pad adds rows that store and attend to nothing, with empty spans, and draws that cost the least.
 func (b *batch) pad(bucket int) {
 	b.bucket = bucket
 	for len(b.rows) < bucket {
 		b.draws = append(b.draws, kernels.Draw{Row: int32(len(b.rows)), TopP: 1, Logprobs: device.NoLogprobs})
 		b.rows = append(b.rows, kernels.Row{Position: -1})
+		b.spans = append(b.spans, kernels.Span{})
 	}
 	for len(b.pieces) < bucket+b.spare {
 		b.pieces = append(b.pieces, kernels.Piece{})

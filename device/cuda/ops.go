@@ -59,8 +59,8 @@ func (d *Device) AddNorm(dst, x, delta device.Tensor, n device.Norm) {
 func (d *Device) Pool(dst, x device.Tensor, p device.Pooling) {
 	d.outsidePass("Pool")
 	b := &d.batch
-	must(dst.Type == device.F32 && x.Type == device.F32 && dst.Cols == x.Cols && len(b.spans) <= dst.Rows && b.spanRows <= x.Rows, "Pool")
-	launch(d, kernels.Pool, across(len(b.spans), dst.Cols), kernels.PoolArgs{
+	must(dst.Type == device.F32 && x.Type == device.F32 && dst.Cols == x.Cols && b.spanCount <= dst.Rows && b.spanRows <= x.Rows, "Pool")
+	launch(d, kernels.Pool, across(b.spanCount, dst.Cols), kernels.PoolArgs{
 		Dst: address(dst), DstStride: int64(dst.Stride),
 		X: address(x), XStride: int64(x.Stride),
 		Spans: b.at.spans, Cols: int32(dst.Cols), Pooling: int32(p),

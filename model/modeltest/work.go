@@ -50,6 +50,9 @@ func (w work) score() ([]float32, error) {
 		}
 		caches = append(caches, cache)
 	}
+	if err := m.AllocStates(2 * seqs); err != nil {
+		return nil, err
+	}
 	done, scores := make([]int, seqs), make([][]float32, seqs)
 	for {
 		batch, owners := w.plan(done)
@@ -79,6 +82,7 @@ func (w work) plan(done []int) (b *device.Batch, owners []int) {
 			span.Count = min(span.Count, w.Chunk)
 		}
 		span.Pages = w.pages(seq, span.Position)
+		span.State = device.Slots{From: slot(seq, span.Position), To: slot(seq, span.Position+span.Count)}
 		for ; done[seq] < span.Position+span.Count; done[seq]++ {
 			if next := done[seq] + 1; next > length-len(w.want.Logprobs.Values[seq]) {
 				b.Draws = append(b.Draws, device.Draw{Row: len(b.Tokens), Position: next, Given: true, Target: tokens[next], Sampling: device.Sampling{TopP: 1}})
@@ -90,6 +94,10 @@ func (w work) plan(done []int) (b *device.Batch, owners []int) {
 	}
 	return b, owners
 }
+
+// slot is where a sequence's recurrent state is after that many tokens. It moves between
+// two slots, so some spans stay in theirs, and others overwrite an older state in the other.
+func slot(seq, tokens int) int32 { return int32(2*seq + tokens/2%2) }
 
 // pages numbers a sequence's pages differently in each cache group, and
 // leaves out those that have left the group's window by that position.
