@@ -48,8 +48,8 @@ func TestFP8CacheGivesTheSameBitsAtAnySplit(t *testing.T) {
 
 func TestFP8CacheReferencesCatchMistakes(t *testing.T) {
 	unrounded := fixture.Copy(t, "fp8-cache/unscaled", "reference.json", map[string]any{"fp8_cache": false})
-	if exact.run(t, unrounded).MatchFloat32() == nil {
-		t.Error("a float32 cache matches too")
+	if exact.run(t, unrounded).Match16() == nil {
+		t.Error("a float32 cache matches too, within the bound for 16 bits")
 	}
 	for _, pair := range [][2]string{
 		{"model.layers.0.self_attn.k_scale", "model.layers.0.self_attn.v_scale"},

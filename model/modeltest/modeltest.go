@@ -77,6 +77,8 @@ type measure struct {
 	BF16Error float64     `json:"bf16_error"`
 	// RoundedError is BF16Error with the inputs of linear layers rounded to 8 bits, if the checkpoint allows that.
 	RoundedError float64 `json:"rounded_error"`
+	// GridError, with an FP8 cache, is the worst mean error of several ways to round the inputs of linear layers to 16 bits.
+	GridError float64 `json:"grid_error"`
 }
 
 // Run computes all that the reference in dir holds. Every rank calls it. What it allocates lives as long as d and g.
@@ -115,17 +117,13 @@ func (r Result) MatchFloat32() error {
 // Match16 holds the numbers to being, on average, no further from float32 than Transformers' own bfloat16.
 // A checkpoint that has more of its numbers rounded is allowed more.
 func (r Result) Match16() error {
-	return r.match(func(m measure, mean, _ float64) bool { return mean <= r.allowed(m) })
+	return r.match(func(m measure, mean, _ float64) bool { return mean <= m.allowed() })
 }
 
 // allowed is the mean error that Match16 allows.
-func (r Result) allowed(m measure) float64 {
-	if r.want.FP8Cache {
-		// Both errors then come from a few roundings that go the other way.
-		return 2 * m.BF16Error
-	}
+func (m measure) allowed() float64 {
 	// Two ways to round inputs to 8 bits differ by chance, hence the margin.
-	return max(m.BF16Error, 1.5*m.RoundedError)
+	return max(m.BF16Error, m.GridError, 1.5*m.RoundedError)
 }
 
 func (r Result) match(near func(m measure, mean, worst float64) bool) error {
@@ -140,7 +138,7 @@ func (r Result) match(near func(m measure, mean, worst float64) bool) error {
 			mean, worst = mean+off/float64(len(got)), max(worst, off)
 		}
 		if !near(m, mean, worst) {
-			return fmt.Errorf("%s are up to %.2g from Transformers', and %.2g on average; a 16-bit type may be %.2g on average", name, worst, mean, r.allowed(m))
+			return fmt.Errorf("%s are up to %.2g from Transformers', and %.2g on average; a 16-bit type may be %.2g on average", name, worst, mean, m.allowed())
 		}
 		return nil
 	}

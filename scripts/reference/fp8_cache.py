@@ -24,6 +24,7 @@ CASES: dict[str, tuple[str, Scales]] = {
 NOISE = 2e-6  # what another order of float32 sums may do to a key or value, as a share of the typical one
 STEADY = 3e-5  # the most that this may do to a logprob; the tests allow 1e-4
 DRAWS = 2000
+GRIDS = 32
 
 
 class RoundingCache(DynamicCache):  # type: ignore[misc]
@@ -59,6 +60,26 @@ def draw(model: PreTrainedModel, length: int, scales: Scales) -> torch.Tensor:
     raise AssertionError(f"every sequence of {length} tokens is near a tie")
 
 
+def grid_error(model: PreTrainedModel, sequences: list[torch.Tensor], scales: Scales, exact: torch.Tensor) -> float:
+    """The largest mean error of a float32 model whose linear layers round their inputs as coarsely as bfloat16 does.
+
+    Such rounding sends a few keys and values to another E4M3 number, and which ones decides the error. One run
+    therefore says little. Each run here rounds to another grid: bfloat16's, stretched by a factor from 1 to 2.
+    """
+    errors = []
+    for stretch in (2 ** (i / GRIDS) for i in range(GRIDS)):
+        hooks = [
+            layer.register_forward_pre_hook(lambda _, args, by=stretch: (args[0] / by).bfloat16().float() * by)
+            for layer in model.modules()
+            if isinstance(layer, torch.nn.Linear)
+        ]
+        rounded = torch.cat([logprobs(model, tokens, scales) for tokens in sequences])
+        errors.append((rounded - exact).abs().mean().item())
+        for hook in hooks:
+            hook.remove()
+    return max(errors)
+
+
 def copy(source: Path, folder: Path, scales: Scales) -> None:
     """Copy a checkpoint, and add the scales under the names that calibrated checkpoints have."""
     shutil.rmtree(folder, ignore_errors=True)
@@ -80,6 +101,7 @@ def reference(folder: Path, scales: Scales) -> dict[str, Any]:
         "logprobs": {
             "values": [[round(v, 5) for v in values.tolist()] for values in exact],
             "bf16_error": round((torch.cat(exact) - torch.cat(rounded)).abs().mean().item(), 5),
+            "grid_error": round(grid_error(wide, sequences, scales, torch.cat(exact)), 5),
         },
     }
 
