@@ -64,10 +64,18 @@ func (j *jobFlags) checker(out *console) (checker batchfile.Checker, err error) 
 			return err
 		},
 	})
-	if err != nil || len(checkpoint.Missing(dir)) > 0 {
-		return checker, err
+	if err != nil {
+		return nil, err
+	}
+	missing := len(checkpoint.Missing(dir)) > 0
+	if missing && dir != j.model {
+		return checker, nil // they are on the hub, where Resolve has checked their headers
 	}
 	weights, err := checkpoint.Open(dir)
+	if missing && err != nil && !errors.Is(err, checkpoint.ErrGGUF) {
+		out.log.Warn("the model's weights were not checked, and a run needs them", "error", err)
+		return checker, nil
+	}
 	if err != nil {
 		return nil, modeldir.Refuse(err)
 	}

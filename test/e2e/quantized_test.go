@@ -5,13 +5,16 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/tidwall/gjson"
 
+	"lockstep/model/modeltest"
 	"lockstep/test/fixture"
 )
 
@@ -86,6 +89,73 @@ func TestQuantizationFlagsChangeAnswersAndTheJob(t *testing.T) {
 		distances = append(distances, worst)
 	}
 	j.start(1, "--dtype=float32", "--kv-cache-dtype=fp8_e4m3").expect(0, "4 kept")
+}
+
+func TestFP8CacheMatchesTransformers(t *testing.T) {
+	for _, dir := range modeltest.FP8CacheCheckpoints() {
+		j, reference := scoringJob(t, withTokenizer(t, filepath.Join("..", "fp8-cache", filepath.Base(dir))))
+		j.start(2, "--dtype=float32", "--kv-cache-dtype=fp8").expect(0)
+		if worst := j.worstLogprob(reference); worst > 1e-4 {
+			t.Errorf("%s: a logprob is %.2g from Transformers'", dir, worst)
+		}
+	}
+}
+
+// logged is the number that the log first gives a name.
+func (p *process) logged(t *testing.T, name string) int {
+	t.Helper()
+	found := regexp.MustCompile(name + `=(\d+)`).FindStringSubmatch(p.log())
+	if found == nil {
+		t.Fatalf("the log lacks %s\n%s", name, p.log())
+	}
+	n, err := strconv.Atoi(found[1])
+	fixture.Must(t, err)
+	return n
+}
+
+func TestFP8CacheHoldsTwiceTheTokens(t *testing.T) {
+	tokens := func(dtype string) int {
+		j := newJob(t, fixture.Dir(tiny), fixture.Line("a", map[string]any{"prompt": []int{5}, "max_tokens": 1}))
+		return j.start(1, "--kv-cache-memory-bytes=1536KiB", "--kv-cache-dtype", dtype).expect(0).logged(t, "kv_tokens")
+	}
+	if wide, narrow := tokens("auto"), tokens("fp8"); narrow < 2*wide {
+		t.Errorf("the same memory holds %d tokens in FP8, and %d in 16 bits", narrow, wide)
+	}
+}
+
+func TestFP8CacheGivesTheSameBitsWithPrefixHits(t *testing.T) {
+	prefix := slices.Repeat([]int{5, 9, 33, 17, 2}, 20)
+	var lines [][]byte
+	for i, length := range []int{100, 70, 97} {
+		lines = append(lines, fixture.Line(fmt.Sprint(i), map[string]any{
+			"prompt": append(prefix[:length:length], 40+i), "max_tokens": 8, "temperature": 0, "ignore_eos": true, "logprobs": 1,
+		}))
+	}
+	dir := withTokenizer(t, filepath.Join("..", "fp8-cache", "scaled-groups"))
+	for _, dtype := range []string{"auto", "float32"} {
+		flags := []string{"--kv-cache-dtype=fp8", "--dtype", dtype, "--max-num-seqs=1", "--log-level=debug"}
+		together := newJob(t, dir, lines...)
+		if p := together.start(1, flags...).expect(0); p.logged(t, "cached_tokens") < 2*64 {
+			t.Fatalf("the prompts did not share their prefix\n%s", p.log())
+		}
+		for _, line := range lines {
+			alone := newJob(t, dir, line)
+			alone.start(1, flags...).expect(0)
+			for id, want := range alone.answers() {
+				if got := together.answers()[id]; got.Choices != want.Choices {
+					t.Errorf("%s: request %s got %s, and alone %s", dtype, id, got.Choices, want.Choices)
+				}
+			}
+		}
+	}
+}
+
+func TestADryRunRefusesGGUFAndWarnsOfMissingWeights(t *testing.T) {
+	j, _ := scoringJob(t, withTokenizer(t, "qwen3"))
+	fixture.Must(t, os.Rename(filepath.Join(j.model, "model.safetensors"), filepath.Join(j.model, "model.gguf")))
+	j.start(1, "--dry-run").expect(2, "GGUF weights are not supported")
+	fixture.Must(t, os.Remove(filepath.Join(j.model, "model.gguf")))
+	j.start(1, "--dry-run").expect(0, "weights were not checked", "model.safetensors")
 }
 
 func TestQuantizedJobKeepsItsBitsThroughAKill(t *testing.T) {
