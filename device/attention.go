@@ -68,6 +68,7 @@ func (h Heads) QKVCols() int {
 type HeadNorm struct {
 	Query, Key Tensor // the gains: one row of Heads.Dim, for all heads
 	Eps        float32
+	Values     bool // each value is normalised too, with a gain of 1
 }
 
 // Rotary is a rotary table, in whatever form suits its device. A model may have several.

@@ -63,9 +63,12 @@ type Device interface {
 	// MatMul sets each row of dst to the layer w of that of x. x is a range of rows
 	// of a Padded tensor of the input type. dst may be of the input type too.
 	MatMul(dst, x Tensor, w Weight)
+	// Elementwise sets each element of dst, which is F32 or of any input type, to a formula of those of x and y. dst may be x.
+	Elementwise(dst, x, y Tensor, f Formula, by float32)
 	// RoPE normalises each query and key in qkv, unless n is the zero HeadNorm, then rotates it by
 	// its position, unless r is nil, and stores the keys and values. A row holds the cache's query
 	// heads, key heads, then value heads. layer counts the layers of this cache only.
+	// A row may also hold just the queries, in a layer that attends to the keys and values of another. Nothing is stored then.
 	RoPE(qkv Tensor, c Cache, layer int, n HeadNorm, r Rotary)
 	// Attention sets dst, of any input type, to the attention of the queries in qkv over the cache.
 	Attention(dst, qkv Tensor, c Cache, layer int, s Scoring)

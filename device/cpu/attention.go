@@ -205,7 +205,7 @@ func (a *attender) attend(dst partial, pieces []*byte, first, from, to int) bool
 
 	padded := intmath.RoundUp(length, group)
 	if a.scoring.SoftCap != 0 {
-		a.capScores(n, length)
+		a.capScores(n, padded)
 	}
 	a.hideOthers(first, n, from, padded)
 	w.maxRows(&dst.tops[0], scores, 4*scoreCols, n, padded)
@@ -220,12 +220,9 @@ func (a *attender) attend(dst partial, pieces []*byte, first, from, to int) bool
 
 // capScores applies the soft cap to count scores of each of n queries. They stay unscaled.
 func (a *attender) capScores(n, count int) {
-	limit := float64(a.scoring.SoftCap) / float64(a.scoring.Scale)
 	for q := range n {
-		scores := a.scores[q*scoreCols:][:count]
-		for i, score := range scores {
-			scores[i] = float32(limit * math.Tanh(float64(score)/limit))
-		}
+		scores := &a.scores[q*scoreCols]
+		a.w.formulas[device.SoftCap](scores, scores, scores, count, a.scoring.SoftCap/a.scoring.Scale)
 	}
 }
 

@@ -71,6 +71,8 @@ type Device struct {
 	combine   combineOp
 	pooling   poolingOp
 	sample    sampleOp
+
+	elementwise elementwiseOp
 }
 
 var _ device.Device = (*Device)(nil)

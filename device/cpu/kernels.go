@@ -100,6 +100,7 @@ type kernels struct {
 	// narrow converts as device.Narrow does. An entry may be nil.
 	narrow   [4]func(dst *byte, x *float32, n int)
 	activate activateTable
+	formulas formulaTable
 }
 
 const expFloor = -64

@@ -63,6 +63,7 @@ func withAVX2(k kernels) kernels {
 	k.keepAbove = keepAboveAVX2
 	k.maxRows = maxRowsAVX2
 	k.blendRows = blendRowsAVX2
+	k.formulas = formulaTable{formulaScaledAVX2, formulaScaledSumAVX2, formulaProductAVX2, formulaSigmoidGateAVX2, formulaSoftCapAVX2}
 	k.columns = columnsAVX2
 	k.activate[device.GELU][device.F32] = geluF32AVX2
 	k.activate[device.GELUTanh][device.F32] = geluTanhF32AVX2
@@ -100,6 +101,7 @@ func withAVX512(k kernels) kernels {
 	k.keepAbove = keepAboveAVX512
 	k.maxRows = maxRowsAVX512
 	k.blendRows = blendRowsAVX512
+	k.formulas = formulaTable{formulaScaledAVX512, formulaScaledSumAVX512, formulaProductAVX512, formulaSigmoidGateAVX512, formulaSoftCapAVX512}
 	k.activate[device.GELU][device.F32] = geluF32AVX512
 	k.activate[device.GELUTanh][device.F32] = geluTanhF32AVX512
 	k.activate[device.GatedSiLU][device.F32] = gateF32AVX512

@@ -2619,6 +2619,272 @@ loop1:
 	VZEROUPPER
 	RET
 
+// func formulaScaledAVX2(dst *float32, x *float32, y *float32, n int, by float32)
+// Requires: AVX, AVX2, SSE
+TEXT ·formulaScaledAVX2(SB), NOSPLIT, $0-36
+	MOVSS        by+32(FP), X6
+	VBROADCASTSS X6, Y6
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         y+16(FP), DX
+	MOVQ         n+24(FP), DX
+	XORQ         BX, BX
+
+loop1:
+	VMOVUPS (CX)(BX*4), Y2
+	VMULPS  Y6, Y2, Y2
+	VMOVUPS Y2, (AX)(BX*4)
+	VMOVUPS 32(CX)(BX*4), Y2
+	VMULPS  Y6, Y2, Y2
+	VMOVUPS Y2, 32(AX)(BX*4)
+	ADDQ    $0x10, BX
+	CMPQ    BX, DX
+	JLT     loop1
+	VZEROUPPER
+	RET
+
+// func formulaScaledSumAVX2(dst *float32, x *float32, y *float32, n int, by float32)
+// Requires: AVX, AVX2, SSE
+TEXT ·formulaScaledSumAVX2(SB), NOSPLIT, $0-36
+	MOVSS        by+32(FP), X6
+	VBROADCASTSS X6, Y6
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         y+16(FP), DX
+	MOVQ         n+24(FP), BX
+	XORQ         SI, SI
+
+loop1:
+	VMOVUPS (CX)(SI*4), Y2
+	VADDPS  (DX)(SI*4), Y2, Y2
+	VMULPS  Y6, Y2, Y2
+	VMOVUPS Y2, (AX)(SI*4)
+	VMOVUPS 32(CX)(SI*4), Y2
+	VADDPS  32(DX)(SI*4), Y2, Y2
+	VMULPS  Y6, Y2, Y2
+	VMOVUPS Y2, 32(AX)(SI*4)
+	ADDQ    $0x10, SI
+	CMPQ    SI, BX
+	JLT     loop1
+	VZEROUPPER
+	RET
+
+// func formulaProductAVX2(dst *float32, x *float32, y *float32, n int, by float32)
+// Requires: AVX, AVX2, SSE
+TEXT ·formulaProductAVX2(SB), NOSPLIT, $0-36
+	MOVSS        by+32(FP), X6
+	VBROADCASTSS X6, Y6
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         y+16(FP), DX
+	MOVQ         n+24(FP), BX
+	XORQ         SI, SI
+
+loop1:
+	VMOVUPS (CX)(SI*4), Y2
+	VMULPS  (DX)(SI*4), Y2, Y2
+	VMOVUPS Y2, (AX)(SI*4)
+	VMOVUPS 32(CX)(SI*4), Y2
+	VMULPS  32(DX)(SI*4), Y2, Y2
+	VMOVUPS Y2, 32(AX)(SI*4)
+	ADDQ    $0x10, SI
+	CMPQ    SI, BX
+	JLT     loop1
+	VZEROUPPER
+	RET
+
+// func formulaSigmoidGateAVX2(dst *float32, x *float32, y *float32, n int, by float32)
+// Requires: AVX, AVX2, FMA3, SSE
+TEXT ·formulaSigmoidGateAVX2(SB), NOSPLIT, $0-36
+	MOVSS        by+32(FP), X6
+	VBROADCASTSS X6, Y6
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         y+16(FP), DX
+	MOVQ         n+24(FP), BX
+	XORQ         SI, SI
+
+loop1:
+	VMOVUPS     (CX)(SI*4), Y2
+	VMOVAPS     Y2, Y7
+	VMOVUPS     (DX)(SI*4), Y3
+	VMULPS      splatbfb8aa3b<>+0(SB), Y3, Y3
+	VMAXPS      splatc2e60000<>+0(SB), Y3, Y3
+	VMINPS      splat42e60000<>+0(SB), Y3, Y3
+	VROUNDPS    $0x08, Y3, Y4
+	VSUBPS      Y4, Y3, Y5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f317215<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ   Y4, Y4
+	VPSLLD      $0x17, Y4, Y4
+	VPADDD      Y4, Y2, Y2
+	VADDPS      splat3f800000<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y7, Y2
+	VMOVUPS     Y2, (AX)(SI*4)
+	VMOVUPS     32(CX)(SI*4), Y2
+	VMOVAPS     Y2, Y7
+	VMOVUPS     32(DX)(SI*4), Y3
+	VMULPS      splatbfb8aa3b<>+0(SB), Y3, Y3
+	VMAXPS      splatc2e60000<>+0(SB), Y3, Y3
+	VMINPS      splat42e60000<>+0(SB), Y3, Y3
+	VROUNDPS    $0x08, Y3, Y4
+	VSUBPS      Y4, Y3, Y5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f317215<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ   Y4, Y4
+	VPSLLD      $0x17, Y4, Y4
+	VPADDD      Y4, Y2, Y2
+	VADDPS      splat3f800000<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y7, Y2
+	VMOVUPS     Y2, 32(AX)(SI*4)
+	ADDQ        $0x10, SI
+	CMPQ        SI, BX
+	JLT         loop1
+	VZEROUPPER
+	RET
+
+DATA splatbfb8aa3b<>+0(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA splatbfb8aa3b<>+8(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA splatbfb8aa3b<>+16(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA splatbfb8aa3b<>+24(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA splatbfb8aa3b<>+32(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA splatbfb8aa3b<>+40(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA splatbfb8aa3b<>+48(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA splatbfb8aa3b<>+56(SB)/8, $0xbfb8aa3bbfb8aa3b
+GLOBL splatbfb8aa3b<>(SB), RODATA|NOPTR, $64
+
+DATA splatc2e60000<>+0(SB)/8, $0xc2e60000c2e60000
+DATA splatc2e60000<>+8(SB)/8, $0xc2e60000c2e60000
+DATA splatc2e60000<>+16(SB)/8, $0xc2e60000c2e60000
+DATA splatc2e60000<>+24(SB)/8, $0xc2e60000c2e60000
+DATA splatc2e60000<>+32(SB)/8, $0xc2e60000c2e60000
+DATA splatc2e60000<>+40(SB)/8, $0xc2e60000c2e60000
+DATA splatc2e60000<>+48(SB)/8, $0xc2e60000c2e60000
+DATA splatc2e60000<>+56(SB)/8, $0xc2e60000c2e60000
+GLOBL splatc2e60000<>(SB), RODATA|NOPTR, $64
+
+DATA splat42e60000<>+0(SB)/8, $0x42e6000042e60000
+DATA splat42e60000<>+8(SB)/8, $0x42e6000042e60000
+DATA splat42e60000<>+16(SB)/8, $0x42e6000042e60000
+DATA splat42e60000<>+24(SB)/8, $0x42e6000042e60000
+DATA splat42e60000<>+32(SB)/8, $0x42e6000042e60000
+DATA splat42e60000<>+40(SB)/8, $0x42e6000042e60000
+DATA splat42e60000<>+48(SB)/8, $0x42e6000042e60000
+DATA splat42e60000<>+56(SB)/8, $0x42e6000042e60000
+GLOBL splat42e60000<>(SB), RODATA|NOPTR, $64
+
+// func formulaSoftCapAVX2(dst *float32, x *float32, y *float32, n int, by float32)
+// Requires: AVX, AVX2, FMA3, SSE
+TEXT ·formulaSoftCapAVX2(SB), NOSPLIT, $0-36
+	MOVSS        by+32(FP), X6
+	VBROADCASTSS X6, Y6
+	VMOVUPS      splat4038aa3b<>+0(SB), Y7
+	VDIVPS       Y6, Y7, Y7
+	VMOVUPS      splatc2200000<>+0(SB), Y0
+	VMOVUPS      splat42200000<>+0(SB), Y1
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         y+16(FP), DX
+	MOVQ         n+24(FP), DX
+	XORQ         BX, BX
+
+loop1:
+	VMOVUPS     (CX)(BX*4), Y2
+	VMULPS      Y7, Y2, Y3
+	VMAXPS      Y3, Y0, Y3
+	VMINPS      Y3, Y1, Y3
+	VROUNDPS    $0x08, Y3, Y4
+	VSUBPS      Y4, Y3, Y3
+	VMOVUPS     splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS splat3c1e7544<>+0(SB), Y3, Y2
+	VFMADD213PS splat3d635ba9<>+0(SB), Y3, Y2
+	VFMADD213PS splat3e75fcde<>+0(SB), Y3, Y2
+	VFMADD213PS splat3f317215<>+0(SB), Y3, Y2
+	VMULPS      Y3, Y2, Y2
+	VCVTPS2DQ   Y4, Y4
+	VPSLLD      $0x17, Y4, Y4
+	VPADDD      splat3f800000<>+0(SB), Y4, Y4
+	VSUBPS      splat3f800000<>+0(SB), Y4, Y5
+	VFMADD213PS Y5, Y4, Y2
+	VADDPS      splat40000000<>+0(SB), Y2, Y5
+	VDIVPS      Y5, Y2, Y2
+	VMULPS      Y6, Y2, Y2
+	VMOVUPS     Y2, (AX)(BX*4)
+	VMOVUPS     32(CX)(BX*4), Y2
+	VMULPS      Y7, Y2, Y3
+	VMAXPS      Y3, Y0, Y3
+	VMINPS      Y3, Y1, Y3
+	VROUNDPS    $0x08, Y3, Y4
+	VSUBPS      Y4, Y3, Y3
+	VMOVUPS     splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS splat3c1e7544<>+0(SB), Y3, Y2
+	VFMADD213PS splat3d635ba9<>+0(SB), Y3, Y2
+	VFMADD213PS splat3e75fcde<>+0(SB), Y3, Y2
+	VFMADD213PS splat3f317215<>+0(SB), Y3, Y2
+	VMULPS      Y3, Y2, Y2
+	VCVTPS2DQ   Y4, Y4
+	VPSLLD      $0x17, Y4, Y4
+	VPADDD      splat3f800000<>+0(SB), Y4, Y4
+	VSUBPS      splat3f800000<>+0(SB), Y4, Y5
+	VFMADD213PS Y5, Y4, Y2
+	VADDPS      splat40000000<>+0(SB), Y2, Y5
+	VDIVPS      Y5, Y2, Y2
+	VMULPS      Y6, Y2, Y2
+	VMOVUPS     Y2, 32(AX)(BX*4)
+	ADDQ        $0x10, BX
+	CMPQ        BX, DX
+	JLT         loop1
+	VZEROUPPER
+	RET
+
+DATA splat4038aa3b<>+0(SB)/8, $0x4038aa3b4038aa3b
+DATA splat4038aa3b<>+8(SB)/8, $0x4038aa3b4038aa3b
+DATA splat4038aa3b<>+16(SB)/8, $0x4038aa3b4038aa3b
+DATA splat4038aa3b<>+24(SB)/8, $0x4038aa3b4038aa3b
+DATA splat4038aa3b<>+32(SB)/8, $0x4038aa3b4038aa3b
+DATA splat4038aa3b<>+40(SB)/8, $0x4038aa3b4038aa3b
+DATA splat4038aa3b<>+48(SB)/8, $0x4038aa3b4038aa3b
+DATA splat4038aa3b<>+56(SB)/8, $0x4038aa3b4038aa3b
+GLOBL splat4038aa3b<>(SB), RODATA|NOPTR, $64
+
+DATA splatc2200000<>+0(SB)/8, $0xc2200000c2200000
+DATA splatc2200000<>+8(SB)/8, $0xc2200000c2200000
+DATA splatc2200000<>+16(SB)/8, $0xc2200000c2200000
+DATA splatc2200000<>+24(SB)/8, $0xc2200000c2200000
+DATA splatc2200000<>+32(SB)/8, $0xc2200000c2200000
+DATA splatc2200000<>+40(SB)/8, $0xc2200000c2200000
+DATA splatc2200000<>+48(SB)/8, $0xc2200000c2200000
+DATA splatc2200000<>+56(SB)/8, $0xc2200000c2200000
+GLOBL splatc2200000<>(SB), RODATA|NOPTR, $64
+
+DATA splat42200000<>+0(SB)/8, $0x4220000042200000
+DATA splat42200000<>+8(SB)/8, $0x4220000042200000
+DATA splat42200000<>+16(SB)/8, $0x4220000042200000
+DATA splat42200000<>+24(SB)/8, $0x4220000042200000
+DATA splat42200000<>+32(SB)/8, $0x4220000042200000
+DATA splat42200000<>+40(SB)/8, $0x4220000042200000
+DATA splat42200000<>+48(SB)/8, $0x4220000042200000
+DATA splat42200000<>+56(SB)/8, $0x4220000042200000
+GLOBL splat42200000<>(SB), RODATA|NOPTR, $64
+
+DATA splat40000000<>+0(SB)/8, $0x4000000040000000
+DATA splat40000000<>+8(SB)/8, $0x4000000040000000
+DATA splat40000000<>+16(SB)/8, $0x4000000040000000
+DATA splat40000000<>+24(SB)/8, $0x4000000040000000
+DATA splat40000000<>+32(SB)/8, $0x4000000040000000
+DATA splat40000000<>+40(SB)/8, $0x4000000040000000
+DATA splat40000000<>+48(SB)/8, $0x4000000040000000
+DATA splat40000000<>+56(SB)/8, $0x4000000040000000
+GLOBL splat40000000<>(SB), RODATA|NOPTR, $64
+
 // func expRowsF32AVX2(sums *float32, x *float32, ldx int, rows int, n int, tops *float32, by float32)
 // Requires: AVX, AVX2, FMA3, SSE
 TEXT ·expRowsF32AVX2(SB), NOSPLIT, $0-52
@@ -5268,36 +5534,6 @@ row:
 	JNE         row
 	VZEROUPPER
 	RET
-
-DATA splatbfb8aa3b<>+0(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA splatbfb8aa3b<>+8(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA splatbfb8aa3b<>+16(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA splatbfb8aa3b<>+24(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA splatbfb8aa3b<>+32(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA splatbfb8aa3b<>+40(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA splatbfb8aa3b<>+48(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA splatbfb8aa3b<>+56(SB)/8, $0xbfb8aa3bbfb8aa3b
-GLOBL splatbfb8aa3b<>(SB), RODATA|NOPTR, $64
-
-DATA splatc2e60000<>+0(SB)/8, $0xc2e60000c2e60000
-DATA splatc2e60000<>+8(SB)/8, $0xc2e60000c2e60000
-DATA splatc2e60000<>+16(SB)/8, $0xc2e60000c2e60000
-DATA splatc2e60000<>+24(SB)/8, $0xc2e60000c2e60000
-DATA splatc2e60000<>+32(SB)/8, $0xc2e60000c2e60000
-DATA splatc2e60000<>+40(SB)/8, $0xc2e60000c2e60000
-DATA splatc2e60000<>+48(SB)/8, $0xc2e60000c2e60000
-DATA splatc2e60000<>+56(SB)/8, $0xc2e60000c2e60000
-GLOBL splatc2e60000<>(SB), RODATA|NOPTR, $64
-
-DATA splat42e60000<>+0(SB)/8, $0x42e6000042e60000
-DATA splat42e60000<>+8(SB)/8, $0x42e6000042e60000
-DATA splat42e60000<>+16(SB)/8, $0x42e6000042e60000
-DATA splat42e60000<>+24(SB)/8, $0x42e6000042e60000
-DATA splat42e60000<>+32(SB)/8, $0x42e6000042e60000
-DATA splat42e60000<>+40(SB)/8, $0x42e6000042e60000
-DATA splat42e60000<>+48(SB)/8, $0x42e6000042e60000
-DATA splat42e60000<>+56(SB)/8, $0x42e6000042e60000
-GLOBL splat42e60000<>(SB), RODATA|NOPTR, $64
 
 // func geluF32AVX2(dst *byte, ldd int, c *float32, rows int)
 // Requires: AVX, AVX2, FMA3
@@ -9561,6 +9797,149 @@ loop1:
 	ADDQ        $0x04, BX
 	DECQ        SI
 	JNE         row
+	VZEROUPPER
+	RET
+
+// func formulaScaledAVX512(dst *float32, x *float32, y *float32, n int, by float32)
+// Requires: AVX, AVX512F, SSE
+TEXT ·formulaScaledAVX512(SB), NOSPLIT, $0-36
+	MOVSS        by+32(FP), X6
+	VBROADCASTSS X6, Z6
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         y+16(FP), DX
+	MOVQ         n+24(FP), DX
+	XORQ         BX, BX
+
+loop1:
+	VMOVUPS (CX)(BX*4), Z2
+	VMULPS  Z6, Z2, Z2
+	VMOVUPS Z2, (AX)(BX*4)
+	ADDQ    $0x10, BX
+	CMPQ    BX, DX
+	JLT     loop1
+	VZEROUPPER
+	RET
+
+// func formulaScaledSumAVX512(dst *float32, x *float32, y *float32, n int, by float32)
+// Requires: AVX, AVX512F, SSE
+TEXT ·formulaScaledSumAVX512(SB), NOSPLIT, $0-36
+	MOVSS        by+32(FP), X6
+	VBROADCASTSS X6, Z6
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         y+16(FP), DX
+	MOVQ         n+24(FP), BX
+	XORQ         SI, SI
+
+loop1:
+	VMOVUPS (CX)(SI*4), Z2
+	VADDPS  (DX)(SI*4), Z2, Z2
+	VMULPS  Z6, Z2, Z2
+	VMOVUPS Z2, (AX)(SI*4)
+	ADDQ    $0x10, SI
+	CMPQ    SI, BX
+	JLT     loop1
+	VZEROUPPER
+	RET
+
+// func formulaProductAVX512(dst *float32, x *float32, y *float32, n int, by float32)
+// Requires: AVX, AVX512F, SSE
+TEXT ·formulaProductAVX512(SB), NOSPLIT, $0-36
+	MOVSS        by+32(FP), X6
+	VBROADCASTSS X6, Z6
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         y+16(FP), DX
+	MOVQ         n+24(FP), BX
+	XORQ         SI, SI
+
+loop1:
+	VMOVUPS (CX)(SI*4), Z2
+	VMULPS  (DX)(SI*4), Z2, Z2
+	VMOVUPS Z2, (AX)(SI*4)
+	ADDQ    $0x10, SI
+	CMPQ    SI, BX
+	JLT     loop1
+	VZEROUPPER
+	RET
+
+// func formulaSigmoidGateAVX512(dst *float32, x *float32, y *float32, n int, by float32)
+// Requires: AVX, AVX512F, SSE
+TEXT ·formulaSigmoidGateAVX512(SB), NOSPLIT, $0-36
+	MOVSS        by+32(FP), X6
+	VBROADCASTSS X6, Z6
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         y+16(FP), DX
+	MOVQ         n+24(FP), BX
+	XORQ         SI, SI
+
+loop1:
+	VMOVUPS     (CX)(SI*4), Z2
+	VMOVAPS     Z2, Z7
+	VMOVUPS     (DX)(SI*4), Z3
+	VMULPS      splatbfb8aa3b<>+0(SB), Z3, Z3
+	VMAXPS      splatc2e60000<>+0(SB), Z3, Z3
+	VMINPS      splat42e60000<>+0(SB), Z3, Z3
+	VRNDSCALEPS $0x08, Z3, Z4
+	VSUBPS      Z4, Z3, Z5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Z2
+	VFMADD213PS splat3c1e7544<>+0(SB), Z5, Z2
+	VFMADD213PS splat3d635ba9<>+0(SB), Z5, Z2
+	VFMADD213PS splat3e75fcde<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f317215<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f800000<>+0(SB), Z5, Z2
+	VSCALEFPS   Z4, Z2, Z2
+	VADDPS      splat3f800000<>+0(SB), Z2, Z2
+	VDIVPS      Z2, Z7, Z2
+	VMOVUPS     Z2, (AX)(SI*4)
+	ADDQ        $0x10, SI
+	CMPQ        SI, BX
+	JLT         loop1
+	VZEROUPPER
+	RET
+
+// func formulaSoftCapAVX512(dst *float32, x *float32, y *float32, n int, by float32)
+// Requires: AVX, AVX512F, SSE
+TEXT ·formulaSoftCapAVX512(SB), NOSPLIT, $0-36
+	MOVSS        by+32(FP), X6
+	VBROADCASTSS X6, Z6
+	VMOVUPS      splat4038aa3b<>+0(SB), Z7
+	VDIVPS       Z6, Z7, Z7
+	VMOVUPS      splatc2200000<>+0(SB), Z0
+	VMOVUPS      splat42200000<>+0(SB), Z1
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         y+16(FP), DX
+	MOVQ         n+24(FP), DX
+	XORQ         BX, BX
+
+loop1:
+	VMOVUPS     (CX)(BX*4), Z2
+	VMULPS      Z7, Z2, Z3
+	VMAXPS      Z3, Z0, Z3
+	VMINPS      Z3, Z1, Z3
+	VRNDSCALEPS $0x08, Z3, Z4
+	VSUBPS      Z4, Z3, Z3
+	VMOVUPS     splat3aaddd0a<>+0(SB), Z2
+	VFMADD213PS splat3c1e7544<>+0(SB), Z3, Z2
+	VFMADD213PS splat3d635ba9<>+0(SB), Z3, Z2
+	VFMADD213PS splat3e75fcde<>+0(SB), Z3, Z2
+	VFMADD213PS splat3f317215<>+0(SB), Z3, Z2
+	VMULPS      Z3, Z2, Z2
+	VCVTPS2DQ   Z4, Z4
+	VPSLLD      $0x17, Z4, Z4
+	VPADDD      splat3f800000<>+0(SB), Z4, Z4
+	VSUBPS      splat3f800000<>+0(SB), Z4, Z5
+	VFMADD213PS Z5, Z4, Z2
+	VADDPS      splat40000000<>+0(SB), Z2, Z5
+	VDIVPS      Z5, Z2, Z2
+	VMULPS      Z6, Z2, Z2
+	VMOVUPS     Z2, (AX)(BX*4)
+	ADDQ        $0x10, BX
+	CMPQ        BX, DX
+	JLT         loop1
 	VZEROUPPER
 	RET
 

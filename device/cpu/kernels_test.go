@@ -126,6 +126,12 @@ func exercise(k kernels, bf16 bool) (all []outcome) {
 		k.rotate(&x[0], &y[0], &random(n, 1)[0], &random(n, 1)[0], n)
 		note("rotate", 1e-6, slices.Concat(x, y)...)
 
+		for f, formula := range k.formulas {
+			x = random(n+group, 4)
+			formula(&x[0], &x[0], &random(n, 4)[0], n, 2.5)
+			note(fmt.Sprint("formula ", f), 1e-6, x...)
+		}
+
 		const rows = 3
 		x, y = random(rows*(n+5), 3), random(rows*(n+1), 1)
 		k.blendRows(&x[0], &random(len(x), 1)[0], 4*(n+5), rows, n, &random(rows, 1)[0], &random(rows, 1)[0])

@@ -93,6 +93,7 @@ var reference = kernels{
 		return float32(sum)
 	},
 	activate: referenceActivations(),
+	formulas: referenceFormulas(),
 }
 
 func referenceMaximum(x *float32, n int) float32 {

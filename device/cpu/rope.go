@@ -19,6 +19,14 @@ func (d *Device) RoPE(qkv device.Tensor, kv device.Cache, layer int, n device.He
 		o.plan(d.places)
 	}
 	o.qkv, o.cache, o.layer, o.norm = operandOf(qkv), kv.(*cache), layer, n
+	heads := o.cache.spec.Heads
+	o.kvHeads = o.cache.kvHeads
+	if qkv.Cols == heads.Count*heads.Dim {
+		o.kvHeads = 0
+	}
+	if n.Values && len(o.unitGain) < heads.Dim {
+		o.unitGain = slices.Repeat([]float32{1}, heads.Dim)
+	}
 	o.rotary = nil
 	if r != nil {
 		o.rotary = r.(*rotary)
@@ -35,6 +43,9 @@ type ropeOp struct {
 	norm   device.HeadNorm
 	rotary *rotary // nil if nothing is rotated
 	stale  bool    // each task must first fill its rows of rotary
+
+	kvHeads  int       // in qkv, which may have none
+	unitGain []float32 // of the values' norm
 
 	// What all layers of a batch share.
 	places []place
@@ -56,27 +67,21 @@ func (o *ropeOp) run(w *worker, task int) {
 	c, first, end := o.cache, o.starts[task], o.starts[task+1]
 	queries, dim := c.spec.Heads.Count, c.spec.Heads.Dim
 	for r := first; r < end; r++ {
-		row := o.qkv.row(r, (queries+c.kvHeads)*dim)
+		row := o.qkv.row(r, (queries+2*o.kvHeads)*dim)
 		if o.norm.Query.Mem != nil {
-			gain := floats(o.norm.Query, 0)
-			for h := range queries + c.kvHeads {
-				if h == queries {
-					gain = floats(o.norm.Key, 0)
-				}
-				w.normalize(row[h*dim:][:dim], row[h*dim:][:dim], gain, o.norm.Eps)
-			}
+			o.normalize(w, row)
 		}
 		if o.rotary != nil {
 			if o.stale {
 				o.rotary.fill(r, o.places[r].position)
 			}
-			o.rotary.rotate(w, row, dim, r)
+			o.rotary.rotate(w, row[:(queries+o.kvHeads)*dim], dim, r)
 		}
 	}
 
 	at := o.places[first]
 	page, slot := c.pagesOf(at.span)[at.position/pageSize], at.position%pageSize
-	for h := range c.kvHeads {
+	for h := range o.kvHeads {
 		head := c.head(page, o.layer, h)
 		keys, values := o.qkv.at(first, 4*(queries+h)*dim), o.qkv.at(first, 4*(queries+c.kvHeads+h)*dim)
 		if scale := c.spec.Scale(o.layer); c.spec.FP8 {
@@ -86,6 +91,25 @@ func (o *ropeOp) run(w *worker, task int) {
 			c.storeKeys(w, head, slot, keys, end-first)
 			c.storeValues(w, head[len(head)/2:], slot, values, end-first)
 		}
+	}
+}
+
+// normalize applies the norm to each head of a row that has one.
+func (o *ropeOp) normalize(w *worker, row []float32) {
+	queries, dim := o.cache.spec.Heads.Count, o.cache.spec.Heads.Dim
+	gain := floats(o.norm.Query, 0)
+	for h := range len(row) / dim {
+		switch h {
+		case queries:
+			gain = floats(o.norm.Key, 0)
+		case queries + o.kvHeads:
+			if !o.norm.Values {
+				return
+			}
+			gain = o.unitGain
+		}
+		head := row[h*dim:][:dim]
+		w.normalize(head, head, gain, o.norm.Eps)
 	}
 }
 

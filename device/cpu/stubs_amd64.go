@@ -42,6 +42,21 @@ func maxRowsAVX2(tops *float32, x *float32, ldx int, rows int, n int)
 func blendRowsAVX2(x *float32, y *float32, ldx int, rows int, n int, byX *float32, byY *float32)
 
 //go:noescape
+func formulaScaledAVX2(dst *float32, x *float32, y *float32, n int, by float32)
+
+//go:noescape
+func formulaScaledSumAVX2(dst *float32, x *float32, y *float32, n int, by float32)
+
+//go:noescape
+func formulaProductAVX2(dst *float32, x *float32, y *float32, n int, by float32)
+
+//go:noescape
+func formulaSigmoidGateAVX2(dst *float32, x *float32, y *float32, n int, by float32)
+
+//go:noescape
+func formulaSoftCapAVX2(dst *float32, x *float32, y *float32, n int, by float32)
+
+//go:noescape
 func expRowsF32AVX2(sums *float32, x *float32, ldx int, rows int, n int, tops *float32, by float32)
 
 //go:noescape
@@ -121,6 +136,21 @@ func maxRowsAVX512(tops *float32, x *float32, ldx int, rows int, n int)
 
 //go:noescape
 func blendRowsAVX512(x *float32, y *float32, ldx int, rows int, n int, byX *float32, byY *float32)
+
+//go:noescape
+func formulaScaledAVX512(dst *float32, x *float32, y *float32, n int, by float32)
+
+//go:noescape
+func formulaScaledSumAVX512(dst *float32, x *float32, y *float32, n int, by float32)
+
+//go:noescape
+func formulaProductAVX512(dst *float32, x *float32, y *float32, n int, by float32)
+
+//go:noescape
+func formulaSigmoidGateAVX512(dst *float32, x *float32, y *float32, n int, by float32)
+
+//go:noescape
+func formulaSoftCapAVX512(dst *float32, x *float32, y *float32, n int, by float32)
 
 //go:noescape
 func expRowsF32AVX512(sums *float32, x *float32, ldx int, rows int, n int, tops *float32, by float32)

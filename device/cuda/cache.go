@@ -88,7 +88,8 @@ func (d *Device) residentBlocks() int { return 3 * d.facts.Multiprocessors }
 func (d *Device) fits(qkv device.Tensor, c *cache) bool {
 	b := &d.batch
 	table := &b.tables[c.spec.Group]
-	return qkv.Type == device.F32 && qkv.Cols == c.spec.Heads.QKVCols() &&
+	heads := c.spec.Heads
+	return qkv.Type == device.F32 && (qkv.Cols == heads.QKVCols() || qkv.Cols == heads.Count*heads.Dim) &&
 		b.spanRows <= qkv.Rows && qkv.Rows <= len(b.rows) &&
 		table.at != 0 && len(table.pages) == b.tableLength && d.cacheShape(c.spec, table.pagesNeeded).Cols <= c.data.Cols
 }

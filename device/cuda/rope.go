@@ -36,11 +36,12 @@ func (d *Device) RoPE(qkv device.Tensor, kv device.Cache, layer int, n device.He
 	if rotation != nil {
 		r = *rotation.(*rotary)
 	}
-	unnormed := n.Query.Mem == nil && n.Key.Mem == nil
-	must(unnormed || n.Query.Cols == heads.Dim && n.Key.Cols == heads.Dim, "RoPE")
 	must(d.fits(qkv, c) && r.spec.Width() <= heads.Dim, "RoPE")
+	kvHeads := (qkv.Cols/heads.Dim - heads.Count) / 2 // the cache's, or none
+	unnormed := n.Query.Mem == nil && n.Key.Mem == nil && !n.Values
+	must(unnormed || n.Query.Cols == heads.Dim && (n.Key.Cols == heads.Dim || kvHeads == 0), "RoPE")
 
-	warps := intmath.CeilDiv(heads.Count+2*c.kvHeads, kernels.RopeHeads)
+	warps := intmath.CeilDiv(heads.Count+2*kvHeads, kernels.RopeHeads)
 	kernel, scale := kernels.RoPE, c.spec.Scale(layer)
 	if c.spec.FP8 {
 		kernel = kernels.RoPEFP8
@@ -50,9 +51,9 @@ func (d *Device) RoPE(qkv device.Tensor, kv device.Cache, layer int, n device.He
 		Cache: c.layer(layer), CacheType: int32(c.data.Type),
 		InvFreq: address(r.invFreq), RotaryPairs: int32(len(r.spec.InvFreq)),
 		Interleaved: flag(r.spec.Interleaved), RotaryScale: cmp.Or(r.spec.Scale, 1),
-		QueryGain: address(n.Query), KeyGain: address(n.Key), Eps: n.Eps,
+		QueryGain: address(n.Query), KeyGain: address(n.Key), Eps: n.Eps, NormValues: flag(n.Values),
 		Rows: d.batch.at.rows, PageTable: d.batch.tables[c.spec.Group].at,
-		Heads: int32(heads.Count), KVHeads: int32(c.kvHeads), Dim: int32(heads.Dim),
+		Heads: int32(heads.Count), KVHeads: int32(kvHeads), Dim: int32(heads.Dim),
 		KeyScale: scale.Key, ValueScale: scale.Value,
 	})
 }

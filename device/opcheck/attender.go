@@ -16,6 +16,7 @@ type style struct {
 	sinks         bool
 	bidirectional bool
 	normed        bool
+	normedValues  bool
 	input         device.DType // of the model's matrix multiplies
 	// group is the cache's. Any but the first keeps only the window of scoring.
 	group int
@@ -74,7 +75,7 @@ func (b *bench) attender(s style, lengths ...int) *attender {
 	if s.normed {
 		a.gains = newMatrix(device.F32, 2, s.heads.Dim, func(int) float32 { return 0.3 + b.rng.Float32() })
 		gains := b.upload(a.gains)
-		a.norm = device.HeadNorm{Query: gains.RowRange(0, 1), Key: gains.RowRange(1, 2), Eps: 0.05}
+		a.norm = device.HeadNorm{Query: gains.RowRange(0, 1), Key: gains.RowRange(1, 2), Eps: 0.05, Values: s.normedValues}
 	}
 	if s.sinks {
 		a.addSinks()
@@ -173,6 +174,20 @@ func (a *attender) store(counts []int) device.Tensor {
 	return t
 }
 
+// ask gives the rows that store has just added other queries, and returns just those, as RoPE leaves them.
+func (a *attender) ask(counts []int, rows int) device.Tensor {
+	queries, row := a.random(device.F32, rows, a.heads.Count*a.heads.Dim), 0
+	a.eachRow(counts, func(h *history, position int) {
+		asker := history{heads: make([][][]float64, position)}
+		a.add(&asker, slices.Concat(queries.row(row), make([]float32, a.heads.QKVCols()-queries.Cols)))
+		copy(h.heads[position], asker.heads[position][:a.heads.Count])
+		row++
+	})
+	t := a.upload(queries)
+	a.d.RoPE(t, a.cache, 1, device.HeadNorm{Query: a.norm.Query, Eps: a.norm.Eps}, a.rotary)
+	return t
+}
+
 // prefill continues the sequences without attending.
 func (a *attender) prefill(counts []int) {
 	a.stage(counts, a)
@@ -240,6 +255,9 @@ func (a *attender) add(h *history, row []float32) {
 	}
 	for i := 0; a.normed && i < queries+kvHeads; i++ {
 		heads[i] = normalized(heads[i], a.gains.row(min(i/queries, 1)), a.norm.Eps)
+	}
+	for i := queries + kvHeads; a.normedValues && i < len(heads); i++ {
+		heads[i] = normalized(heads[i], slices.Repeat([]float32{1}, a.heads.Dim), a.norm.Eps)
 	}
 	if a.rotary != nil {
 		rotate(heads[:queries+kvHeads], a.rotary.Spec(), len(h.heads))

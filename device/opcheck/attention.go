@@ -17,6 +17,7 @@ var (
 		{First: 1, Count: 2, Group: 1, Dim: 32},
 		{First: 1, Count: 2, Group: 2, Dim: 256},
 	}
+	wideHeads   = []device.Heads{{First: 1, Count: 2, Group: 2, Dim: 80}, {Count: 1, Group: 1, Dim: 96}, {First: 1, Count: 2, Group: 4, Dim: 512}}
 	mixedPasses = [][]int{{1, 33, 0}, {1, 1, 70}, {30, 0, 1}, {1, 31, 1}}
 )
 
@@ -69,6 +70,18 @@ func bidirectional(b *bench) {
 func headNorm(b *bench) {
 	for i, heads := range awkwardHeads {
 		b.attender(style{heads: heads, normed: true, rotaryScale: 1 + float32(i%2)/8}, 80, 80, 80).attend(mixedPasses[:2]...)
+	}
+}
+
+// sharedKV stores normalised values, as Gemma 4 does, and then attends to them for a second layer's queries.
+func sharedKV(all ...device.Heads) func(*bench) {
+	return func(b *bench) {
+		for _, heads := range all {
+			a, counts := b.attender(style{heads: heads, normed: true, normedValues: true, quick: true}, 35, 5), []int{1, 3}
+			a.prefill([]int{34, 2})
+			b.stage(counts, a)
+			a.check(a.ask(counts, a.store(counts).Rows), counts, device.F32)
+		}
 	}
 }
 

@@ -34,6 +34,8 @@ func Cases() []Case {
 		quick("Pool", pool(37)),
 		quick("Sample", eachKindOfDraw),
 		quick("RoPE", rope),
+		quick("Elementwise", elementwise(2, 21, 40)),
+		quick("Attention/shared keys and values", sharedKV(quickHeads(32))),
 		quick("Attention/window cache", quickWindowCache),
 		quick("Experts/many rows", quickExperts(dense(device.F32), device.RouterSpec{Experts: 3, Chosen: 2, MaxRows: 33, Renormalize: true}, 37, 5)),
 
@@ -50,6 +52,8 @@ func Cases() []Case {
 		thorough("Window", window),
 		thorough("Bidirectional", bidirectional),
 		thorough("HeadNorm", headNorm),
+		thorough("SharedKV", sharedKV(awkwardHeads[2], awkwardHeads[7], wideHeads[0], wideHeads[1], wideHeads[2])),
+		thorough("LongElementwise", elementwise(2, 1, 8211)),
 		thorough("Rotation", rotation),
 		thorough("Scoring", scoring),
 		thorough("CacheGroups", cacheGroups),

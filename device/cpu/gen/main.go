@@ -54,6 +54,7 @@ func otherKernels() {
 		s.expSum()
 		s.maxRows()
 		s.blendRows()
+		s.formulas()
 		s.expRows(f32)
 		for _, f := range []format{f32, f16} {
 			s.paged(f)

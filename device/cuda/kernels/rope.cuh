@@ -21,8 +21,8 @@ template <bool FP8>
 __device__ __forceinline__ void rotate_and_store(float* qkv, int64_t qkv_stride, void* cache, int cache_type,
                                                  const float* inv_freq, int rotary_pairs, int interleaved,
                                                  float rotary_scale, const float* query_gain, const float* key_gain,
-                                                 float eps, const Row* rows, const int* page_table, int heads,
-                                                 int kv_heads, int dim, float key_scale, float value_scale) {
+                                                 float eps, int norm_values, const Row* rows, const int* page_table,
+                                                 int heads, int kv_heads, int dim, float key_scale, float value_scale) {
   const int lane = threadIdx.x % kWarp, first = (blockIdx.y * blockDim.x + threadIdx.x) / kWarp * kRopeHeads;
   const int pairs = (dim + 1) / 2, first_value = heads + kv_heads, all_heads = first_value + kv_heads;
   let_next_start();
@@ -33,11 +33,12 @@ __device__ __forceinline__ void rotate_and_store(float* qkv, int64_t qkv_stride,
   float* mine = qkv + blockIdx.x * qkv_stride + first * dim;
 
   float scales[kRopeHeads] = {};
-  if (query_gain && first < first_value) {
+  const int normed_heads = norm_values ? all_heads : first_value;
+  if (query_gain && first < normed_heads) {
     for (int col = lane; col < dim; col += kWarp) {
 #pragma unroll
       for (int i = 0; i < kRopeHeads; i++) {
-        if (first + i < first_value) scales[i] += mine[i * dim + col] * mine[i * dim + col];
+        if (first + i < normed_heads) scales[i] += mine[i * dim + col] * mine[i * dim + col];
       }
     }
 #pragma unroll
@@ -81,6 +82,10 @@ __device__ __forceinline__ void rotate_and_store(float* qkv, int64_t qkv_stride,
         const bool is_value = head >= first_value;
         const int64_t at = page_start(page, kv_heads, head - (is_value ? first_value : heads), dim) +
                            ((is_value ? kPage : 0) + position % kPage) * dim;
+        if (is_value && norm_values) {
+          a *= scales[i];
+          b *= scales[i];
+        }
         const float scale = is_value ? value_scale : key_scale;
         store_cached<FP8>(cache_type, cache, at + low, a, scale);
         if (paired) store_cached<FP8>(cache_type, cache, at + high, b, scale);
@@ -90,15 +95,17 @@ __device__ __forceinline__ void rotate_and_store(float* qkv, int64_t qkv_stride,
 }
 
 // Grid: (rows, enough for a warp per kRopeHeads heads of qkv). Both gains are null if nothing is
-// normalised. inv_freq has rotary_pairs entries, which may be none. The last two scales are an FP8 cache's.
+// normalised. kv_heads is 0 if qkv has only queries.
+// inv_freq has rotary_pairs entries, which may be none. The last two scales are an FP8 cache's.
 #define ROPE_KERNEL(name, fp8)                                                                                         \
   extern "C" __global__ void __launch_bounds__(256, 4)                                                                 \
       name(float* qkv, int64_t qkv_stride, void* cache, int cache_type, const float* inv_freq, int rotary_pairs,       \
            int interleaved, float rotary_scale, const float* query_gain, const float* key_gain, float eps,             \
-           const Row* rows, const int* page_table, int heads, int kv_heads, int dim, float key_scale,                  \
+           int norm_values, const Row* rows, const int* page_table, int heads, int kv_heads, int dim, float key_scale, \
            float value_scale) {                                                                                        \
     rotate_and_store<fp8>(qkv, qkv_stride, cache, cache_type, inv_freq, rotary_pairs, interleaved, rotary_scale,       \
-                          query_gain, key_gain, eps, rows, page_table, heads, kv_heads, dim, key_scale, value_scale);  \
+                          query_gain, key_gain, eps, norm_values, rows, page_table, heads, kv_heads, dim, key_scale,   \
+                          value_scale);                                                                                \
   }
 
 ROPE_KERNEL(rope, false)

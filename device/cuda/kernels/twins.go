@@ -19,6 +19,11 @@ const (
 	AttentionStages  = 2
 	AttentionThreads = AttentionWarps * Warp
 	Page             = 16
+	Scaled           = 0
+	ScaledSum        = 1
+	Product          = 2
+	SigmoidGate      = 3
+	SoftCap          = 4
 	GemvRows         = 8
 	GemvLines        = 16
 	GemvWarps        = 8
@@ -151,6 +156,21 @@ type CopyRowsArgs struct {
 	Draws    Pointer[Draw]
 	Bytes    int64
 	Unit     int32
+}
+
+// ElementwiseArgs holds the parameters of elementwise, in elementwise.cuh.
+type ElementwiseArgs struct {
+	Dst       Address
+	DstStride int64
+	DstType   int32
+	X         Address
+	XStride   int64
+	Y         Address
+	YStride   int64
+	Cols      int32
+	Formula   int32
+	By        float32
+	Width     int32
 }
 
 // EmbedArgs holds the parameters of embed, in embed.cuh.
@@ -315,6 +335,7 @@ type RoPEArgs struct {
 	QueryGain   Address
 	KeyGain     Address
 	Eps         float32
+	NormValues  int32
 	Rows        Pointer[Row]
 	PageTable   Address
 	Heads       int32
@@ -550,6 +571,7 @@ const (
 	AttendPrefill64FP8    Kernel[PrefillArgs]               = iota
 	AttendPrefill128FP8   Kernel[PrefillArgs]               = iota
 	CopyRows              Kernel[CopyRowsArgs]              = iota
+	Elementwise           Kernel[ElementwiseArgs]           = iota
 	Embed                 Kernel[EmbedArgs]                 = iota
 	GemvFloat16           Kernel[GemvArgs]                  = iota
 	GemvBFloat16          Kernel[GemvArgs]                  = iota
@@ -595,6 +617,7 @@ var All = [...]Entry{
 	AttendPrefill64FP8:    {"attend_prefill_64_fp8", offsetsOfPrefillArgs},
 	AttendPrefill128FP8:   {"attend_prefill_128_fp8", offsetsOfPrefillArgs},
 	CopyRows:              {"copy_rows", offsetsOfCopyRowsArgs},
+	Elementwise:           {"elementwise", offsetsOfElementwiseArgs},
 	Embed:                 {"embed", offsetsOfEmbedArgs},
 	GemvFloat16:           {"gemv_float16", offsetsOfGemvArgs},
 	GemvBFloat16:          {"gemv_bfloat16", offsetsOfGemvArgs},
@@ -707,6 +730,20 @@ var offsetsOfCopyRowsArgs = []uintptr{
 	unsafe.Offsetof(CopyRowsArgs{}.Draws),
 	unsafe.Offsetof(CopyRowsArgs{}.Bytes),
 	unsafe.Offsetof(CopyRowsArgs{}.Unit),
+}
+
+var offsetsOfElementwiseArgs = []uintptr{
+	unsafe.Offsetof(ElementwiseArgs{}.Dst),
+	unsafe.Offsetof(ElementwiseArgs{}.DstStride),
+	unsafe.Offsetof(ElementwiseArgs{}.DstType),
+	unsafe.Offsetof(ElementwiseArgs{}.X),
+	unsafe.Offsetof(ElementwiseArgs{}.XStride),
+	unsafe.Offsetof(ElementwiseArgs{}.Y),
+	unsafe.Offsetof(ElementwiseArgs{}.YStride),
+	unsafe.Offsetof(ElementwiseArgs{}.Cols),
+	unsafe.Offsetof(ElementwiseArgs{}.Formula),
+	unsafe.Offsetof(ElementwiseArgs{}.By),
+	unsafe.Offsetof(ElementwiseArgs{}.Width),
 }
 
 var offsetsOfEmbedArgs = []uintptr{
@@ -862,6 +899,7 @@ var offsetsOfRoPEArgs = []uintptr{
 	unsafe.Offsetof(RoPEArgs{}.QueryGain),
 	unsafe.Offsetof(RoPEArgs{}.KeyGain),
 	unsafe.Offsetof(RoPEArgs{}.Eps),
+	unsafe.Offsetof(RoPEArgs{}.NormValues),
 	unsafe.Offsetof(RoPEArgs{}.Rows),
 	unsafe.Offsetof(RoPEArgs{}.PageTable),
 	unsafe.Offsetof(RoPEArgs{}.Heads),
