@@ -54,7 +54,7 @@ type builder struct {
 func dryBuilder(s *Stored, o Options) *builder {
 	family := families()[s.Type]
 	return &builder{
-		Config: s.Config, Options: o, family: family, ckpt: s.ckpt, quants: s.quants, atLoad: s.codeAtLoad(), root: family.modules.rootIn(s.quants),
+		Config: s.Config, Options: o, family: family, ckpt: s.ckpt, quants: s.quants, atLoad: s.Precision.Weights, root: family.modules.rootIn(s.quants),
 		ranks: 1, input: device.F32, used: map[string]bool{}, shared: map[any]any{},
 	}
 }

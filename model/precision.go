@@ -2,7 +2,6 @@ package model
 
 import (
 	"fmt"
-	"slices"
 
 	"lockstep/device"
 	"lockstep/model/quant"
@@ -24,23 +23,16 @@ const (
 	headGroup = 32
 )
 
-// CheckPrecision says whether the model can run at its Precision.
-func (c Config) CheckPrecision() error {
-	if code := c.Precision.Weights; code != 0 && code != device.Int8 && code != device.FP8 {
+// checkPrecision says whether the model can run at its Precision.
+func (c Config) checkPrecision() error {
+	switch code := c.Precision.Weights; {
+	case code == 0:
+	case code != device.Int8 && code != device.FP8:
 		return fmt.Errorf("weights cannot be quantised to %s as they load; use int8 or fp8", code)
-	}
-	if code, stored := c.Precision.Weights, c.Quantization.Codes(); code != 0 && len(stored) > 0 && !slices.Equal(stored, []device.Code{code}) {
-		return fmt.Errorf("--quantization %s cannot apply to weights that are already quantised by %s; leave the flag out, or use the bf16 checkpoint", code, c.Quantization)
+	case len(c.Quantization.Codes()) > 0:
+		return fmt.Errorf("weights that are already quantised by %s cannot be quantised to %s as they load", c.Quantization, code)
 	}
 	return nil
-}
-
-// codeAtLoad is what weights are quantised to as they load, or 0. A quantised checkpoint stays as it is, plain modules too.
-func (c Config) codeAtLoad() device.Code {
-	if len(c.Quantization.Codes()) > 0 {
-		return 0
-	}
-	return c.Precision.Weights
 }
 
 // quantize gives a dense layer the code b.atLoad, if there is one. l must have all its inputs.

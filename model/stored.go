@@ -33,7 +33,7 @@ func FindEmbedder(c Config, ckpt *checkpoint.Checkpoint) (*Stored, error) {
 
 // dryRun builds for one row and again for one draw. Buffers grow in proportion to each.
 func dryRun[Model any](c Config, ckpt *checkpoint.Checkpoint, build func(*builder) Model) (*Stored, error) {
-	if err := c.CheckPrecision(); err != nil {
+	if err := c.checkPrecision(); err != nil {
 		return nil, err
 	}
 	s := &Stored{Config: c, ckpt: ckpt, quants: quant.NewFinder(c.Quantization, ckpt)}
