@@ -91,7 +91,7 @@ func (g *guest) work() error {
 	if !rank.IsLead(g.g) {
 		relieve()
 	}
-	return g.serve(local.Dir, func(ctx context.Context) (rank.Source, error) {
+	return g.serve(local.Folder, func(ctx context.Context) (rank.Source, error) {
 		source, err := g.supply.open(ctx, relieve)
 		if pool, ok := source.(*worker.Client); ok {
 			go g.hangUpIfHostLost(pool)
@@ -116,12 +116,12 @@ func (g *guest) findModel() (localModel, error) {
 		return localModel{}, err
 	}
 	c.Model = cmp.Or(g.Model, c.Model) // a host may have its own path to it
-	dir, err := g.fetchModel(c, func(string) error { return nil })
+	folder, err := g.fetchModel(c, func(string) error { return nil })
 	if err != nil {
 		return localModel{}, err
 	}
-	d, err := g.describe(dir, func(workload.Workload) {})
-	return localModel{dir, d.Digests}, err
+	d, err := g.describe(folder, func(workload.Workload) {})
+	return localModel{folder, d.Digests}, err
 }
 
 // exitCode waits for the owner's, unless this replica alone has failed or been signalled.

@@ -41,6 +41,7 @@ type Options struct {
 	Engine          workload.Engine
 	Hardware        workload.Hardware
 	Model, Revision string
+	Tokenizer       string              // a folder or name to take it from, if not Model
 	Name            string              // of the model in responses, if not Model; or of a handler
 	Common          []batchfile.Setting // all that must be the same on every host
 	ReplicaSize     int                 // 0 picks one

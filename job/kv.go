@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"lockstep/job/placement"
+	"lockstep/job/workload"
 	"lockstep/launcher/rendezvous"
 	"lockstep/source/batchfile"
 )
@@ -40,7 +41,7 @@ type choice struct{ Model, Revision string }
 
 // localModel is a host's copy of the model.
 type localModel struct {
-	Dir     string
+	Folder  workload.Folder
 	Digests []batchfile.Setting
 }
 

@@ -72,16 +72,18 @@ func (m *member) introduce() (err error) {
 
 // fetchModel finds or downloads the model for this host, and returns its folder.
 // found is given the commit of a named model before its weights are fetched.
-func (m *member) fetchModel(c choice, found func(commit string) error) (string, error) {
+func (m *member) fetchModel(c choice, found func(commit string) error) (workload.Folder, error) {
 	if !m.Engine.NeedsModel() {
-		return "", found("")
+		return workload.Folder{}, found("")
 	}
 	update, stop := m.Display.Downloads(m.Log)
-	folder := func(dir string) workload.Folder { return workload.Folder{Dir: dir, Ranks: max(m.ReplicaSize, 1)} }
-	dir, err := hub.Resolve(m.ctx, c.Model, hub.Options{
+	defer stop()
+	f := workload.Folder{Ranks: max(m.ReplicaSize, 1)}
+	options := hub.Options{
 		Revision: c.Revision, Progress: update, Log: m.Log,
 		Check: func(dir string) error {
-			if err := m.Engine.Check(folder(dir)); err != nil {
+			f.Dir = dir
+			if err := m.Engine.Check(f); err != nil {
 				return err
 			}
 			if dir == c.Model {
@@ -89,24 +91,26 @@ func (m *member) fetchModel(c choice, found func(commit string) error) (string, 
 			}
 			return found(filepath.Base(dir))
 		},
-		CheckHeaders: func(dir string, headers *checkpoint.Checkpoint) error {
-			_, err := m.Engine.CheckTensors(folder(dir), headers)
-			return err
-		},
-	})
-	stop()
+		CheckHeaders: func(_ string, headers *checkpoint.Checkpoint) error { return m.Engine.CheckTensors(f, headers) },
+	}
+	var err error
+	if f.Tokenizer, err = hub.ResolveTokenizer(m.ctx, m.Tokenizer, options); err == nil {
+		f.Dir, err = hub.Resolve(m.ctx, c.Model, options)
+	}
 	if err != nil {
 		if m.ctx.Err() == nil && !isPermanent(err) {
 			err = permanentFailure(err.Error()) // the hub has retried what was worth it
 		}
-		return "", err
+		return f, err
 	}
-	return filepath.Abs(dir)
+	f.Dir, err = filepath.Abs(f.Dir)
+	return f, err
 }
 
-// describe posts what this host has in dir. inspect may look at the workload too.
-func (m *member) describe(dir string, inspect func(workload.Workload)) (workload.Description, error) {
-	w, err := m.Engine.Open(workload.Folder{Dir: dir, Ranks: 1})
+// describe posts what this host has in f. inspect may look at the workload too.
+func (m *member) describe(f workload.Folder, inspect func(workload.Workload)) (workload.Description, error) {
+	f.Ranks = 1
+	w, err := m.Engine.Open(f)
 	if err != nil {
 		return workload.Description{}, err
 	}
@@ -115,7 +119,7 @@ func (m *member) describe(dir string, inspect func(workload.Workload)) (workload
 	if err := cmp.Or(err, w.Close()); err != nil {
 		return d, err
 	}
-	return d, modelKey(m.host()).put(m.ctx, m.Agent, localModel{dir, d.Digests})
+	return d, modelKey(m.host()).put(m.ctx, m.Agent, localModel{f, d.Digests})
 }
 
 // join forms this rank's replica, as the plan says, and ties it to m.ctx.
@@ -139,16 +143,16 @@ func (m *member) join() error {
 	return nil
 }
 
-// serve loads this rank's part of the workload in dir and runs the rank loop. A lead then gets
+// serve loads this rank's part of the workload in f and runs the rank loop. A lead then gets
 // its source from open. If the group fails, serve returns as soon as all that was fetched
 // is reported, and leaves the op in hand behind.
-func (m *member) serve(dir string, open opener) error {
+func (m *member) serve(f workload.Folder, open opener) error {
 	ctx, cancel := context.WithCancel(m.ctx)
 	defer cancel()
 	var source tally
 	done := make(chan error, 1)
 	go func() {
-		done <- m.loadAndRun(ctx, dir, func() (_ rank.Source, err error) {
+		done <- m.loadAndRun(ctx, f, func() (_ rank.Source, err error) {
 			if !rank.IsLead(m.g) {
 				return nil, nil
 			}
@@ -185,7 +189,7 @@ func (m *member) serve(dir string, open opener) error {
 	}
 }
 
-func (m *member) loadAndRun(ctx context.Context, dir string, open func() (rank.Source, error)) (err error) {
+func (m *member) loadAndRun(ctx context.Context, f workload.Folder, open func() (rank.Source, error)) (err error) {
 	start := time.Now()
 	var w workload.Workload
 	defer func() {
@@ -198,7 +202,8 @@ func (m *member) loadAndRun(ctx context.Context, dir string, open func() (rank.S
 			_ = w.Close() // nothing depends on it
 		}
 	}()
-	if w, err = m.Engine.Open(workload.Folder{Dir: dir, Name: m.plan.Name, Ranks: m.g.Size()}); err != nil {
+	f.Name, f.Ranks = m.plan.Name, m.g.Size()
+	if w, err = m.Engine.Open(f); err != nil {
 		return err
 	}
 	replica := m.plan.Layout.Group(m.first, m.g.Size())

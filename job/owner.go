@@ -14,7 +14,7 @@ type owner struct {
 	resources []placement.Resources
 
 	// These are set by agree.
-	dir         string
+	folder      workload.Folder
 	description workload.Description
 }
 
@@ -61,11 +61,11 @@ func (o *owner) gather() (err error) {
 
 // agree completes the plan, once all hosts have shown the same model.
 func (o *owner) agree(model string) (err error) {
-	o.dir, err = o.fetchModel(choice{model, o.Revision}, func(commit string) error { return choiceKey.put(o.ctx, o.Agent, choice{model, commit}) })
+	o.folder, err = o.fetchModel(choice{model, o.Revision}, func(commit string) error { return choiceKey.put(o.ctx, o.Agent, choice{model, commit}) })
 	if err != nil {
 		return err
 	}
-	o.description, err = o.describe(o.dir, func(w workload.Workload) { o.plan.ReplicaSize = cmp.Or(o.ReplicaSize, w.ReplicaSize(o.plan.Layout)) })
+	o.description, err = o.describe(o.folder, func(w workload.Workload) { o.plan.ReplicaSize = cmp.Or(o.ReplicaSize, w.ReplicaSize(o.plan.Layout)) })
 	if err != nil {
 		return err
 	}
@@ -86,5 +86,5 @@ func (o *owner) start(open opener, facts ...any) error {
 	if err := o.join(); err != nil {
 		return err
 	}
-	return o.serve(o.dir, open)
+	return o.serve(o.folder, open)
 }

@@ -46,7 +46,8 @@ type Config struct {
 	LocalLayers []bool  // which layers have LocalRoPE in place of RoPE; nil in families that have one RoPE
 	LocalRoPE   RoPE
 
-	DraftLayers int // that may be stored after the last, for multi-token prediction; they are not run
+	DraftLayers int  // that may be stored after the last, for multi-token prediction; they are not run
+	OwnCode     bool // an auto_map names the model's own Python, which Transformers too leaves aside unless it is told to trust it
 
 	Quantization quant.Scheme // zero if the weights are not stored quantised
 

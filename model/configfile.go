@@ -82,6 +82,7 @@ func parseConfig(data []byte) (Config, error) {
 		Type: f.ModelType, Layers: f.Layers, Hidden: f.Hidden, Intermediate: f.Intermediate,
 		Heads: f.Heads, KVHeads: f.KVHeads, HeadDim: f.HeadDim, Vocab: f.Vocab, Context: f.Context,
 		NormEps: f.NormEps, TiedHead: f.TiedHead, Bidirectional: !f.Causal,
+		OwnCode:     f.RemoteCode["AutoModel"] != nil || f.RemoteCode["AutoModelForCausalLM"] != nil,
 		DraftLayers: min(max(f.NextNLayers, f.MTPLayers, f.MTPHiddenLayers, 0), maxLayers),
 	}
 	if err := f.configure(f, &c); err != nil {
@@ -168,11 +169,8 @@ func (f *configFile) is(class string) bool {
 }
 
 func (f *configFile) supported() error {
-	switch {
-	case len(f.Architectures) > 0 && !slices.ContainsFunc(f.classes, f.is):
+	if len(f.Architectures) > 0 && !slices.ContainsFunc(f.classes, f.is) {
 		return fmt.Errorf("architecture %s is not supported; of model_type %q, Lockstep runs %s", excerpt.Quote(f.Architectures[0]), f.ModelType, strings.Join(f.classes, ", "))
-	case f.RemoteCode["AutoModel"] != nil || f.RemoteCode["AutoModelForCausalLM"] != nil:
-		return fmt.Errorf("auto_map names the model's own Python code, which Lockstep cannot run; if that computes the same as Transformers' %s, remove the key", f.classes[0])
 	}
 	// These keys change the answers, unless they are null or have the value beside them.
 	for _, neutral := range [][2]string{

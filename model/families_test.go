@@ -162,7 +162,6 @@ func TestUnsupportedConfigsAreRefusedByName(t *testing.T) {
 		{"qwen2", "model_type", "qwen2_moe", `"qwen2_moe"`}, {"qwen2", "model_type", 7, ""},
 		{"bert", "architectures", []string{"BertForSequenceClassification"}, "BertForSequenceClassification"},
 		{"qwen3", "quantization_config", object{"quant_method": "fp8"}, `"fp8"`}, {"qwen3", "quantization", object{"bits": 4}, ""},
-		{"qwen2", "auto_map", object{"AutoModel": "modeling.Custom"}, ""},
 		{"qwen2", "dual_chunk_attention_config", object{"chunk_size": 8}, ""}, {"qwen3", "use_bidirectional_attention", true, ""},
 		{"qwen2", "rope_scaling", object{"type": "longrope", "short_factor": []int{1}}, `"longrope"`},
 		{"qwen2", "rope_scaling", object{"type": "default", "mrope_section": []int{1, 2}}, "mrope_section"},

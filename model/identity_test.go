@@ -9,6 +9,6 @@ import (
 
 func TestEveryFieldOfAConfigIsInItsIdentity(t *testing.T) {
 	// Package quant tests the fields of a Scheme that only it can set.
-	identitytest.Covers(t, model.Config.Identity, "DraftLayers", "Precision",
+	identitytest.Covers(t, model.Config.Identity, "DraftLayers", "OwnCode", "Precision",
 		"Quantization.rules", "Quantization.mentioned", "Quantization.endings", "Quantization.cache")
 }

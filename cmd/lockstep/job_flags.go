@@ -24,6 +24,7 @@ import (
 type jobFlags struct {
 	*hardware
 	model, revision, name string
+	tokenizer             string
 	answers               generate.Options
 	defaults              *string
 	quantization          *quantizationFlags
@@ -35,6 +36,8 @@ func newJobFlags(f *pflag.FlagSet) *jobFlags {
 	j := &jobFlags{}
 	f.StringVar(&j.model, "model", "", "Hugging Face `name` or folder")
 	f.StringVar(&j.revision, "revision", "", "branch, tag or `commit` of a Hugging Face model (default main)")
+	f.StringVar(&j.tokenizer, "tokenizer", "", "Hugging Face `name` or folder whose tokenizer and chat template replace the model's")
+	f.StringVar(&j.answers.ChatTemplate, "chat-template", "", "Jinja `file` that replaces the chat template")
 	f.StringVar(&j.name, "served-model-name", "", "the model's `name` in responses (default: as in --model)")
 	f.Int64Var(&j.answers.Seed, "seed", 0, "with its custom_id, seeds a request that has no seed")
 	count(f, &j.answers.MaxModelLen, 1<<24, "max-model-len", "most tokens in prompt and output together, or in an input to embed (default: the model's limit)")
@@ -89,7 +92,7 @@ func (j *jobFlags) run(out *console, w *world, part func(context.Context, job.Wo
 		h, limits := b.describe(), j.limits.Or(b.limits())
 		recorder := record(out, env.Rank, &h)
 		o := job.Options{
-			Engine: j.engine(h, limits), Hardware: h, Model: j.model, Revision: j.revision, Name: j.name, ReplicaSize: j.replica,
+			Engine: j.engine(h, limits), Hardware: h, Model: j.model, Revision: j.revision, Tokenizer: j.tokenizer, Name: j.name, ReplicaSize: j.replica,
 			Patience: cmp.Or(w.stallTimeout, collective.DefaultStallTimeout), Log: out.log, Display: out.display, Recorder: recorder,
 		}
 		for _, c := range slices.Concat(j.handler.common(), []common{

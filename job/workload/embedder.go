@@ -5,8 +5,10 @@ import (
 	"errors"
 	"sync"
 
+	"lockstep/internal/permanent"
 	"lockstep/job/placement"
 	"lockstep/runner/embed"
+	"lockstep/runner/generate"
 )
 
 // embedder is a model that answers embedding requests.
@@ -17,7 +19,14 @@ type embedder struct {
 }
 
 func (m Models) embedOptions(f Folder) embed.Options {
-	return embed.Options{Name: f.Name, MaxModelLen: m.Answers.MaxModelLen, Quantization: m.Answers.Quantization}
+	return embed.Options{Name: f.Name, Options: m.generateOptions(f).Options}
+}
+
+func (m Models) refuseTemplate() error {
+	if m.Answers.ChatTemplate == "" {
+		return nil
+	}
+	return permanent.Usage(errors.New("--chat-template is for models that generate, and this one embeds; leave the flag out"))
 }
 
 func (m Models) openEmbedder(f Folder) (Workload, error) {
@@ -28,11 +37,14 @@ func (m Models) openEmbedder(f Folder) (Workload, error) {
 	if err := m.checkWeightType(model.Folder.Stored); err != nil {
 		return nil, errors.Join(err, model.Close())
 	}
-	l := m.Limits
-	return &embedder{opened{Models: m, closeFiles: sync.OnceValue(model.Close)}, model, embed.Limits{
+	return &embedder{opened{Models: m, closeFiles: sync.OnceValue(model.Close)}, model, embedLimits(m.Limits)}, nil
+}
+
+func embedLimits(l generate.Limits) embed.Limits {
+	return embed.Limits{
 		MaxSeqs: min(l.MaxSeqs, l.MaxBatchedTokens), MaxBatchedTokens: l.MaxBatchedTokens, Headroom: l.Headroom,
 		OwnMemory: l.OwnMemory, ReduceProjections: l.ReduceProjections, Overlap: l.Overlap,
-	}}, nil
+	}
 }
 
 func (e *embedder) Describe(ctx context.Context) (Description, error) {
@@ -42,12 +54,14 @@ func (e *embedder) Describe(ctx context.Context) (Description, error) {
 	return d, err
 }
 
-// ReplicaSize is the fewest ranks that hold the model, even on a CPU, since whole passes need no collectives.
-func (e *embedder) ReplicaSize(l placement.Layout) int {
-	return l.ReplicaSize(placement.Need{
+func (e *embedder) ReplicaSize(l placement.Layout) int { return l.ReplicaSize(e.need()) }
+
+// need asks for the fewest ranks that hold the model, even on a CPU, since whole passes need no collectives.
+func (e *embedder) need() placement.Need {
+	return placement.Need{
 		MostRanks: e.model.MostRanks(), Fewest: true,
 		Bytes: func(ranks int) int { return e.model.Footprint(ranks, e.limits, e.Hardware.WideWeights) },
-	})
+	}
 }
 
 func (e *embedder) Start(_ context.Context, s Site) (*Instance, error) {

@@ -20,9 +20,14 @@ type generator struct {
 	model *generate.Model
 }
 
+func (m Models) generateOptions(f Folder) generate.Options {
+	o := m.Answers
+	o.Name, o.Tokenizer = f.Name, f.Tokenizer
+	return o
+}
+
 func (m Models) openGenerator(f Folder) (Workload, error) {
-	m.Answers.Name = f.Name
-	model, err := generate.OpenModel(f.Dir, m.Answers, f.Ranks)
+	model, err := generate.OpenModel(f.Dir, m.generateOptions(f), f.Ranks)
 	if err != nil {
 		return nil, err
 	}
@@ -41,17 +46,19 @@ func (g *generator) Describe(ctx context.Context) (Description, error) {
 	return d, err
 }
 
-func (g *generator) ReplicaSize(l placement.Layout) int {
+func (g *generator) ReplicaSize(l placement.Layout) int { return l.ReplicaSize(g.need()) }
+
+func (g *generator) need() placement.Need {
 	limits := g.Limits
 	if !limits.OwnMemory {
 		limits.MaxSeqs = 1 // a host's cache takes memory only as it is used, so a little is enough
 	}
-	return l.ReplicaSize(placement.Need{
+	return placement.Need{
 		MostRanks: g.model.MostRanks(), Fewest: limits.OwnMemory,
 		Bytes: func(ranks int) int {
 			return g.model.Footprint(ranks, limits, g.Hardware.WideWeights, g.Hardware.WideCache)
 		},
-	})
+	}
 }
 
 func (g *generator) Start(_ context.Context, s Site) (*Instance, error) {

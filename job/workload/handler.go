@@ -40,7 +40,7 @@ func (Handler) NeedsModel() bool { return false }
 func (Handler) Check(Folder) error { return nil }
 
 // CheckTensors implements Engine.
-func (Handler) CheckTensors(Folder, *checkpoint.Checkpoint) ([]any, error) { return nil, nil }
+func (Handler) CheckTensors(Folder, *checkpoint.Checkpoint) error { return nil }
 
 // Open implements Engine.
 func (h Handler) Open(Folder) (Workload, error) { return &external{engine: h}, nil }

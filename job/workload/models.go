@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -22,7 +23,7 @@ type Models struct {
 	Hardware   Hardware
 	Arithmetic []batchfile.Setting // the flags that Hardware applies and that change answers
 	WeightType device.DType        // that --dtype says the weights have, or 0 for any
-	Answers    generate.Options    // but for Name, which is the Folder's
+	Answers    generate.Options    // but for Name and Tokenizer, which are the Folder's
 	Limits     generate.Limits     // with no field left to default
 }
 
@@ -32,32 +33,21 @@ func (Models) NeedsModel() bool { return true }
 // Check implements Engine.
 func (m Models) Check(f Folder) (err error) {
 	if embed.Takes(f.Dir) {
-		err = embed.Check(f.Dir, m.embedOptions(f), f.Ranks)
+		err = cmp.Or(m.refuseTemplate(), embed.Check(f.Dir, m.embedOptions(f), f.Ranks))
 	} else {
-		err = generate.Check(f.Dir, m.Answers, f.Ranks)
+		err = generate.Check(f.Dir, m.generateOptions(f), f.Ranks)
 	}
 	// The tokenizer is slow to load, so it is tried this early only if that may save a download.
 	if err == nil && len(checkpoint.Missing(f.Dir)) > 0 {
-		_, err = m.Checker(f.Dir)
+		_, err = m.Checker(f)
 	}
 	return err
 }
 
 // CheckTensors implements Engine.
-func (m Models) CheckTensors(f Folder, headers *checkpoint.Checkpoint) ([]any, error) {
-	folder, err := modeldir.Read(f.Dir, f.Ranks, 0, m.Answers.Quantization)
-	if err != nil {
-		return nil, modeldir.Refuse(err)
-	}
-	find := model.Find
-	if embed.Takes(f.Dir) {
-		find = model.FindEmbedder
-	}
-	stored, err := find(folder.Config, headers)
-	if err != nil {
-		return nil, modeldir.Refuse(err)
-	}
-	return weightFacts(stored.Config, stored.HostBytes(false)), m.checkWeightType(stored)
+func (m Models) CheckTensors(f Folder, headers *checkpoint.Checkpoint) error {
+	_, err := m.Needs(f, headers)
+	return err
 }
 
 // checkWeightType refuses weights that would have to be converted to m.WeightType. Of a
@@ -81,6 +71,9 @@ func weightFacts(c model.Config, bytes int) []any {
 	} else if len(c.Quantization.Codes()) > 0 {
 		facts = append(facts, "quantization", c.Quantization.String())
 	}
+	if c.OwnCode {
+		facts = append(facts, "auto_map", "not run; the answers are those of Transformers' own "+c.Type)
+	}
 	if c.Precision.FP8Cache {
 		facts = append(facts, "kv_cache_dtype", "fp8")
 	}
@@ -95,12 +88,15 @@ func (m Models) Open(f Folder) (Workload, error) {
 	return m.openGenerator(f)
 }
 
-// Checker returns what checks requests against the model in dir, which needs no weights. It uses only m.Answers.
-func (m Models) Checker(dir string) (batchfile.Checker, error) {
-	if embed.Takes(dir) {
-		return embed.NewChecker(dir, m.embedOptions(Folder{}))
+// Checker returns what checks requests against a model, and needs no weights. It uses only m.Answers.
+func (m Models) Checker(f Folder) (batchfile.Checker, error) {
+	if !embed.Takes(f.Dir) {
+		return generate.NewChecker(f.Dir, m.generateOptions(f))
 	}
-	return generate.NewChecker(dir, m.Answers)
+	if err := m.refuseTemplate(); err != nil {
+		return nil, err
+	}
+	return embed.NewChecker(f.Dir, m.embedOptions(f))
 }
 
 // opened is what the workloads of both kinds of model hold.

@@ -44,8 +44,10 @@ func TestFilesThatChangeTheModelAreRefusedByName(t *testing.T) {
 			dir := withTokenizer(t, model)
 			write(t, dir, name, "{}")
 			wantRefusal(t, check(dir), dir, name)
-			fixture.Must(t, os.Remove(filepath.Join(dir, "config.json")))
-			wantRefusal(t, check(dir), dir, name)
+			if filepath.Ext(name) != ".jinja" { // such folders are often published without a config
+				fixture.Must(t, os.Remove(filepath.Join(dir, "config.json")))
+				wantRefusal(t, check(dir), dir, name)
+			}
 		}
 	}
 }

@@ -2,6 +2,7 @@ package workload
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -19,7 +20,7 @@ import (
 )
 
 func asking(method string, fp8Cache bool) Models {
-	return Models{Answers: generate.Options{Quantization: modeldir.Quantization{Method: method, FP8Cache: fp8Cache}}}
+	return Models{Answers: generate.Options{Options: modeldir.Options{Quantization: modeldir.Quantization{Method: method, FP8Cache: fp8Cache}}}}
 }
 
 func TestAMethodMustMatchTheCheckpoint(t *testing.T) {
@@ -65,7 +66,7 @@ func TestAWeightTypeIsThatOfTheUnquantizedWeights(t *testing.T) {
 	weights, err := checkpoint.Open(dir)
 	fixture.Must(t, err)
 	defer weights.Close()
-	_, err = Models{WeightType: device.F16}.CheckTensors(Folder{Dir: dir, Ranks: 1}, weights)
+	err = Models{WeightType: device.F16}.CheckTensors(Folder{Dir: dir, Ranks: 1}, weights)
 	wantRefusal(t, err, dir, "leaves unquantised are bfloat16")
 }
 
@@ -82,19 +83,37 @@ func TestHeadersAloneGiveWhatTheFilesDo(t *testing.T) {
 		})
 		fixture.Must(t, err)
 		for _, engine := range []Models{{}, asking("int8", false), asking("fp8", true)} {
-			want, wantErr := engine.CheckTensors(f, files)
-			got, err := engine.CheckTensors(f, headers)
-			if !slices.Equal(got, want) || fmt.Sprint(err) != fmt.Sprint(wantErr) || err != nil && engine.Answers.Quantization.Method == "" {
-				t.Errorf("%s: got %v and %v, want %v and %v", config, got, err, want, wantErr)
+			want, wantErr := engine.Needs(f, files)
+			got, err := engine.Needs(f, headers)
+			if !slices.Equal(got.Facts, want.Facts) || fmt.Sprint(err) != fmt.Sprint(wantErr) || err != nil && engine.Answers.Quantization.Method == "" {
+				t.Errorf("%s: got %v and %v, want %v and %v", config, got.Facts, err, want.Facts, wantErr)
 			}
 		}
 		fixture.Must(t, files.Close())
 	}
 }
 
+// The tensors of each tiny checkpoint say what its config alone should have led one to expect.
+func TestAConfigAloneGivesAboutTheSizeOfTheWeights(t *testing.T) {
+	configs, err := filepath.Glob(fixture.Dir("*/*/config.json"))
+	fixture.Must(t, err)
+	for _, config := range configs {
+		f := Folder{Dir: filepath.Dir(config), Ranks: 1}
+		files, err := checkpoint.Open(f.Dir)
+		fixture.Must(t, err)
+		want, err := Models{}.Needs(f, files)
+		fixture.Must(t, errors.Join(err, files.Close()))
+		// The config does not say how wide the scales are, which in matrices this small is much.
+		got, err := Models{}.Needs(f, checkpoint.Assume(f.Dir))
+		if ratio := float64(got.Weights) / float64(want.Weights); err != nil || ratio < 0.85 || ratio > 1.15 {
+			t.Errorf("%s: got %d bytes and %v, want %d", config, got.Weights, err, want.Weights)
+		}
+	}
+}
+
 func TestPlanningCountsQuantizedBytes(t *testing.T) {
 	footprint := func(q modeldir.Quantization, limits generate.Limits) int {
-		m, err := generate.OpenModel(fixture.Dir(decoder), generate.Options{Quantization: q}, 1)
+		m, err := generate.OpenModel(fixture.Dir(decoder), generate.Options{Options: modeldir.Options{Quantization: q}}, 1)
 		fixture.Must(t, err)
 		defer m.Close()
 		return m.Footprint(1, limits, false, false)

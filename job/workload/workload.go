@@ -21,17 +21,18 @@ type Engine interface {
 	NeedsModel() bool
 	// Check refuses a folder that cannot run. It is called before the weights are fetched.
 	Check(Folder) error
-	// CheckTensors then refuses its weights, of which it reads only the headers. It returns names and values for the log.
-	CheckTensors(Folder, *checkpoint.Checkpoint) ([]any, error)
+	// CheckTensors then refuses its weights, of which it reads only the headers.
+	CheckTensors(Folder, *checkpoint.Checkpoint) error
 	// Open is quick, and loads nothing. One rank of each host first opens the folder only to describe it.
 	Open(Folder) (Workload, error)
 }
 
 // Folder is a model as a job wants it.
 type Folder struct {
-	Dir   string
-	Name  string // in responses
-	Ranks int    // that share it; 1 until that is known
+	Dir       string
+	Tokenizer string // another folder to take it from, or empty
+	Name      string // in responses
+	Ranks     int    // that share it; 1 until that is known
 }
 
 // Workload is an opened model or a handler.

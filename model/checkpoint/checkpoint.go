@@ -22,6 +22,7 @@ type Checkpoint struct {
 	dir     string
 	files   []*file
 	tensors map[string]tensor
+	assumed device.DType // see Assume
 }
 
 // tensor is a header entry and the file that it describes.
@@ -114,6 +115,13 @@ var floatTypes = map[string]device.DType{"F32": device.F32, "F16": device.F16, "
 // read-only HostMemory, valid until Close. The format promises no alignment, not
 // even to the element size.
 func (c *Checkpoint) Matrix(name string, shape ...int) (device.Tensor, error) {
+	rows, cols := 1, shape[len(shape)-1]
+	for _, n := range shape[:len(shape)-1] {
+		rows *= n
+	}
+	if c.Assumed() {
+		return device.HostTensor(device.Dense(c.assumed, rows, cols), nil), nil
+	}
 	t, ok := c.tensors[name]
 	if !ok {
 		return device.Tensor{}, fmt.Errorf("%s has no tensor %s; check that config.json describes these weights", c.dir, name)
@@ -130,10 +138,6 @@ func (c *Checkpoint) Matrix(name string, shape ...int) (device.Tensor, error) {
 	if !slices.EqualFunc(stored, shape, func(have int64, want int) bool { return have == int64(want) }) {
 		return device.Tensor{}, fmt.Errorf("tensor %s in %s has shape %v, not %v; check that config.json describes these weights",
 			name, t.path, t.shape, shape)
-	}
-	rows, cols := 1, shape[len(shape)-1]
-	for _, n := range shape[:len(shape)-1] {
-		rows *= n
 	}
 	return device.HostTensor(device.Dense(dtype, rows, cols), t.bytes()), nil
 }

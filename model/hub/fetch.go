@@ -35,18 +35,22 @@ func (f *fetcher) complete(ctx context.Context) error {
 	if err := f.fetch(ctx, configFile); err != nil {
 		return err
 	}
-	first := f.snapshot.optionalFiles()
-	if err := each(ctx, first, f.fetchOptional); err != nil {
-		return err
-	}
-	rest := slices.DeleteFunc(f.snapshot.optionalFiles(), func(file string) bool { return slices.Contains(first, file) })
-	if err := each(ctx, rest, f.fetchOptional); err != nil {
+	if err := f.fetchListed(ctx, f.snapshot.optionalFiles); err != nil {
 		return err
 	}
 	if err := f.options.Check(f.snapshot.dir()); err != nil {
 		return err
 	}
 	return f.fetchWeights(ctx)
+}
+
+// fetchListed fetches those of some files that the commit has. The list may grow once, when the first are there.
+func (f *fetcher) fetchListed(ctx context.Context, list func() []string) error {
+	first := list()
+	if err := each(ctx, first, f.fetchOptional); err != nil {
+		return err
+	}
+	return each(ctx, slices.DeleteFunc(list(), func(file string) bool { return slices.Contains(first, file) }), f.fetchOptional)
 }
 
 func (f *fetcher) fetchWeights(ctx context.Context) error {

@@ -65,7 +65,7 @@ func Resolve(ctx context.Context, model string, o Options) (dir string, err erro
 	return resolve(ctx, model, o, defaultPatience())
 }
 
-func resolve(ctx context.Context, model string, o Options, p patience) (string, error) {
+func (o Options) withDefaults() Options {
 	o.Revision = cmp.Or(o.Revision, "main")
 	if o.Check == nil {
 		o.Check = func(string) error { return nil }
@@ -76,7 +76,11 @@ func resolve(ctx context.Context, model string, o Options, p patience) (string, 
 	if o.Log == nil {
 		o.Log = hclog.NewNullLogger()
 	}
+	return o
+}
 
+func resolve(ctx context.Context, model string, o Options, p patience) (string, error) {
+	o = o.withDefaults()
 	local, err := isFolder(model)
 	if err != nil {
 		return "", err
@@ -107,7 +111,7 @@ func isFolder(model string) (bool, error) {
 	case ggufName.MatchString(model):
 		return false, fmt.Errorf("%w: %s: %w", ErrBadName, model, checkpoint.ErrGGUF)
 	case err == nil:
-		return false, fmt.Errorf("%w: %s is a file; name the folder that holds config.json and the weights", ErrBadName, model)
+		return false, fmt.Errorf("%w: %s is a file; name the folder that holds it", ErrBadName, model)
 	case namePattern.MatchString(model) && !strings.Contains(model, "--") && !strings.Contains(model, ".."):
 		return false, nil
 	case errors.Is(err, fs.ErrNotExist):

@@ -1,6 +1,7 @@
 package modeldir
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -18,33 +19,40 @@ import (
 // AdapterFile marks a PEFT adapter, such as a LoRA, which Transformers applies on top of the weights.
 const AdapterFile = "adapter_config.json"
 
+// TokenizerFile is the one file that a tokenizer must have.
+const TokenizerFile = "tokenizer.json"
+
 const (
-	tokenizerFile       = "tokenizer.json"
 	tokenizerConfigFile = "tokenizer_config.json"
 	addedTokensFile     = "added_tokens.json"
+	strayTemplateFile   = "additional_chat_templates/default.jinja"
 )
-
-// readFiles are read if the model has them, beside config.json, the weights and the files of their quantisation.
-var readFiles = []string{"generation_config.json", tokenizerFile, tokenizerConfigFile, "special_tokens_map.json", "chat_template.jinja"}
 
 // refusedFiles change a model's answers in a way that Lockstep cannot follow. Each has the rest of its message.
 //
 // No other file that Transformers knows changes the answers of a text model: chat_template.json and
 // preprocessor_config.json belong to multimodal processors, the other additional_chat_templates are
 // for tools and documents, tokenizer.json supersedes vocab.json, merges.txt and tokenizer.model,
-// and Python files run only if an auto_map names them.
+// and Transformers runs a model's Python files only if it is told to trust them.
 var refusedFiles = map[string]string{
 	AdapterFile: "describes an adapter, which Lockstep cannot apply; merge it into the weights with PEFT's merge_and_unload, " +
 		"or if they already include it, use a copy of the folder without this file",
 	"custom_generate/generate.py": "replaces the way that the model generates, and Lockstep cannot run it; " +
 		"to decode in the usual way, use a copy of the folder without this file",
-	"additional_chat_templates/default.jinja": "replaces the chat template, and is not read there; save it as chat_template.jinja",
 }
 
 // Files lists the files, beside config.json and the weights, of which Read must know whether the
 // model has them. The list may grow once those that are on it are in dir.
 func Files(dir string) []string {
-	files := slices.Concat(readFiles, quant.Files(), slices.Sorted(maps.Keys(refusedFiles)))
+	return slices.Concat(modelFiles(), slices.Sorted(maps.Keys(refusedFiles)), TokenizerFiles(dir))
+}
+
+// modelFiles are read if the model has them, beside config.json, the weights and the tokenizer.
+func modelFiles() []string { return append(quant.Files(), "generation_config.json") }
+
+// TokenizerFiles is the part of Files that belongs to the tokenizer and its chat template.
+func TokenizerFiles(dir string) []string {
+	files := []string{TokenizerFile, tokenizerConfigFile, "special_tokens_map.json", "chat_template.jinja", strayTemplateFile}
 	// A tokenizer_config.json that lists the added tokens supersedes their own file.
 	if config, _ := modelfile.Read(filepath.Join(dir, tokenizerConfigFile)); !gjson.GetBytes(config, "added_tokens_decoder").Exists() {
 		files = append(files, addedTokensFile)
@@ -55,29 +63,40 @@ func Files(dir string) []string {
 // refuseFiles names the first of the refusedFiles that dir has.
 func refuseFiles(dir string) error {
 	for _, name := range slices.Sorted(maps.Keys(refusedFiles)) {
-		path := filepath.Join(dir, name)
-		if _, err := os.Lstat(path); err == nil {
-			return fmt.Errorf("%s %s", path, refusedFiles[name])
+		if has(dir, name) {
+			return fmt.Errorf("%s %s", filepath.Join(dir, name), refusedFiles[name])
 		}
 	}
 	return nil
 }
 
 // checkFiles refuses damaged files before the packages that parse them read them whole.
-func checkFiles(dir string) error {
-	for _, name := range Files(dir) {
-		err := modelfile.Check(filepath.Join(dir, name))
-		if _, refused := refusedFiles[name]; err == nil || refused {
-			continue
-		}
-		if !errors.Is(err, fs.ErrNotExist) {
+func checkFiles(dir string, names []string) error {
+	for _, name := range names {
+		if err := modelfile.Check(filepath.Join(dir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		if name == tokenizerFile {
-			return fmt.Errorf("%s has no %s; save the tokenizer there with Transformers' save_pretrained", dir, name)
-		}
 	}
-	return checkTokenizerConfig(filepath.Join(dir, tokenizerConfigFile))
+	return nil
+}
+
+// HasTokenizer reports whether dir has a tokenizer, sound or not.
+func HasTokenizer(dir string) bool { return has(dir, TokenizerFile) }
+
+func has(dir, name string) bool {
+	_, err := os.Lstat(filepath.Join(dir, name))
+	return err == nil
+}
+
+func checkTokenizer(dir string) error {
+	if has(dir, strayTemplateFile) {
+		return fmt.Errorf("%s replaces the chat template, and is not read there; save it as chat_template.jinja", filepath.Join(dir, strayTemplateFile))
+	}
+	if !HasTokenizer(dir) {
+		return fmt.Errorf("%s has no %s; name a model or folder that has the same tokenizer with --tokenizer, "+
+			"or save it there with Transformers' save_pretrained", dir, TokenizerFile)
+	}
+	return cmp.Or(checkFiles(dir, TokenizerFiles(dir)), checkTokenizerConfig(filepath.Join(dir, tokenizerConfigFile)))
 }
 
 // checkTokenizerConfig refuses the keys that send Transformers to something other than tokenizer.json.
@@ -85,10 +104,10 @@ func checkTokenizerConfig(path string) error {
 	config, _ := modelfile.Read(path) // it may be absent, and the tokenizer reports damage
 	if code := gjson.GetBytes(config, "auto_map"); code.IsArray() || code.Get("AutoTokenizer").Type != gjson.Null {
 		return fmt.Errorf("%s: auto_map names the tokenizer's own Python code, which Lockstep cannot run; "+
-			"if that gives the same tokens as %s, remove the key", path, tokenizerFile)
+			"if that gives the same tokens as %s, remove the key, or name another tokenizer with --tokenizer", path, TokenizerFile)
 	}
 	if len(gjson.GetBytes(config, "fast_tokenizer_files").Array()) > 0 {
-		return fmt.Errorf("%s: fast_tokenizer_files is not supported; save the file that it names as %s, and remove the key", path, tokenizerFile)
+		return fmt.Errorf("%s: fast_tokenizer_files is not supported; save the file that it names as %s, and remove the key", path, TokenizerFile)
 	}
 	return nil
 }

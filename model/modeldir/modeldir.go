@@ -31,14 +31,34 @@ func Refuse(err error) error {
 
 // Folder is a model folder whose configuration has been checked.
 type Folder struct {
-	Dir     string
-	Config  model.Config
-	Stored  *model.Stored // once it is open
-	weights *checkpoint.Checkpoint
+	Dir       string
+	Tokenizer string // the folder of the tokenizer's files, which is Dir unless another was asked for
+	Config    model.Config
+	Stored    *model.Stored // once it is open
+	weights   *checkpoint.Checkpoint
 }
 
-// Read refuses a model that cannot run on that many ranks, take maxLen tokens, or be quantised as q asks. It needs no weights in dir.
-func Read(dir string, ranks, maxLen int, q Quantization) (*Folder, error) {
+// Options is what a job asks of any kind of model.
+type Options struct {
+	// MaxModelLen bounds the tokens of a sequence. 0 is the model's own limit.
+	MaxModelLen int
+	// Quantization is what may be rounded to save memory and time.
+	Quantization Quantization
+	// Tokenizer, unless it is empty, is a folder whose tokenizer and chat template replace the model's.
+	Tokenizer string
+}
+
+// Read refuses a model that cannot run on that many ranks, or as o asks. It needs no weights in dir.
+func Read(dir string, ranks int, o Options) (*Folder, error) {
+	f, err := ReadConfig(dir, ranks, o)
+	if err != nil {
+		return nil, err
+	}
+	return f, checkTokenizer(f.Tokenizer)
+}
+
+// ReadConfig is Read for a folder that need not have a tokenizer either.
+func ReadConfig(dir string, ranks int, o Options) (*Folder, error) {
 	if err := refuseFiles(dir); err != nil {
 		return nil, err
 	}
@@ -49,16 +69,16 @@ func Read(dir string, ranks, maxLen int, q Quantization) (*Folder, error) {
 	if err := config.CheckRanks(ranks); err != nil {
 		return nil, err
 	}
-	if config.Precision, err = q.precision(config.Quantization); err != nil {
+	if config.Precision, err = o.Quantization.precision(config.Quantization); err != nil {
 		return nil, err
 	}
-	if err := checkFiles(dir); err != nil {
+	if err := checkFiles(dir, modelFiles()); err != nil {
 		return nil, err
 	}
-	if maxLen > config.Context {
-		return nil, fmt.Errorf("--max-model-len %d exceeds the model's context of %d tokens", maxLen, config.Context)
+	if o.MaxModelLen > config.Context {
+		return nil, fmt.Errorf("--max-model-len %d exceeds the model's context of %d tokens", o.MaxModelLen, config.Context)
 	}
-	return &Folder{Dir: dir, Config: config}, nil
+	return &Folder{Dir: dir, Tokenizer: cmp.Or(o.Tokenizer, dir), Config: config}, nil
 }
 
 // Open opens the weights, and has find check them. After an error there is nothing to close.
@@ -91,11 +111,11 @@ func (f *Folder) Digests(ctx context.Context, template string, defaults identity
 	if err != nil {
 		return Digests{}, err
 	}
-	vocabulary, err := modelfile.Read(filepath.Join(f.Dir, tokenizerFile))
+	vocabulary, err := modelfile.Read(filepath.Join(f.Tokenizer, TokenizerFile))
 	if err != nil {
 		return Digests{}, err
 	}
-	special, err := tokenizer.ReadConfig(f.Dir)
+	special, err := tokenizer.ReadConfig(f.Tokenizer)
 	if err != nil {
 		return Digests{}, Refuse(err)
 	}

@@ -76,12 +76,18 @@ func (f *Finder) weights(m Module) (t checkpoint.Raw, plain, ok bool) {
 
 // Has reports whether the checkpoint has a module's weights, in any form.
 func (f *Finder) Has(name string, class Class) bool {
+	if f.ckpt.Assumed() {
+		return class == Experts && f.scheme.Method == "mxfp4" // which has no other layout
+	}
 	_, _, ok := f.weights(Module{Name: name, Class: class})
 	return ok
 }
 
 // Find gives a module's matrix, or the zero Matrix if it is not stored quantised.
 func (f *Finder) Find(m Module) (device.Matrix, error) {
+	if f.ckpt.Assumed() {
+		return f.assume(m)
+	}
 	l, err := f.layout(m)
 	if err != nil || l.code == 0 {
 		return device.Matrix{}, err
@@ -93,6 +99,9 @@ func (f *Finder) Find(m Module) (device.Matrix, error) {
 // FindExperts is Find for fused experts, each of which has m's shape. It gives each expert's matrix,
 // or if they are gated, its gate and then its up. It gives none if they are not stored quantised.
 func (f *Finder) FindExperts(m Module, count int, gated bool) (parts []device.Matrix, err error) {
+	if f.ckpt.Assumed() {
+		return f.assumeExperts(m, count, gated)
+	}
 	l, err := f.layout(m)
 	if err != nil || l.code == 0 {
 		return nil, err

@@ -41,12 +41,16 @@ func (t *tensors) matrix() device.Matrix {
 	if t.err != nil {
 		return device.Matrix{}
 	}
-	l := t.layout
-	f := device.Format{Code: l.code, Scale: t.source.scales.dtype, Zeros: l.zeros, Inputs: l.inputs}
-	if l.blockCols < t.Cols {
+	return device.Matrix{Format: t.layout.format(t.Cols, t.source.scales.dtype), Rows: t.Rows, Cols: t.Cols, Source: t.source}
+}
+
+// format is that of a matrix with so many columns, whose scales have that type.
+func (l layout) format(cols int, scale device.DType) device.Format {
+	f := device.Format{Code: l.code, Scale: scale, Zeros: l.zeros, Inputs: l.inputs}
+	if l.blockCols < cols {
 		f.Group = l.blockCols
 	}
-	return device.Matrix{Format: f, Rows: t.Rows, Cols: t.Cols, Source: t.source}
+	return f
 }
 
 func (t *tensors) has(leaf string) bool { return t.ckpt.Has(t.tensorName(leaf)) }

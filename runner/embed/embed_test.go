@@ -14,6 +14,7 @@ import (
 	"lockstep/device"
 	"lockstep/device/cpu"
 	"lockstep/internal/permanent"
+	"lockstep/model/modeldir"
 	"lockstep/runner"
 	"lockstep/runner/embed"
 	"lockstep/test/fixture"
@@ -122,7 +123,7 @@ func TestDimensionsKeepTheStartAtUnitLength(t *testing.T) {
 }
 
 func TestTruncationAndSpecialTokens(t *testing.T) {
-	c, r := fixture.EmbeddingsOf(t, bert).Cases[1], newRig(t, fixture.Dir(bert), embed.Options{MaxModelLen: 128})
+	c, r := fixture.EmbeddingsOf(t, bert).Cases[1], newRig(t, fixture.Dir(bert), embed.Options{Options: modeldir.Options{MaxModelLen: 128}})
 	last := len(c.IDs) - 1
 	for _, same := range []struct {
 		body body

@@ -26,7 +26,7 @@ func NewChecker(dir string, o Options) (*Checker, error) {
 }
 
 func newChecker(m *Model) (*Checker, error) {
-	t, err := tokenizer.LoadForEmbedding(m.Folder.Dir, m.recipe.Lowercase)
+	t, err := tokenizer.LoadForEmbedding(m.Folder.Tokenizer, m.recipe.Lowercase)
 	if err != nil {
 		return nil, err
 	}

@@ -13,12 +13,9 @@ import (
 
 // Options is what a job chooses about a model's answers.
 type Options struct {
+	modeldir.Options // in which MaxModelLen defaults to the model's max_seq_length, and no FP8 cache can be asked for
 	// Name is the model's name in responses.
 	Name string
-	// MaxModelLen bounds an input's tokens. 0 is the model's max_seq_length, or else its context.
-	MaxModelLen int
-	// Quantization is what may be rounded to save memory and time. It cannot ask for an FP8 cache.
-	Quantization modeldir.Quantization
 }
 
 // Model is a model folder, checked and opened, with no weight read yet.
@@ -44,12 +41,17 @@ func describe(dir string, o Options, ranks int) (*Model, error) {
 	if o.Quantization.FP8Cache {
 		return nil, modeldir.Refuse(errors.New("--kv-cache-dtype fp8 is for models that generate, and this one embeds, which keeps no KV cache; leave the flag out"))
 	}
-	folder, err := modeldir.Read(dir, ranks, o.MaxModelLen, o.Quantization)
+	folder, err := modeldir.Read(dir, ranks, o.Options)
 	if err != nil {
 		return nil, modeldir.Refuse(err)
 	}
+	return NewModel(folder, o)
+}
+
+// NewModel describes the model of a folder that has been read.
+func NewModel(folder *modeldir.Folder, o Options) (*Model, error) {
 	c := &folder.Config
-	recipe, err := sentence.Read(dir, c.Hidden, !c.Bidirectional)
+	recipe, err := sentence.Read(folder.Dir, c.Hidden, !c.Bidirectional)
 	if err != nil {
 		return nil, modeldir.Refuse(err)
 	}

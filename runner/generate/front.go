@@ -34,13 +34,13 @@ type front struct {
 func newFront(m *Model) (*front, error) {
 	f := &front{Model: m, eos: slices.Clone(m.defaults.EOS)}
 	var err error
-	if f.tokenizer, err = tokenizer.Load(m.Folder.Dir); err != nil {
+	if f.tokenizer, err = tokenizer.Load(m.Folder.Tokenizer); err != nil {
 		return nil, err
 	}
-	if f.template, f.noChat = chat.Load(m.Folder.Dir); f.noChat == nil {
+	if f.template, f.noChat = chat.Load(m.Folder.Tokenizer, m.options.ChatTemplate); f.noChat == nil {
 		f.markers = newMarkers(f.tokenizer, f.template)
 	}
-	special, err := tokenizer.ReadConfig(m.Folder.Dir)
+	special, err := tokenizer.ReadConfig(m.Folder.Tokenizer)
 	if err != nil {
 		return nil, err
 	}

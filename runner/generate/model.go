@@ -3,25 +3,26 @@ package generate
 import (
 	"cmp"
 	"context"
+	"fmt"
 
 	"lockstep/model"
 	"lockstep/model/modeldir"
+	"lockstep/model/modelfile"
 	"lockstep/runner/shell"
 	"lockstep/text/chat"
 )
 
 // Options is what a job chooses about a model's answers.
 type Options struct {
+	modeldir.Options
 	// Name is the model's name in responses.
 	Name string
-	// MaxModelLen bounds prompt plus output. 0 is the model's own context length.
-	MaxModelLen int
 	// Seed, with a subtask's id, seeds a request that has no seed.
 	Seed int64
 	// NeutralDefaults leaves out the sampling defaults of generation_config.json.
 	NeutralDefaults bool
-	// Quantization is what may be rounded to save memory and time.
-	Quantization modeldir.Quantization
+	// ChatTemplate, unless it is empty, is a file that replaces the tokenizer's template.
+	ChatTemplate string
 }
 
 // Model is a model folder, checked and opened, with no weight read yet.
@@ -40,12 +41,26 @@ func Check(dir string, o Options, ranks int) error {
 }
 
 func describe(dir string, o Options, ranks int) (*Model, error) {
-	folder, err := modeldir.Read(dir, ranks, o.MaxModelLen, o.Quantization)
+	folder, err := modeldir.Read(dir, ranks, o.Options)
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{Model: shell.NewModel(folder, cmp.Or(o.MaxModelLen, folder.Config.Context)), options: o, config: &folder.Config}
-	m.defaults, m.format1, err = readDefaults(dir, o.NeutralDefaults)
+	// A model's own template may be broken, which fails only chat requests. One that was asked for may not.
+	if o.ChatTemplate != "" {
+		if err := modelfile.Check(o.ChatTemplate); err != nil {
+			return nil, fmt.Errorf("--chat-template takes a file: %w", err)
+		}
+		if _, err := chat.Load(folder.Tokenizer, o.ChatTemplate); err != nil {
+			return nil, fmt.Errorf("--chat-template: %w", err)
+		}
+	}
+	return NewModel(folder, o)
+}
+
+// NewModel describes the model of a folder that has been read.
+func NewModel(folder *modeldir.Folder, o Options) (m *Model, err error) {
+	m = &Model{Model: shell.NewModel(folder, cmp.Or(o.MaxModelLen, folder.Config.Context)), options: o, config: &folder.Config}
+	m.defaults, m.format1, err = readDefaults(folder.Dir, o.NeutralDefaults)
 	return m, err
 }
 
@@ -66,7 +81,7 @@ func (m *Model) Defaults() string { return m.defaults.String() }
 
 // Dated reports whether the chat template can print the date.
 func (m *Model) Dated() bool {
-	t, err := chat.Load(m.Folder.Dir)
+	t, err := chat.Load(m.Folder.Tokenizer, m.options.ChatTemplate)
 	return err == nil && t.Dated()
 }
 
@@ -75,7 +90,7 @@ type Digests = modeldir.Digests
 
 // Digests reads the weights only if they have changed since it last did.
 func (m *Model) Digests(ctx context.Context) (Digests, error) {
-	digests, err := m.Folder.Digests(ctx, chat.FingerprintIn(m.Folder.Dir), m.defaults.identity())
+	digests, err := m.Folder.Digests(ctx, chat.FingerprintIn(m.Folder.Tokenizer, m.options.ChatTemplate), m.defaults.identity())
 	if was := m.format1.identity().Digest(); was != digests.Defaults {
 		digests.Format1Defaults = was
 	}

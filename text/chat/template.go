@@ -22,6 +22,9 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
+
+	"github.com/tidwall/gjson"
 
 	"lockstep/text/jinja"
 	"lockstep/text/tokenizer"
@@ -43,28 +46,32 @@ type Template struct {
 	hasToolUse     bool // the model has another template, which Transformers takes when there are tools
 }
 
-// Load reads chat_template.jinja in dir or, failing that, the default template in
-// tokenizer_config.json.
-func Load(dir string) (*Template, error) {
+// Load reads the template in file. If that is empty, it reads chat_template.jinja in the
+// tokenizer's folder dir or, failing that, the default template in tokenizer_config.json.
+func Load(dir, file string) (*Template, error) {
 	config, err := tokenizer.ReadConfig(dir)
 	if err != nil {
 		return nil, err
 	}
-	source, path, err := findSource(dir, config.ChatTemplates)
+	source, path, err := findSource(dir, file, config.ChatTemplates)
 	if err != nil {
 		return nil, err
 	}
 	t, err := compile(source, config.SpecialTokens, time.Now)
 	if err != nil {
-		return nil, fmt.Errorf("cannot parse the chat template in %s: %w; put a corrected one in chat_template.jinja", path, err)
+		return nil, fmt.Errorf("cannot parse the chat template in %s: %w; give a corrected one to --chat-template", path, err)
 	}
 	_, configured := config.ChatTemplates["tool_use"]
 	_, err = os.Stat(filepath.Join(dir, "additional_chat_templates", "tool_use.jinja"))
-	t.hasToolUse = err == nil || configured && filepath.Base(path) == "tokenizer_config.json"
+	t.hasToolUse = file == "" && err == nil || configured && filepath.Base(path) == "tokenizer_config.json"
 	return t, nil
 }
 
-func findSource(dir string, configured map[string]string) (source, path string, err error) {
+func findSource(dir, file string, configured map[string]string) (source, path string, err error) {
+	if file != "" {
+		source, err = readTyped(file)
+		return source, file, err
+	}
 	path = filepath.Join(dir, "chat_template.jinja")
 	if data, err := os.ReadFile(path); !errors.Is(err, fs.ErrNotExist) {
 		return string(data), path, err
@@ -76,7 +83,25 @@ func findSource(dir string, configured map[string]string) (source, path string, 
 		return "", "", fmt.Errorf("%w named \"default\", only %q; save one of them as %s",
 			ErrNoTemplate, slices.Sorted(maps.Keys(configured)), path)
 	}
-	return "", "", fmt.Errorf("%w; send a plain prompt, or add %s", ErrNoTemplate, path)
+	return "", "", fmt.Errorf("%w; send a plain prompt, or pass --chat-template, or add %s", ErrNoTemplate, path)
+}
+
+// readTyped reads a template that somebody may have saved from an editor.
+func readTyped(path string) (string, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	source := strings.TrimPrefix(string(data), "\uFEFF")
+	switch {
+	case !utf8.ValidString(source) || strings.Contains(source, "\x00"):
+		return "", fmt.Errorf("%s is not UTF-8 text; save it as that", path)
+	case !strings.Contains(source, "messages"):
+		return "", fmt.Errorf("%s is no chat template, since it never reads messages", path)
+	case gjson.Valid(source):
+		return "", fmt.Errorf("%s is JSON, and not a Jinja template; save only the text of its chat_template", path)
+	}
+	return source, nil
 }
 
 func compile(source string, special map[string]string, now func() time.Time) (*Template, error) {
@@ -106,14 +131,14 @@ func fingerprint(source string, special map[string]string) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// FingerprintIn returns the Fingerprint of the template in dir, or "" if it cannot read one. It does not
+// FingerprintIn returns the Fingerprint of the template that Load would read, or "" if it cannot read one. It does not
 // parse the template, so a job's identity does not depend on what a release can parse.
-func FingerprintIn(dir string) string {
+func FingerprintIn(dir, file string) string {
 	config, err := tokenizer.ReadConfig(dir)
 	if err != nil {
 		return ""
 	}
-	source, _, err := findSource(dir, config.ChatTemplates)
+	source, _, err := findSource(dir, file, config.ChatTemplates)
 	if err != nil {
 		return ""
 	}

@@ -64,7 +64,7 @@ func TestLoadWithoutTemplate(t *testing.T) {
 		`{"chat_template":null}`: "chat_template.jinja",
 		`{"chat_template":[{"name":"rag","template":"x"}]}`: "rag",
 	} {
-		_, err := Load(writeFiles(t, map[string]string{"tokenizer_config.json": config}))
+		_, err := Load(writeFiles(t, map[string]string{"tokenizer_config.json": config}), "")
 		if !errors.Is(err, ErrNoTemplate) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want ErrNoTemplate naming %s", config, err, want)
 		}
@@ -73,7 +73,7 @@ func TestLoadWithoutTemplate(t *testing.T) {
 
 func TestLoadLocatesSyntaxErrors(t *testing.T) {
 	for _, tag := range []string{"{{ a", "{# a", "{{ 'a }}", "{{ }}", "{{ a ? b }}", "{{ a + }}", "{% include 'a' %}", "{% raw %}", `{{ '\x4' }}`} {
-		_, err := Load(writeFiles(t, map[string]string{"chat_template.jinja": "a\n{{ 'b\n' }}\n" + tag}))
+		_, err := Load(writeFiles(t, map[string]string{"chat_template.jinja": "a\n{{ 'b\n' }}\n" + tag}), "")
 		if err == nil || errors.Is(err, ErrNoTemplate) || !strings.Contains(err.Error(), "line 4") {
 			t.Errorf("%s: got %v, want an error at line 4", tag, err)
 		}
@@ -152,7 +152,7 @@ func TestFingerprintIn(t *testing.T) {
 		`{}`:                     "",
 		`{"chat_template":"{{"}`: "273a1e141df222b7ff0c130d776a940e9822be1600b6f090dd042ee318913c03", // of "{{", with the quotes
 	} {
-		if got := FingerprintIn(writeFiles(t, map[string]string{"tokenizer_config.json": config})); got != want {
+		if got := FingerprintIn(writeFiles(t, map[string]string{"tokenizer_config.json": config}), ""); got != want {
 			t.Errorf("%s: got %q, want %q", config, got, want)
 		}
 	}
@@ -233,7 +233,7 @@ func writeFiles(t *testing.T, files map[string]string) string {
 
 func load(t *testing.T, dir string) *Template {
 	t.Helper()
-	template, err := Load(dir)
+	template, err := Load(dir, "")
 	if err != nil {
 		t.Fatal(err)
 	}
