@@ -29,7 +29,7 @@ type Device interface {
 	// Load copies a layer from the host, for MatMul or, if it is only a matrix, for Embed.
 	Load(l Linear) (Weight, error)
 	// LoadExperts copies layers of one shape and format into a weight for MatMulExperts.
-	// None has a bias, and all are Identity or all GatedSiLU.
+	// All have a bias or none, and all have one activation, which is Identity or gated.
 	LoadExperts(experts []Linear) (Weight, error)
 	// NewRouter allocates what Route writes.
 	NewRouter(spec RouterSpec) (Router, error)
@@ -73,16 +73,16 @@ type Device interface {
 	// Attention sets dst, of any input type, to the attention of the queries in qkv over the cache.
 	Attention(dst, qkv Tensor, c Cache, layer int, s Scoring)
 
-	// Route chooses for each row of logits the Chosen experts with the largest ones,
-	// the lowest first among equals. An expert's share is its softmax over all experts
-	// or, with Renormalize, over the chosen. Slot row*Chosen+j stands for the row's
-	// j-th choice in order of expert number. A row with a logit that is not finite
-	// still gets Chosen distinct experts, with shares of NaN.
-	Route(r Router, logits Tensor)
+	// Route chooses for each row of logits the Chosen experts with the largest scores, the lowest
+	// first among equals, and gives each its score as its share. RouterSpec and PerExpert say more.
+	// Slot row*Chosen+j stands for the row's j-th choice in order of expert number. A row with
+	// an expert's logit that is not finite still gets Chosen distinct experts, with shares of NaN.
+	Route(r Router, logits Tensor, t PerExpert)
 	// MatMulExperts is MatMul with a row of dst for each slot of the last Route, by
 	// that slot's expert. x has a row for each slot too, or one for each routed row.
 	MatMulExperts(dst, x Tensor, w Weight, r Router)
 	// Combine sets each row of dst to the sum, in order, of its slots' rows of src times their shares.
+	// The rows of a Shared expert follow the slots in src, and are added last.
 	Combine(dst, src Tensor, r Router)
 
 	// Pool reduces the rows of x in each Span of the batch to the next row of dst. It is never part of a Pass.

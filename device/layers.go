@@ -49,10 +49,21 @@ const (
 	GatedSiLU
 	// GatedGELUTanh takes two such Parts to GELUTanh(gate) * up.
 	GatedGELUTanh
+	// GatedClampedSiLU takes two such Parts to g/(1+exp(-ClampedSlope*g)) * (u+1), where g is
+	// the gate but at most ClampedLimit, and u is the up but within ±ClampedLimit. A NaN stays.
+	GatedClampedSiLU
+)
+
+// The constants of GatedClampedSiLU, which are gpt-oss's.
+const (
+	ClampedLimit = 7
+	ClampedSlope = 1.702
 )
 
 // Gated reports whether the activation makes one output of a gate and an up.
-func (a Activation) Gated() bool { return a == GatedSiLU || a == GatedGELUTanh }
+func (a Activation) Gated() bool {
+	return a == GatedSiLU || a == GatedGELUTanh || a == GatedClampedSiLU
+}
 
 // Norm takes a row v to v / sqrt(mean(v²) + Eps) * Gain + Bias.
 type Norm struct {
@@ -72,21 +83,6 @@ type Embedding struct {
 	First     int
 	Scale     float32 // 0 stands for 1
 	Positions Tensor  // the zero Tensor, or a row for each position
-}
-
-// RouterSpec describes the routing of a mixture of experts.
-type RouterSpec struct {
-	Experts, Chosen int // 1 <= Chosen <= Experts <= MaxExperts
-	Renormalize     bool
-	MaxRows         int // of the logits
-}
-
-// MaxExperts is the most experts in a layer.
-const MaxExperts = 1024
-
-// Router holds the choices of its last Route, in whatever form suits its device.
-type Router interface {
-	Spec() RouterSpec
 }
 
 // Pooling is a way to reduce a sequence's rows to one, column by column.

@@ -44,5 +44,6 @@ func mixtralLayer(b *builder, i int, in string) layer {
 	if b.hasLinear(in + "mlp.gate") { // as Transformers 5 holds them
 		experts = in + "mlp."
 	}
-	return llamaLayer(b, in, b.attention(in, llamaAttention(b, i)), b.moe(experts, mlpModules{gate: "w1", up: "w3", down: "w2"}))
+	spec := moeSpec{router: "gate", experts: "experts.", expert: mlpModules{gate: "w1", up: "w3", down: "w2"}}
+	return llamaLayer(b, in, b.attention(in, llamaAttention(b, i)), b.moe(experts, spec))
 }

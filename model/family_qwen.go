@@ -72,10 +72,9 @@ func buildQwen3(b *builder) stack {
 	return llamaStack(b, func(b *builder, i int, in string) layer {
 		spec := llamaAttention(b, i)
 		spec.headNorm = rmsNorm
-		ffn := b.mlp
 		if b.Experts.in(i) {
-			ffn = b.moe
+			return llamaLayer(b, in, b.attention(in, spec), b.moe(in+"mlp.", qwenMoE()))
 		}
-		return llamaLayer(b, in, b.attention(in, spec), ffn(in+"mlp.", llamaMLP()))
+		return llamaLayer(b, in, b.attention(in, spec), b.mlp(in+"mlp.", llamaMLP()))
 	})
 }

@@ -63,5 +63,10 @@ func (e Experts) identity() identity.Record {
 		identity.Always("Intermediate", e.Intermediate),
 		identity.Always("Renormalize", e.Renormalize),
 		identity.Always("Layers", e.Layers),
+		identity.IfSet("Shared", e.Shared),
+		identity.IfSet("Sigmoid", e.Sigmoid),
+		identity.IfSet("Groups", e.Groups),
+		identity.IfSet("ChosenGroups", e.ChosenGroups),
+		identity.IfSet("Scale", e.Scale),
 	}
 }

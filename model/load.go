@@ -16,6 +16,7 @@ func (b *builder) load(a device.Activation, parts ...linear) device.Weight {
 // loadFor is load for a layer whose result reader multiplies next.
 func (b *builder) loadFor(reader device.Weight, a device.Activation, parts ...linear) (w device.Weight) {
 	if ready := b.unify(parts); b.loading() {
+		b.resetScratch(ready)
 		layer := b.join(a, ready)
 		layer.Reader = reader
 		w, b.err = b.d.Load(layer)
@@ -47,6 +48,7 @@ func (b *builder) loadStacked(parts ...linear) (weights []stacked) {
 func (b *builder) loadExperts(a device.Activation, experts [][]linear) (w device.Weight) {
 	parts := slices.Concat(experts...)
 	if ready := b.unify(parts); b.loading() {
+		b.resetScratch(ready)
 		var layers []device.Linear
 		for expert := range slices.Chunk(ready, len(experts[0])) {
 			layers = append(layers, b.join(a, expert))
@@ -113,14 +115,24 @@ func (b *builder) loaded(w device.Weight, parts ...linear) {
 	}
 }
 
-// join stacks parts into one layer. If they are transposed, it is valid until the next call.
+// resetScratch empties the scratch memory, and makes room in it for those of the parts that are transposed.
+func (b *builder) resetScratch(parts []linear) {
+	bytes := 0
+	for _, part := range parts {
+		if part.transposed {
+			bytes += part.matrix.Format.Bytes(part.outputCount(), part.matrix.Rows)
+		}
+	}
+	b.scratch = slices.Grow(b.scratch[:0], bytes)
+}
+
+// join stacks parts into one layer. If they are transposed, it is valid until resetScratch.
 func (b *builder) join(a device.Activation, parts []linear) device.Linear {
 	joined := device.Linear{Activation: a, Input: b.input}
-	b.scratch = b.scratch[:0]
 	for _, part := range parts {
 		matrix := part.matrix
 		if part.transposed {
-			matrix = device.DenseMatrix(b.transposed(matrix.Data))
+			matrix = device.DenseMatrix(b.transposed(part))
 		}
 		joined.Parts = append(joined.Parts, matrix)
 		joined.Bias = append(joined.Bias, widen(part.bias)...)
@@ -128,22 +140,26 @@ func (b *builder) join(a device.Activation, parts []linear) device.Linear {
 	return joined
 }
 
-// transposed appends the transpose of src to the scratch memory.
-func (b *builder) transposed(src device.Tensor) device.Tensor {
-	shape := device.Dense(src.Type, src.Cols, src.Rows)
+// transposed appends a transposed layer's matrix to the scratch memory, with a row for each output.
+func (b *builder) transposed(l linear) device.Tensor {
+	src, step := l.matrix.Data, 1
+	if l.spaced {
+		step = 2
+	}
+	shape := device.Dense(src.Type, l.outputCount(), src.Rows)
 	start := len(b.scratch)
-	b.scratch = slices.Grow(b.scratch, shape.Bytes())[:start+shape.Bytes()]
+	b.scratch = b.scratch[:start+shape.Bytes()]
 	dst := device.HostTensor(shape, b.scratch[start:])
 	if shape.Type == device.F32 {
-		transpose[uint32](dst, src)
+		transpose[uint32](dst, src, step)
 	} else {
-		transpose[uint16](dst, src)
+		transpose[uint16](dst, src, step)
 	}
 	return dst
 }
 
-// transpose reads a few rows at a time, so that it writes whole cache lines.
-func transpose[T uint16 | uint32](dst, src device.Tensor) {
+// transpose takes every step-th column of src. It reads a few rows at a time, so that it writes whole cache lines.
+func transpose[T uint16 | uint32](dst, src device.Tensor, step int) {
 	out := device.View[T](dst.Mem.(device.HostMemory))
 	var rows [16][]T
 	for first := 0; first < src.Rows; first += len(rows) {
@@ -151,10 +167,10 @@ func transpose[T uint16 | uint32](dst, src device.Tensor) {
 		for i := range band {
 			band[i] = device.View[T](src.Row(first + i))
 		}
-		for col := range src.Cols {
+		for col := range dst.Rows {
 			line := out[col*dst.Stride+first:][:len(band)]
 			for i, row := range band {
-				line[i] = row[col]
+				line[i] = row[col*step]
 			}
 		}
 	}

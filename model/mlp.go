@@ -21,6 +21,8 @@ func (b *builder) findMLP(in string, names mlpModules, width int) storedMLP {
 	return m
 }
 
+func (m storedMLP) shape(width int) mlpShape { return mlpShape{width, m.down.matrix.Format.Group} }
+
 // mlp is a feed-forward block. Each rank computes a part of its intermediate width.
 type mlp struct {
 	up, down device.Weight // up includes the gate and the activation
@@ -33,7 +35,7 @@ type mlpShape struct{ width, group int }
 // mlp builds the MLP whose modules' names start with in.
 func (b *builder) mlp(in string, names mlpModules) block {
 	stored := b.findMLP(in, names, b.Intermediate)
-	shape := mlpShape{b.Intermediate, stored.down.matrix.Format.Group}
+	shape := stored.shape(b.Intermediate)
 	project := once(b, shape, func() *projection {
 		return b.projection(b.divideInputs(shape.width, shape.group), b.MaxRows)
 	})

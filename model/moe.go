@@ -1,138 +1,192 @@
 package model
 
 import (
-	"cmp"
-	"strconv"
+	"slices"
 
 	"lockstep/device"
 	"lockstep/model/quant"
 )
 
-// Experts describes a mixture of experts. It is zero in a model that has none.
-type Experts struct {
-	Count, Chosen int
-	Intermediate  int
-	Renormalize   bool   // the chosen experts' shares add up to 1
-	Layers        []bool // which layers have experts in place of an MLP
+// moeSpec is what a family says about the mixture of one layer. The Config's Experts has its sizes and its way of routing.
+type moeSpec struct {
+	router  string     // the module that gives the logits
+	experts string     // what the experts' names start with
+	expert  mlpModules // of an expert that is stored by itself, and of the shared one
+
+	alternating bool // in fused experts each gate is followed by its up
+	biases      bool // the router and the fused experts have them
+
+	shared     string // what the names of the shared expert's modules start with, if the Config has one
+	sharedGate string // the module whose sigmoid is that expert's share; without one the share is 1
+
+	choiceBias string // a tensor that is added to the scores to choose experts, and not to their shares
+	scales     string // a tensor that multiplies each expert's share
+
+	// routerNorm, unless it is nil, has the router read the residual stream through a norm of its own.
+	routerNorm *device.Norm
 }
 
-func (e Experts) in(layer int) bool { return e.Count > 0 && e.Layers[layer] }
-
-func (f *configFile) checkExperts(e Experts) error {
-	return cmp.Or(
-		f.checkSize("num_experts", e.Count, device.MaxExperts),
-		f.checkSize("num_experts_per_tok", e.Chosen, e.Count),
-		f.checkSize("moe_intermediate_size", e.Intermediate, maxDimension),
-	)
-}
-
-// moe is a mixture of experts. Every rank routes alike, and holds a part of every expert, as it does of an MLP.
+// moe is a mixture of experts. Every rank routes alike. It holds a part of every expert, as it does
+// of an MLP, or else some whole experts.
 type moe struct {
-	gate     device.Weight // gives the router's logits
-	up, down device.Weight // of all experts
+	gate      device.Weight // gives the router's logits, and then that of the shared expert's gate
+	perExpert device.PerExpert
+	up, down  device.Weight // of all routed experts
+
+	sharedUp, sharedDown device.Weight // or nil
+
+	routerNorm  *device.Norm
+	routerInput device.Tensor
 	*moeBuffers
 }
 
 // moeShape is what mixtures must agree in to share buffers.
 type moeShape struct {
-	router device.RouterSpec
-	width  int
-	group  int // of the down projections
+	router         device.RouterSpec
+	routed, shared mlpShape
 }
 
-// moeBuffers holds slots: a slot is one of a row's chosen experts.
+// moeBuffers holds slots: a slot is one of a row's chosen experts. The shared expert's rows follow the slots.
 type moeBuffers struct {
-	chosen  int
+	spec    device.RouterSpec
 	router  device.Router
 	logits  device.Tensor
 	project *projection   // whose input has a row for each slot
 	slots   device.Tensor // this rank's part of each slot's output
+	// sharedProject is project if the shared expert is divided as the others are, so that one collective serves all.
+	sharedProject *projection
 }
 
 // moe builds the mixture whose modules' names start with in.
-func (b *builder) moe(in string, expert mlpModules) block {
+func (b *builder) moe(in string, spec moeSpec) block {
 	e := &b.Experts
-	gate := b.findModule(quant.Module{Name: in + "gate", Class: quant.Linear, Rows: e.Count, Cols: b.Hidden, Spared: true})
-	experts := b.findExperts(in+"experts.", expert)
-	shape := moeShape{
-		router: device.RouterSpec{Experts: e.Count, Chosen: e.Chosen, Renormalize: e.Renormalize, MaxRows: b.MaxRows},
-		width:  e.Intermediate, group: experts[0].down.matrix.Format.Group,
+	gates := []linear{b.findGate(in+spec.router, e.Count, spec.biases)}
+	experts := b.findExperts(in+spec.experts, spec)
+	shape := moeShape{router: e.routerSpec(b.MaxRows), routed: experts[0].shape(e.Intermediate)}
+	var shared storedMLP
+	if e.Shared > 0 {
+		shared = b.findMLP(in+spec.shared, spec.expert, e.Shared)
+		shape.shared = shared.shape(e.Shared)
+		if spec.sharedGate != "" {
+			gates = append(gates, b.findGate(in+spec.sharedGate, 1, spec.biases))
+			shape.router.SharedGate = true
+		}
 	}
-	m := &moe{moeBuffers: once(b, shape, func() *moeBuffers { return b.moeBuffers(shape) })}
-	m.gate = b.load(device.Identity, gate)
 
-	var ups, downs [][]linear
-	for _, stored := range experts {
-		ups = append(ups, m.project.feed(stored.up))
-		downs = append(downs, []linear{m.project.shard(stored.down)})
-	}
+	m := &moe{moeBuffers: once(b, shape, func() *moeBuffers { return b.moeBuffers(shape) })}
+	m.gate = b.load(device.Identity, gates...)
+	m.perExpert = b.perExpert(in, spec)
+	ups, downs := m.shards(experts)
 	m.up = b.loadExperts(b.Activation, ups)
 	m.down = b.loadExperts(device.Identity, downs)
+	if e.Shared > 0 {
+		m.sharedDown = b.load(device.Identity, m.sharedProject.shard(shared.down))
+		m.sharedUp = b.loadFor(m.sharedDown, b.Activation, m.sharedProject.feed(shared.up)...)
+	}
+	if m.routerNorm = spec.routerNorm; m.routerNorm != nil {
+		type key struct{}
+		m.routerInput = once(b, key{}, func() device.Tensor { return b.buffer(b.input, b.MaxRows, b.Hidden) })
+	}
 	return m
 }
 
-// findExperts finds them one by one, or fused into two tensors as Transformers 5 holds them.
-func (b *builder) findExperts(in string, names mlpModules) []storedMLP {
-	width := b.Experts.Intermediate
-	experts := make([]storedMLP, b.Experts.Count)
-	if !b.quants.Has(in+"gate_up_proj", quant.Experts) {
-		for e := range experts {
-			experts[e] = b.findMLP(in+strconv.Itoa(e)+".", names, width)
-		}
-		return experts
-	}
-	ups := b.findFused(in+"gate_up_proj", 2, width, b.Hidden)
-	downs := b.findFused(in+"down_proj", 1, b.Hidden, width)
-	for e := range experts {
-		experts[e] = storedMLP{up: ups[2*e:][:2], down: downs[e]}
-	}
-	return experts
+// findGate finds a module that decides shares. It is never quantised as it loads.
+func (b *builder) findGate(module string, outputs int, bias bool) linear {
+	return b.findModule(quant.Module{Name: module, Class: quant.Linear, Rows: outputs, Cols: b.Hidden, Bias: bias, Spared: true})
 }
 
-// findFused finds a tensor that holds so many matrices of that shape for each expert. It lists them expert by expert.
-func (b *builder) findFused(name string, each, outputs, inputs int) (parts []linear) {
-	count := b.Experts.Count
-	var quantized []device.Matrix
-	if b.err == nil {
-		m := quant.Module{Name: name, Class: quant.Experts, Rows: each * outputs, Cols: inputs}
-		quantized, b.err = b.quants.FindExperts(b.withAliases(m), count, each == 2)
+func (b *builder) perExpert(in string, spec moeSpec) (t device.PerExpert) {
+	e := &b.Experts
+	if spec.choiceBias != "" {
+		t.Bias = b.loadFloats(1, b.readVector(in+spec.choiceBias, e.Count))
 	}
-	for _, m := range quantized {
-		b.foundQuantized(m)
-		parts = append(parts, linear{matrix: m})
+	if spec.scales != "" {
+		t.Scale = b.loadFloats(1, b.readVector(in+spec.scales, e.Count))
+	} else if e.Scale != 0 {
+		t.Scale = b.loadFloats(1, slices.Repeat([]float32{e.Scale}, e.Count))
 	}
-	if parts != nil {
-		return parts
-	}
-	all := linear{matrix: b.findMatrix(name, count, each*outputs, inputs)}
-	for i := range count * each {
-		parts = append(parts, b.quantize(all.outputs(i*outputs, (i+1)*outputs), layerGroup))
-	}
-	return parts
+	return t
 }
 
 func (b *builder) moeBuffers(s moeShape) *moeBuffers {
-	slots := b.MaxRows * s.router.Chosen
-	m := &moeBuffers{chosen: s.router.Chosen}
-	if b.loading() {
-		m.router, b.err = b.d.NewRouter(s.router)
+	m := &moeBuffers{spec: s.router}
+	width := b.divideInputs(s.routed.width, s.routed.group)
+	if b.Split == ByInput && width.cuts(s.routed.group) && m.spec.Experts >= b.ranks {
+		// A GPU's fast kernels need whole groups.
+		mine := b.divide(m.spec.Experts, 1)
+		m.spec.First, m.spec.Held = mine.lo, mine.hi-mine.lo
+		width = partition{hi: width.total, total: width.total}
 	}
-	m.logits = b.buffer(device.F32, b.MaxRows, s.router.Experts)
-	m.project = b.projection(b.divideInputs(s.width, s.group), slots)
-	m.slots = b.buffer(device.F32, slots, m.project.partialCols())
-	b.expectScratch(slots, 2*s.width) // for the gate and up, before they are multiplied
+	if b.loading() {
+		m.router, b.err = b.d.NewRouter(m.spec)
+	}
+	rows := m.spec.Terms() * b.MaxRows
+	m.logits = b.buffer(device.F32, b.MaxRows, m.spec.Logits())
+	m.project = b.projection(width, rows)
+	m.slots = b.buffer(device.F32, rows, m.project.partialCols())
+	b.expectScratch(b.MaxRows, 2*(m.spec.Chosen*s.routed.width+s.shared.width)) // for the gate and up, before they are multiplied
+	if m.spec.Shared {
+		m.sharedProject = m.project
+		if own := b.divideInputs(s.shared.width, s.shared.group); !slices.Equal(own.counts, width.counts) {
+			m.sharedProject = b.withInput(*m.project, own, b.MaxRows)
+		}
+	}
 	return m
 }
 
-func (m *moe) reader() device.Weight { return m.gate }
+// shards is this rank's part of the experts.
+func (m *moeBuffers) shards(experts []storedMLP) (ups, downs [][]linear) {
+	if m.spec.Held > 0 {
+		for _, e := range experts[m.spec.First:][:m.spec.Held] {
+			ups, downs = append(ups, e.up), append(downs, []linear{e.down})
+		}
+		return ups, downs
+	}
+	for _, e := range experts {
+		ups, downs = append(ups, m.project.feed(e.up)), append(downs, []linear{m.project.shard(e.down)})
+	}
+	return ups, downs
+}
+
+func (m *moe) reader() device.Weight {
+	if m.routerNorm != nil {
+		return nil
+	}
+	return m.gate
+}
 
 func (m *moe) forward(p *pass, x device.Tensor) device.Tensor {
-	logits := m.logits.RowRange(0, x.Rows)
-	slots := m.slots.RowRange(0, x.Rows*m.chosen)
-	p.d.MatMul(logits, x, m.gate)
-	p.d.Route(m.router, logits)
-	p.d.MatMulExperts(m.project.mine(slots.Rows), x, m.up, m.router)
-	p.d.MatMulExperts(slots, m.project.collect(slots.Rows), m.down, m.router)
-	p.d.Combine(m.project.partial(x.Rows), slots, m.router)
+	m.route(p, x)
+	slots, end := x.Rows*m.spec.Chosen, x.Rows*m.spec.Terms()
+	p.d.MatMulExperts(m.project.mine(slots), x, m.up, m.router)
+
+	var inputs, sharedInputs device.Tensor
+	switch m.sharedProject {
+	case nil:
+		inputs = m.project.collect(slots)
+	case m.project:
+		p.d.MatMul(m.project.mine(end).RowRange(slots, end), x, m.sharedUp)
+		all := m.project.collect(end)
+		inputs, sharedInputs = all.RowRange(0, slots), all.RowRange(slots, end)
+	default:
+		p.d.MatMul(m.sharedProject.mine(x.Rows), x, m.sharedUp)
+		inputs, sharedInputs = m.project.collect(slots), m.sharedProject.collect(x.Rows)
+	}
+
+	if m.spec.Shared {
+		p.d.MatMul(m.slots.RowRange(slots, end), sharedInputs, m.sharedDown)
+	}
+	p.d.MatMulExperts(m.slots.RowRange(0, slots), inputs, m.down, m.router)
+	p.d.Combine(m.project.partial(x.Rows), m.slots.RowRange(0, end), m.router)
 	return m.project.whole(x.Rows)
+}
+
+func (m *moe) route(p *pass, x device.Tensor) {
+	if m.routerNorm != nil {
+		x = m.routerInput.RowRange(0, x.Rows)
+		p.d.AddNorm(x, p.x, device.Tensor{}, *m.routerNorm)
+	}
+	logits := m.logits.RowRange(0, x.Rows)
+	p.d.MatMul(logits, x, m.gate)
+	p.d.Route(m.router, logits, m.perExpert)
 }

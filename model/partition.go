@@ -26,6 +26,18 @@ func (p *partition) deal(total, unit, rank int) {
 	p.lo, p.hi, p.total = edge(rank), edge(rank+1), total
 }
 
+// cuts reports whether some rank's part starts inside a group of that size. A size of 0 is no groups.
+func (p partition) cuts(group int) bool {
+	lo := 0
+	for _, count := range p.counts {
+		if count > 0 && group > 0 && lo%group != 0 {
+			return true
+		}
+		lo += count
+	}
+	return false
+}
+
 // divideOutputs divides a matrix's outputs at the boundaries that kernels and
 // cache lines like, unless it is so small that this would be lopsided.
 func (b *builder) divideOutputs(total int) partition {

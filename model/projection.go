@@ -30,16 +30,24 @@ type projection struct {
 
 // projection allocates the buffers of a projection whose input is divided as in.
 func (b *builder) projection(in partition, inputRows int) *projection {
-	p := &projection{d: b.d, g: b.g, rank: b.rank, split: b.Split, in: in, out: b.divideOutputs(b.Hidden)}
-	output := device.Padded(device.F32, b.MaxRows, b.Hidden)
+	p := projection{d: b.d, g: b.g, rank: b.rank, split: b.Split, out: b.divideOutputs(b.Hidden)}
+	use := collective.Gathered
 	if b.Split == ByInput {
-		p.input = b.buffer(b.input, inputRows, in.hi-in.lo)
-		p.output = b.groupBuffer(output, collective.Private)
-	} else {
-		p.input = b.groupBuffer(device.Padded(b.input, inputRows, in.total), collective.Gathered)
-		p.output = b.groupBuffer(output, collective.Gathered)
+		use = collective.Private
 	}
-	return p
+	p.output = b.groupBuffer(device.Padded(device.F32, b.MaxRows, b.Hidden), use)
+	return b.withInput(p, in, inputRows)
+}
+
+// withInput is a projection that has the output of p, and an input of its own.
+func (b *builder) withInput(p projection, in partition, rows int) *projection {
+	p.in = in
+	if b.Split == ByInput {
+		p.input = b.buffer(b.input, rows, in.hi-in.lo)
+	} else {
+		p.input = b.groupBuffer(device.Padded(b.input, rows, in.total), collective.Gathered)
+	}
+	return &p
 }
 
 // feed is this rank's part of the layers that make the input.

@@ -67,6 +67,7 @@ type linear struct {
 	matrix     device.Matrix
 	bias       device.Tensor
 	transposed bool // the matrix has a row for each input, as in GPT-2's Conv1D
+	spaced     bool // it is transposed, and only its even columns are outputs
 }
 
 // findLinear finds a layer's weight, and its bias if it should have one.
@@ -132,7 +133,10 @@ func (l linear) stacksOn(other linear) bool {
 }
 
 func (l linear) outputCount() int {
-	if l.transposed {
+	switch {
+	case l.spaced:
+		return (l.matrix.Cols + 1) / 2
+	case l.transposed:
 		return l.matrix.Cols
 	}
 	return l.matrix.Rows
@@ -142,6 +146,8 @@ func (l linear) outputCount() int {
 func (l linear) outputs(lo, hi int) linear {
 	switch {
 	case l.missing():
+	case l.spaced:
+		l.matrix = l.matrix.ColRange(min(2*lo, l.matrix.Cols), min(2*hi, l.matrix.Cols))
 	case l.transposed:
 		l.matrix = l.matrix.ColRange(lo, hi)
 	default:

@@ -46,7 +46,7 @@ var zeros [panelCols]float32
 type activateFunc func(dst *byte, ldd int, c *float32, rows int)
 
 // activateTable is indexed by a device.Activation other than Identity, and then by the type of the result.
-type activateTable [device.GatedGELUTanh + 1][4]activateFunc
+type activateTable [device.GatedClampedSiLU + 1][4]activateFunc
 
 // kernels is the arithmetic of one instruction set. Each n is a positive
 // multiple of group. Strides are in bytes. Arrays are indexed by device.DType.

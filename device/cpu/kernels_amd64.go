@@ -69,6 +69,7 @@ func withAVX2(k kernels) kernels {
 	k.activate[device.GELUTanh][device.F32] = geluTanhF32AVX2
 	k.activate[device.GatedSiLU][device.F32] = gateF32AVX2
 	k.activate[device.GatedGELUTanh][device.F32] = gatedGELUTanhF32AVX2
+	k.activate[device.GatedClampedSiLU][device.F32] = gatedClampedSiLUF32AVX2
 	return k
 }
 
@@ -106,6 +107,7 @@ func withAVX512(k kernels) kernels {
 	k.activate[device.GELUTanh][device.F32] = geluTanhF32AVX512
 	k.activate[device.GatedSiLU][device.F32] = gateF32AVX512
 	k.activate[device.GatedGELUTanh][device.F32] = gatedGELUTanhF32AVX512
+	k.activate[device.GatedClampedSiLU][device.F32] = gatedClampedSiLUF32AVX512
 	return k
 }
 
@@ -126,5 +128,6 @@ func withAVX512BF16(k kernels) kernels {
 	k.activate[device.GELUTanh][device.BF16] = geluTanhBF16AVX512
 	k.activate[device.GatedSiLU][device.BF16] = gateBF16AVX512
 	k.activate[device.GatedGELUTanh][device.BF16] = gatedGELUTanhBF16AVX512
+	k.activate[device.GatedClampedSiLU][device.BF16] = gatedClampedSiLUBF16AVX512
 	return k
 }

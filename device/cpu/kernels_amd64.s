@@ -5910,6 +5910,103 @@ row:
 	VZEROUPPER
 	RET
 
+// func gatedClampedSiLUF32AVX2(dst *byte, ldd int, c *float32, rows int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·gatedClampedSiLUF32AVX2(SB), NOSPLIT, $0-32
+	MOVQ   dst+0(FP), AX
+	MOVQ   ldd+8(FP), CX
+	MOVQ   c+16(FP), DX
+	MOVQ   rows+24(FP), BX
+	VXORPS Y6, Y6, Y6
+
+row:
+	VMOVUPS     splat40e00000<>+0(SB), Y7
+	VMINPS      (DX), Y7, Y7
+	VMULPS      splatc01d265f<>+0(SB), Y7, Y3
+	VMAXPS      splatc2e60000<>+0(SB), Y3, Y3
+	VMINPS      splat42e60000<>+0(SB), Y3, Y3
+	VROUNDPS    $0x08, Y3, Y4
+	VSUBPS      Y4, Y3, Y5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f317215<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ   Y4, Y4
+	VPSLLD      $0x17, Y4, Y4
+	VPADDD      Y4, Y2, Y2
+	VADDPS      splat3f800000<>+0(SB), Y2, Y2
+	VMOVUPS     splat40e00000<>+0(SB), Y3
+	VMINPS      64(DX), Y3, Y3
+	VMOVUPS     splatc0e00000<>+0(SB), Y4
+	VMAXPS      Y3, Y4, Y3
+	VADDPS      splat3f800000<>+0(SB), Y3, Y3
+	VMULPS      Y7, Y3, Y3
+	VDIVPS      Y2, Y3, Y2
+	VMOVUPS     Y2, (AX)
+	VMOVUPS     splat40e00000<>+0(SB), Y7
+	VMINPS      32(DX), Y7, Y7
+	VMULPS      splatc01d265f<>+0(SB), Y7, Y3
+	VMAXPS      splatc2e60000<>+0(SB), Y3, Y3
+	VMINPS      splat42e60000<>+0(SB), Y3, Y3
+	VROUNDPS    $0x08, Y3, Y4
+	VSUBPS      Y4, Y3, Y5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f317215<>+0(SB), Y5, Y2
+	VFMADD213PS splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ   Y4, Y4
+	VPSLLD      $0x17, Y4, Y4
+	VPADDD      Y4, Y2, Y2
+	VADDPS      splat3f800000<>+0(SB), Y2, Y2
+	VMOVUPS     splat40e00000<>+0(SB), Y3
+	VMINPS      96(DX), Y3, Y3
+	VMOVUPS     splatc0e00000<>+0(SB), Y4
+	VMAXPS      Y3, Y4, Y3
+	VADDPS      splat3f800000<>+0(SB), Y3, Y3
+	VMULPS      Y7, Y3, Y3
+	VDIVPS      Y2, Y3, Y2
+	VMOVUPS     Y2, 32(AX)
+	ADDQ        $0x00000080, DX
+	ADDQ        CX, AX
+	DECQ        BX
+	JNE         row
+	VZEROUPPER
+	RET
+
+DATA splat40e00000<>+0(SB)/8, $0x40e0000040e00000
+DATA splat40e00000<>+8(SB)/8, $0x40e0000040e00000
+DATA splat40e00000<>+16(SB)/8, $0x40e0000040e00000
+DATA splat40e00000<>+24(SB)/8, $0x40e0000040e00000
+DATA splat40e00000<>+32(SB)/8, $0x40e0000040e00000
+DATA splat40e00000<>+40(SB)/8, $0x40e0000040e00000
+DATA splat40e00000<>+48(SB)/8, $0x40e0000040e00000
+DATA splat40e00000<>+56(SB)/8, $0x40e0000040e00000
+GLOBL splat40e00000<>(SB), RODATA|NOPTR, $64
+
+DATA splatc01d265f<>+0(SB)/8, $0xc01d265fc01d265f
+DATA splatc01d265f<>+8(SB)/8, $0xc01d265fc01d265f
+DATA splatc01d265f<>+16(SB)/8, $0xc01d265fc01d265f
+DATA splatc01d265f<>+24(SB)/8, $0xc01d265fc01d265f
+DATA splatc01d265f<>+32(SB)/8, $0xc01d265fc01d265f
+DATA splatc01d265f<>+40(SB)/8, $0xc01d265fc01d265f
+DATA splatc01d265f<>+48(SB)/8, $0xc01d265fc01d265f
+DATA splatc01d265f<>+56(SB)/8, $0xc01d265fc01d265f
+GLOBL splatc01d265f<>(SB), RODATA|NOPTR, $64
+
+DATA splatc0e00000<>+0(SB)/8, $0xc0e00000c0e00000
+DATA splatc0e00000<>+8(SB)/8, $0xc0e00000c0e00000
+DATA splatc0e00000<>+16(SB)/8, $0xc0e00000c0e00000
+DATA splatc0e00000<>+24(SB)/8, $0xc0e00000c0e00000
+DATA splatc0e00000<>+32(SB)/8, $0xc0e00000c0e00000
+DATA splatc0e00000<>+40(SB)/8, $0xc0e00000c0e00000
+DATA splatc0e00000<>+48(SB)/8, $0xc0e00000c0e00000
+DATA splatc0e00000<>+56(SB)/8, $0xc0e00000c0e00000
+GLOBL splatc0e00000<>(SB), RODATA|NOPTR, $64
+
 // func gemmF32AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·gemmF32AVX512(SB), NOSPLIT, $0-80
@@ -13902,6 +13999,46 @@ row:
 	VZEROUPPER
 	RET
 
+// func gatedClampedSiLUF32AVX512(dst *byte, ldd int, c *float32, rows int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·gatedClampedSiLUF32AVX512(SB), NOSPLIT, $0-32
+	MOVQ   dst+0(FP), AX
+	MOVQ   ldd+8(FP), CX
+	MOVQ   c+16(FP), DX
+	MOVQ   rows+24(FP), BX
+	VXORPS Z6, Z6, Z6
+
+row:
+	VMOVUPS     splat40e00000<>+0(SB), Z7
+	VMINPS      (DX), Z7, Z7
+	VMULPS      splatc01d265f<>+0(SB), Z7, Z3
+	VMAXPS      splatc2e60000<>+0(SB), Z3, Z3
+	VMINPS      splat42e60000<>+0(SB), Z3, Z3
+	VRNDSCALEPS $0x08, Z3, Z4
+	VSUBPS      Z4, Z3, Z5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Z2
+	VFMADD213PS splat3c1e7544<>+0(SB), Z5, Z2
+	VFMADD213PS splat3d635ba9<>+0(SB), Z5, Z2
+	VFMADD213PS splat3e75fcde<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f317215<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f800000<>+0(SB), Z5, Z2
+	VSCALEFPS   Z4, Z2, Z2
+	VADDPS      splat3f800000<>+0(SB), Z2, Z2
+	VMOVUPS     splat40e00000<>+0(SB), Z3
+	VMINPS      64(DX), Z3, Z3
+	VMOVUPS     splatc0e00000<>+0(SB), Z4
+	VMAXPS      Z3, Z4, Z3
+	VADDPS      splat3f800000<>+0(SB), Z3, Z3
+	VMULPS      Z7, Z3, Z3
+	VDIVPS      Z2, Z3, Z2
+	VMOVUPS     Z2, (AX)
+	ADDQ        $0x00000080, DX
+	ADDQ        CX, AX
+	DECQ        BX
+	JNE         row
+	VZEROUPPER
+	RET
+
 // func columnsAVX2(dst *byte, rows *[8]*byte, n int)
 // Requires: AVX
 TEXT ·columnsAVX2(SB), NOSPLIT, $0-24
@@ -18619,6 +18756,48 @@ row:
 	VADDPS      splat3f800000<>+0(SB), Z2, Z2
 	VDIVPS      Z2, Z7, Z2
 	VMULPS      64(DX), Z2, Z2
+	LONG        $0x487ef262
+	WORD        $0xd272
+	VMOVUPS     Y2, (AX)
+	ADDQ        $0x00000080, DX
+	ADDQ        CX, AX
+	DECQ        BX
+	JNE         row
+	VZEROUPPER
+	RET
+
+// func gatedClampedSiLUBF16AVX512(dst *byte, ldd int, c *float32, rows int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·gatedClampedSiLUBF16AVX512(SB), NOSPLIT, $0-32
+	MOVQ   dst+0(FP), AX
+	MOVQ   ldd+8(FP), CX
+	MOVQ   c+16(FP), DX
+	MOVQ   rows+24(FP), BX
+	VXORPS Z6, Z6, Z6
+
+row:
+	VMOVUPS     splat40e00000<>+0(SB), Z7
+	VMINPS      (DX), Z7, Z7
+	VMULPS      splatc01d265f<>+0(SB), Z7, Z3
+	VMAXPS      splatc2e60000<>+0(SB), Z3, Z3
+	VMINPS      splat42e60000<>+0(SB), Z3, Z3
+	VRNDSCALEPS $0x08, Z3, Z4
+	VSUBPS      Z4, Z3, Z5
+	VMOVUPS     splat3aaddd0a<>+0(SB), Z2
+	VFMADD213PS splat3c1e7544<>+0(SB), Z5, Z2
+	VFMADD213PS splat3d635ba9<>+0(SB), Z5, Z2
+	VFMADD213PS splat3e75fcde<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f317215<>+0(SB), Z5, Z2
+	VFMADD213PS splat3f800000<>+0(SB), Z5, Z2
+	VSCALEFPS   Z4, Z2, Z2
+	VADDPS      splat3f800000<>+0(SB), Z2, Z2
+	VMOVUPS     splat40e00000<>+0(SB), Z3
+	VMINPS      64(DX), Z3, Z3
+	VMOVUPS     splatc0e00000<>+0(SB), Z4
+	VMAXPS      Z3, Z4, Z3
+	VADDPS      splat3f800000<>+0(SB), Z3, Z3
+	VMULPS      Z7, Z3, Z3
+	VDIVPS      Z2, Z3, Z2
 	LONG        $0x487ef262
 	WORD        $0xd272
 	VMOVUPS     Y2, (AX)

@@ -18,7 +18,7 @@ type outcome struct {
 	slack  float64
 }
 
-var activations = []device.Activation{device.GELU, device.GELUTanh, device.GatedSiLU, device.GatedGELUTanh}
+var activations = []device.Activation{device.GELU, device.GELUTanh, device.GatedSiLU, device.GatedGELUTanh, device.GatedClampedSiLU}
 
 // exercise calls every kernel of a set on the same seeded inputs. With bf16 it
 // calls those that only a processor with bf16 arithmetic has.

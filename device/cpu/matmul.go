@@ -160,7 +160,7 @@ func (g *gemm) apply(wk *worker, dst, x operand, rows, expert, run int) {
 func (g *gemm) multiply(wk *worker, sums, x operand, rows, expert int, s, next slice) {
 	var start *[panelCols]float32
 	if s.step == 0 {
-		start = g.w.start(s.panel)
+		start = g.w.start(expert, s.panel)
 	}
 	if s.steps == 0 {
 		for r := range rows {

@@ -218,6 +218,10 @@ func referenceActivate(a device.Activation, t device.DType) activateFunc {
 					row[j] = float32(geluTanh(x))
 				case device.GatedGELUTanh:
 					row[j] = float32(geluTanh(x) * float64(sums[r*panelCols+group+j]))
+				case device.GatedClampedSiLU:
+					gate := min(x, device.ClampedLimit)
+					up := min(max(float64(sums[r*panelCols+group+j]), -device.ClampedLimit), device.ClampedLimit)
+					row[j] = float32(gate * (up + 1) / (1 + math.Exp(-device.ClampedSlope*gate)))
 				case device.GatedSiLU:
 					row[j] = float32(x * float64(sums[r*panelCols+group+j]) / (1 + math.Exp(-x)))
 				}

@@ -99,6 +99,9 @@ func geluTanhF32AVX2(dst *byte, ldd int, c *float32, rows int)
 func gatedGELUTanhF32AVX2(dst *byte, ldd int, c *float32, rows int)
 
 //go:noescape
+func gatedClampedSiLUF32AVX2(dst *byte, ldd int, c *float32, rows int)
+
+//go:noescape
 func gemmF32AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 
 //go:noescape
@@ -195,6 +198,9 @@ func geluTanhF32AVX512(dst *byte, ldd int, c *float32, rows int)
 func gatedGELUTanhF32AVX512(dst *byte, ldd int, c *float32, rows int)
 
 //go:noescape
+func gatedClampedSiLUF32AVX512(dst *byte, ldd int, c *float32, rows int)
+
+//go:noescape
 func columnsAVX2(dst *byte, rows *[8]*byte, n int)
 
 //go:noescape
@@ -241,3 +247,6 @@ func geluTanhBF16AVX512(dst *byte, ldd int, c *float32, rows int)
 
 //go:noescape
 func gatedGELUTanhBF16AVX512(dst *byte, ldd int, c *float32, rows int)
+
+//go:noescape
+func gatedClampedSiLUBF16AVX512(dst *byte, ldd int, c *float32, rows int)

@@ -11,7 +11,7 @@ import (
 // after the other. Outputs and inputs past the end are zeros.
 type weight struct {
 	data                  []byte
-	bias                  []float32 // empty, or panelCols for each panel
+	bias                  []float32 // empty, or panelCols for each panel of each expert
 	dtype                 device.DType
 	activation            device.Activation // if it is gated, each panel holds group gates and then their ups
 	outputs, inputs       int
@@ -41,11 +41,11 @@ func (w *weight) bytesBefore(step int) int {
 func (w *weight) width() int { return outputsPerPanel(w.activation) }
 
 // start is what a panel's sums start from.
-func (w *weight) start(panel int) *[panelCols]float32 {
+func (w *weight) start(expert, panel int) *[panelCols]float32 {
 	if len(w.bias) == 0 {
 		return &zeros
 	}
-	return (*[panelCols]float32)(w.bias[panel*panelCols:])
+	return (*[panelCols]float32)(w.bias[(expert*w.panels+panel)*panelCols:])
 }
 
 // source is the row of a layer's stacked parts that belongs in a column of a panel, unless that is padding.
@@ -72,21 +72,24 @@ func (d *Device) Load(l device.Linear) (device.Weight, error) {
 	if l.EmbedOnly {
 		return d.loadTable(l.Parts[0].Data)
 	}
-	w, err := d.pack([]device.Linear{l})
-	if err != nil || len(l.Bias) == 0 {
+	return d.LoadExperts([]device.Linear{l})
+}
+
+// LoadExperts implements device.Device.
+func (d *Device) LoadExperts(experts []device.Linear) (device.Weight, error) {
+	w, err := d.pack(experts)
+	if err != nil || len(experts[0].Bias) == 0 {
 		return w, err
 	}
-	w.bias = make([]float32, w.panels*panelCols)
+	each := w.panels * panelCols
+	w.bias = make([]float32, len(experts)*each)
 	for i := range w.bias {
-		if row, ok := w.source(i/panelCols, i%panelCols); ok {
-			w.bias[i] = l.Bias[row]
+		if row, ok := w.source(i%each/panelCols, i%panelCols); ok {
+			w.bias[i] = experts[i/each].Bias[row]
 		}
 	}
 	return w, nil
 }
-
-// LoadExperts implements device.Device.
-func (d *Device) LoadExperts(experts []device.Linear) (device.Weight, error) { return d.pack(experts) }
 
 func (d *Device) pack(layers []device.Linear) (w *weight, err error) {
 	first := layers[0]

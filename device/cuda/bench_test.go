@@ -141,7 +141,7 @@ func BenchmarkExperts(b *testing.B) {
 			used := float64(spec.Experts) * (1 - math.Pow(1-float64(spec.Chosen)/float64(spec.Experts), float64(rows)))
 			b.SetBytes(int64(used * each))
 			repeat(b, d, func(i int) {
-				d.Route(r, logits.RowRange(i%routings*rows, (i%routings+1)*rows))
+				d.Route(r, logits.RowRange(i%routings*rows, (i%routings+1)*rows), device.PerExpert{})
 				d.MatMulExperts(gated, x, gateUp, r)
 				d.MatMulExperts(products, gated, down, r)
 				d.Combine(dst, products, r)

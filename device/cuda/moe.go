@@ -4,6 +4,7 @@ package cuda
 
 import (
 	"cmp"
+	"errors"
 
 	"lockstep/device"
 	"lockstep/device/cuda/kernels"
@@ -70,6 +71,9 @@ func (r *router) plainGrid(outputs int) (g grid, parts int) {
 // NewRouter implements device.Device.
 func (d *Device) NewRouter(spec device.RouterSpec) (device.Router, error) {
 	must(spec.Chosen >= 1 && spec.Chosen <= spec.Experts && spec.Experts <= kernels.MaxExperts, "NewRouter")
+	if spec.Sigmoid || spec.Shared || spec.Held > 0 {
+		return nil, errors.New("this kind of mixture of experts is not supported on CUDA")
+	}
 	r := &router{spec: spec}
 	count := spec.MaxRows * spec.Chosen
 	slots, slotsErr := d.reserve(records[kernels.Slot](count))
@@ -82,8 +86,11 @@ func (d *Device) NewRouter(spec device.RouterSpec) (device.Router, error) {
 }
 
 // Route implements device.Device.
-func (d *Device) Route(routing device.Router, logits device.Tensor) {
+func (d *Device) Route(routing device.Router, logits device.Tensor, per device.PerExpert) {
 	r := routing.(*router)
+	if per.Scale.Mem != nil {
+		d.fail(errors.New("scaled experts are not supported on CUDA"))
+	}
 	must(logits.Type == device.F32 && logits.Cols == r.spec.Experts && logits.Rows <= r.spec.MaxRows, "Route")
 	r.rows = logits.Rows
 	t, bundles := r.layout(r.rows)

@@ -78,7 +78,7 @@ func TestReplayRoutesAnewAndSkipsPadding(t *testing.T) {
 	calls := 0
 	ops := func(int, int) {
 		calls++
-		d.Route(r, logits)
+		d.Route(r, logits, device.PerExpert{})
 		d.MatMulExperts(products, x, w, r)
 		d.Combine(dst, products, r)
 	}

@@ -87,7 +87,7 @@ type moe struct {
 func (b *bench) moe(router device.Router, rows int, t storage, outputs, inputs int, a device.Activation) *moe {
 	spec := router.Spec()
 	logits := newMatrix(device.F32, rows, spec.Experts, func(int) float32 { return float32(b.rng.IntN(12)-6) / 2 })
-	b.d.Route(router, b.upload(logits))
+	b.d.Route(router, b.upload(logits), device.PerExpert{})
 	m := &moe{bench: b, router: router, want: route(spec, logits), stored: t, outputs: outputs, inputs: inputs}
 	m.name = fmt.Sprintf("%+v of %d x %d %s, activation %d", spec, outputs, inputs, t, a)
 
@@ -138,7 +138,7 @@ func damagedRoutes(b *bench) {
 	for _, renormalize := range []bool{false, true} {
 		router := b.router(device.RouterSpec{Experts: count, Chosen: chosen, Renormalize: renormalize, MaxRows: len(rows)})
 		slots, sums := b.alloc(device.Padded(device.F32, len(rows)*chosen, cols)), b.alloc(device.Padded(device.F32, len(rows), cols))
-		b.d.Route(router, b.upload(logits))
+		b.d.Route(router, b.upload(logits), device.PerExpert{})
 		b.d.MatMulExperts(slots, b.upload(b.random(device.F32, len(rows), cols)), weight, router)
 		b.d.Combine(sums, slots, router)
 		for i, v := range b.download(sums).values {

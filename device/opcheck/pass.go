@@ -72,7 +72,7 @@ func (m *toy) ops(rows, draws int) {
 	d.Embed(x, device.Embedding{Weight: m.embedding, Positions: m.positions}, m.picks)
 	d.AddNorm(normed, x, device.Tensor{}, device.Norm{Gain: m.gain, Eps: 1e-5})
 	slots, mixed := m.slots.RowRange(0, 2*rows), m.mixed.RowRange(0, rows)
-	d.Route(m.router, x.ColRange(0, 3)) // by numbers that no product has rounded
+	d.Route(m.router, x.ColRange(0, 3), device.PerExpert{}) // by numbers that no product has rounded
 	d.MatMulExperts(slots, normed, m.experts, m.router)
 	d.Combine(mixed, slots, m.router)
 	d.AddNorm(normed, x, mixed, device.Norm{Gain: m.gain, Eps: 1e-5, Centered: true})

@@ -15,14 +15,23 @@ func Quantize(dense device.Tensor, transposed bool, code device.Code, group int)
 	if transposed {
 		rows, cols = cols, rows
 	}
-	q := &quantizer{dense: dense, transposed: transposed, cols: cols, group: cmp.Or(group, cols)}
+	q := &quantizer{dense: dense, transposed: transposed, step: 1, cols: cols, group: cmp.Or(group, cols)}
 	f := device.Format{Code: code, Group: group, Scale: device.F32, Inputs: code}
 	return device.Matrix{Format: f, Rows: rows, Cols: cols, Source: q}
+}
+
+// EveryOtherRow views rows 0, 2 and so on of a matrix from Quantize.
+func EveryOtherRow(m device.Matrix) device.Matrix {
+	q := *m.Source.(*quantizer)
+	q.first, q.step = q.first+m.FirstRow*q.step, 2*q.step
+	m.Source, m.FirstRow, m.Rows = &q, 0, (m.Rows+1)/2
+	return m
 }
 
 type quantizer struct {
 	dense       device.Tensor
 	transposed  bool
+	first, step int // row r of the matrix is output first + r*step of dense
 	cols, group int
 }
 
@@ -44,7 +53,7 @@ func (q *quantizer) Read(b *device.Band, row, col int) {
 				values = s.values[r*(hi-lo):][:hi-lo]
 			} else {
 				values = sized(&s.values, hi-lo)
-				device.Widen(values, q.dense.ColRange(lo, hi).Row(row+first+r), q.dense.Type)
+				device.Widen(values, q.dense.ColRange(lo, hi).Row(q.first+(row+first+r)*q.step), q.dense.Type)
 			}
 			codes, scales, _ := b.Row(first + r)
 			found := sized(&s.line, ceilDiv(hi-lo, q.group))
@@ -63,12 +72,12 @@ func (q *quantizer) Read(b *device.Band, row, col int) {
 
 // gather sets s.values to columns lo to hi-1 of some rows, from a transposed tensor.
 func (q *quantizer) gather(s *scratch, row, rows, lo, hi int) {
-	values, line := sized(&s.values, rows*(hi-lo)), sized(&s.line, rows)
-	part := q.dense.ColRange(row, row+rows)
+	part := q.dense.ColRange(q.first+row*q.step, q.first+(row+rows-1)*q.step+1)
+	values, line := sized(&s.values, rows*(hi-lo)), sized(&s.line, part.Cols)
 	for c := range hi - lo {
 		device.Widen(line, part.Row(lo+c), part.Type)
-		for r, v := range line {
-			values[r*(hi-lo)+c] = v
+		for r := range rows {
+			values[r*(hi-lo)+c] = line[r*q.step]
 		}
 	}
 	s.values = values

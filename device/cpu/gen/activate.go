@@ -20,6 +20,7 @@ var activations = []activation{
 	{"gelu", panelCols, isa.gelu},
 	{"geluTanh", panelCols, isa.geluTanh},
 	{"gatedGELUTanh", group, isa.gatedGELUTanh},
+	{"gatedClampedSiLU", group, isa.gatedClampedSiLU},
 }
 
 func (s isa) activate(a activation, f format) {
@@ -53,6 +54,24 @@ func (s isa) gatedSiLU(gate Mem) {
 	VMOVUPS(gate, s.v(tmp))
 	VMULPS(gate.Offset(4*group), s.v(tmp), s.v(tmp))
 	VDIVPS(s.v(val), s.v(tmp), s.v(val))
+}
+
+// gatedClampedSiLU has each limit as the second operand, so that a NaN stays.
+func (s isa) gatedClampedSiLU(sums Mem) {
+	const limit, slope = 7, 1.702 // device.ClampedLimit and device.ClampedSlope
+	gate, up := s.v(param2), s.v(tmp)
+	VMOVUPS(float(limit), gate)
+	VMINPS(sums, gate, gate)
+	VMULPS(float(-slope*math.Log2E), gate, s.v(tmp))
+	s.onePlusExp2()
+
+	VMOVUPS(float(limit), up)
+	VMINPS(sums.Offset(4*group), up, up)
+	VMOVUPS(float(-limit), s.v(tmp2))
+	VMAXPS(up, s.v(tmp2), up)
+	VADDPS(float(1), up, up)
+	VMULPS(gate, up, up)
+	VDIVPS(s.v(val), up, s.v(val))
 }
 
 // geluTanh uses that (1 + tanh u) / 2 is 1 / (1 + exp -2u).
