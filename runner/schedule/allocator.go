@@ -14,7 +14,8 @@ import (
 type allocator struct {
 	pageSize  int
 	groups    []group
-	hasWindow bool // some group has one
+	hasWindow bool    // some group has one
+	states    *states // nil unless the model has recurrent state
 }
 
 type group struct {
@@ -42,6 +43,9 @@ func newAllocator(l Limits) allocator {
 	for _, g := range l.Groups {
 		a.groups = append(a.groups, group{CacheGroup: g, pool: newPool(g.Pages, l.Reserve), selective: hasFull && l.Reserve < g.Pages})
 		a.hasWindow = a.hasWindow || g.Window > 0
+	}
+	if l.Stateful {
+		a.states = newStates(l)
 	}
 	return a
 }
@@ -96,10 +100,10 @@ func (a *allocator) allCanFinish(q *sequence, running []*sequence) bool {
 	return true
 }
 
-// start gives a waiting sequence what the prefix cache has of its first reusable positions, and returns how
+// start gives a waiting sequence what the prefix cache has of its reusable positions, and returns how
 // many those are. It refuses, and takes nothing, unless each group has room for the rest of q and for spare pages.
-func (a *allocator) start(q *sequence, reusable, spare int) (cached int, ok bool) {
-	hit, branch := a.longestHit(q, reusable/a.pageSize)
+func (a *allocator) start(q *sequence, spare int) (cached int, ok bool) {
+	hit, branch := a.longestHit(q, q.reusable()/a.pageSize)
 	cached = hit * a.pageSize
 	for i := range a.groups {
 		g := &a.groups[i]
@@ -129,11 +133,23 @@ func (a *allocator) start(q *sequence, reusable, spare int) (cached int, ok bool
 	}
 	t.published = hit
 	t.branch = branch
+	if a.states != nil {
+		a.states.start(q, hit)
+	}
 	return cached, true
 }
 
-// longestHit is the most leading pages of q, up to limit, that need not be computed:
-// every group has all the pages that the row after them reads. branch is as many as the full groups have.
+// awaitsSnapshot reports whether q, which waits, will skip more of its prompt once one of the running sequences has gone on.
+func (a *allocator) awaitsSnapshot(q *sequence, running []*sequence) bool {
+	if q.state.asks == 0 {
+		return false
+	}
+	hit, _ := a.longestHit(q, q.reusable()/a.pageSize)
+	return slices.ContainsFunc(running, func(other *sequence) bool { return a.states.leads(other, q, hit) })
+}
+
+// longestHit is the most leading pages of q, up to limit, that need not be computed: every group has all the pages
+// that the row after them reads, and any recurrent state has a snapshot there. branch is as many as the full groups have.
 func (a *allocator) longestHit(q *sequence, limit int) (hit, branch int) {
 	// A miss at page n rules out each hit whose next row would read n.
 	shortest := 0
@@ -148,7 +164,7 @@ func (a *allocator) longestHit(q *sequence, limit int) (hit, branch int) {
 			}
 			shortest = max(shortest, n+g.windowPages(a.pageSize))
 		}
-		if n+1 >= shortest {
+		if n+1 >= shortest && (a.states == nil || a.states.has(q, n+1)) {
 			hit = n + 1
 		}
 	}
@@ -246,7 +262,7 @@ func (a *allocator) publish(q *sequence, tokens int) {
 	}
 }
 
-// release takes back all of q's pages. The last go first, so that a prefix is evicted from its end.
+// release takes back all of q's pages, and its slot. The last pages go first, so that a prefix is evicted from its end.
 func (a *allocator) release(q *sequence) {
 	t := q.table
 	for i := range a.groups {
@@ -257,4 +273,7 @@ func (a *allocator) release(q *sequence) {
 		t.first[i] = 0
 	}
 	t.room = 0
+	if a.states != nil {
+		a.states.stop(q)
+	}
 }

@@ -26,6 +26,14 @@ func (s *Scheduler) extend(p *Plan, q *sequence) (starved bool) {
 	if q.scoring() {
 		wanted = min(wanted, q.nextScore+s.limits.Draws-len(p.Draws))
 	}
+	states, snapshotAt := s.cache.states, never
+	if states != nil {
+		if !states.ready(q) {
+			wanted = q.planned // it only takes its pages
+		}
+		snapshotAt = states.nextSnapshot(q, wanted)
+		wanted = min(wanted, snapshotAt)
+	}
 	// A long prompt leaves a page for each other sequence, so that its chunk preempts none.
 	end := s.cache.grow(q, wanted, len(s.running)-1)
 	starved = end < wanted
@@ -45,13 +53,20 @@ func (s *Scheduler) extend(p *Plan, q *sequence) (starved bool) {
 		return starved
 	}
 
-	p.Spans = append(p.Spans, device.Span{Row: len(p.Tokens), Count: end - q.planned, Position: q.planned, Pages: q.table.pages})
+	span := device.Span{Row: len(p.Tokens), Count: end - q.planned, Position: q.planned, Pages: q.table.pages}
+	if states != nil {
+		span.State = states.step(q)
+	}
+	p.Spans = append(p.Spans, span)
 	known := min(end, len(q.tokens))
 	p.Tokens = append(p.Tokens, q.tokens[q.planned:known]...)
 	if end > known {
 		p.Tokens = append(p.Tokens, last)
 	}
 	q.planned = end
+	if end == snapshotAt {
+		states.snapshot(q)
+	}
 
 	// A pass stores all its keys and values before it attends, so a later span of this plan may share these pages.
 	s.cache.publish(q, known)

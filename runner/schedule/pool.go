@@ -7,7 +7,7 @@ import "crypto/sha256"
 type prefix = [sha256.Size]byte
 
 // pool allocates the pages of one cache group, and remembers which prefix each
-// filled page holds, so that sequences can share it.
+// filled page holds, so that sequences can share it. Slots of recurrent state are the pages of one too.
 type pool struct {
 	limit    int
 	reserve  int    // idle pages worth keeping before fresh memory is touched
@@ -48,6 +48,11 @@ func (p *pool) available() int {
 	return p.limit - len(p.all) + len(p.free) + p.idle.count + p.discarded.count
 }
 
+// evicts reports whether take would overwrite the oldest idle page.
+func (p *pool) evicts() bool {
+	return len(p.free) == 0 && p.discarded.count == 0 && (p.idle.count > p.reserve || len(p.all) == p.limit)
+}
+
 // take returns a page for one user. There must be one available.
 func (p *pool) take() int32 {
 	var id int32
@@ -58,7 +63,7 @@ func (p *pool) take() int32 {
 	case p.discarded.count > 0:
 		id = p.discarded.oldest
 		p.evict(id)
-	case p.idle.count > p.reserve || len(p.all) == p.limit:
+	case p.evicts():
 		id = p.idle.oldest
 		p.evict(id)
 	default:
@@ -84,8 +89,7 @@ func (p *pool) publish(id int32, pre prefix) {
 		if !p.all[other].discarded {
 			return
 		}
-		p.evict(other)
-		p.free = append(p.free, other)
+		p.drop(other)
 	}
 	p.byPrefix[pre] = id
 	p.all[id].published = true
@@ -122,6 +126,12 @@ func (p *pool) discard(id int32) {
 func (p *pool) evict(id int32) {
 	p.unlink(id)
 	delete(p.byPrefix, p.all[id].prefix)
+}
+
+// drop evicts a page and frees it.
+func (p *pool) drop(id int32) {
+	p.evict(id)
+	p.free = append(p.free, id)
 }
 
 // listOf is where a published page belongs while it has no user.

@@ -120,6 +120,7 @@ type rig struct {
 	*Scheduler
 	t        *testing.T
 	stored   [][][pageSize]entry // by group and page
+	slots    []entry             // of recurrent state: the entry of the last position that each has taken in
 	inFlight *Plan
 	picks    []device.Pick
 	rows     int
@@ -135,6 +136,7 @@ func newRig(t *testing.T, l Limits) *rig {
 	for _, g := range l.Groups {
 		r.stored = append(r.stored, make([][pageSize]entry, g.Pages))
 	}
+	r.slots = make([]entry, l.Slots())
 	r.Scheduler = New(l, func(e Event) {
 		id := choiceID{e.Key, e.Choice}
 		if r.ends[id] != NotEnded {
@@ -172,6 +174,9 @@ func (r *rig) tick() {
 		for group := range r.limits.Groups {
 			r.attend(&p.Spans[i], group)
 		}
+	}
+	if r.limits.Stateful {
+		r.recur(p)
 	}
 	picks := make([]device.Pick, len(p.Draws))
 	for i := range p.Draws {
@@ -223,6 +228,26 @@ func (r *rig) attend(s *device.Span, group int) {
 	}
 	if !own {
 		r.t.Fatalf("%+v sees another sequence in group %d", *s, group)
+	}
+}
+
+// recur checks that each span finds the state of its own sequence, in whatever order a device runs them, and advances it.
+func (r *rig) recur(p *Plan) {
+	for i := range p.Spans {
+		s := &p.Spans[i]
+		for j, other := range p.Spans {
+			if j != i && (other.State.From == s.State.To || other.State.To == s.State.To) {
+				r.t.Fatalf("%+v names the slot that %+v writes", other, *s)
+			}
+		}
+		before := beforeAll
+		if s.Position > 0 {
+			before = r.slots[s.State.From]
+		}
+		if first := *r.at(s, 0, s.Position); before.next(first.token) != first {
+			r.t.Fatalf("%+v finds the state of another sequence or position", *s)
+		}
+		r.slots[s.State.To] = *r.at(s, 0, s.Position+s.Count-1)
 	}
 }
 
@@ -280,6 +305,12 @@ func (r *rig) drain() {
 	}
 	if left := r.Stats(); left.PagesInUse+left.Running+left.Waiting > 0 {
 		r.t.Fatalf("an idle scheduler has %+v", left)
+	}
+	if states := r.cache.states; states != nil {
+		states.newPlan()
+		if states.available() != len(r.slots) || len(states.asked) > 0 {
+			r.t.Fatalf("an idle scheduler has %d of %d slots, and %d prefixes asked for", states.available(), len(r.slots), len(states.asked))
+		}
 	}
 }
 

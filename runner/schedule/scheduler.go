@@ -21,6 +21,18 @@ type Limits struct {
 	// Reserve is how many pages that no sequence holds the prefix cache keeps in each group
 	// before it touches fresh ones. Keeping all would fill a host's memory with prompts that never return.
 	Reserve int
+	// Stateful says that each sequence has recurrent state, so that a Span names slots.
+	Stateful bool
+	// Snapshots is how many slots there are beside one for each of Sequences. With none, a stateful model reuses no prefix.
+	Snapshots int
+}
+
+// Slots is the number of slots of recurrent state that plans name.
+func (l Limits) Slots() int {
+	if !l.Stateful {
+		return 0
+	}
+	return l.Sequences + l.Snapshots
 }
 
 // Counts is the work since the start.
@@ -53,6 +65,8 @@ type Scheduler struct {
 	running, waiting []*sequence
 	plans            [2]Plan
 	turn             int
+	// passed is how many leading sequences of waiting the plan in hand has passed over, because each awaits a snapshot.
+	passed int
 }
 
 // New returns an idle Scheduler.
@@ -77,6 +91,9 @@ func (s *Scheduler) Add(key uint64, r Request) {
 	}
 	at := sort.Search(len(s.waiting), func(i int) bool { return s.waiting[i].Priority < r.Priority })
 	s.waiting = slices.Insert(s.waiting, at, members...)
+	if s.cache.states != nil {
+		s.cache.states.add(members)
+	}
 }
 
 // Abort drops a request, and emits no event for it. It may have ended already.
@@ -128,9 +145,13 @@ func (s *Scheduler) Next() *Plan {
 			s.cache.slide(q)
 		}
 	}
+	if s.cache.states != nil {
+		s.cache.states.newPlan()
+	}
+	s.passed = 0
 	admitting := true
 	for i := 0; !s.full(p); {
-		if admitting && len(s.waiting) > 0 && (i == len(s.running) || s.waiting[0].Priority > s.running[i].Priority) {
+		if admitting && s.passed < len(s.waiting) && (i == len(s.running) || s.waiting[s.passed].Priority > s.running[i].Priority) {
 			admitting = s.admit(i)
 			continue
 		}
@@ -183,10 +204,10 @@ func (s *Scheduler) tell(q *sequence, e Event) {
 	}
 }
 
-// admit ends the first waiting sequence, or makes it running[at], or reports that it must wait. It
-// takes the places and pages of those from at on, which have a lower priority and no rows in this plan.
+// admit ends the next waiting sequence, passes over it, or makes it running[at], or else reports that it must wait.
+// It takes the places and pages of those from at on, which have a lower priority and no rows in this plan.
 func (s *Scheduler) admit(at int) bool {
-	q := s.waiting[0]
+	q := s.waiting[s.passed]
 	if q.tokens == nil {
 		if q.exhausted() {
 			s.tell(q, Event{End: Length})
@@ -205,7 +226,12 @@ func (s *Scheduler) admit(at int) bool {
 	if at == len(s.running) && !mayOvercommit && !s.cache.allCanFinish(q, s.running) {
 		return false
 	}
-	for len(s.running) == s.limits.Sequences || !s.claimPrefix(q) {
+	// A sequence that is passed over keeps a place, in which it starts while its snapshot is fresh.
+	if len(s.running)+s.passed < s.limits.Sequences && s.cache.awaitsSnapshot(q, s.running[:at]) {
+		s.passed++
+		return true
+	}
+	for len(s.running)+s.passed == s.limits.Sequences || !s.claimPrefix(q) {
 		if at == len(s.running) {
 			return false
 		}
@@ -223,12 +249,7 @@ func (s *Scheduler) admit(at int) bool {
 func (s *Scheduler) claimPrefix(q *sequence) bool {
 	// Running sequences are about to grow, and admitting one only to preempt it is waste.
 	spare := (len(s.running) + 1) / 2
-	// A row is computed if its logits are needed, as the last one's always are.
-	reusable := len(q.tokens) - 1
-	if q.scoring() {
-		reusable = q.nextScore
-	}
-	cached, ok := s.cache.start(q, reusable, spare)
+	cached, ok := s.cache.start(q, spare)
 	if !ok {
 		return false
 	}
@@ -247,6 +268,9 @@ func (s *Scheduler) preemptLast() *sequence {
 	s.stop(q)
 	at := sort.Search(len(s.waiting), func(i int) bool { return s.waiting[i].Priority <= q.Priority })
 	s.waiting = slices.Insert(s.waiting, at, q)
+	if s.cache.states != nil {
+		s.cache.states.ask(q)
+	}
 	s.Preemptions++
 	return q
 }
@@ -278,6 +302,9 @@ func (s *Scheduler) dequeue(q *sequence) {
 
 // forget frees the memory of a sequence that is in neither list.
 func (s *Scheduler) forget(q *sequence) {
+	if s.cache.states != nil {
+		s.cache.states.withdraw(q)
+	}
 	*q = sequence{requestGroup: q.requestGroup, ended: true}
 	q.alive--
 	if q.alive == 0 {

@@ -50,12 +50,13 @@ func TestSchedulingNeverChangesAnAnswer(t *testing.T) {
 		},
 		"two windows": func(rng *rand.Rand) []CacheGroup { return []CacheGroup{window(rng, 2), window(rng, 1)} },
 	} {
-		t.Run(name, func(t *testing.T) { checkRandomJobs(t, groups) })
+		t.Run(name, func(t *testing.T) { checkRandomJobs(t, groups, false) })
+		t.Run(name+" with state", func(t *testing.T) { checkRandomJobs(t, groups, true) })
 	}
 }
 
 // checkRandomJobs holds what random requests get, under random limits, to what they would get with no scheduler.
-func checkRandomJobs(t *testing.T, groups func(*rand.Rand) []CacheGroup) {
+func checkRandomJobs(t *testing.T, groups func(*rand.Rand) []CacheGroup, stateful bool) {
 	seeds := uint64(400)
 	if testing.Short() {
 		seeds = 100
@@ -66,11 +67,13 @@ func checkRandomJobs(t *testing.T, groups func(*rand.Rand) []CacheGroup) {
 		r := newRig(t, Limits{
 			Sequences: 1 + rng.IntN(8), Rows: 1 + rng.IntN(30), Draws: 1 + rng.IntN(15),
 			Groups: groups(rng), Reserve: rng.IntN(30), OvercommitSeqs: int(seed % 4),
+			Stateful: stateful, Snapshots: int(seed % 5),
 		})
 		stem := randomTokens(rng, 20)
 		requests, aborted, dropped := map[uint64]Request{}, map[uint64]bool{}, map[choiceID]bool{}
 		for key := range uint64(25) {
 			requests[key] = randomRequest(rng, stem)
+			requests[key].Prompts[0].Shared = int(key % 3 * 5)
 			r.Add(key, requests[key])
 			for range rng.IntN(8) {
 				if r.tick(); rng.IntN(4) == 0 {

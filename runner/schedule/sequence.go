@@ -36,6 +36,9 @@ type Prompt struct {
 	Tokens    []int32 // not empty
 	MaxTokens int     // to pick after them, which may be 0
 	Seed      uint64
+	// Shared is how many leading tokens later prompts are likely to have too, such as a system message.
+	// It is a hint for where to leave a snapshot of recurrent state, and changes no answer.
+	Shared int
 }
 
 // Guide constrains a sequence. Its answers must depend on nothing but the tokens so far.
@@ -87,6 +90,7 @@ type sequence struct {
 	prompt *Prompt
 	choice int
 	ended  bool
+	state  sequenceState
 
 	// These are made when it first runs, so that a long queue takes little memory.
 	tokens      []int32 // the prompt and the committed picks
@@ -127,6 +131,7 @@ func (q *sequence) begin(cache *allocator) {
 	room := len(q.prompt.Tokens) + picks
 	q.tokens = append(make([]int32, 0, room), q.prompt.Tokens...)
 	q.table = cache.newTable(room)
+	q.table.prefixes = append(q.table.prefixes, q.state.stem...)
 	q.adjustments = newAdjustments(&q.Request, q.prompt.Tokens, picks)
 	if q.NewGuide != nil {
 		q.guide = q.NewGuide()
@@ -139,6 +144,15 @@ func (q *sequence) length() int {
 		return len(q.prompt.Tokens) - 1
 	}
 	return len(q.prompt.Tokens) + q.drawn
+}
+
+// reusable is how many leading positions q may take from the prefix cache.
+// A row is computed if its logits are needed, as the last one's always are.
+func (q *sequence) reusable() int {
+	if q.scoring() {
+		return q.nextScore
+	}
+	return len(q.tokens) - 1
 }
 
 // pending reports whether q's last pick is uncommitted.
@@ -155,17 +169,23 @@ func (q *sequence) exhausted() bool { return q.drawn == q.prompt.MaxTokens && !q
 
 // prefix identifies the tokens up to the end of page i.
 func (q *sequence) prefix(i, pageSize int) prefix {
-	for n := len(q.table.prefixes); n <= i; n++ {
-		own := sha256.Sum256(device.Raw(q.tokens[n*pageSize : (n+1)*pageSize]))
+	q.table.prefixes = extendPrefixes(q.table.prefixes, q.tokens, i+1, pageSize)
+	return q.table.prefixes[i]
+}
+
+// extendPrefixes makes a list of the prefixes of tokens, page by page, at least that many pages long.
+func extendPrefixes(list []prefix, tokens []int32, pages, pageSize int) []prefix {
+	for n := len(list); n < pages; n++ {
+		own := sha256.Sum256(device.Raw(tokens[n*pageSize : (n+1)*pageSize]))
 		if n > 0 {
 			var chain [2 * sha256.Size]byte
-			copy(chain[:], q.table.prefixes[n-1][:])
+			copy(chain[:], list[n-1][:])
 			copy(chain[sha256.Size:], own[:])
 			own = sha256.Sum256(chain[:])
 		}
-		q.table.prefixes = append(q.table.prefixes, own)
+		list = append(list, own)
 	}
-	return q.table.prefixes[i]
+	return list
 }
 
 // accept takes the token of a draw, and says whether that ends the sequence.
