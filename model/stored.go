@@ -16,6 +16,7 @@ type Stored struct {
 	found  inventory
 
 	rowBytes, drawBytes int // of buffers, for each row and each draw of the largest batch
+	stateWidth          int // the floats in a slot of recurrent state, of all ranks together
 }
 
 // Find checks the presence and shape of every tensor that a Decoder needs, and reads none: headers are enough.
@@ -48,6 +49,7 @@ func dryRun[Model any](c Config, ckpt *checkpoint.Checkpoint, build func(*builde
 	draw := dryBuilder(s, Options{MaxDraws: 1, LogitRows: 1})
 	build(draw)
 	s.found, s.rowBytes, s.drawBytes = row.found, row.bufferBytes, draw.bufferBytes
+	s.stateWidth = row.stateWidth
 	s.found.dtype = cmp.Or(s.found.dtype, s.found.tableType)
 	return s, nil
 }
@@ -66,6 +68,9 @@ func (s *Stored) HostBytes(widened bool) int {
 	}
 	return s.found.bytes(s.found.dtype)
 }
+
+// StateBytes is the memory of one sequence's recurrent state in a Decoder, which its ranks share. Most models have none.
+func (s *Stored) StateBytes() int { return s.stateWidth * device.F32.Size() }
 
 // BufferBytes is a generous estimate of what a rank needs beside its weights and a Decoder's KV cache.
 // draws is a Decoder's Options.LogitRows, or an Embedder's sequences. It takes every buffer to be

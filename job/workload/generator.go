@@ -71,9 +71,13 @@ func (g *generator) Start(_ context.Context, s Site) (*Instance, error) {
 	if err != nil {
 		return nil, err
 	}
+	facts := slices.Concat([]any{"device", b.Device.Name()}, weightFacts(g.model.Folder.Config, r.WeightBytes()), []any{"kv_tokens", r.KVTokens()})
+	if r.StateSlots() > 0 {
+		facts = append(facts, "state_slots", r.StateSlots(), "max_num_seqs", r.MaxSeqs())
+	}
 	return &Instance{
-		Runner: r, Group: b.Group, Slots: cmp.Or(g.Limits.OvercommitSeqs, g.Limits.MaxSeqs),
-		Facts: slices.Concat([]any{"device", b.Device.Name()}, weightFacts(g.model.Folder.Config, r.WeightBytes()), []any{"kv_tokens", r.KVTokens()}),
+		Runner: r, Group: b.Group, Slots: min(cmp.Or(g.Limits.OvercommitSeqs, g.Limits.MaxSeqs), r.MaxSeqs()),
+		Facts: facts,
 		Stats: r.Stats,
 	}, g.closeFiles()
 }

@@ -9,30 +9,36 @@ import (
 	"lockstep/runner/schedule"
 )
 
-// allocCaches gives each of the model's cache groups as many pages as every rank can offer.
+// allocCaches gives any recurrent state its slots, and each of the model's cache groups as many pages as every rank can offer.
 func (r *Runner) allocCaches(l Limits) error {
-	offers := make([]uint64, r.Group.Size())
 	// Ranks on one host may share its memory, so none looks before all have their weights.
-	if err := r.Group.Exchange(0, offers); err != nil {
+	if _, err := r.leastOffer(0); err != nil {
 		return err
 	}
 	budget, err := r.kvBudget(l)
 	if err != nil {
 		return err
 	}
-	specs := r.decoder.CacheSpecs()
-	demands := make([]demand, len(specs))
-	for i, spec := range specs {
-		demands[i] = r.demandOf(spec)
-	}
-	if least := pageOfEach(demands); budget < least {
-		return modeldir.TooLarge("%s for the KV cache is less than one page of %s; allow more memory", modeldir.IBytes(budget), modeldir.IBytes(least))
-	}
-	for i, pages := range dividePages(budget, demands) {
-		if err := r.Group.Exchange(uint64(pages), offers); err != nil {
+	slot, page := r.decoder.StateBytes(), pageOfEach(r.demands())
+	if slot > 0 {
+		if budget < slot+page {
+			return modeldir.TooLarge("%s for the KV cache is less than one sequence's recurrent state of %s and one page of %s; allow more memory",
+				modeldir.IBytes(budget), modeldir.IBytes(slot), modeldir.IBytes(page))
+		}
+		if budget, err = r.allocStates(budget); err != nil {
 			return err
 		}
-		r.limits.Groups = append(r.limits.Groups, schedule.CacheGroup{Window: specs[i].Window, Pages: int(slices.Min(offers))})
+	}
+	if budget < page {
+		return modeldir.TooLarge("%s for the KV cache is less than one page of %s; allow more memory", modeldir.IBytes(budget), modeldir.IBytes(page))
+	}
+	specs := r.decoder.CacheSpecs()
+	for i, offer := range dividePages(budget, r.demands()) {
+		pages, err := r.leastOffer(offer)
+		if err != nil {
+			return err
+		}
+		r.limits.Groups = append(r.limits.Groups, schedule.CacheGroup{Window: specs[i].Window, Pages: pages})
 	}
 	r.caches = make([]device.Cache, len(specs))
 	for i, spec := range specs {
@@ -41,6 +47,13 @@ func (r *Runner) allocCaches(l Limits) error {
 		}
 	}
 	return nil
+}
+
+// leastOffer is the least of what all ranks pass.
+func (r *Runner) leastOffer(offer int) (int, error) {
+	offers := make([]uint64, r.Group.Size())
+	err := r.Group.Exchange(uint64(offer), offers)
+	return int(slices.Min(offers)), err
 }
 
 // kvBudget is the bytes that this rank may give to all its caches.
@@ -61,6 +74,14 @@ type demand struct {
 	pageBytes int
 	longest   int // pages with which the longest request runs at full speed
 	most      int // pages that all running sequences and the prefix cache could use
+}
+
+// demands has an entry for each cache group.
+func (r *Runner) demands() (demands []demand) {
+	for _, spec := range r.decoder.CacheSpecs() {
+		demands = append(demands, r.demandOf(spec))
+	}
+	return demands
 }
 
 func (r *Runner) demandOf(spec device.CacheSpec) demand {

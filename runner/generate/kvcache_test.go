@@ -30,3 +30,29 @@ func TestMemoryIsDividedAmongCacheGroups(t *testing.T) {
 		}
 	}
 }
+
+func TestMemoryIsDividedBetweenSlotsAndPages(t *testing.T) {
+	const slot, ordinary = 60, 40
+	for name, c := range map[string]struct{ budget, longest, want int }{
+		"each slot has an ordinary request's pages": {10_000, 4000, 100},
+		"slots make room for the longest":           {10_000, 7000, 50},
+		"unless too few would be left":              {10_000, 9500, 100},
+		"a small budget gives up half":              {400, 280, 2},
+		"there is always one":                       {61, 5000, 1},
+	} {
+		if got := affordSlots(c.budget, slot, ordinary, c.longest); got != c.want {
+			t.Errorf("%s: got %d slots, want %d", name, got, c.want)
+		}
+	}
+}
+
+func TestSlotsLeaveRoomToRunAndForSnapshots(t *testing.T) {
+	for most := 1; most <= 600; most++ {
+		for slots := 1; slots <= mostSlots(most); slots++ {
+			sequences, snapshots := divideSlots(slots, most)
+			if sequences < 1 || sequences > most || snapshots < min(slots/2, 2) || slots == mostSlots(most) && sequences != most {
+				t.Fatalf("%d slots for up to %d sequences run %d, with %d snapshots", slots, most, sequences, snapshots)
+			}
+		}
+	}
+}

@@ -48,6 +48,9 @@ func (f *front) prompts(ctx context.Context, r *openai.Request) ([]schedule.Prom
 			}
 			return nil, failure
 		}
+		if r.Chat && f.stateful() {
+			p.Shared = f.sharedTokens(r.Messages, given[i].Text, p.Tokens)
+		}
 		repeated += r.PromptBytes(given[i], len(p.Tokens))
 	}
 	return prompts, r.CheckSize(repeated)

@@ -77,6 +77,12 @@ func (r *Runner) load(m *Model, l Limits) (err error) {
 // WeightBytes is the memory that this rank's weights take.
 func (r *Runner) WeightBytes() int { return r.decoder.WeightBytes() }
 
+// MaxSeqs is how many sequences may run at once. The memory for recurrent state can hold it below Limits.MaxSeqs.
+func (r *Runner) MaxSeqs() int { return r.limits.Sequences }
+
+// StateSlots is how many recurrent states there is room for, with snapshots. It is 0 for a model that has none.
+func (r *Runner) StateSlots() int { return r.limits.Slots() }
+
 // Capacity implements runner.Runner. It allows as many waiting as running.
 func (r *Runner) Capacity() int { return 2 * r.limits.Sequences }
 

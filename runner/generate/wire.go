@@ -32,6 +32,7 @@ func (w *work) transfer(c *codec) {
 	for i := range length(c, &w.Prompts) {
 		plain(c, &w.Prompts[i].MaxTokens)
 		plain(c, &w.Prompts[i].Seed)
+		plain(c, &w.Prompts[i].Shared)
 		list(c, &w.Prompts[i].Tokens)
 	}
 	for i := range length(c, &w.options) {
