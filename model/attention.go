@@ -6,83 +6,148 @@ import (
 	"lockstep/device"
 )
 
-// attentionSpec is what a family says about the attention of one layer. The Config has its sizes and biases.
+// attentionSpec is what a family says about the attention of one layer. The Config has its query heads and biases.
 type attentionSpec struct {
-	q, k, v, out string // the modules
+	q, k, v, out string // the modules; v may be the same as k
 	qkv          string // one module in place of the first three
+	gated        bool   // q has a query and then a gate for each head, whose sigmoid multiplies the head's result
+
+	kv KVShape // zero stands for the Config's KVHeads and HeadDim
+	// kvFrom, unless it is empty, is what the names of an earlier layer's modules start with.
+	// This layer then has only queries, and attends to that one's keys and values.
+	kvFrom string
 
 	headNorm     normKind // of each query and key, before the rotation
 	qNorm, kNorm string   // its modules
+	acrossHeads  bool     // that norm is of all queries together, and of all keys
+	valueNorm    bool     // each value has an RMS norm without a gain; this needs a headNorm of each head
 
-	rope   RoPE    // zero if nothing is rotated
-	window int     // how many positions a token sees; 0 is all
-	scale  float32 // of the scores; 0 stands for 1/sqrt(head size)
+	rope    RoPE    // zero if nothing is rotated
+	window  int     // how many positions a token sees; 0 is all
+	scale   float32 // of the scores; 0 stands for 1/sqrt(head size)
+	softCap float32 // of the scores; 0 is none
+	sinks   string  // the tensor with a sink's score for each head, or empty
 }
 
 // attention is grouped-query attention. Each rank computes whole query heads, and the KV heads that they read.
 type attention struct {
-	qkvWeights []stacked // one, unless their formats differ
-	outWeight  device.Weight
-	headNorm   device.HeadNorm
-	rotary     device.Rotary
-	scoring    device.Scoring
-	cache      cachePlace
+	weights   []stacked     // fill products from column first on; one, unless their formats differ
+	first     int           // 0, unless joint gives the queries and keys
+	joint     *queryKeyNorm // nil unless the norm is across heads
+	outWeight device.Weight
+	headNorm  device.HeadNorm
+	rotary    device.Rotary
+	scoring   device.Scoring
+	cache     cachePlace
+	sharesKV  bool
 	*attentionBuffers
 }
 
 // attentionShape is what attention blocks must agree in to share buffers.
-type attentionShape struct{ heads, kvHeads, dim int }
+type attentionShape struct {
+	kv    KVShape
+	gated bool
+}
 
 type attentionBuffers struct {
-	heads   device.Heads // this rank's
-	qkv     device.Tensor
-	project *projection
-	drawn   device.Tensor // the rows of the projection's input that draws name
+	heads    device.Heads  // this rank's
+	products device.Tensor // queries, keys, values, and any gates
+	ungated  device.Tensor // the heads' results, if they have gates
+	project  *projection
+	drawn    device.Tensor // the rows of the projection's input that draws name
 }
 
 // attention builds the attention whose modules' names start with in.
 func (b *builder) attention(in string, spec attentionSpec) block {
-	shape := attentionShape{b.Heads, b.KVHeads, b.HeadDim}
-	a := &attention{attentionBuffers: once(b, shape, func() *attentionBuffers { return b.attentionBuffers(shape) })}
-
-	q, k, v := b.findQKV(in, spec, shape)
-	out := b.findLinear(in+spec.out, b.Hidden, shape.heads*shape.dim, b.OutBias)
-	firstKV, kvHeads := a.heads.KV()
-	kvLo, kvHi := firstKV*shape.dim, (firstKV+kvHeads)*shape.dim
-	a.qkvWeights = b.loadStacked(q.outputs(a.project.in.lo, a.project.in.hi), k.outputs(kvLo, kvHi), v.outputs(kvLo, kvHi))
+	spec.kv = cmp.Or(spec.kv, KVShape{b.KVHeads, b.HeadDim})
+	shape := attentionShape{spec.kv, spec.gated}
+	a := &attention{
+		attentionBuffers: once(b, shape, func() *attentionBuffers { return b.attentionBuffers(shape) }),
+		sharesKV:         spec.kvFrom != "",
+	}
+	b.loadQKV(a, in, spec)
+	out := b.findLinear(in+spec.out, b.Hidden, b.Heads*spec.kv.Dim, b.OutBias)
 	a.outWeight = b.load(device.Identity, a.project.shard(out))
 
-	if spec.headNorm != noNorm {
-		a.headNorm = device.HeadNorm{
-			Query: b.gain(in+spec.qNorm+".weight", shape.dim, spec.headNorm),
-			Key:   b.gain(in+spec.kNorm+".weight", shape.dim, spec.headNorm),
-			Eps:   b.NormEps,
+	if spec.headNorm != noNorm && !spec.acrossHeads {
+		a.headNorm = device.HeadNorm{Query: b.gain(in+spec.qNorm+".weight", spec.kv.Dim, spec.headNorm), Eps: b.NormEps, Values: spec.valueNorm}
+		if !a.sharesKV {
+			a.headNorm.Key = b.gain(in+spec.kNorm+".weight", spec.kv.Dim, spec.headNorm)
 		}
 	}
-	a.rotary = b.rotary(spec.rope, shape.dim)
-	a.scoring = device.Scoring{Scale: spec.scale, Window: spec.window}
-	a.cache = b.cachePlace(a.heads, spec.window, in+cmp.Or(spec.qkv, spec.k), in+cmp.Or(spec.qkv, spec.v))
+	a.rotary = b.rotary(spec.rope, spec.kv.Dim)
+	a.scoring = device.Scoring{Scale: spec.scale, SoftCap: spec.softCap, Window: spec.window}
+	if spec.sinks != "" {
+		if sinks := b.readVector(in+spec.sinks, b.Heads); b.loading() {
+			a.scoring.Sinks = b.loadFloats(1, sinks[a.heads.First:][:a.heads.Count])
+		}
+	}
+
+	type placeOf string
+	a.cache = once(b, placeOf(cmp.Or(spec.kvFrom, in)), func() cachePlace {
+		return b.cachePlace(a.heads, spec.kv, spec.window, in+cmp.Or(spec.qkv, spec.k), in+cmp.Or(spec.qkv, spec.v))
+	})
+	if a.sharesKV {
+		b.ignore(in+spec.k+".", in+spec.v+".", in+spec.kNorm+".") // which checkpoints store all the same
+	}
 	return a
 }
 
-func (b *builder) findQKV(in string, spec attentionSpec, s attentionShape) (q, k, v linear) {
-	qWidth, kvWidth := s.heads*s.dim, s.kvHeads*s.dim
+// loadQKV loads the weights that make this rank's queries, keys, values and gates.
+func (b *builder) loadQKV(a *attention, in string, spec attentionSpec) {
+	q, k, v := b.findQKV(in, spec)
+	dim := a.heads.Dim
+	firstKV, kvHeads := a.heads.KV()
+	kvLo, kvHi := firstKV*dim, (firstKV+kvHeads)*dim
+
+	var parts, gates []linear
+	switch {
+	case spec.acrossHeads:
+		a.joint = b.queryKeyNorm(in, spec, q, k)
+		a.first = (a.heads.Count + kvHeads) * dim
+		a.weights = b.loadStacked(v.outputs(kvLo, kvHi))
+		return
+	case spec.gated:
+		for h := a.heads.First; h < a.heads.First+a.heads.Count; h++ {
+			parts = append(parts, q.outputs(2*h*dim, (2*h+1)*dim))
+			gates = append(gates, q.outputs((2*h+1)*dim, (2*h+2)*dim))
+		}
+	default:
+		parts = append(parts, q.outputs(a.project.in.lo, a.project.in.hi))
+	}
+	if !a.sharesKV {
+		parts = append(parts, k.outputs(kvLo, kvHi), v.outputs(kvLo, kvHi))
+	}
+	a.weights = b.loadStacked(append(parts, gates...)...)
+}
+
+func (b *builder) findQKV(in string, spec attentionSpec) (q, k, v linear) {
+	qWidth, kvWidth := b.Heads*spec.kv.Dim, spec.kv.Heads*spec.kv.Dim
+	if spec.gated {
+		qWidth *= 2
+	}
 	if spec.qkv != "" {
 		all := b.findLinear(in+spec.qkv, qWidth+2*kvWidth, b.Hidden, b.QKVBias)
 		return all.outputs(0, qWidth), all.outputs(qWidth, qWidth+kvWidth), all.outputs(qWidth+kvWidth, qWidth+2*kvWidth)
 	}
 	q = b.findLinear(in+spec.q, qWidth, b.Hidden, b.QKVBias)
-	k = b.findLinear(in+spec.k, kvWidth, b.Hidden, b.QKVBias)
-	v = b.findLinear(in+spec.v, kvWidth, b.Hidden, b.QKVBias)
+	if spec.kvFrom == "" {
+		k = b.findLinear(in+spec.k, kvWidth, b.Hidden, b.QKVBias)
+		v = b.findLinear(in+spec.v, kvWidth, b.Hidden, b.QKVBias)
+	}
 	return q, k, v
 }
 
 func (b *builder) attentionBuffers(s attentionShape) *attentionBuffers {
-	queries := b.divide(s.heads*s.dim, s.dim)
+	dim := s.kv.Dim
+	queries := b.divide(b.Heads*dim, dim)
 	a := &attentionBuffers{
-		heads: device.Heads{First: queries.lo / s.dim, Count: (queries.hi - queries.lo) / s.dim, Group: s.heads / s.kvHeads, Dim: s.dim},
+		heads: device.Heads{First: queries.lo / dim, Count: (queries.hi - queries.lo) / dim, Group: b.Heads / s.kv.Heads, Dim: dim},
 	}
-	a.qkv = b.buffer(device.F32, b.MaxRows, a.heads.QKVCols())
+	if s.gated {
+		a.ungated = b.buffer(device.F32, b.MaxRows, queries.hi-queries.lo)
+	}
+	a.products = b.buffer(device.F32, b.MaxRows, a.heads.QKVCols()+a.ungated.Cols)
 	a.project = b.projection(queries, b.MaxRows)
 	a.drawn = b.buffer(b.input, b.MaxDraws, a.project.input.Cols)
 	return a
@@ -98,29 +163,51 @@ func (b *builder) rotary(r RoPE, dim int) device.Rotary {
 		dim int
 	}
 	return once(b, key{r, dim}, func() (table device.Rotary) {
-		table, b.err = b.d.NewRotary(device.RotarySpec{InvFreq: r.invFreq(dim), Scale: float32(r.Scale)})
+		table, b.err = b.d.NewRotary(device.RotarySpec{InvFreq: r.invFreq(r.width(dim)), Scale: float32(r.Scale)})
 		return table
 	})
 }
 
 func (a *attention) reader() device.Weight {
-	if len(a.qkvWeights) > 1 {
+	if len(a.weights) > 1 {
 		return nil
 	}
-	return a.qkvWeights[0].weight
+	return a.weights[0].weight
 }
 
 func (a *attention) forward(p *pass, x device.Tensor) device.Tensor {
-	qkv := a.qkv.RowRange(0, x.Rows)
-	cache := p.caches[a.cache.group]
-	for _, s := range a.qkvWeights {
-		p.d.MatMul(qkv.ColRange(s.lo, s.hi), x, s.weight)
+	if a.sharesKV && p.draws == 0 {
+		return device.Tensor{} // such layers come last, so every cache is written
 	}
+	products := a.products.RowRange(0, x.Rows)
+	qkv := products.ColRange(0, a.heads.QKVCols())
+	if a.sharesKV {
+		qkv = products.ColRange(0, a.heads.Count*a.heads.Dim)
+	}
+	p.multiplyStacked(products.ColRange(a.first, products.Cols), x, a.weights)
+	if a.joint != nil {
+		a.joint.forward(p, qkv, x, a.heads)
+	}
+	cache := p.caches[a.cache.group]
 	p.d.RoPE(qkv, cache, a.cache.layer, a.headNorm, a.rotary)
 	if p.finished() {
 		return device.Tensor{}
 	}
-	p.d.Attention(a.project.mine(x.Rows), qkv, cache, a.cache.layer, a.scoring)
+
+	if gates := products.ColRange(qkv.Cols, qkv.Cols+a.ungated.Cols); gates.Cols > 0 {
+		ungated := a.ungated.RowRange(0, x.Rows)
+		p.d.Attention(ungated, qkv, cache, a.cache.layer, a.scoring)
+		p.d.Elementwise(a.project.mine(x.Rows), ungated, gates, device.SigmoidGate, 0)
+	} else {
+		p.d.Attention(a.project.mine(x.Rows), qkv, cache, a.cache.layer, a.scoring)
+	}
 	attended := p.dropUndrawn(a.project.collect(x.Rows), a.drawn)
 	return a.project.apply(attended, a.outWeight)
+}
+
+// multiplyStacked sets the columns of dst that each weight gives.
+func (p *pass) multiplyStacked(dst, x device.Tensor, weights []stacked) {
+	for _, s := range weights {
+		p.d.MatMul(dst.ColRange(s.lo, s.hi), x, s.weight)
+	}
 }

@@ -41,6 +41,7 @@ type builder struct {
 
 	found       inventory
 	used        map[string]bool // the names of the tensors found
+	ignored     []string        // see ignore
 	bufferBytes int
 	weightBytes int // on the device
 
@@ -80,9 +81,14 @@ func (b *builder) layers(build func(b *builder, i int, in string) layer) []layer
 		if b.err != nil {
 			break
 		}
-		layers = append(layers, build(b, i, b.root+b.family.modules.layers+strconv.Itoa(i)+"."))
+		layers = append(layers, build(b, i, b.inLayer(i)))
 	}
 	return layers
+}
+
+// inLayer is what the names of a layer's modules start with.
+func (b *builder) inLayer(i int) string {
+	return b.root + b.family.modules.layers + strconv.Itoa(i) + "."
 }
 
 // once returns what create made for the first caller with that key. Layers run one

@@ -1,51 +1,97 @@
 package model
 
 import (
+	"cmp"
 	"slices"
 
 	"lockstep/device"
 	"lockstep/model/quant"
 )
 
-// CacheGroup is the layers whose keys and values share pages, because they keep the same positions.
+// NoAttention in Config.Windows marks a layer that mixes positions in some other way, and has no KV cache.
+const NoAttention = -1
+
+// KVShape is the KV heads of a layer, and the size of all its heads.
+type KVShape struct{ Heads, Dim int }
+
+// kvShape is that of a layer.
+func (c Config) kvShape(layer int) KVShape {
+	if c.GlobalKV != (KVShape{}) && !c.LocalLayers[layer] {
+		return c.GlobalKV
+	}
+	return KVShape{c.KVHeads, c.HeadDim}
+}
+
+// CacheGroup is the layers whose keys and values share pages, because they keep the same positions in the same shape.
 type CacheGroup struct {
 	Window int // how many of a sequence's last positions they keep; 0 is all
 	Layers int
+	KV     KVShape
+}
+
+// Numbers is how many a position takes in all of the group's layers, on the busiest of that many ranks.
+func (g CacheGroup) Numbers(ranks int) int {
+	return g.Layers * 2 * ((g.KV.Heads + ranks - 1) / ranks) * g.KV.Dim
 }
 
 // CacheGroups lists a Decoder's groups by their windows, so any that keeps all positions is first.
 func (c Config) CacheGroups() []CacheGroup {
 	var groups []CacheGroup
-	for _, window := range slices.Sorted(slices.Values(c.Windows)) {
-		if len(groups) == 0 || groups[len(groups)-1].Window != window {
-			groups = append(groups, CacheGroup{Window: window})
+	for layer, window := range c.Windows[:len(c.Windows)-c.SharedKVLayers] {
+		if window == NoAttention {
+			continue
 		}
-		groups[len(groups)-1].Layers++
+		i := groupOf(groups, window, c.kvShape(layer))
+		if i < 0 {
+			i = len(groups)
+			groups = append(groups, CacheGroup{Window: window, KV: c.kvShape(layer)})
+		}
+		groups[i].Layers++
 	}
+	slices.SortStableFunc(groups, func(a, b CacheGroup) int { return cmp.Compare(a.Window, b.Window) })
 	return groups
+}
+
+// groupOf is the index of the group for such a layer, or -1.
+func groupOf(groups []CacheGroup, window int, kv KVShape) int {
+	return slices.IndexFunc(groups, func(g CacheGroup) bool { return g.Window == window && g.KV == kv })
 }
 
 // cachePlace is where a block keeps its keys and values.
 type cachePlace struct{ group, layer int }
 
-// cachePlace gives a block the next layer of the group for its window. keys and values are the modules that give those.
-func (b *builder) cachePlace(heads device.Heads, window int, keys, values string) cachePlace {
+// cachePlace gives a block the next layer of its group. keys and values are the modules that give those.
+func (b *builder) cachePlace(heads device.Heads, kv KVShape, window int, keys, values string) cachePlace {
 	if b.embeds {
-		// No sequence continues, so each layer may overwrite the keys and values of the one before.
-		b.caches = []device.CacheSpec{{Layers: 1, Heads: heads, Input: b.input}}
-		return cachePlace{}
+		return b.embedderCachePlace(heads)
 	}
+	groups := once(b, CacheGroup{}, b.CacheGroups)
 	if b.caches == nil {
-		for i, group := range b.CacheGroups() {
+		for i, group := range groups {
 			b.caches = append(b.caches, device.CacheSpec{Group: i, Window: group.Window, Input: b.input, FP8: b.Precision.FP8Cache})
 		}
 	}
-	group := slices.IndexFunc(b.caches, func(s device.CacheSpec) bool { return s.Window == window })
+	group := groupOf(groups, window, kv)
 	spec := &b.caches[group]
 	spec.Heads = heads
 	spec.Layers++
 	if spec.FP8 {
 		spec.Scales = append(spec.Scales, b.cacheScale(keys, values))
+	}
+	return cachePlace{group: group, layer: spec.Layers - 1}
+}
+
+// embedderCachePlace has a cache for each shape of heads. No sequence continues, so each layer
+// may overwrite the keys and values of the one before, unless later layers read them.
+func (b *builder) embedderCachePlace(heads device.Heads) cachePlace {
+	group := slices.IndexFunc(b.caches, func(s device.CacheSpec) bool { return s.Heads == heads })
+	if group < 0 {
+		group = len(b.caches)
+		b.caches = append(b.caches, device.CacheSpec{Group: group, Heads: heads, Input: b.input})
+	}
+	spec := &b.caches[group]
+	if spec.Layers == 0 || b.SharedKVLayers > 0 {
+		spec.Layers++
 	}
 	return cachePlace{group: group, layer: spec.Layers - 1}
 }

@@ -39,12 +39,17 @@ type Config struct {
 	RoPE          RoPE  // zero if positions are learned
 	FirstPosition int   // the row of learned positions for a sequence's first token
 	TokenTypes    int   // rows of a table whose first is added to every token
-	Windows       []int // for each layer, how many positions a token sees; 0 is all
+	Windows       []int // for each layer, how many positions a token sees; 0 is all; or NoAttention
 	Experts       Experts
 
 	ScoreScale  float32 // of attention's scores; 0 stands for 1/sqrt(HeadDim)
 	LocalLayers []bool  // which layers have LocalRoPE in place of RoPE; nil in families that have one RoPE
 	LocalRoPE   RoPE
+	GlobalKV    KVShape // of the layers that are not local; zero if they too have KVHeads and HeadDim
+
+	SharedKVLayers int     // so many last layers attend to the keys and values of earlier ones
+	ScoreCap       float32 // the soft cap of attention's scores; 0 is none
+	LogitCap       float32 // the soft cap of the logits; 0 is none
 
 	DraftLayers int  // that may be stored after the last, for multi-token prediction; they are not run
 	OwnCode     bool // an auto_map names the model's own Python, which Transformers too leaves aside unless it is told to trust it

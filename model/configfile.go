@@ -46,6 +46,7 @@ type configFile struct {
 	Causal        bool   `json:"is_causal"`
 
 	Theta           float64        `json:"rope_theta"`
+	RotaryShare     *float64       `json:"partial_rotary_factor"`
 	OriginalContext float64        `json:"original_max_position_embeddings"`
 	Scaling         map[string]any `json:"rope_scaling"`
 	RoPEParameters  map[string]any `json:"rope_parameters"`
@@ -174,14 +175,14 @@ func (f *configFile) supported() error {
 	}
 	// These keys change the answers, unless they are null or have the value beside them.
 	for _, neutral := range [][2]string{
-		{"rope_interleaved", "false"}, {"partial_rotary_factor", "1"}, {"position_embedding_type", `"absolute"`},
+		{"rope_interleaved", "false"}, {"position_embedding_type", `"absolute"`},
 		{"scale_attn_weights", "true"}, {"scale_attn_by_inverse_layer_idx", "false"}, {"add_cross_attention", "false"},
 		{"use_bidirectional_attention", "false"}, {"attention_chunk_size", "null"}, {"dual_chunk_attention_config", "null"},
 		{"pruned_heads", "{}"}, {"per_layer_config", "{}"},
 		// These two send Transformers to other files.
 		{"configuration_files", "[]"}, {"transformers_weights", `"model.safetensors"`},
 	} {
-		if err := f.refuseUnless(neutral[0], neutral[1]); err != nil {
+		if err := f.refuseUnless(neutral[0], neutral[1]); err != nil && !slices.Contains(f.follows, neutral[0]) {
 			return err
 		}
 	}

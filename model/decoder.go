@@ -17,6 +17,7 @@ type Decoder struct {
 	ops   func(rows, draws int) // m.enqueue, bound once so that a pass allocates nothing
 
 	logits   device.Tensor
+	logitCap float32
 	picks    device.Tensor
 	pickRows partition // of the rows of logits
 }
@@ -36,6 +37,7 @@ func (b *builder) decoder() *Decoder {
 	m.logits = b.groupBuffer(device.Padded(device.F32, min(b.MaxDraws, b.LogitRows), b.Vocab), collective.Gathered)
 	m.picks = b.groupBuffer(device.PickShape(b.MaxDraws), collective.Gathered)
 	m.head = b.head(&m.embedding)
+	m.logitCap = b.LogitCap
 	m.specs = b.caches
 	m.weightBytes = b.weightBytes
 	m.ops = m.enqueue
@@ -104,7 +106,11 @@ func (m *Decoder) enqueue(rows, draws int) {
 func (m *Decoder) sample(picks, hidden device.Tensor, first int) {
 	vocab := &m.embedding.vocab
 	logits := m.logits.RowRange(0, hidden.Rows)
-	m.d.MatMul(logits.ColRange(vocab.lo, vocab.hi), hidden, m.head)
+	mine := logits.ColRange(vocab.lo, vocab.hi)
+	m.d.MatMul(mine, hidden, m.head)
+	if m.logitCap > 0 {
+		m.d.Elementwise(mine, mine, device.Tensor{}, device.SoftCap, m.logitCap)
+	}
 	m.g.AllGather(logits, vocab.counts)
 
 	m.pickRows.deal(picks.Rows*picks.Cols, picks.Cols, m.g.Rank())

@@ -13,7 +13,7 @@ type Embedder struct {
 	trunk
 	bidirectional bool
 	batch         device.Batch
-	pages         []int32 // all of the cache's
+	pages         []int32 // all of each cache's
 }
 
 // LoadEmbedder copies this rank's shard of the weights to the device, and allocates
@@ -37,15 +37,22 @@ func (b *builder) embedder() *Embedder {
 		m.states = b.buffer(device.F32, b.MaxDraws, m.stateWidth)
 	}
 
-	// Each sequence may leave most of its last page empty. A device pads a position by less than one head.
-	b.expectScratch((b.MaxRows+b.MaxDraws*maxPageSize)*(2*b.KVHeads+1), b.HeadDim)
+	for _, spec := range b.caches {
+		// Each sequence may leave most of its last page empty. A device pads a position by less than one head.
+		_, kvHeads := spec.Heads.KV()
+		b.expectScratch((b.MaxRows+b.MaxDraws*maxPageSize)*(2*kvHeads*spec.Layers+1), spec.Heads.Dim)
+	}
 	if b.loading() {
 		m.pages = make([]int32, b.MaxRows/b.d.PageSize()+b.MaxDraws)
 		for i := range m.pages {
 			m.pages[i] = int32(i)
 		}
-		m.caches = make([]device.Cache, 1)
-		m.caches[0], b.err = b.d.NewCache(b.caches[0], len(m.pages))
+	}
+	m.caches = make([]device.Cache, len(b.caches))
+	for i, spec := range b.caches {
+		if b.loading() {
+			m.caches[i], b.err = b.d.NewCache(spec, len(m.pages))
+		}
 	}
 	return m
 }
@@ -73,8 +80,12 @@ func (m *Embedder) plan(seqs [][]int32, pooling device.Pooling) *device.Batch {
 	free, pageSize := m.pages, m.d.PageSize()
 	for i, tokens := range seqs {
 		n := (len(tokens) + pageSize - 1) / pageSize
+		var pages device.PageTable
+		for group := range m.caches {
+			pages[group] = free[:n]
+		}
 		b.Spans = append(b.Spans, device.Span{
-			Row: len(b.Tokens), Count: len(tokens), Pages: device.PageTable{free[:n]},
+			Row: len(b.Tokens), Count: len(tokens), Pages: pages,
 			State: device.Slots{To: int32(i)}, Bidirectional: m.bidirectional,
 		})
 		b.Tokens = append(b.Tokens, tokens...)

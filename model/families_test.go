@@ -164,7 +164,7 @@ func TestUnsupportedConfigsAreRefusedByName(t *testing.T) {
 		{"qwen3", "quantization_config", object{"quant_method": "fp8"}, `"fp8"`}, {"qwen3", "quantization", object{"bits": 4}, ""},
 		{"qwen2", "dual_chunk_attention_config", object{"chunk_size": 8}, ""}, {"qwen3", "use_bidirectional_attention", true, ""},
 		{"qwen2", "rope_scaling", object{"type": "longrope", "short_factor": []int{1}}, `"longrope"`},
-		{"qwen2", "rope_scaling", object{"type": "default", "mrope_section": []int{1, 2}}, "mrope_section"},
+		{"qwen2", "rope_scaling", object{"type": "default", "xdrope_section": []int{1, 2}}, "xdrope_section"},
 		{"qwen2", "rope_scaling", object{"type": "yarn", "factor": -1}, `"yarn" are missing`},
 		{"qwen3", "rope_scaling", object{"type": "yarn", "factor": 4}, "loses its rope_theta of 300"},
 		{"qwen3", "rope_parameters", object{"full_attention": object{}}, "full_attention"},
@@ -268,7 +268,11 @@ func TestLayersAreGroupedByWindow(t *testing.T) {
 			}
 			return nil
 		}))
-		if !slices.Equal(s.CacheGroups(), want) || !slices.Equal(loaded, want) {
+		groups := s.CacheGroups()
+		for i := range groups {
+			groups[i].KV = model.KVShape{}
+		}
+		if !slices.Equal(groups, want) || !slices.Equal(loaded, want) {
 			t.Errorf("%s: the config has groups %v and the decoder %v, want %v", name, s.CacheGroups(), loaded, want)
 		}
 	}

@@ -35,6 +35,9 @@ type family struct {
 	nested   bool              // the keys of the text model are under text_config
 	modules  modules
 
+	partialRoPE bool     // partial_rotary_factor is followed: only that share of each head is rotated
+	follows     []string // keys that other families refuse, and that configure reads
+
 	// configure completes a Config whose sizes are read and checked, and refuses what build cannot compute.
 	configure func(f *configFile, c *Config) error
 	// build puts the blocks together.

@@ -32,6 +32,11 @@ func (c Config) Identity() identity.Record {
 		identity.IfSet("ScoreScale", c.ScoreScale),
 		identity.IfSet("LocalLayers", c.LocalLayers),
 		identity.IfSet("LocalRoPE", c.LocalRoPE.identityIfSet()),
+		identity.IfSet("GlobalKVHeads", c.GlobalKV.Heads),
+		identity.IfSet("GlobalHeadDim", c.GlobalKV.Dim),
+		identity.IfSet("SharedKVLayers", c.SharedKVLayers),
+		identity.IfSet("ScoreCap", c.ScoreCap),
+		identity.IfSet("LogitCap", c.LogitCap),
 		identity.IfSet("Quantization", c.Quantization.Identity()),
 	}
 }
@@ -53,6 +58,7 @@ func (r RoPE) identity() identity.Record {
 		identity.Always("Fast", r.Fast),
 		identity.Always("WholePairs", r.WholePairs),
 		identity.Always("Scale", r.Scale),
+		identity.IfSet("Share", r.Share),
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -21,7 +20,13 @@ type RoPE struct {
 	Slow, Fast float64
 	WholePairs bool    // YaRN's blend starts and ends at a pair
 	Scale      float64 // YaRN's factor on the sines and cosines
+	// Share, unless it is 0, is the part of each head that is rotated. The type proportional
+	// pairs across the whole head and leaves the slower pairs still. Others pair within the head's start.
+	Share float64
 }
+
+// proportional is Gemma 4's type of RoPE.
+const proportional = "proportional"
 
 // ropeFile is rope_parameters, or Transformers 4's rope_scaling.
 type ropeFile struct {
@@ -42,6 +47,10 @@ type ropeFile struct {
 	MScaleAllDim    float64  `json:"mscale_all_dim"`
 	Truncate        bool     `json:"truncate"`
 	Finetuned       bool     `json:"finetuned"` // only a remark
+
+	// These deal the pairs out to the axes of an image. In text every axis has the token's position.
+	Sections            []int `json:"mrope_section"`
+	SectionsInterleaved bool  `json:"mrope_interleaved"`
 }
 
 // readRotary sets c.RoPE, for a family whose layers all have the same one.
@@ -90,6 +99,9 @@ func (f *configFile) parseRoPE(fields map[string]any, defaultTheta float64) (RoP
 	}
 	text, _ := json.Marshal(fields) // it came from JSON
 	p := ropeFile{Theta: defaultTheta, Share: 1, OriginalContext: float64(f.Context), Truncate: true}
+	if f.RotaryShare != nil {
+		p.Share = *f.RotaryShare
+	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	unknown := decoder.Decode(&p) // which still sets the rest
@@ -98,6 +110,8 @@ func (f *configFile) parseRoPE(fields map[string]any, defaultTheta float64) (RoP
 	original, valid := cmp.Or(f.OriginalContext, p.OriginalContext), true
 	switch r.Type {
 	case "default":
+	case proportional:
+		r.Factor, valid = cmp.Or(p.Factor, 1), p.Factor >= 0
 	case "linear":
 		r.Factor, valid = p.Factor, p.Factor > 0
 	case "llama3", "yarn":
@@ -112,7 +126,10 @@ func (f *configFile) parseRoPE(fields map[string]any, defaultTheta float64) (RoP
 		}
 		valid = valid && r.Factor > 0 && original > 0 && r.Slow > 0 && r.Fast > r.Slow
 	default:
-		return RoPE{}, fmt.Errorf("RoPE type %.80q is not supported, only default, linear, llama3 and yarn", r.Type)
+		return RoPE{}, fmt.Errorf("RoPE type %.80q is not supported, only default, linear, llama3, proportional and yarn", r.Type)
+	}
+	if p.Share != 1 {
+		r.Share = p.Share
 	}
 	switch theta, given := f.RoPEParameters["rope_theta"].(float64); {
 	case given && theta != r.Theta:
@@ -120,8 +137,10 @@ func (f *configFile) parseRoPE(fields map[string]any, defaultTheta float64) (RoP
 		return RoPE{}, fmt.Errorf("rope_scaling replaces rope_parameters, and so loses its rope_theta of %v; move the keys of rope_scaling into rope_parameters", theta)
 	case unknown != nil:
 		return RoPE{}, fmt.Errorf("these RoPE parameters are not supported: %.200s", unknown.Error())
-	case p.Share != 1:
-		return RoPE{}, errors.New("partial_rotary_factor is not supported")
+	case p.Share != 1 && !f.partialRoPE && r.Type != proportional:
+		return RoPE{}, fmt.Errorf("partial_rotary_factor %v is not supported in a %s model", p.Share, f.ModelType)
+	case p.Share <= 0 || p.Share > 1 || r.width(f.HeadDim) == 0 || r.width(f.HeadDim)%2 != 0:
+		return RoPE{}, fmt.Errorf("partial_rotary_factor %v does not give whole pairs of a head of %d", p.Share, f.HeadDim)
 	case !valid || r.Theta <= 0:
 		return RoPE{}, fmt.Errorf("the parameters of RoPE type %q are missing or out of range: theta %v and %.200s", r.Type, r.Theta, text)
 	}
@@ -147,10 +166,22 @@ func (r RoPE) reach() int {
 	return int(min(r.OriginalContext*r.Factor, maxDimension))
 }
 
-// invFreq is the angle per position of each pair in a head.
+// width is how many of a head's first dimensions are paired.
+func (r RoPE) width(headDim int) int {
+	if r.Share == 0 || r.Type == proportional {
+		return headDim
+	}
+	return int(float64(headDim) * r.Share)
+}
+
+// invFreq is the angle per position of each pair in that width.
 func (r RoPE) invFreq(dim int) []float32 {
 	freqs := make([]float32, dim/2)
-	for i := range freqs {
+	turning := len(freqs)
+	if r.Type == proportional {
+		turning = int(cmp.Or(r.Share, 1) * float64(dim) / 2)
+	}
+	for i := range turning {
 		// Transformers rounds at each of these steps, and far positions magnify the difference.
 		freq := float64(1 / float32(math.Pow(r.Theta, float64(float32(2*i)/float32(dim)))))
 		kept := 0.0

@@ -38,13 +38,17 @@ func (b *builder) checkUnread() error {
 	return nil
 }
 
+// ignore says that the model makes no use of any tensors whose names start with these.
+func (b *builder) ignore(prefixes ...string) { b.ignored = append(b.ignored, prefixes...) }
+
 // harmless reports whether the answers are the same without a tensor.
 func (b *builder) harmless(name string) bool {
 	if layer, ok := b.layerOf(name); ok && layer >= b.Layers {
 		return layer < b.Layers+b.DraftLayers
 	}
 	modules := &b.family.modules
-	if slices.ContainsFunc(modules.skipped, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+	starts := func(prefix string) bool { return strings.HasPrefix(name, prefix) }
+	if slices.ContainsFunc(modules.skipped, starts) || slices.ContainsFunc(b.ignored, starts) {
 		return true
 	}
 	module, _, _ := strings.Cut(strings.TrimPrefix(name, modules.roots[0]), ".")

@@ -10,6 +10,7 @@ import (
 const (
 	fullAttention    = "full_attention"
 	slidingAttention = "sliding_attention"
+	linearAttention  = "linear_attention"
 )
 
 // everyNthLayerFull is the layer_types of a model whose other layers have a sliding window.
@@ -30,13 +31,14 @@ const (
 	windowsByType    // those that layer_types names, or all
 	switchedWindows  // all, if use_sliding_window
 	switchedByLayers // if use_sliding_window: those that layer_types names, or those from max_window_layers on
+	linearByType     // none; the layers that layer_types calls linear_attention get NoAttention
 )
 
 // readWindows sets c.Windows. A window that holds the whole of c.Context counts as none.
 func (f *configFile) readWindows(c *Config, rule windowRule) error {
 	size := 0
 	switched := rule == switchedWindows || rule == switchedByLayers
-	if f.Window != nil && (f.UseWindow || !switched) {
+	if f.Window != nil && (f.UseWindow || !switched) && rule != linearByType {
 		size = *f.Window
 		if size < 1 {
 			return fmt.Errorf("sliding_window is %d, and must be positive or null", size)
@@ -52,6 +54,8 @@ func (f *configFile) readWindows(c *Config, rule windowRule) error {
 			kind := f.LayerTypes[i]
 			named := kind == slidingAttention
 			switch {
+			case kind == linearAttention && rule == linearByType:
+				c.Windows[i] = NoAttention
 			case !named && kind != fullAttention:
 				return fmt.Errorf("layer_types %.80q is not supported, only full_attention and sliding_attention", kind)
 			case named && size == 0:
@@ -67,6 +71,9 @@ func (f *configFile) readWindows(c *Config, rule windowRule) error {
 			}
 			c.Windows[i] = size
 		}
+	}
+	if slices.Max(c.Windows) == NoAttention {
+		return errors.New("layer_types needs at least one full_attention")
 	}
 	return nil
 }

@@ -72,15 +72,15 @@ func (m *Model) Footprint(ranks int, l Limits, float32Weights, float32Cache bool
 	} else if float32Cache {
 		width = 4
 	}
-	positions := 0 // in all layers
+	numbers := 0
 	for _, g := range c.CacheGroups() {
 		longest := m.MaxModelLen()
 		if g.Window > 0 {
 			longest = min(longest, g.Window+l.MaxBatchedTokens)
 		}
-		positions += g.Layers * min(l.MaxSeqs*longest, max(longest, usefulKVTokens))
+		numbers += g.Numbers(ranks) * min(l.MaxSeqs*longest, max(longest, usefulKVTokens))
 	}
-	kv := positions * 2 * ((c.KVHeads + ranks - 1) / ranks) * c.HeadDim * width
+	kv := numbers * width
 	return m.Folder.Stored.HostBytes(float32Weights)/ranks + m.buffers(l) + int(float64(cmp.Or(l.KVBytes, kv)+l.Headroom)/l.KVShare)
 }
 
