@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import importlib
 import json
 import shutil
 from collections.abc import Callable
@@ -234,6 +235,12 @@ def write_reference(spec: Spec, folder: Path) -> None:
     (folder / "reference.json").write_text(json.dumps(reference, separators=(",", ":")) + "\n")
 
 
+def all_specs() -> list[Spec]:
+    """Return the specs above, and the SPECS of each families_*.py."""
+    modules = sorted(Path(__file__).parent.glob("families_*.py"))
+    return SPECS + [spec for module in modules for spec in importlib.import_module(module.stem).SPECS]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path(__file__).resolve().parents[2] / "testdata" / "families")
@@ -242,7 +249,7 @@ def main() -> None:
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()
-    for spec in SPECS:
+    for spec in all_specs():
         if args.names and spec.name not in args.names:
             continue
         folder = args.out / spec.name
