@@ -64,7 +64,8 @@ func (l Limits) Or(defaults Limits) Limits {
 const usefulKVTokens = 64 << 10
 
 // Footprint estimates, before any device is open, the memory in which each of that many
-// ranks holds its weights and a useful KV cache: one for the longest request, and for many ordinary ones.
+// ranks holds its weights and a useful KV cache: one for the longest request, and for many ordinary ones,
+// with their recurrent state.
 func (m *Model) Footprint(ranks int, l Limits, float32Weights, float32Cache bool) int {
 	c, width := m.config, 2
 	if c.Precision.FP8Cache {
@@ -80,7 +81,7 @@ func (m *Model) Footprint(ranks int, l Limits, float32Weights, float32Cache bool
 		}
 		numbers += g.Numbers(ranks) * min(l.MaxSeqs*longest, max(longest, usefulKVTokens))
 	}
-	kv := numbers * width
+	kv := numbers*width + min(mostSlots(l.MaxSeqs), usefulSlots)*m.Folder.Stored.StateBytes()/ranks
 	return m.Folder.Stored.HostBytes(float32Weights)/ranks + m.buffers(l) + int(float64(cmp.Or(l.KVBytes, kv)+l.Headroom)/l.KVShare)
 }
 
