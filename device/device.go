@@ -73,6 +73,12 @@ type Device interface {
 	// Attention sets dst, of any input type, to the attention of the queries in qkv over the cache.
 	Attention(dst, qkv Tensor, c Cache, layer int, s Scoring)
 
+	// PrepareDeltaNet must succeed before DeltaNet gets heads of that size. It may stage a batch of its own.
+	PrepareDeltaNet(h DeltaHeads) error
+	// DeltaNet sets each row of dst, of any input type, to the results of n's heads for that of x, which
+	// is a range of rows of a Padded tensor. states has Heads.HeadState columns for each head: see Slots.
+	DeltaNet(dst, x, states Tensor, n DeltaNet)
+
 	// Route chooses for each row of logits the Chosen experts with the largest scores, the lowest
 	// first among equals, and gives each its score as its share. RouterSpec and PerExpert say more.
 	// Slot row*Chosen+j stands for the row's j-th choice in order of expert number. A row with

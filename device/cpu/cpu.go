@@ -67,6 +67,7 @@ type Device struct {
 	rounding  roundOp
 	rope      ropeOp
 	attention attentionOp
+	deltaNet  deltaNetOp
 	experts   expertsOp
 	combine   combineOp
 	pooling   poolingOp

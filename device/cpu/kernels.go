@@ -101,6 +101,8 @@ type kernels struct {
 	narrow   [4]func(dst *byte, x *float32, n int)
 	activate activateTable
 	formulas formulaTable
+
+	deltaKernels
 }
 
 const expFloor = -64

@@ -64,6 +64,7 @@ func withAVX2(k kernels) kernels {
 	k.maxRows = maxRowsAVX2
 	k.blendRows = blendRowsAVX2
 	k.formulas = formulaTable{formulaScaledAVX2, formulaScaledSumAVX2, formulaProductAVX2, formulaSigmoidGateAVX2, formulaSoftCapAVX2}
+	k.deltaKernels = deltaKernels{convolveAVX2, deltaRuleAVX2}
 	k.columns = columnsAVX2
 	k.activate[device.GELU][device.F32] = geluF32AVX2
 	k.activate[device.GELUTanh][device.F32] = geluTanhF32AVX2
@@ -103,6 +104,7 @@ func withAVX512(k kernels) kernels {
 	k.maxRows = maxRowsAVX512
 	k.blendRows = blendRowsAVX512
 	k.formulas = formulaTable{formulaScaledAVX512, formulaScaledSumAVX512, formulaProductAVX512, formulaSigmoidGateAVX512, formulaSoftCapAVX512}
+	k.deltaKernels = deltaKernels{convolveAVX512, deltaRuleAVX512}
 	k.activate[device.GELU][device.F32] = geluF32AVX512
 	k.activate[device.GELUTanh][device.F32] = geluTanhF32AVX512
 	k.activate[device.GatedSiLU][device.F32] = gateF32AVX512

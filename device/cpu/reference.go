@@ -94,6 +94,8 @@ var reference = kernels{
 	},
 	activate: referenceActivations(),
 	formulas: referenceFormulas(),
+
+	deltaKernels: referenceDelta,
 }
 
 func referenceMaximum(x *float32, n int) float32 {

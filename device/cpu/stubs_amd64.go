@@ -57,6 +57,12 @@ func formulaSigmoidGateAVX2(dst *float32, x *float32, y *float32, n int, by floa
 func formulaSoftCapAVX2(dst *float32, x *float32, y *float32, n int, by float32)
 
 //go:noescape
+func convolveAVX2(x *float32, ldx int, rows int, n int, taps *float32, ldt int)
+
+//go:noescape
+func deltaRuleAVX2(panel *float32, queries *float32, values *float32, gates *float32, ld int, rows int, n int)
+
+//go:noescape
 func expRowsF32AVX2(sums *float32, x *float32, ldx int, rows int, n int, tops *float32, by float32)
 
 //go:noescape
@@ -154,6 +160,12 @@ func formulaSigmoidGateAVX512(dst *float32, x *float32, y *float32, n int, by fl
 
 //go:noescape
 func formulaSoftCapAVX512(dst *float32, x *float32, y *float32, n int, by float32)
+
+//go:noescape
+func convolveAVX512(x *float32, ldx int, rows int, n int, taps *float32, ldt int)
+
+//go:noescape
+func deltaRuleAVX512(panel *float32, queries *float32, values *float32, gates *float32, ld int, rows int, n int)
 
 //go:noescape
 func expRowsF32AVX512(sums *float32, x *float32, ldx int, rows int, n int, tops *float32, by float32)

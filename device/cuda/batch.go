@@ -173,7 +173,7 @@ func (b *batch) addSpan(s *device.Span) {
 	row, count, position := int32(s.Row), int32(s.Count), int32(s.Position)
 	end := position + count
 	pages := b.addPages(&s.Pages, intmath.CeilDiv(int(end), kernels.Page))
-	b.spans = append(b.spans, kernels.Span{Row: row, Count: count})
+	b.spans = append(b.spans, kernels.Span{Row: row, Count: count, Position: position, From: s.State.From, To: s.State.To})
 	b.spanRows = s.Row + s.Count
 	b.positionsNeeded = max(b.positionsNeeded, int(end))
 	b.slotsNeeded = max(b.slotsNeeded, int(s.State.From)+1, int(s.State.To)+1)

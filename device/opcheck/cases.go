@@ -93,6 +93,7 @@ func Cases() []Case {
 	}
 	cases = append(cases, quickQuantizedCases()...)
 	cases = append(cases, fp8Cases()...)
+	cases = append(cases, deltaNetCases()...)
 	return append(cases, quantizedCases()...)
 }
 

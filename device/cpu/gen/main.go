@@ -55,6 +55,8 @@ func otherKernels() {
 		s.maxRows()
 		s.blendRows()
 		s.formulas()
+		s.convolve()
+		s.deltaRule()
 		s.expRows(f32)
 		for _, f := range []format{f32, f16} {
 			s.paged(f)

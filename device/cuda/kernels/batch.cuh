@@ -18,7 +18,10 @@ struct Row {
 };
 
 struct Span {
-  int row, count;
+  int row;
+  int count;     // 0 in a span that only pads the batch
+  int position;  // of its first row
+  int from, to;  // see device.Slots
 };
 
 struct Draw {

@@ -13,6 +13,7 @@
 #include "attention_plain.cuh"
 #include "attention_prefill.cuh"
 #include "copy.cuh"
+#include "delta.cuh"
 #include "elementwise.cuh"
 #include "embed.cuh"
 #include "gemv.cuh"

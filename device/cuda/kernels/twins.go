@@ -6,62 +6,73 @@ import "unsafe"
 
 // The constants of the sources, without their k.
 const (
-	Identity         = 0
-	GELU             = 1
-	GELUTanh         = 2
-	GatedSiLU        = 3
-	GatedGELUTanh    = 4
-	Unseen           = -1
-	PartialExtra     = 8
-	PlainKeys        = 64
-	Queries          = 16
-	AttentionWarps   = 4
-	AttentionStages  = 2
-	AttentionThreads = AttentionWarps * Warp
-	Page             = 16
-	Scaled           = 0
-	ScaledSum        = 1
-	Product          = 2
-	SigmoidGate      = 3
-	SoftCap          = 4
-	GemvRows         = 8
-	GemvLines        = 16
-	GemvWarps        = 8
-	GemvSteps        = 4
-	GemvRound        = GemvWarps * GemvSteps * 32
-	Listed           = 2048
-	MoeThreads       = 4 * Warp
-	MoeDepth         = 64
-	MoeBand          = 8
-	PlainSlots       = 32
-	PlainWarps       = 4
-	PoolMean         = 0
-	PoolFirst        = 1
-	PoolLast         = 2
-	PoolMax          = 3
-	Midpoint         = 8
-	Int8             = 1
-	FP8              = 2
-	Int4             = 3
-	FP4              = 4
-	ScaleE4M3        = 4
-	ScaleE8M0        = 5
-	RowGlobal        = 0
-	RowNormalizer    = 1
-	RowFactors       = 2
-	TokenBits        = 24
-	RankBits         = 32 + TokenBits
-	TokenMask        = (1 << TokenBits) - 1
-	Warp             = 32
-	RopeHeads        = 4
-	ScaleBlock       = 4 * Warp
-	MaxExperts       = 1024
-	NotFinite        = -1
-	NoneAllowed      = -2
-	NoLogprobs       = -1
-	F32              = 1
-	F16              = 2
-	BF16             = 3
+	Identity           = 0
+	GELU               = 1
+	GELUTanh           = 2
+	GatedSiLU          = 3
+	GatedGELUTanh      = 4
+	Unseen             = -1
+	PartialExtra       = 8
+	PlainKeys          = 64
+	Queries            = 16
+	AttentionWarps     = 4
+	AttentionStages    = 2
+	AttentionThreads   = AttentionWarps * Warp
+	Page               = 16
+	Chunk              = 16
+	DeltaChunks        = DeltaWarps / 2
+	DeltaRows          = DeltaChunks * Chunk
+	RowsOfWarp         = DeltaRows / DeltaWarps
+	ChunkedSharedBytes = 80640
+	ConvTaps           = 4
+	PastRows           = ConvTaps - 1
+	DeltaDim           = 128
+	DeltaStrip         = 16
+	DeltaWarps         = DeltaDim / DeltaStrip
+	DeltaThreads       = DeltaWarps * Warp
+	Scaled             = 0
+	ScaledSum          = 1
+	Product            = 2
+	SigmoidGate        = 3
+	SoftCap            = 4
+	GemvRows           = 8
+	GemvLines          = 16
+	GemvWarps          = 8
+	GemvSteps          = 4
+	GemvRound          = GemvWarps * GemvSteps * 32
+	Listed             = 2048
+	MoeThreads         = 4 * Warp
+	MoeDepth           = 64
+	MoeBand            = 8
+	PlainSlots         = 32
+	PlainWarps         = 4
+	PoolMean           = 0
+	PoolFirst          = 1
+	PoolLast           = 2
+	PoolMax            = 3
+	Midpoint           = 8
+	Int8               = 1
+	FP8                = 2
+	Int4               = 3
+	FP4                = 4
+	ScaleE4M3          = 4
+	ScaleE8M0          = 5
+	RowGlobal          = 0
+	RowNormalizer      = 1
+	RowFactors         = 2
+	TokenBits          = 24
+	RankBits           = 32 + TokenBits
+	TokenMask          = (1 << TokenBits) - 1
+	Warp               = 32
+	RopeHeads          = 4
+	ScaleBlock         = 4 * Warp
+	MaxExperts         = 1024
+	NotFinite          = -1
+	NoneAllowed        = -2
+	NoLogprobs         = -1
+	F32                = 1
+	F16                = 2
+	BF16               = 3
 )
 
 // ActivateArgs holds the parameters of activate, in activation.cuh.
@@ -156,6 +167,32 @@ type CopyRowsArgs struct {
 	Draws    Pointer[Draw]
 	Bytes    int64
 	Unit     int32
+}
+
+// DeltaArgs holds the parameters of delta_recurrent, delta_chunked, in delta.cuh.
+type DeltaArgs struct {
+	Dst         Address
+	DstStride   int64
+	DstType     int32
+	X           Address
+	XStride     int64
+	States      Address
+	StateStride int64
+	Conv        Address
+	ConvStride  int64
+	Rates       Address
+	StepBiases  Address
+	Gain        Address
+	Eps         float32
+	SigmoidGate int32
+	KeyHeads    int32
+	Group       int32
+	Skew        int32
+	KeyDim      int32
+	ValueDim    int32
+	Spans       Pointer[Span]
+	LeastRows   int32
+	MostRows    int32
 }
 
 // ElementwiseArgs holds the parameters of elementwise, in elementwise.cuh.
@@ -539,8 +576,11 @@ type Slot struct {
 
 // Span is the struct of that name, field for field.
 type Span struct {
-	Row   int32
-	Count int32
+	Row      int32
+	Count    int32
+	Position int32
+	From     int32
+	To       int32
 }
 
 // Tile is the struct of that name, field for field.
@@ -571,6 +611,8 @@ const (
 	AttendPrefill64FP8    Kernel[PrefillArgs]               = iota
 	AttendPrefill128FP8   Kernel[PrefillArgs]               = iota
 	CopyRows              Kernel[CopyRowsArgs]              = iota
+	DeltaRecurrent        Kernel[DeltaArgs]                 = iota
+	DeltaChunked          Kernel[DeltaArgs]                 = iota
 	Elementwise           Kernel[ElementwiseArgs]           = iota
 	Embed                 Kernel[EmbedArgs]                 = iota
 	GemvFloat16           Kernel[GemvArgs]                  = iota
@@ -617,6 +659,8 @@ var All = [...]Entry{
 	AttendPrefill64FP8:    {"attend_prefill_64_fp8", offsetsOfPrefillArgs},
 	AttendPrefill128FP8:   {"attend_prefill_128_fp8", offsetsOfPrefillArgs},
 	CopyRows:              {"copy_rows", offsetsOfCopyRowsArgs},
+	DeltaRecurrent:        {"delta_recurrent", offsetsOfDeltaArgs},
+	DeltaChunked:          {"delta_chunked", offsetsOfDeltaArgs},
 	Elementwise:           {"elementwise", offsetsOfElementwiseArgs},
 	Embed:                 {"embed", offsetsOfEmbedArgs},
 	GemvFloat16:           {"gemv_float16", offsetsOfGemvArgs},
@@ -730,6 +774,31 @@ var offsetsOfCopyRowsArgs = []uintptr{
 	unsafe.Offsetof(CopyRowsArgs{}.Draws),
 	unsafe.Offsetof(CopyRowsArgs{}.Bytes),
 	unsafe.Offsetof(CopyRowsArgs{}.Unit),
+}
+
+var offsetsOfDeltaArgs = []uintptr{
+	unsafe.Offsetof(DeltaArgs{}.Dst),
+	unsafe.Offsetof(DeltaArgs{}.DstStride),
+	unsafe.Offsetof(DeltaArgs{}.DstType),
+	unsafe.Offsetof(DeltaArgs{}.X),
+	unsafe.Offsetof(DeltaArgs{}.XStride),
+	unsafe.Offsetof(DeltaArgs{}.States),
+	unsafe.Offsetof(DeltaArgs{}.StateStride),
+	unsafe.Offsetof(DeltaArgs{}.Conv),
+	unsafe.Offsetof(DeltaArgs{}.ConvStride),
+	unsafe.Offsetof(DeltaArgs{}.Rates),
+	unsafe.Offsetof(DeltaArgs{}.StepBiases),
+	unsafe.Offsetof(DeltaArgs{}.Gain),
+	unsafe.Offsetof(DeltaArgs{}.Eps),
+	unsafe.Offsetof(DeltaArgs{}.SigmoidGate),
+	unsafe.Offsetof(DeltaArgs{}.KeyHeads),
+	unsafe.Offsetof(DeltaArgs{}.Group),
+	unsafe.Offsetof(DeltaArgs{}.Skew),
+	unsafe.Offsetof(DeltaArgs{}.KeyDim),
+	unsafe.Offsetof(DeltaArgs{}.ValueDim),
+	unsafe.Offsetof(DeltaArgs{}.Spans),
+	unsafe.Offsetof(DeltaArgs{}.LeastRows),
+	unsafe.Offsetof(DeltaArgs{}.MostRows),
 }
 
 var offsetsOfElementwiseArgs = []uintptr{
