@@ -41,6 +41,7 @@ type Config struct {
 	TokenTypes    int   // rows of a table whose first is added to every token
 	Windows       []int // for each layer, how many positions a token sees; 0 is all; or NoAttention
 	Experts       Experts
+	DeltaNet      DeltaNet
 
 	ScoreScale  float32 // of attention's scores; 0 stands for 1/sqrt(HeadDim)
 	LocalLayers []bool  // which layers have LocalRoPE in place of RoPE; nil in families that have one RoPE
@@ -84,6 +85,9 @@ func ReadConfig(dir string) (Config, error) {
 func (c Config) CheckRanks(ranks int) error {
 	if ranks > c.Heads {
 		return fmt.Errorf("%d ranks exceed the model's %d attention heads; lower --tensor-parallel-size", ranks, c.Heads)
+	}
+	if heads := c.DeltaNet.ValueHeads; heads > 0 && ranks > heads {
+		return fmt.Errorf("%d ranks exceed the model's %d linear attention heads; lower --tensor-parallel-size", ranks, heads)
 	}
 	return nil
 }

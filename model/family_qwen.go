@@ -72,9 +72,13 @@ func buildQwen3(b *builder) stack {
 	return llamaStack(b, func(b *builder, i int, in string) layer {
 		spec := llamaAttention(b, i)
 		spec.headNorm = rmsNorm
-		if b.Experts.in(i) {
-			return llamaLayer(b, in, b.attention(in, spec), b.moe(in+"mlp.", qwenMoE()))
-		}
-		return llamaLayer(b, in, b.attention(in, spec), b.mlp(in+"mlp.", llamaMLP()))
+		return llamaLayer(b, in, b.attention(in, spec), qwenFFN(b, i, in))
 	})
+}
+
+func qwenFFN(b *builder, i int, in string) block {
+	if b.Experts.in(i) {
+		return b.moe(in+"mlp.", qwenMoE())
+	}
+	return b.mlp(in+"mlp.", llamaMLP())
 }

@@ -37,6 +37,7 @@ func (c Config) Identity() identity.Record {
 		identity.IfSet("SharedKVLayers", c.SharedKVLayers),
 		identity.IfSet("ScoreCap", c.ScoreCap),
 		identity.IfSet("LogitCap", c.LogitCap),
+		identity.IfSet("DeltaNet", c.DeltaNet.identityIfSet()),
 		identity.IfSet("Quantization", c.Quantization.Identity()),
 	}
 }
