@@ -7,7 +7,8 @@ package cuda
 #include <stdint.h>
 
 // These are the declarations of cublasLt.h, whose enums are all ints, so that building needs no cuBLASLt.
-enum { LT_OP_T = 1, LT_COMPUTE_32F = 68, LT_R_32F = 0, LT_R_8F_E4M3 = 28, LT_NOT_SUPPORTED = 15 };
+enum { LT_OP_T = 1, LT_COMPUTE_32F = 68, LT_R_32F = 0, LT_R_8F_E4M3 = 28 };
+enum { LT_INVALID_VALUE = 7, LT_ARCH_MISMATCH = 8, LT_NOT_SUPPORTED = 15 };
 enum { TRANSA = 3, A_SCALE_POINTER = 17, B_SCALE_POINTER = 18, A_SCALE_MODE = 31, B_SCALE_MODE = 32 };
 enum { SCALE_SCALAR = 0, SCALE_OUTER_VEC = 3, SCALE_VEC128 = 4, SCALE_BLK128x128 = 5 };
 enum { MAX_WORKSPACE_BYTES = 1, MIN_ALIGNMENT_A_BYTES = 5, MIN_ALIGNMENT_D_BYTES = 8 };
@@ -117,6 +118,7 @@ type blasLt struct {
 	library *C.lt_library
 	offers  [scalings]bool
 	ran     [scalings]bool
+	missed  bool // a weight has lacked its scaling, and the log says so
 }
 
 // scaled is an E4M3 matrix and its float32 scales.
@@ -157,7 +159,7 @@ func (d *Device) openBLASLt(cublas *libs.Library, workspace device.Tensor) {
 }
 
 // multiply enqueues dst = factor * x times the transpose of w, with the scales that how names, unless the library
-// has no algorithm for that. dst is float32. Addresses, strides and widths are multiples of 16 bytes.
+// has no algorithm for that, or gives an error for its arguments. dst is float32. Addresses, strides and widths are multiples of 16 bytes.
 func (b *blasLt) multiply(dst device.Tensor, x, w scaled, how scaling, factor float32) (enqueued bool, err error) {
 	if !b.offers[how] {
 		return false, nil
@@ -168,12 +170,17 @@ func (b *blasLt) multiply(dst device.Tensor, x, w scaled, how scaling, factor fl
 		x: C.uintptr_t(address(x.codes)), x_stride: C.int(x.codes.Stride), x_scales: C.uintptr_t(address(x.scales)), x_mode: scaleModes[how].x,
 		w: C.uintptr_t(address(w.codes)), w_stride: C.int(w.codes.Stride), w_scales: C.uintptr_t(address(w.scales)), w_mode: scaleModes[how].w,
 	})
-	if status == C.LT_NOT_SUPPORTED {
+	switch status {
+	case C.LT_NOT_SUPPORTED:
 		return false, nil
+	case C.LT_INVALID_VALUE, C.LT_ARCH_MISMATCH:
+		return false, blasError("cublasLtMatmul", status)
 	}
 	b.ran[how] = true
 	return true, blasError("cublasLtMatmul", status)
 }
+
+func (b *blasLt) withdraw(how scaling) { b.offers[how], b.ran[how] = false, false }
 
 // keepChecked withdraws each scaling that has not run. After the start-up check, what is left has been checked.
 func (b *blasLt) keepChecked() { b.offers = b.ran }

@@ -10,8 +10,9 @@ import (
 const (
 	// fp8Rows is the fewest rows for an FP8 product. With fewer, reading the weights takes all the time, and rounding would gain nothing.
 	fp8Rows = 17
-	// rowAlign divides the rows of a product with block scales. It also keeps the scales of each part at a multiple of 16 bytes.
-	rowAlign = 4
+	// rowAlign divides the rows of a product with block scales. cuBLAS's manual asks for 4, but NVIDIA's Transformer
+	// Engine found that it needs 8. It also keeps the scales of each part at a multiple of 16 bytes.
+	rowAlign = 8
 	// activationThreads lets several rows of a wide activation share a multiprocessor, so that one loads while another waits.
 	activationThreads = 512
 )
@@ -77,14 +78,21 @@ func (d *Device) finishedProduct(dst device.Tensor, x scaled, w *fp8Weight) bool
 	return d.product(dst, x, w, byRow, 1)
 }
 
-// product gives false if the library has no algorithm.
+// product gives false if the library has no algorithm, or if it rejects a product of the start-up check.
 func (d *Device) product(dst device.Tensor, x scaled, w *fp8Weight, how scaling, factor float32) bool {
 	if d.err != nil {
 		return true
 	}
 	enqueued, err := d.lt.multiply(dst, x, w.scaled, how, factor)
-	if enqueued {
+	switch {
+	case enqueued:
 		d.enqueued(err)
+	case err != nil && d.checking:
+		d.lt.withdraw(how)
+		d.options.Log.Warn("cuBLASLt rejects an FP8 product, so a slower one serves; report this with the output of lockstep doctor",
+			"error", err, "gpu", d.facts.GPU)
+	default:
+		d.fail(err)
 	}
 	return enqueued
 }

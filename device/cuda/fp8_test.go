@@ -22,8 +22,11 @@ import (
 
 var fp8Limits = Options{MaxRows: 64, MaxDraws: 64, MaxContext: 64}
 
+// fp8Kernels serve FP8 products, so a GPU or a library without those leaves them unused.
+var fp8Kernels = []string{"add_norm_quantize", "quantize_by_block", "quantize_by_row", "scale_activate", "scale_activate_quantize"}
+
 // openFP8 skips the test on a GPU that lacks any way of scaling.
-func openFP8(t *testing.T, o Options) *Device {
+func openFP8(t testing.TB, o Options) *Device {
 	t.Helper()
 	if testing.Short() {
 		t.Skip("runs the start-up check, and that of FP8")
@@ -33,6 +36,13 @@ func openFP8(t *testing.T, o Options) *Device {
 		t.Skip("needs Hopper and cuBLAS 12.9")
 	}
 	return d
+}
+
+func openLogged(t *testing.T, opener func(testing.TB, Options) *Device) (*Device, *strings.Builder) {
+	t.Helper()
+	o, log := fp8Limits, new(strings.Builder)
+	o.Log = hclog.New(&hclog.LoggerOptions{Output: log})
+	return opener(t, o), log
 }
 
 // launchesIn counts by kernel what work launches.
@@ -111,7 +121,7 @@ func TestFusedRoundingGivesTheBitsOfPlainRounding(t *testing.T) {
 		parts, tail int // launches after the first product, and after the second
 	}{
 		{opcheck.PerChannel, 17, 0, 1, 0}, {opcheck.PerTensor, 53, 0, 3, 0}, {opcheck.PerTensor, 24, 0.5, 1, 0},
-		{opcheck.PerBlock, 52, 0, 3, 0}, {opcheck.PerBlock, 49, 0, 3, 3}, {opcheck.PerBlock, 20, 0.5, 1, 0},
+		{opcheck.PerBlock, 56, 0, 3, 0}, {opcheck.PerBlock, 52, 0, 3, 3}, {opcheck.PerBlock, 24, 0.5, 1, 0},
 	} {
 		fused, plain := newFP8MLP(t, d, c.shared, c.rows, c.inputScale, true), newFP8MLP(t, d, c.shared, c.rows, c.inputScale, false)
 		want := map[string]int{"add_norm_quantize": 1, "scale_activate_quantize": c.parts}
@@ -261,7 +271,7 @@ func rounders(t *testing.T, d *Device, shared opcheck.FP8Scales, rows int) strin
 	names := slices.Sorted(maps.Keys(launchesIn(d, func() { m.forward(0, 0) })))
 	noError(t, device.Sync(d))
 	return strings.Join(slices.DeleteFunc(names, func(name string) bool {
-		return !slices.Contains([]string{"add_norm_quantize", "quantize_by_block", "quantize_by_row", "scale_activate", "scale_activate_quantize"}, name)
+		return !slices.Contains(fp8Kernels, name)
 	}), " ")
 }
 
@@ -284,16 +294,24 @@ func TestFP8ProductsFollowTheGPUAndTheLibrary(t *testing.T) {
 	} {
 		t.Run(c.setting+"="+c.value, func(t *testing.T) {
 			t.Setenv("LOCKSTEP_STANDIN_"+c.setting, c.value)
-			d := open(t, fp8Limits)
+			d, log := openLogged(t, open)
 			noError(t, d.checkFeature(opcheck.FP8Feature))
 			for _, check := range d.Checks() {
 				if !check.Passed() {
 					t.Errorf("%s failed: %s", check.Name, check.Mismatch)
 				}
 			}
-			got := []string{rounders(t, d, opcheck.PerChannel, 20), rounders(t, d, opcheck.PerBlock, 20), rounders(t, d, opcheck.PerChannel, fp8Rows-1)}
+			got := []string{rounders(t, d, opcheck.PerChannel, 20), rounders(t, d, opcheck.PerBlock, 24), rounders(t, d, opcheck.PerChannel, fp8Rows-1)}
 			if want := []string{c.byChannel, c.byBlock, ""}; !slices.Equal(got, want) {
 				t.Errorf("by channel, by block and with few rows it launched %q, want %q", got, want)
+			}
+			// Nobody expects FP8 products of a GPU before Ada.
+			want := 0
+			if c.byBlock == "" && d.capability >= 89 {
+				want = 1
+			}
+			if strings.Count(log.String(), "multiplied in 16 bits") != want {
+				t.Errorf("it logged %q, want %d warnings", log, want)
 			}
 		})
 	}
@@ -319,6 +337,24 @@ func TestAShapeWithoutAnAlgorithmIsMultipliedWeightOnly(t *testing.T) {
 	}
 }
 
+// The library has an algorithm, but rejects a workspace that is not aligned.
+func TestARejectedProductFallsBackOnlyInTheCheck(t *testing.T) {
+	if os.Getenv("LOCKSTEP_STANDIN") == "" {
+		t.Skip("needs the stand-in")
+	}
+	d, log := openLogged(t, openFP8)
+	d.lt.library.workspace += 4
+	if got := rounders(t, d, opcheck.PerChannel, 24); got != "" || !strings.Contains(log.String(), "INVALID_VALUE") {
+		t.Errorf("it launched %q and logged %q, want no FP8 kernel and the library's error", got, log)
+	}
+
+	d = openFP8(t, fp8Limits)
+	m := newFP8MLP(t, d, opcheck.PerChannel, 24, 0, true)
+	d.lt.library.workspace += 4
+	m.forward(0, 0)
+	wantError(t, device.Sync(d), "cublasLtMatmul", "INVALID_VALUE")
+}
+
 // zeroing is a GPU whose fused norm gives the right result, and zeros for the codes of its first row.
 type zeroing struct{ *Device }
 
@@ -337,17 +373,14 @@ func TestAWrongFP8KernelFallsBack(t *testing.T) {
 		{"scale_activate", "", ""},
 		{"add_norm_quantize", "quantize_by_row scale_activate", "quantize_by_block scale_activate"},
 	} {
-		var log strings.Builder
-		o := fp8Limits
-		o.Log = hclog.New(&hclog.LoggerOptions{Output: &log})
-		d := openFP8(t, o)
+		d, log := openLogged(t, openFP8)
 		var wrong device.Device = faulty{d, c.kernel, 1e4}
 		if c.kernel == "add_norm_quantize" {
 			wrong = zeroing{d}
 		}
 		d.checked[opcheck.FP8Feature] = d.runQuickCases(opcheck.FP8Feature, wrong)
-		got := fmt.Sprint(rounders(t, d, opcheck.PerChannel, 20), "; ", rounders(t, d, opcheck.PerBlock, 20))
-		if want := c.byChannel + "; " + c.byBlock; got != want || !strings.Contains(log.String(), "[WARN]") {
+		got := fmt.Sprint(rounders(t, d, opcheck.PerChannel, 20), "; ", rounders(t, d, opcheck.PerBlock, 24))
+		if want := c.byChannel + "; " + c.byBlock; got != want || !strings.Contains(log.String(), "gives wrong answers") {
 			t.Errorf("with %s wrong it launched %q and logged %q, want %q and a warning", c.kernel, got, log.String(), want)
 		}
 	}

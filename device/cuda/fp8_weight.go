@@ -41,6 +41,12 @@ func (d *Device) prepareFP8(w *weight, parts []device.Matrix) (err error) {
 		d.lt.keepChecked()
 	}
 	if !d.mayUseFP8(p) {
+		if !d.checking && !d.lt.missed {
+			d.lt.missed = true
+			d.options.Log.Warn("no FP8 product here suits the weights' scales, so they are multiplied in 16 bits, which is slower in a batch; "+
+				"block scales need Hopper and cuBLAS 12.9",
+				"block_scales", p.byBlock, "gpu", d.facts.GPU, "cublas", d.facts.CUBLAS)
+		}
 		return nil
 	}
 

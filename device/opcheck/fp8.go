@@ -144,7 +144,7 @@ func fp8Cases() []Case {
 		quickFor(FP8Feature, "channel", fp8Product(fp8Layer{shared: PerChannel, model: bf16, outputs: 32, inputs: 144}, 19)),
 		quickFor(FP8Feature, "static", fp8Product(fp8Layer{shared: PerTensor, model: bf16, outputs: 16, inputs: 128, inputScale: inputStep}, 17)),
 		quickFor(FP8Feature, "gated", fp8Product(fp8Layer{shared: PerTensor, model: f16, outputs: 16, inputs: 512, activation: silu, bias: true}, 18)),
-		quickFor(FP8Feature, "block", fp8Product(fp8Layer{shared: PerBlock, model: bf16, outputs: 144, inputs: 256}, 20)),
+		quickFor(FP8Feature, "block", fp8Product(fp8Layer{shared: PerBlock, model: bf16, outputs: 144, inputs: 256}, 24)),
 		quickFor(FP8Feature, "block, odd rows", fp8Product(fp8Layer{shared: PerBlock, model: bf16, outputs: 16, inputs: 640, bias: true}, 17)),
 		quickFor(FP8Feature, "hints by row", hints(fp8Layer{shared: PerChannel, model: bf16, outputs: 144, inputs: 64, activation: silu}, 16, 17)),
 		quickFor(FP8Feature, "hints by block", hints(fp8Layer{shared: PerBlock, model: bf16, outputs: 256, inputs: 256, activation: device.GELU}, 16, 17)),
