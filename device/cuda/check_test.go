@@ -77,7 +77,7 @@ func TestCheckCoversEveryKernel(t *testing.T) {
 		launched = append(launched, c.Kernels...)
 	}
 	for _, entry := range kernels.All {
-		if !slices.Contains(launched, entry.Name) {
+		if !slices.Contains(launched, entry.Name) && (d.lt.offers[byBlock] || !slices.Contains(fp8Kernels, entry.Name)) {
 			t.Errorf("no check launches %s", entry.Name)
 		}
 	}

@@ -3,8 +3,8 @@
 //
 // A Device owns one stream, on which every op is enqueued, and the goroutine
 // that made it, which stays locked to its thread until Close. Dense GEMMs go
-// through cuBLAS. All else is the kernels of package kernels, which says how to
-// add one. Passes that only decode are
+// through cuBLAS, and FP8 ones through cuBLASLt. All else is the kernels of
+// package kernels, which says how to add one. Passes that only decode are
 // replayed as CUDA graphs. The same calls give the same answers on one GPU, but
 // unlike on the CPU, rounding depends on what else is in the batch.
 //
