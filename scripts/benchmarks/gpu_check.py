@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[2]
+SMALL_VOCABULARY = 8192  # makes a head that is quick to write again for each format
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Shape:
 class Scale:
     shape: Shape
     moe: Shape
+    packed: Shape  # its matrices, like those of moe, are whole blocks of 128 x 128
     batch: dict[str, int]
     stream: dict[str, int]
     accuracy: dict[str, int]
@@ -52,6 +54,7 @@ def load(requests: int, prompt: int, output: int) -> dict[str, int]:
 FULL = Scale(
     shape=Shape(32, 4096, 14336, 32, 8, 128, 128256),  # Llama-3.1-8B
     moe=Shape(12, 2048, 768, 32, 4, 128, 151936, 128, 8),  # a quarter of the layers of Qwen3-30B-A3B
+    packed=Shape(2, 4096, 14336, 32, 8, 128, 128256),
     batch=load(96, 1000, 1000),
     stream=load(1, 8, 1000),
     accuracy=load(6, 3000, 40),
@@ -61,6 +64,7 @@ FULL = Scale(
 REHEARSAL = Scale(
     shape=Shape(2, 384, 256, 6, 3, 64, 512),
     moe=Shape(2, 128, 128, 4, 2, 64, 512, 6, 2),
+    packed=Shape(2, 256, 256, 4, 2, 64, 512),
     batch=load(3, 20, 8),
     stream=load(1, 8, 8),
     accuracy=load(3, 150, 20),
@@ -176,15 +180,32 @@ class Check:
             raise Failed(detail)
         return f"logprob error against its float32: {detail}"
 
+    def fp8_products(self) -> str:
+        """Without cuBLASLt the other rows would still be right, only slower. This test is then skipped."""
+        return self.count("cuda.test", "^TestAModelRoundsInputsInTheKernelBefore$")
+
+    def quantized_checkpoints(self) -> str:
+        return self.count("nccl.test", self.pattern("Quantized|FP8Cache", "FP8Cache/float32=false"))
+
+    def quantized_accuracy(self, shape: Shape, *forms: str) -> str:
+        shallow = asdict(replace(shape, num_hidden_layers=2, vocab_size=min(shape.vocab_size, SMALL_VOCABULARY)))
+        errors = self.step(0.25, "quantized_accuracy", "shallow", shape=shallow, forms=forms, **self.scale.accuracy)
+        detail = "; ".join(f"{form} {e['ours']:.4f} ({e['theirs']:.4f})" for form, e in errors.items())
+        for form, e in errors.items():
+            # With FP8, most of both errors is the same rounding, so ours may be the larger by chance.
+            slack = 2 if shape.num_experts > 1 else 1.5 if "FP8" in form else 1
+            if not e["ours"] <= slack * e["theirs"]:
+                raise Failed(detail)
+        return f"logprob error against its float32 (and that of its bfloat16, rounding alike): {detail}"
+
     def prepare(self) -> None:
         if not self.peaks:
             self.peaks = self.step(0.3, "prepare", "deep", shape=asdict(self.scale.shape), size=self.scale.gemm)
 
     def ceilings(self) -> str:
         self.prepare()
-        return self.figure(
-            f"{self.peaks['bandwidth'] / 1e9:,.0f} GB/s copy, {self.peaks['flops'] / 1e12:,.0f} TFLOP/s bf16"
-        )
+        products = f"{self.peaks['flops'] / 1e12:,.0f} TFLOP/s bf16, {self.peaks['fp8'] / 1e12:,.0f} FP8"
+        return self.figure(f"{self.peaks['bandwidth'] / 1e9:,.0f} GB/s copy, {products}")
 
     def speed(self, work: dict[str, int], target: float) -> str:
         self.prepare()
@@ -211,9 +232,27 @@ class Check:
             figures.append(f"{work['requests']} at once: {rate(work, seconds)}, {share:.0%} of the roofline")
         return self.figure("; ".join(figures))
 
+    def quantized_speed(self, model: str, weights: str, *cases: tuple[dict[str, int], float]) -> str:
+        """Time loads, each against its target, of which 0 is none."""
+        self.prepare()
+        if self.scale is REHEARSAL:
+            cases = cases[-1:]
+        making = {} if (self.scratch / model / "tokenizer.json").exists() else {"shape": asdict(self.scale.moe)}
+        loads = [work for work, _ in cases]
+        results = self.step(0.3, "quantized_speed", model, peaks=self.peaks, weights=weights, loads=loads, **making)
+        figures, met = [], True
+        for (work, target), (seconds, share) in zip(cases, results, strict=True):
+            cache = " with an FP8 cache" if work.get("fp8_cache") else ""
+            aim = f" (target {target:.0%})" if target else ""
+            figures.append(
+                f"{work['requests']} at once{cache}: {rate(work, seconds)}, {share:.0%} of the roofline{aim}"
+            )
+            met = met and share >= target
+        return self.figure("; ".join(figures), met)
+
     def peer(self, mode: str) -> str:
         self.prepare()
-        seconds, _ = self.step(1, mode, "deep", peaks=self.peaks, **self.scale.batch)
+        seconds, _ = self.step(1, "peer", "deep", mode=mode, peaks=self.peaks, **self.scale.batch)
         ratio = f"; Lockstep is {seconds / self.ours:.2f} times as fast (target 2)" if self.ours else ""
         return self.figure(rate(self.scale.batch, seconds) + ratio, seconds >= 2 * self.ours)
 
@@ -249,9 +288,29 @@ def main() -> None:
             "batch of {requests}, {prompt} in, {output} out".format(**scale.batch): lambda: c.speed(scale.batch, 0.7),
             "the same bits twice": c.repeats,
             "every family, tiny, on 1 and 2 ranks": c.families,
+            "quantised: cuBLASLt takes a model's FP8 products": c.fp8_products,
+            "quantised: every format, tiny, on 1 to 3 ranks": c.quantized_checkpoints,
+            "quantised: two layers against Transformers": lambda: c.quantized_accuracy(
+                scale.packed, "FP8 by channel", "FP8 by block", "int4", "FP8 cache"
+            ),
+            "quantised: two layers of experts against Transformers": lambda: c.quantized_accuracy(
+                scale.moe, "FP8 by block", "int4"
+            ),
             "speed of a mixture of experts": c.moe_speed,
             "NCCL collectives": lambda: c.count("nccl.test", "Replay|Staging"),
             "tiny models on NCCL ranks, and a kill": lambda: c.count("e2e.test", "^TestCUDA(Matches|Killed)/_[12]}"),
+            "quantised: speed in FP8, and with an FP8 cache": lambda: c.quantized_speed(
+                "deep", "FP8", (scale.stream, 0.8), (scale.batch, 0.7), (scale.batch | {"fp8_cache": True}, 0.7)
+            ),
+            "quantised: speed in int4": lambda: c.quantized_speed(
+                "deep", "int4", (scale.stream, 0.65), (scale.batch, 0)
+            ),
+            "quantised: speed of experts in FP8": lambda: c.quantized_speed(
+                "mixture", "FP8", (scale.stream, 0), (scale.batch, 0.7)
+            ),
+            "quantised: speed of experts in int4": lambda: c.quantized_speed(
+                "mixture", "int4", (scale.stream, 0), (scale.batch, 0)
+            ),
         }
         rows |= {
             f"peer: Transformers, {mode} cache": partial(c.peer, mode) for mode in ("dynamic", "static", "continuous")

@@ -5,6 +5,7 @@ import json
 import shutil
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from contenders import Lockstep, Run, Transformers, Workload
+from gpu_formats import FORMATS, GROUP, Format, imitate, save
 from roofline import Decoder
 
 # On the stand-in there is no GPU, and the same steps run on a small model.
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TOKENIZER = Path(__file__).parents[2] / "testdata" / "llama-bf16" / "tokenizer.json"
+FP8_CACHE = "--kv-cache-dtype=fp8"
 
 
 def make(folder: Path, shape: dict[str, int]) -> None:
@@ -37,11 +40,14 @@ def make(folder: Path, shape: dict[str, int]) -> None:
     shutil.copy(TOKENIZER, folder)
 
 
-def accuracy(run: Run, folder: Path, work: Workload) -> dict[str, float]:
+def accuracy(
+    run: Run, folder: Path, work: Workload, form: Format | None = None, fp8_cache: bool = False
+) -> dict[str, float]:
     """Score Lockstep's tokens with Transformers, and measure it and bfloat16 against float32."""
     scores = {}
     for dtype in (torch.float32, torch.bfloat16):
         model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).to(DEVICE)
+        imitate(model, form, fp8_cache)
         rows = []
         for prompt, output in zip(work.prompts, run.outputs, strict=True):
             with torch.inference_mode():
@@ -58,7 +64,7 @@ def accuracy(run: Run, folder: Path, work: Workload) -> dict[str, float]:
 
 
 def ceilings(size: int) -> dict[str, float]:
-    """Measure bytes per second of a copy, counting reads and writes, and bf16 FLOP per second."""
+    """Measure bytes per second of a copy, counting reads and writes, and FLOP per second in bf16 and in FP8."""
 
     def seconds(work: Callable[[], object], calls: int = 20) -> float:
         for _ in range(2):  # the first round warms up
@@ -72,38 +78,95 @@ def ceilings(size: int) -> dict[str, float]:
     a = torch.randn(size, size, device=DEVICE, dtype=torch.bfloat16)
     source = a.repeat(8, 1)
     target = torch.empty_like(source)
-    return {
-        "bandwidth": 2 * source.nbytes / seconds(lambda: target.copy_(source)),
-        "flops": 2 * size**3 / seconds(lambda: a @ a),
-    }
+    bandwidth = 2 * source.nbytes / seconds(lambda: target.copy_(source))
+    flops = fp8 = 2 * size**3 / seconds(lambda: a @ a)
+    if DEVICE == "cuda" and torch.cuda.get_device_capability() >= (8, 9):
+        codes, one = a.to(torch.float8_e4m3fn), torch.ones((), device=DEVICE)
+        fp8 = 2 * size**3 / seconds(lambda: torch._scaled_mm(codes, codes.T, one, one, out_dtype=torch.bfloat16))
+    return {"bandwidth": bandwidth, "flops": flops, "fp8": fp8}
 
 
-def step(name: str, folder: Path, binary: Path, spec: dict[str, Any]) -> object:
-    def lockstep(ranks: int) -> Lockstep:
-        sharing = ["--share-gpus", "--kv-cache-memory-bytes=256MiB"] if name == "accuracy" else []
-        contender = Lockstep(
-            binary, folder, ["--device=cuda", f"--tensor-parallel-size={ranks}", f"--nproc-per-node={ranks}", *sharing]
-        )
-        contender.command[:0] = ["env", f"LD_LIBRARY_PATH={spec['libraries']}"]
+def timed(
+    contender: Lockstep | Transformers,
+    work: Workload,
+    decoder: Decoder,
+    peaks: dict[str, float],
+    kv_width: int = 2,
+    products: str = "flops",
+) -> tuple[float, float]:
+    """The seconds that a workload takes, and the share of them that the roofline needs."""
+    run = contender.run(work)
+    if [len(output) for output in run.outputs] != work.lengths:
+        raise SystemExit(f"{type(contender).__name__} did not generate every token")
+    least = decoder.least_seconds(work, peaks["flops"], peaks["bandwidth"], kv_width, peaks[products])
+    return run.seconds, least / run.seconds
+
+
+class Steps:
+    """Each method without an underscore is a step."""
+
+    def __init__(self, folder: Path, binary: Path, spec: dict[str, Any]) -> None:
+        self.folder, self.binary, self.spec = folder, binary, spec
+        if "shape" in spec:
+            make(folder, spec["shape"])
+
+    def _lockstep(self, *flags: str, ranks: int = 1, folder: Path | None = None) -> Lockstep:
+        placing = ["--device=cuda", f"--tensor-parallel-size={ranks}", f"--nproc-per-node={ranks}"]
+        contender = Lockstep(self.binary, folder or self.folder, [*placing, *flags])
+        contender.command[:0] = ["env", f"LD_LIBRARY_PATH={self.spec['libraries']}"]
         return contender
 
-    if "shape" in spec:
-        make(folder, spec["shape"])
-    if name == "prepare":
-        return ceilings(spec["size"])
-    vocab = json.loads((folder / "config.json").read_text())["vocab_size"]
-    work = Workload.random(spec["requests"], spec["prompt"], spec["output"], vocab, seed=0)
-    if name == "accuracy":
+    def _work(self, load: dict[str, int]) -> Workload:
+        vocab = json.loads((self.folder / "config.json").read_text())["vocab_size"]
+        return Workload.random(load["requests"], load["prompt"], load["output"], vocab, seed=0)
+
+    def _scored(self, *flags: str, ranks: int = 1, packed: str = "") -> dict[str, float]:
+        work = self._work(self.spec)
         # Prompts of several lengths make prefill and decode mix.
         work = Workload([p[: 1 + len(p) // 3**i] for i, p in enumerate(work.prompts)], work.output)
-        return [accuracy(run, folder, work) for run in [lockstep(ranks).run(work, logprobs=True) for ranks in (1, 2)]]
-    if name == "repeat":
-        first, second = (lockstep(1).run(work, logprobs=True) for _ in range(2))
+        sharing = ["--share-gpus", "--kv-cache-memory-bytes=256MiB"]
+        contender = self._lockstep(*sharing, *flags, ranks=ranks, folder=self._packed(packed) if packed else None)
+        return accuracy(contender.run(work, logprobs=True), self.folder, work, FORMATS.get(packed), FP8_CACHE in flags)
+
+    def _packed(self, form: str) -> Path:
+        folder = self.folder.with_name("packed")
+        save(self.folder, folder, FORMATS[form], DEVICE)
+        return folder
+
+    def prepare(self) -> object:
+        return ceilings(self.spec["size"])
+
+    def accuracy(self) -> object:
+        return [self._scored(ranks=ranks) for ranks in (1, 2)]
+
+    def quantized_accuracy(self) -> object:
+        forms = self.spec["forms"]
+        return {form: self._scored(FP8_CACHE) if form == "FP8 cache" else self._scored(packed=form) for form in forms}
+
+    def repeat(self) -> object:
+        first, second = (self._lockstep().run(self._work(self.spec), logprobs=True) for _ in range(2))
         return (first.outputs, first.logprobs) == (second.outputs, second.logprobs)
-    run = lockstep(1).run(work) if name == "lockstep" else Transformers(folder, "bfloat16", name, DEVICE).run(work)
-    if [len(output) for output in run.outputs] != [work.output] * len(work.prompts):
-        raise SystemExit(f"{name} did not generate every token")
-    return run.seconds, Decoder.read(folder).least_seconds(work, kv_width=2, **spec["peaks"]) / run.seconds
+
+    def lockstep(self) -> object:
+        return timed(self._lockstep(), self._work(self.spec), Decoder.read(self.folder), self.spec["peaks"])
+
+    def peer(self) -> object:
+        contender = Transformers(self.folder, "bfloat16", self.spec["mode"], DEVICE)
+        return timed(contender, self._work(self.spec), Decoder.read(self.folder), self.spec["peaks"])
+
+    def quantized_speed(self) -> object:
+        """Time each of the loads. The head stays in 16 bits, as it does in published checkpoints."""
+        if self.spec["weights"] == "FP8":
+            folder, flags, width, products = self.folder, ["--quantization=fp8"], 1.0, "fp8"
+        else:
+            folder, flags, width, products = self._packed("int4"), [], 1 / 2 + 2 / GROUP, "flops"
+        decoder = replace(Decoder.read(self.folder), width=width, head_width=2)
+        figures = []
+        for load in self.spec["loads"]:
+            cache, kv_width = ([FP8_CACHE], 1) if load.get("fp8_cache") else ([], 2)
+            contender = self._lockstep(*flags, *cache, folder=folder)
+            figures.append(timed(contender, self._work(load), decoder, self.spec["peaks"], kv_width, products))
+        return figures
 
 
 if __name__ == "__main__":
@@ -113,4 +176,4 @@ if __name__ == "__main__":
     parser.add_argument("lockstep", type=Path)
     parser.add_argument("spec", type=json.loads)
     args = parser.parse_args()
-    print(json.dumps(step(args.step, args.model, args.lockstep, args.spec)))
+    print(json.dumps(getattr(Steps(args.model, args.lockstep, args.spec), args.step)()))

@@ -21,6 +21,7 @@ class Decoder:
     kv_elements: int  # the same, of keys and values together
     kv_heads: int
     width: float  # bytes of a weight
+    head_width: float | None = None  # the same, in a head that stays unquantised when the rest is not
 
     @staticmethod
     def read(model: Path) -> "Decoder":
@@ -52,7 +53,7 @@ class Decoder:
         """
         # The weights that a token passes through, counted by the time that they take.
         cost = flops / (products or flops)
-        body, head = cost * (self.attention + self.chosen * self.expert), cost * self.head
+        body, head = cost * (self.attention + self.chosen * self.expert), (1 if self.head_width else cost) * self.head
         # Tokens that two prompts start with are computed once, so each costs only what follows its neighbour's.
         arithmetic, previous = 0.0, list[int]()
         for prompt in sorted(work.prompts):
@@ -64,7 +65,7 @@ class Decoder:
             contexts = [len(prompt) + step for prompt, n in zip(work.prompts, work.lengths, strict=True) if n > step]
             # A step reads each expert that any request chooses, and the choices are taken to be even.
             experts = self.experts * (1 - (1 - self.chosen / self.experts) ** len(contexts))
-            weights = self.attention + experts * self.expert + self.head
+            weights = self.attention + experts * self.expert + self.head * (self.head_width or self.width) / self.width
             cached = max(sum(contexts) - work.reusable, 0)
             arithmetic = 2 * (len(contexts) * (body + head) + 2 * self.queries * sum(contexts))
             seconds += max(
