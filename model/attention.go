@@ -8,9 +8,10 @@ import (
 
 // attentionSpec is what a family says about the attention of one layer. The Config has its query heads and biases.
 type attentionSpec struct {
-	q, k, v, out string // the modules; v may be the same as k
+	q, k, v, out string // the modules
 	qkv          string // one module in place of the first three
 	gated        bool   // q has a query and then a gate for each head, whose sigmoid multiplies the head's result
+	keysAsValues bool   // k gives the values too, before any norm and rotation
 
 	kv KVShape // zero stands for the Config's KVHeads and HeadDim
 	// kvFrom, unless it is empty, is what the names of an earlier layer's modules start with.
@@ -133,6 +134,9 @@ func (b *builder) findQKV(in string, spec attentionSpec) (q, k, v linear) {
 	q = b.findLinear(in+spec.q, qWidth, b.Hidden, b.QKVBias)
 	if spec.kvFrom == "" {
 		k = b.findLinear(in+spec.k, kvWidth, b.Hidden, b.QKVBias)
+		if spec.keysAsValues {
+			spec.v = spec.k
+		}
 		v = b.findLinear(in+spec.v, kvWidth, b.Hidden, b.QKVBias)
 	}
 	return q, k, v

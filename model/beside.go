@@ -8,29 +8,28 @@ type branch struct {
 	after device.Norm
 }
 
-// beside is two blocks that read the same residual stream, each through its own norm. The norm of their sum joins the stream.
+// beside is two blocks that read the same residual stream, each through its own norm. It gives their sum.
 type beside struct {
 	first, second branch
 	secondNorm    device.Norm // the first has that of the residual
-	sumNorm       device.Norm
 	*besideBuffers
 }
 
-type besideBuffers struct{ sum, other, out device.Tensor }
+type besideBuffers struct{ sum, other device.Tensor }
 
-func (b *builder) beside(first branch, secondNorm device.Norm, second branch, sumNorm device.Norm) block {
+func (b *builder) beside(first branch, secondNorm device.Norm, second branch) block {
 	type key struct{}
 	buffers := once(b, key{}, func() *besideBuffers {
 		buffer := func() device.Tensor { return b.buffer(device.F32, b.MaxRows, b.Hidden) }
-		return &besideBuffers{buffer(), buffer(), buffer()}
+		return &besideBuffers{buffer(), buffer()}
 	})
-	return &beside{first, second, secondNorm, sumNorm, buffers}
+	return &beside{first, second, secondNorm, buffers}
 }
 
 func (s *beside) reader() device.Weight { return s.first.block.reader() }
 
 func (s *beside) forward(p *pass, x device.Tensor) device.Tensor {
-	sum, other, out := s.sum.RowRange(0, x.Rows), s.other.RowRange(0, x.Rows), s.out.RowRange(0, x.Rows)
+	sum, other := s.sum.RowRange(0, x.Rows), s.other.RowRange(0, x.Rows)
 	p.d.AddNorm(sum, s.first.block.forward(p, x), device.Tensor{}, s.first.after)
 
 	before := s.secondNorm
@@ -38,6 +37,6 @@ func (s *beside) forward(p *pass, x device.Tensor) device.Tensor {
 	p.d.AddNorm(x, p.x, device.Tensor{}, before)
 	p.d.AddNorm(other, s.second.block.forward(p, x), device.Tensor{}, s.second.after)
 
-	p.d.AddNorm(out, sum, other, s.sumNorm)
-	return out
+	p.d.Elementwise(sum, sum, other, device.ScaledSum, 1)
+	return sum
 }

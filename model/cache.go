@@ -11,17 +11,6 @@ import (
 // NoAttention in Config.Windows marks a layer that mixes positions in some other way, and has no KV cache.
 const NoAttention = -1
 
-// KVShape is the KV heads of a layer, and the size of all its heads.
-type KVShape struct{ Heads, Dim int }
-
-// kvShape is that of a layer.
-func (c Config) kvShape(layer int) KVShape {
-	if c.GlobalKV != (KVShape{}) && !c.LocalLayers[layer] {
-		return c.GlobalKV
-	}
-	return KVShape{c.KVHeads, c.HeadDim}
-}
-
 // CacheGroup is the layers whose keys and values share pages, because they keep the same positions in the same shape.
 type CacheGroup struct {
 	Window int // how many of a sequence's last positions they keep; 0 is all

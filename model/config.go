@@ -48,6 +48,9 @@ type Config struct {
 	LocalRoPE   RoPE
 	GlobalKV    KVShape // of the layers that are not local; zero if they too have KVHeads and HeadDim
 
+	KeysAsValues   bool    // global layers take their values from the keys' weights
+	LayerInput     int     // the width of the vector that each layer gets for each token, or 0
+	WideSharedMLP  bool    // the layers that share keys and values have an MLP of twice Intermediate
 	SharedKVLayers int     // so many last layers attend to the keys and values of earlier ones
 	ScoreCap       float32 // the soft cap of attention's scores; 0 is none
 	LogitCap       float32 // the soft cap of the logits; 0 is none
@@ -99,6 +102,9 @@ func (c Config) CheckHead() error {
 	}
 	return nil
 }
+
+// NeedsBOS reports whether the model answers badly unless its text starts with a BOS token.
+func (c Config) NeedsBOS() bool { return families()[c.Type].needsBOS }
 
 // CheckTokens says whether an Embedder can take a sequence.
 func (c Config) CheckTokens(tokens []int32) error {

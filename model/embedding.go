@@ -19,6 +19,11 @@ func (b *builder) embedding() embedding {
 	if b.TiedHead && !b.quants.Has(table.Name, table.Class) && b.hasLinear(b.headName()) {
 		table = b.headModule() // safetensors' save_model keeps the first name of a shared tensor
 	}
+	return b.table(table)
+}
+
+// table finds this rank's part of a table that has a row for each token.
+func (b *builder) table(table quant.Module) embedding {
 	whole := b.findModule(table)
 	vocab := b.divideOutputs(b.Vocab)
 	return embedding{Embedding: device.Embedding{First: vocab.lo}, vocab: vocab, module: table.Name, stored: whole.outputs(vocab.lo, vocab.hi)}
@@ -55,8 +60,8 @@ func (b *builder) learnedPositions(module, tokenTypesModule string) device.Tenso
 	return b.loadFloats(b.Context, values)
 }
 
-// forward fills p.x. One rank holds each token's row and the others add zeros, so the sum is exact.
-func (e *embedding) forward(p *pass, prev device.Tensor) {
-	p.d.Embed(p.x, e.Embedding, prev)
-	p.g.AllReduce(p.x)
+// forward fills dst. One rank holds each token's row and the others add zeros, so the sum is exact.
+func (e *embedding) forward(p *pass, dst, prev device.Tensor) {
+	p.d.Embed(dst, e.Embedding, prev)
+	p.g.AllReduce(dst)
 }

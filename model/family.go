@@ -9,25 +9,30 @@ import (
 // families has a line for each model_type that Lockstep runs. Each comes from a family_*.go file.
 func families() map[string]family {
 	return map[string]family{
-		"bert":             bert(),
-		"distilbert":       distilBERT(),
-		"gemma3":           gemma3(),
-		"gemma3_text":      gemma3Text(),
-		"gpt2":             gpt2(),
-		"llama":            llama(),
-		"ministral":        mistral("Ministral"),
-		"mistral":          mistral("Mistral"),
-		"mixtral":          mixtral(),
-		"qwen2":            qwen2(),
-		"qwen3":            qwen3(),
-		"qwen3_5":          withQwenVision(qwen35Text(), "Qwen3_5"),
-		"qwen3_5_moe":      withQwenVision(qwen35MoEText(), "Qwen3_5Moe"),
-		"qwen3_5_moe_text": qwen35MoEText(),
-		"qwen3_5_text":     qwen35Text(),
-		"qwen3_moe":        qwen3MoE(),
-		"qwen3_next":       qwen3Next(),
-		"roberta":          roberta("Roberta"),
-		"xlm-roberta":      roberta("XLMRoberta"),
+		"bert":                bert(),
+		"distilbert":          distilBERT(),
+		"gemma2":              gemma2(),
+		"gemma3":              gemma3(),
+		"gemma3_text":         gemma3Text(),
+		"gemma4":              multimodalGemma4(gemma4Text(), "Gemma4"),
+		"gemma4_text":         gemma4Text(),
+		"gemma4_unified":      multimodalGemma4(gemma4UnifiedText(), "Gemma4Unified"),
+		"gemma4_unified_text": gemma4UnifiedText(),
+		"gpt2":                gpt2(),
+		"llama":               llama(),
+		"ministral":           mistral("Ministral"),
+		"mistral":             mistral("Mistral"),
+		"mixtral":             mixtral(),
+		"qwen2":               qwen2(),
+		"qwen3":               qwen3(),
+		"qwen3_5":             withQwenVision(qwen35Text(), "Qwen3_5"),
+		"qwen3_5_moe":         withQwenVision(qwen35MoEText(), "Qwen3_5Moe"),
+		"qwen3_5_moe_text":    qwen35MoEText(),
+		"qwen3_5_text":        qwen35Text(),
+		"qwen3_moe":           qwen3MoE(),
+		"qwen3_next":          qwen3Next(),
+		"roberta":             roberta("Roberta"),
+		"xlm-roberta":         roberta("XLMRoberta"),
 	}
 }
 
@@ -40,6 +45,7 @@ type family struct {
 	nested   bool              // the keys of the text model are under text_config
 	modules  modules
 
+	needsBOS    bool     // see Config.NeedsBOS
 	partialRoPE bool     // partial_rotary_factor is followed: only that share of each head is rotated
 	follows     []string // keys that other families refuse, and that configure reads
 

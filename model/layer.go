@@ -15,7 +15,13 @@ type block interface {
 }
 
 // layer mixes the positions of each sequence, and then transforms each position by itself.
-type layer struct{ mixer, ffn residual }
+type layer struct {
+	mixer, ffn residual
+
+	// Most families have neither of these.
+	last  block    // follows the ffn, and reads the residual stream without a norm
+	scale *float32 // multiplies the residual stream at the end
+}
 
 // residual is a block that reads the residual stream through a norm, and adds to it.
 type residual struct {
@@ -37,6 +43,34 @@ type pass struct {
 	draws     int           // how many rows the caller wants
 	drawn     device.Tensor // the buffer for those rows of x
 	lastLayer bool
+}
+
+// runLayer enqueues l, and reports whether the pass goes on.
+func (p *pass) runLayer(l *layer) bool {
+	if !p.run(&l.mixer) || !p.run(&l.ffn) {
+		return false
+	}
+	if l.last != nil {
+		p.settle(1)
+		p.delta = l.last.forward(p, p.unnormed())
+	}
+	if l.scale != nil {
+		p.settle(*l.scale)
+	}
+	return true
+}
+
+// settle brings the residual stream up to date, and multiplies it by scale.
+func (p *pass) settle(scale float32) {
+	p.d.Elementwise(p.x, p.x, p.delta, device.ScaledSum, scale)
+	p.delta = device.Tensor{}
+}
+
+// unnormed returns the residual stream, which is up to date, as the input of a matrix multiply.
+func (p *pass) unnormed() device.Tensor {
+	input := p.normed.RowRange(0, p.x.Rows)
+	p.d.Elementwise(input, p.x, device.Tensor{}, device.Scaled, 1)
+	return input
 }
 
 // run enqueues r, and reports whether the pass goes on.

@@ -34,8 +34,12 @@ type mlpShape struct{ width, group int }
 
 // mlp builds the MLP whose modules' names start with in.
 func (b *builder) mlp(in string, names mlpModules) block {
-	stored := b.findMLP(in, names, b.Intermediate)
-	shape := stored.shape(b.Intermediate)
+	return b.mlpOfWidth(in, names, b.Intermediate)
+}
+
+func (b *builder) mlpOfWidth(in string, names mlpModules, width int) block {
+	stored := b.findMLP(in, names, width)
+	shape := stored.shape(width)
 	project := once(b, shape, func() *projection {
 		return b.projection(b.divideInputs(shape.width, shape.group), b.MaxRows)
 	})

@@ -46,6 +46,14 @@ func (b *builder) readVector(name string, size int) []float32 {
 	return widen(stored)
 }
 
+// readScalar finds a tensor of one number. In a dry run it gives nil.
+func (b *builder) readScalar(name string) *float32 {
+	if values := b.readVector(name, 1); values != nil {
+		return &values[0]
+	}
+	return nil
+}
+
 // postNorm is a block whose result passes through a norm before it joins the residual stream.
 type postNorm struct {
 	inner block

@@ -7,9 +7,10 @@ import (
 
 // stack is what a family builds: a model from its embedding to its last norm.
 type stack struct {
-	embedding embedding
-	layers    []layer
-	norm      device.Norm
+	embedding   embedding
+	layerInputs *layerInputs // nil in most families
+	layers      []layer
+	norm        device.Norm
 }
 
 // trunk is one rank's shard of a stack, with the buffers of the residual stream.
@@ -46,11 +47,13 @@ func (m *trunk) forward(rows, draws int, prev device.Tensor) device.Tensor {
 	p.delta = device.Tensor{}
 	p.draws = draws
 
-	m.embedding.forward(p, prev)
+	m.embedding.forward(p, p.x, prev)
+	if m.layerInputs != nil {
+		m.layerInputs.forward(p, prev)
+	}
 	for i := range m.layers {
-		l := &m.layers[i]
 		p.lastLayer = i == len(m.layers)-1
-		if !p.run(&l.mixer) || !p.run(&l.ffn) {
+		if !p.runLayer(&m.layers[i]) {
 			return device.Tensor{}
 		}
 	}
