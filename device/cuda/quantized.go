@@ -114,7 +114,9 @@ func (q *quantized) packCodes(dst, codes []byte) {
 func (q *quantized) packScaling(dst []byte, scales []float32, zeros []byte, global float32) {
 	clear(dst)
 	factors := device.View[float32](dst)
-	factors[kernels.RowGlobal], factors[kernels.RowNormalizer] = global, normalizer(scales)
+	factors[kernels.RowGlobal] = global
+	factors[kernels.RowNormalizer] = normalizer(scales)
+	factors[kernels.RowFactor] = global / factors[kernels.RowNormalizer]
 	device.Narrow(dst[factorBytes:], scales, q.format.Scale)
 	copy(dst[q.zerosAt:], zeros)
 }

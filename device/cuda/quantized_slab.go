@@ -36,7 +36,7 @@ func (w *weight) slabShape(outputs int) device.Shape {
 
 // reserveScratch makes the scratch large enough for products with w. It at least doubles, so that little is left behind.
 func (d *Device) reserveScratch(w *weight) error {
-	bytes := w.slabShape(w.slabOutputs()).Bytes()
+	bytes := max(w.slabShape(w.slabOutputs()).Bytes(), d.sliceBytes())
 	if bytes <= d.scratch.Cols {
 		return nil
 	}
@@ -68,5 +68,9 @@ func (d *Device) matMulBySlabs(dst, x device.Tensor, w *weight) {
 func (d *Device) dequantize(dst device.Tensor, w *weight, row int) {
 	a := w.args(row)
 	a.Dst, a.DstStride, a.DstType = address(dst), int64(dst.Stride), int32(dst.Type)
+	if k, suits := w.fastKernels(); suits && mayUse(d, k.dequantize) {
+		launch(d, k.dequantize, across(dst.Rows, dst.Stride/8), a)
+		return
+	}
 	launch(d, kernels.DequantizePlain, across(dst.Rows, dst.Cols), a)
 }

@@ -24,8 +24,20 @@ func quickQuantizedCases() []Case {
 	for _, formats := range quickFormats {
 		for _, t := range dtypes {
 			feature, pair := WeightFeature(formats[0].Code, t), [2]storage{{formats[0], t}, {formats[1], t}}
+			odd := pair
+			odd[0].Group, odd[1].Group = 24, 5
+			cases = append(cases, quickFor(feature, "odd groups", quickProducts(odd, [3]int{2, 5, 37}, 3)))
+			if t == device.F32 {
+				continue
+			}
+			// These have the shapes that a GPU gives to each of its fast kernels.
 			cases = append(cases,
-				quickFor(feature, "odd width", quickProducts(pair, [3]int{2, 5, 133}, 3)),
+				quickFor(feature, "odd width", quickProducts(pair, [3]int{2, 5, 261}, 0)),
+				quickFor(feature, "few rows", quickProducts(pair, [3]int{8, 9, 2184}, 0)),
+				quickFor(feature, "few slots", quickProducts(pair, [3]int{1, 17, 136}, 3)),
+				quickFor(feature, "batch", quickProducts(pair, [3]int{51, 67, 136}, 0)),
+				quickFor(feature, "slices", quickProducts(pair, [3]int{9, 9, 1160}, 0)),
+				quickFor(feature, "many slots", quickProducts(pair, [3]int{9, 9, 136}, 67)),
 			)
 		}
 	}

@@ -4,7 +4,7 @@
 // order. A word of 8 nibbles has the even codes in its low half and the odd ones in its high half, so that a mask
 // picks two neighbours as a pair of 16-bit numbers.
 //
-// Each row also has a line of scaling: a RowFactors, the scale of each group in its stored type, and then, if the
+// Each row also has a line of scaling: a few floats, the scale of each group in its stored type, and then, if the
 // format has them, a byte for each group's zero point. A line starts at a multiple of 4 bytes.
 #pragma once
 
@@ -19,9 +19,9 @@ enum { kScaleE4M3 = 4, kScaleE8M0 = 5 };
 
 constexpr int kMidpoint = 8;  // the zero point of Int4 in a format without any
 
-// The floats at the start of a line of scaling, or RowFactors. kRowGlobal multiplies every scale. kRowNormalizer
-// takes the row's scales to at most 1 in size, where 16-bit floats hold them well; the plain kernels do without it.
-enum { kRowGlobal, kRowNormalizer, kRowFactors };
+// The floats that start a line of scaling. kRowGlobal multiplies every scale. The fast kernels split it in two:
+// kRowNormalizer takes the row's scales to at most 1 in size, where 16-bit floats hold them well, and kRowFactor is the rest.
+enum { kRowGlobal, kRowNormalizer, kRowFactor, kRowFactors };
 
 struct QuantizedMatrix {
   const uint8_t* codes;
@@ -78,5 +78,6 @@ struct QuantizedProduct {
   const Bundle* bundles;
   const int* order;
   int slots_per_row;
-  int parts;  // blocks that share a bundle
+  int parts, rows_per_part;  // into which blocks cut x, or a bundle
+  int inputs_per_slice;
 };

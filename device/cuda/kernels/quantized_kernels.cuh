@@ -3,7 +3,8 @@
 
 #include "embed.cuh"
 #include "moe_plain.cuh"
-#include "quantized.cuh"
+#include "quantized_gemm.cuh"
+#include "quantized_gemv.cuh"
 
 // Is embed for a quantised table.
 extern "C" __global__ void embed_quantized(float* dst, int64_t dst_stride, const uint8_t* codes, int code_pitch,
@@ -33,11 +34,34 @@ __device__ __forceinline__ void multiply_by_element(const QuantizedProduct& p) {
       name(void* dst, int64_t dst_stride, int dst_type, const void* x, int x_stride, int x_type, int rows,               \
            const uint8_t* codes, int code_pitch, const uint8_t* scaling, int scaling_pitch, int zeros_at, int code,      \
            int scale_type, int group, int inputs, int outputs, const float* bias, int activation, const Bundle* bundles, \
-           const int* order, int slots_per_row, int parts) {                                                             \
+           const int* order, int slots_per_row, int parts, int rows_per_part, int inputs_per_slice) {                    \
     const QuantizedMatrix w = {codes, code_pitch, scaling, scaling_pitch, zeros_at, code, scale_type, group};            \
     __VA_ARGS__({dst, dst_stride, dst_type, x, x_stride, x_type, rows, w, inputs, outputs, bias, activation, bundles,    \
-                 order, slots_per_row, parts});                                                                          \
+                 order, slots_per_row, parts, rows_per_part, inputs_per_slice});                                         \
   }
 
 QUANTIZED_KERNEL(dequantize_plain, 256, 1, dequantize_by_element)
 QUANTIZED_KERNEL(moe_plain_quantized, kPlainWarps* kWarp, 1, multiply_by_element)
+
+QUANTIZED_KERNEL(dequantize_float16, 256, 1, dequantize_by_eights<kF16>)
+QUANTIZED_KERNEL(dequantize_bfloat16, 256, 1, dequantize_by_eights<kBF16>)
+QUANTIZED_KERNEL(add_slices, 256, 1, sum_slices)
+
+// A chunk of nibbles meets twice the inputs, whose registers leave room for only two blocks on a multiprocessor.
+QUANTIZED_KERNEL(gemv_int8_float16, kGemvWarps* kWarp, 3, quantized_gemv<kInt8, kF16>)
+QUANTIZED_KERNEL(gemv_int8_bfloat16, kGemvWarps* kWarp, 3, quantized_gemv<kInt8, kBF16>)
+QUANTIZED_KERNEL(gemv_fp8_float16, kGemvWarps* kWarp, 3, quantized_gemv<kFP8, kF16>)
+QUANTIZED_KERNEL(gemv_fp8_bfloat16, kGemvWarps* kWarp, 3, quantized_gemv<kFP8, kBF16>)
+QUANTIZED_KERNEL(gemv_int4_float16, kGemvWarps* kWarp, 2, quantized_gemv<kInt4, kF16>)
+QUANTIZED_KERNEL(gemv_int4_bfloat16, kGemvWarps* kWarp, 2, quantized_gemv<kInt4, kBF16>)
+QUANTIZED_KERNEL(gemv_fp4_float16, kGemvWarps* kWarp, 2, quantized_gemv<kFP4, kF16>)
+QUANTIZED_KERNEL(gemv_fp4_bfloat16, kGemvWarps* kWarp, 2, quantized_gemv<kFP4, kBF16>)
+
+QUANTIZED_KERNEL(gemm_int8_float16, kGemmThreads, 2, quantized_gemm<kInt8, kF16>)
+QUANTIZED_KERNEL(gemm_int8_bfloat16, kGemmThreads, 2, quantized_gemm<kInt8, kBF16>)
+QUANTIZED_KERNEL(gemm_fp8_float16, kGemmThreads, 2, quantized_gemm<kFP8, kF16>)
+QUANTIZED_KERNEL(gemm_fp8_bfloat16, kGemmThreads, 2, quantized_gemm<kFP8, kBF16>)
+QUANTIZED_KERNEL(gemm_int4_float16, kGemmThreads, 2, quantized_gemm<kInt4, kF16>)
+QUANTIZED_KERNEL(gemm_int4_bfloat16, kGemmThreads, 2, quantized_gemm<kInt4, kBF16>)
+QUANTIZED_KERNEL(gemm_fp4_float16, kGemmThreads, 2, quantized_gemm<kFP4, kF16>)
+QUANTIZED_KERNEL(gemm_fp4_bfloat16, kGemmThreads, 2, quantized_gemm<kFP4, kBF16>)

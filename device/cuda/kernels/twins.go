@@ -59,7 +59,16 @@ const (
 	ScaleE8M0          = 5
 	RowGlobal          = 0
 	RowNormalizer      = 1
-	RowFactors         = 2
+	RowFactor          = 2
+	RowFactors         = 3
+	GemmThreads        = 4 * Warp
+	GemmLines          = 128
+	GemmRows           = 64
+	GemmRowStep        = 16
+	GemmStepBytes      = 4 * ChunkBytes
+	GemmStages         = 4
+	GemvChunks         = 2
+	ChunkBytes         = 16
 	TokenBits          = 24
 	RankBits           = 32 + TokenBits
 	TokenMask          = (1 << TokenBits) - 1
@@ -332,31 +341,33 @@ type EmbedQuantizedArgs struct {
 	PositionStride int64
 }
 
-// QuantizedArgs holds the parameters of dequantize_plain, moe_plain_quantized, in quantized_kernels.cuh.
+// QuantizedArgs holds the parameters of dequantize_plain, moe_plain_quantized, dequantize_float16, dequantize_bfloat16, add_slices, gemv_int8_float16, gemv_int8_bfloat16, gemv_fp8_float16, gemv_fp8_bfloat16, gemv_int4_float16, gemv_int4_bfloat16, gemv_fp4_float16, gemv_fp4_bfloat16, gemm_int8_float16, gemm_int8_bfloat16, gemm_fp8_float16, gemm_fp8_bfloat16, gemm_int4_float16, gemm_int4_bfloat16, gemm_fp4_float16, gemm_fp4_bfloat16, in quantized_kernels.cuh.
 type QuantizedArgs struct {
-	Dst          Address
-	DstStride    int64
-	DstType      int32
-	X            Address
-	XStride      int32
-	XType        int32
-	Rows         int32
-	Codes        Address
-	CodePitch    int32
-	Scaling      Address
-	ScalingPitch int32
-	ZerosAt      int32
-	Code         int32
-	ScaleType    int32
-	Group        int32
-	Inputs       int32
-	Outputs      int32
-	Bias         Address
-	Activation   int32
-	Bundles      Pointer[Bundle]
-	Order        Address
-	SlotsPerRow  int32
-	Parts        int32
+	Dst            Address
+	DstStride      int64
+	DstType        int32
+	X              Address
+	XStride        int32
+	XType          int32
+	Rows           int32
+	Codes          Address
+	CodePitch      int32
+	Scaling        Address
+	ScalingPitch   int32
+	ZerosAt        int32
+	Code           int32
+	ScaleType      int32
+	Group          int32
+	Inputs         int32
+	Outputs        int32
+	Bias           Address
+	Activation     int32
+	Bundles        Pointer[Bundle]
+	Order          Address
+	SlotsPerRow    int32
+	Parts          int32
+	RowsPerPart    int32
+	InputsPerSlice int32
 }
 
 // RoPEArgs holds the parameters of rope, rope_fp8, in rope.cuh.
@@ -627,6 +638,25 @@ const (
 	EmbedQuantized        Kernel[EmbedQuantizedArgs]        = iota
 	DequantizePlain       Kernel[QuantizedArgs]             = iota
 	MoEPlainQuantized     Kernel[QuantizedArgs]             = iota
+	DequantizeFloat16     Kernel[QuantizedArgs]             = iota
+	DequantizeBFloat16    Kernel[QuantizedArgs]             = iota
+	AddSlices             Kernel[QuantizedArgs]             = iota
+	GemvInt8Float16       Kernel[QuantizedArgs]             = iota
+	GemvInt8BFloat16      Kernel[QuantizedArgs]             = iota
+	GemvFP8Float16        Kernel[QuantizedArgs]             = iota
+	GemvFP8BFloat16       Kernel[QuantizedArgs]             = iota
+	GemvInt4Float16       Kernel[QuantizedArgs]             = iota
+	GemvInt4BFloat16      Kernel[QuantizedArgs]             = iota
+	GemvFP4Float16        Kernel[QuantizedArgs]             = iota
+	GemvFP4BFloat16       Kernel[QuantizedArgs]             = iota
+	GemmInt8Float16       Kernel[QuantizedArgs]             = iota
+	GemmInt8BFloat16      Kernel[QuantizedArgs]             = iota
+	GemmFP8Float16        Kernel[QuantizedArgs]             = iota
+	GemmFP8BFloat16       Kernel[QuantizedArgs]             = iota
+	GemmInt4Float16       Kernel[QuantizedArgs]             = iota
+	GemmInt4BFloat16      Kernel[QuantizedArgs]             = iota
+	GemmFP4Float16        Kernel[QuantizedArgs]             = iota
+	GemmFP4BFloat16       Kernel[QuantizedArgs]             = iota
 	RoPE                  Kernel[RoPEArgs]                  = iota
 	RoPEFP8               Kernel[RoPEArgs]                  = iota
 	AddNormQuantize       Kernel[AddNormQuantizeArgs]       = iota
@@ -675,6 +705,25 @@ var All = [...]Entry{
 	EmbedQuantized:        {"embed_quantized", offsetsOfEmbedQuantizedArgs},
 	DequantizePlain:       {"dequantize_plain", offsetsOfQuantizedArgs},
 	MoEPlainQuantized:     {"moe_plain_quantized", offsetsOfQuantizedArgs},
+	DequantizeFloat16:     {"dequantize_float16", offsetsOfQuantizedArgs},
+	DequantizeBFloat16:    {"dequantize_bfloat16", offsetsOfQuantizedArgs},
+	AddSlices:             {"add_slices", offsetsOfQuantizedArgs},
+	GemvInt8Float16:       {"gemv_int8_float16", offsetsOfQuantizedArgs},
+	GemvInt8BFloat16:      {"gemv_int8_bfloat16", offsetsOfQuantizedArgs},
+	GemvFP8Float16:        {"gemv_fp8_float16", offsetsOfQuantizedArgs},
+	GemvFP8BFloat16:       {"gemv_fp8_bfloat16", offsetsOfQuantizedArgs},
+	GemvInt4Float16:       {"gemv_int4_float16", offsetsOfQuantizedArgs},
+	GemvInt4BFloat16:      {"gemv_int4_bfloat16", offsetsOfQuantizedArgs},
+	GemvFP4Float16:        {"gemv_fp4_float16", offsetsOfQuantizedArgs},
+	GemvFP4BFloat16:       {"gemv_fp4_bfloat16", offsetsOfQuantizedArgs},
+	GemmInt8Float16:       {"gemm_int8_float16", offsetsOfQuantizedArgs},
+	GemmInt8BFloat16:      {"gemm_int8_bfloat16", offsetsOfQuantizedArgs},
+	GemmFP8Float16:        {"gemm_fp8_float16", offsetsOfQuantizedArgs},
+	GemmFP8BFloat16:       {"gemm_fp8_bfloat16", offsetsOfQuantizedArgs},
+	GemmInt4Float16:       {"gemm_int4_float16", offsetsOfQuantizedArgs},
+	GemmInt4BFloat16:      {"gemm_int4_bfloat16", offsetsOfQuantizedArgs},
+	GemmFP4Float16:        {"gemm_fp4_float16", offsetsOfQuantizedArgs},
+	GemmFP4BFloat16:       {"gemm_fp4_bfloat16", offsetsOfQuantizedArgs},
 	RoPE:                  {"rope", offsetsOfRoPEArgs},
 	RoPEFP8:               {"rope_fp8", offsetsOfRoPEArgs},
 	AddNormQuantize:       {"add_norm_quantize", offsetsOfAddNormQuantizeArgs},
@@ -954,6 +1003,8 @@ var offsetsOfQuantizedArgs = []uintptr{
 	unsafe.Offsetof(QuantizedArgs{}.Order),
 	unsafe.Offsetof(QuantizedArgs{}.SlotsPerRow),
 	unsafe.Offsetof(QuantizedArgs{}.Parts),
+	unsafe.Offsetof(QuantizedArgs{}.RowsPerPart),
+	unsafe.Offsetof(QuantizedArgs{}.InputsPerSlice),
 }
 
 var offsetsOfRoPEArgs = []uintptr{

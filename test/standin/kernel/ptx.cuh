@@ -77,6 +77,26 @@ STANDIN_UNCHECKED inline void apply_mma(void* const* lanes, uint32_t) {
   }
 }
 
+// "cvt.rn" to .f16x2 or .bf16x2, of the two lowest floats.
+template <bool kBrain>
+STANDIN_UNCHECKED inline uint32_t narrow_pair(__m128 floats) {
+  if (!kBrain) return _mm_cvtsi128_si32(_mm_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT));
+  uint32_t pair = 0;
+  for (int i = 0; i < 2; i++) {
+    uint32_t bits = reinterpret_cast<__v4su>(floats)[i];
+    pair |= (floats[i] != floats[i] ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16) << 16 * i;
+  }
+  return pair;
+}
+
+// "Half Precision Floating Point Instructions: fma", which supports subnormal numbers. This rounds to float32 on the way.
+template <bool kBrain>
+STANDIN_UNCHECKED inline uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c) {
+  __m256 result = _mm256_fmadd_ps(widen_eight<kBrain>(_mm_cvtsi32_si128(a)), widen_eight<kBrain>(_mm_cvtsi32_si128(b)),
+                                  widen_eight<kBrain>(_mm_cvtsi32_si128(c)));
+  return narrow_pair<kBrain>(_mm256_castps256_ps128(result));
+}
+
 constexpr WarpOp kLdmatrix = {"ldmatrix", true, apply_ldmatrix<false>};
 constexpr WarpOp kLdmatrixTrans = {"ldmatrix.trans", true, apply_ldmatrix<true>};
 constexpr WarpOp kMma = {"mma.f16", true, apply_mma<false>};
@@ -103,6 +123,13 @@ inline void load_once(uint32_t (&r)[4], const void* gmem, Site site = __builtin_
 }
 
 inline float quick_exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
+
+inline uint32_t and_or(uint32_t a, uint32_t mask, uint32_t bits) { return (a & mask) | bits; }
+
+inline uint32_t pair_f16(float low, float high) { return narrow_pair<false>(_mm_setr_ps(low, high, 0, 0)); }
+inline uint32_t pair_bf16(float low, float high) { return narrow_pair<true>(_mm_setr_ps(low, high, 0, 0)); }
+inline uint32_t fma_f16x2(uint32_t a, uint32_t b, uint32_t c) { return fma_pairs<false>(a, b, c); }
+inline uint32_t fma_bf16x2(uint32_t a, uint32_t b, uint32_t c) { return fma_pairs<true>(a, b, c); }
 
 inline void cp_async_16(void* smem, const void* gmem, bool valid, Site site = __builtin_LINE()) {
   require_shared(smem, "cp.async destination", site);
