@@ -10,6 +10,7 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
 	"lockstep/collective"
+	"lockstep/device"
 	"lockstep/device/cpu"
 	"lockstep/runner"
 	"lockstep/runner/generate"
@@ -71,18 +72,35 @@ type stepper struct {
 	t          *testing.T
 	collectors map[uint64]runner.Collector
 	events     map[uint64]int
+	rows       int // computed so far
 }
 
 func newStepper(t *testing.T, l generate.Limits) *stepper {
-	m, err := generate.OpenModel(fixture.Dir(sampled), generate.Options{}, 1)
+	return newStepperOf(t, fixture.Dir(sampled), l)
+}
+
+func newStepperOf(t *testing.T, dir string, l generate.Limits) *stepper {
+	m, err := generate.OpenModel(dir, generate.Options{}, 1)
 	fixture.Must(t, err)
 	defer m.Close()
 	d, err := cpu.New(cpu.Options{Float32: true})
 	fixture.Must(t, err)
 	t.Cleanup(func() { fixture.Must(t, d.Close()) })
-	r, err := generate.New(m, d, collective.Single(), l)
+	s := &stepper{t: t, collectors: map[uint64]runner.Collector{}, events: map[uint64]int{}}
+	s.Runner, err = generate.New(m, rowCounter{d, &s.rows}, collective.Single(), l)
 	fixture.Must(t, err)
-	return &stepper{r, t, map[uint64]runner.Collector{}, map[uint64]int{}}
+	return s
+}
+
+// rowCounter counts the rows of all passes.
+type rowCounter struct {
+	device.Device
+	rows *int
+}
+
+func (d rowCounter) Stage(b *device.Batch) {
+	*d.rows += len(b.Tokens)
+	d.Device.Stage(b)
 }
 
 func (s *stepper) admit(key uint64, priority int, body map[string]any) {
@@ -101,6 +119,12 @@ func (s *stepper) steps(n int) {
 			s.collectors[key].Add(data)
 		})
 		fixture.Must(s.t, err)
+	}
+}
+
+func (s *stepper) drain() {
+	for s.Busy() {
+		s.steps(1)
 	}
 }
 
