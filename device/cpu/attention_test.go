@@ -100,13 +100,33 @@ func TestAScoreThatIsNotFiniteSpoilsLaterBlocks(t *testing.T) {
 	}
 }
 
-func BenchmarkAttention(b *testing.B) { benchmarkAttention(b, false) }
+// smolLM2Cache is that of SmolLM2-135M.
+var smolLM2Cache = device.CacheSpec{Layers: 30, Heads: device.Heads{Count: 9, Group: 3, Dim: 64}, Input: device.BF16}
 
-func BenchmarkAttentionFP8(b *testing.B) { benchmarkAttention(b, true) }
+func BenchmarkAttention(b *testing.B) { benchmarkAttention(b, smolLM2Cache, 0, false) }
 
-// benchmarkAttention has SmolLM2-135M's heads, and cycles through its layers.
-func benchmarkAttention(b *testing.B, fp8 bool) {
-	spec := device.CacheSpec{Layers: 30, Heads: device.Heads{Count: 9, Group: 3, Dim: 64}, Input: device.BF16, FP8: fp8}
+func BenchmarkAttentionFP8(b *testing.B) {
+	spec := smolLM2Cache
+	spec.FP8 = true
+	benchmarkAttention(b, spec, 0, false)
+}
+
+// BenchmarkAttentionStyles has other sizes of head, a soft cap, and sinks.
+func BenchmarkAttentionStyles(b *testing.B) {
+	for _, s := range []struct {
+		dim, group int
+		softCap    float32
+		sinks      bool
+	}{{64, 8, 0, false}, {64, 8, 0, true}, {80, 4, 0, false}, {96, 1, 0, false}, {128, 4, 0, false}, {256, 2, 0, false}, {256, 2, 50, false}, {512, 8, 0, false}} {
+		b.Run(fmt.Sprintf("dim=%d,cap=%v,sinks=%v", s.dim, s.softCap, s.sinks), func(b *testing.B) {
+			spec := device.CacheSpec{Layers: 8, Heads: device.Heads{Count: 8, Group: s.group, Dim: s.dim}, Input: device.BF16}
+			benchmarkAttention(b, spec, s.softCap, s.sinks)
+		})
+	}
+}
+
+// benchmarkAttention cycles through a cache's layers.
+func benchmarkAttention(b *testing.B, spec device.CacheSpec, softCap float32, sinks bool) {
 	for _, name := range allKernels[:3] {
 		for _, work := range [][3]int{{1, 512, 0}, {1, 512, 3584}, {32, 1, 159}, {1, 1, 4095}, {4, 1, 4095}} {
 			seqs, rows, position := work[0], work[1], work[2]
@@ -126,9 +146,13 @@ func benchmarkAttention(b *testing.B, fp8 bool) {
 				clear(kv.(*cache).data) // gives it memory of its own
 				qkv, _ := d.Alloc(device.Padded(device.F32, seqs*rows, spec.Heads.QKVCols()))
 				dst, _ := d.Alloc(device.Padded(d.InputType(spec.Input), seqs*rows, spec.Heads.Count*spec.Heads.Dim))
+				scoring := device.Scoring{SoftCap: softCap}
+				if sinks {
+					scoring.Sinks, _ = d.Alloc(device.Padded(device.F32, 1, spec.Heads.Count))
+				}
 				d.Stage(batch)
 				for i := 0; b.Loop(); i++ {
-					d.Attention(dst, qkv, kv, i%spec.Layers, device.Scoring{})
+					d.Attention(dst, qkv, kv, i%spec.Layers, scoring)
 				}
 				b.ReportMetric(2*float64(dst.Rows*dst.Cols*(2*position+rows+1))*float64(b.N)/float64(b.Elapsed()), "GFLOP/s")
 			})

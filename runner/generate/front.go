@@ -49,6 +49,9 @@ func newFront(m *Model) (*front, error) {
 	f.eos = slices.DeleteFunc(f.eos, f.outside)
 
 	f.bos = f.tokenOf(special.SpecialTokens["bos_token"])
+	if m.config.NeedsBOS() && f.bos >= 0 {
+		f.tokenizer.EnsureBOS(f.bos)
+	}
 	added, err := f.tokenizer.Encode("", true)
 	f.addsBOS = len(added) > 0 && added[0] == f.bos
 	f.grammar = sync.OnceValues(func() (*grammar.Vocabulary, error) { return grammar.NewVocabulary(f.tokenizer, m.config.Vocab, f.eos) })

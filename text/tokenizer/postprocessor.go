@@ -9,6 +9,13 @@ import (
 // A postProcessor holds the special tokens that surround a single text.
 type postProcessor struct{ before, after []int32 }
 
+// EnsureBOS has the post-processor put bos first, if it puts nothing there. Call it before any text is encoded.
+func (t *Tokenizer) EnsureBOS(bos int32) {
+	if len(t.post.before) == 0 {
+		t.post.before = []int32{bos}
+	}
+}
+
 // parsePostProcessor checks that every id is below size.
 func parsePostProcessor(stage gjson.Result, size int) (postProcessor, error) {
 	var templates []gjson.Result
