@@ -32,9 +32,8 @@ func (s *beside) forward(p *pass, x device.Tensor) device.Tensor {
 	sum, other := s.sum.RowRange(0, x.Rows), s.other.RowRange(0, x.Rows)
 	p.d.AddNorm(sum, s.first.block.forward(p, x), device.Tensor{}, s.first.after)
 
-	before := s.secondNorm
-	before.Reader = s.second.block.reader()
-	p.d.AddNorm(x, p.x, device.Tensor{}, before)
+	p.delta = device.Tensor{} // the first norm has added it
+	x = p.addNorm(s.secondNorm, s.second.block.reader())
 	p.d.AddNorm(other, s.second.block.forward(p, x), device.Tensor{}, s.second.after)
 
 	p.d.Elementwise(sum, sum, other, device.ScaledSum, 1)

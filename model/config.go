@@ -31,6 +31,7 @@ type Config struct {
 	Activation              device.Activation
 
 	QKVBias, OutBias, MLPBias bool
+	HeadNorm                  bool // each query and key has a norm, in a family where that is a choice
 
 	Bidirectional bool // each token sees the whole sequence, as in an encoder
 	Headless      bool // the model embeds, and cannot generate

@@ -36,9 +36,10 @@ type pass struct {
 	caches []device.Cache // one for each cache group
 	states device.Tensor  // a row for each slot of recurrent state
 
-	x      device.Tensor // the residual stream, equal on all ranks
-	delta  device.Tensor // what is yet to be added to x: the next norm does that, in the same op
-	normed device.Tensor // the buffer for the norms of x
+	x        device.Tensor // the residual stream, equal on all ranks
+	delta    device.Tensor // what is yet to be added to x: the next norm does that, in the same op
+	normed   device.Tensor // the buffer for the norms of x
+	lastNorm device.Norm   // that filled it
 
 	draws     int           // how many rows the caller wants
 	drawn     device.Tensor // the buffer for those rows of x
@@ -81,6 +82,7 @@ func (p *pass) run(r *residual) bool {
 
 // addNorm brings the residual stream up to date, and returns its norm, which reader multiplies next.
 func (p *pass) addNorm(n device.Norm, reader device.Weight) device.Tensor {
+	p.lastNorm = n
 	n.Reader = reader
 	normed := p.normed.RowRange(0, p.x.Rows)
 	p.d.AddNorm(normed, p.x, p.delta, n)

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"slices"
 
 	"lockstep/device"
@@ -36,7 +37,7 @@ type moe struct {
 	sharedUp, sharedDown device.Weight // or nil
 
 	routerNorm  *device.Norm
-	routerInput device.Tensor
+	routerInput device.Tensor // the zero Tensor if the router reads what the experts do
 	*moeBuffers
 }
 
@@ -83,17 +84,31 @@ func (b *builder) moe(in string, spec moeSpec) block {
 		m.sharedDown = b.load(device.Identity, m.sharedProject.shard(shared.down))
 		m.sharedUp = b.loadFor(m.sharedDown, b.Activation, m.sharedProject.feed(shared.up)...)
 	}
-	if m.routerNorm = spec.routerNorm; m.routerNorm != nil {
-		type key struct{}
-		m.routerInput = once(b, key{}, func() device.Tensor { return b.buffer(b.input, b.MaxRows, b.Hidden) })
+	if m.routerNorm = spec.routerNorm; m.routerNorm != nil || gates[0].inFloat32() {
+		type key device.DType
+		input := b.input
+		if gates[0].inFloat32() {
+			input = device.F32
+		}
+		m.routerInput = once(b, key(input), func() device.Tensor { return b.buffer(input, b.MaxRows, b.Hidden) })
 	}
 	return m
 }
 
-// findGate finds a module that decides shares. It is never quantised as it loads.
+// findGate finds a module that decides shares. It is never quantised as it loads. One that is
+// stored in float32 gets its input in float32, and has no say in the type of the rest of the model.
 func (b *builder) findGate(module string, outputs int, bias bool) linear {
-	return b.findModule(quant.Module{Name: module, Class: quant.Linear, Rows: outputs, Cols: b.Hidden, Bias: bias, Spared: true})
+	others := b.found.dtype
+	l := b.findModule(quant.Module{Name: module, Class: quant.Linear, Rows: outputs, Cols: b.Hidden, Bias: bias, Spared: true})
+	if l.inFloat32() {
+		b.found.dtype = others
+		b.found.add(l.matrix, -1)
+		b.found.floats += outputs * b.Hidden
+	}
+	return l
 }
+
+func (l linear) inFloat32() bool { return l.matrix.Format.Type == device.F32 }
 
 func (b *builder) perExpert(in string, spec moeSpec) (t device.PerExpert) {
 	e := &b.Experts
@@ -149,7 +164,7 @@ func (m *moeBuffers) shards(experts []storedMLP) (ups, downs [][]linear) {
 }
 
 func (m *moe) reader() device.Weight {
-	if m.routerNorm != nil {
+	if m.routerInput.Mem != nil {
 		return nil
 	}
 	return m.gate
@@ -182,9 +197,9 @@ func (m *moe) forward(p *pass, x device.Tensor) device.Tensor {
 }
 
 func (m *moe) route(p *pass, x device.Tensor) {
-	if m.routerNorm != nil {
+	if m.routerInput.Mem != nil {
 		x = m.routerInput.RowRange(0, x.Rows)
-		p.d.AddNorm(x, p.x, device.Tensor{}, *m.routerNorm)
+		p.d.AddNorm(x, p.x, device.Tensor{}, *cmp.Or(m.routerNorm, &p.lastNorm))
 	}
 	logits := m.logits.RowRange(0, x.Rows)
 	p.d.MatMul(logits, x, m.gate)

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 
@@ -57,6 +58,9 @@ func (b *builder) findFused(f fused) (parts []linear) {
 	if b.err == nil {
 		m := quant.Module{Name: f.name, Class: quant.Experts, Rows: outputs, Cols: f.inputs}
 		quantized, b.err = b.quants.FindExperts(b.withAliases(m), count, f.each == 2)
+	}
+	if method := b.Quantization.Method; quantized != nil && f.alternating && method != "mxfp4" {
+		b.err = fmt.Errorf("%s is quantised by %q, which is not supported in a %s model; use a release in MXFP4 or bf16", f.name, method, b.Type)
 	}
 	for _, m := range quantized {
 		b.foundQuantized(m)

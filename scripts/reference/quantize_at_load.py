@@ -15,7 +15,7 @@ import families
 from families import BF16, F16, F32
 
 TESTDATA = Path(__file__).resolve().parents[2] / "testdata"
-FAMILIES = ["bert", "gpt2", "llama-biases", "mixtral-fused", "qwen3-moe"]
+FAMILIES = ["bert", "gpt-oss", "gpt2", "llama-biases", "mixtral-fused", "qwen3-moe"]
 HEAD_GROUP = 32
 LAYER = re.compile(r"\b(layers?|h)\.\d+\.")
 TOKENS = re.compile(r"(embed_tokens|wte)\.weight$")
@@ -64,10 +64,10 @@ def write_rounded(source: Path, folder: Path, code: str, head: bool) -> None:
     shutil.copyfile(source / "config.json", folder / "config.json")
     tensors = {name: t.float() for name, t in load_file(source / "model.safetensors").items()}
     for name, t in tensors.items():
-        if LAYER.search(name) and t.dim() in (2, 3) and not name.endswith(".gate.weight"):
-            transposed = ".c_" in name
-            rounded = quantize(t.T if transposed else t, code, 0)[2]
-            tensors[name] = (rounded.T if transposed else rounded).contiguous()
+        if LAYER.search(name) and t.dim() in (2, 3) and not name.endswith((".gate.weight", ".router.weight", "_bias")):
+            transposed = ".c_" in name or f"{name}_bias" in tensors  # GPT-2's layers and gpt-oss's experts
+            rounded = quantize(t.mT if transposed else t, code, 0)[2]
+            tensors[name] = (rounded.mT if transposed else rounded).contiguous()
         elif head and (name == "lm_head.weight" if "lm_head.weight" in tensors else TOKENS.search(name)):
             tensors[name] = quantize(t, code, HEAD_GROUP)[2]
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
