@@ -128,3 +128,14 @@ func TestMemoryForNoStateIsRefused(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 }
+
+func TestAFootprintCountsRecurrentState(t *testing.T) {
+	m, err := generate.OpenModel(recurrent(t), generate.Options{}, 1)
+	fixture.Must(t, err)
+	defer m.Close()
+	few, many := generate.Limits{MaxSeqs: 1}.Or(generate.CPULimits), generate.Limits{MaxSeqs: 11}.Or(generate.CPULimits)
+	few.LogitRows, many.LogitRows = 1, 1
+	if more := m.Footprint(1, many, false, false) - m.Footprint(1, few, false, false); more < 10*m.Folder.Stored.StateBytes() {
+		t.Errorf("10 more sequences take %d bytes, and the state of each has %d", more, m.Folder.Stored.StateBytes())
+	}
+}
