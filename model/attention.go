@@ -167,7 +167,11 @@ func (b *builder) rotary(r RoPE, dim int) device.Rotary {
 		dim int
 	}
 	return once(b, key{r, dim}, func() (table device.Rotary) {
-		table, b.err = b.d.NewRotary(device.RotarySpec{InvFreq: r.invFreq(r.width(dim)), Scale: float32(r.Scale)})
+		freqs := r.invFreq(r.width(dim))
+		for i, factor := range b.LongRoPE.factors(b.Context) {
+			freqs[i] /= factor
+		}
+		table, b.err = b.d.NewRotary(device.RotarySpec{InvFreq: freqs, Scale: float32(r.Scale)})
 		return table
 	})
 }

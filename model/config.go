@@ -46,7 +46,8 @@ type Config struct {
 
 	ScoreScale  float32 // of attention's scores; 0 stands for 1/sqrt(HeadDim)
 	LocalLayers []bool  // which layers have LocalRoPE in place of RoPE; nil in families that have one RoPE
-	LocalRoPE   RoPE
+	LocalRoPE   RoPE    // zero if they rotate nothing
+	LongRoPE    LongRoPE
 	GlobalKV    KVShape // of the layers that are not local; zero if they too have KVHeads and HeadDim
 
 	KeysAsValues   bool    // global layers take their values from the keys' weights
@@ -55,6 +56,8 @@ type Config struct {
 	SharedKVLayers int     // so many last layers attend to the keys and values of earlier ones
 	ScoreCap       float32 // the soft cap of attention's scores; 0 is none
 	LogitCap       float32 // the soft cap of the logits; 0 is none
+
+	Multipliers Multipliers
 
 	DraftLayers int  // that may be stored after the last, for multi-token prediction; they are not run
 	OwnCode     bool // an auto_map names the model's own Python, which Transformers too leaves aside unless it is told to trust it

@@ -23,7 +23,7 @@ func gemma2() family {
 		build: func(b *builder) stack {
 			return gemmaStack(b, offsetRMSNorm, func(b *builder, i int, in string) layer {
 				spec := llamaAttention(b, i)
-				spec.scale, spec.softCap = b.ScoreScale, b.ScoreCap
+				spec.softCap = b.ScoreCap
 				return gemmaLayer(b, in, offsetRMSNorm, b.attention(in, spec), b.mlp(in+"mlp.", llamaMLP()))
 			})
 		},

@@ -51,10 +51,6 @@ func buildGemma3(b *builder) stack {
 	return gemmaStack(b, offsetRMSNorm, func(b *builder, i int, in string) layer {
 		spec := llamaAttention(b, i)
 		spec.headNorm = offsetRMSNorm
-		spec.scale = b.ScoreScale
-		if b.LocalLayers[i] {
-			spec.rope = b.LocalRoPE
-		}
 		return gemmaLayer(b, in, offsetRMSNorm, b.attention(in, spec), b.mlp(in+"mlp.", llamaMLP()))
 	})
 }

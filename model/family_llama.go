@@ -20,10 +20,10 @@ func llama() family {
 	}
 }
 
-func buildLlama(b *builder) stack {
-	return llamaStack(b, func(b *builder, i int, in string) layer {
-		return llamaLayer(b, in, b.attention(in, llamaAttention(b, i)), b.mlp(in+"mlp.", llamaMLP()))
-	})
+func buildLlama(b *builder) stack { return llamaStack(b, denseLlamaLayer) }
+
+func denseLlamaLayer(b *builder, i int, in string) layer {
+	return llamaLayer(b, in, b.attention(in, llamaAttention(b, i)), b.mlp(in+"mlp.", llamaMLP()))
 }
 
 // Most decoders descend from Llama, and use the rest of this file too.
@@ -50,10 +50,14 @@ func llamaLayer(b *builder, in string, mixer, ffn block) layer {
 }
 
 func llamaAttention(b *builder, i int) attentionSpec {
+	rope := b.RoPE
+	if b.LocalLayers != nil && b.LocalLayers[i] {
+		rope = b.LocalRoPE
+	}
 	return attentionSpec{
 		q: "self_attn.q_proj", k: "self_attn.k_proj", v: "self_attn.v_proj", out: "self_attn.o_proj",
 		qNorm: "self_attn.q_norm", kNorm: "self_attn.k_norm",
-		rope: b.RoPE, window: b.Windows[i],
+		rope: rope, window: b.Windows[i], scale: b.ScoreScale,
 	}
 }
 

@@ -49,15 +49,6 @@ func qwen3Next() family {
 	return family
 }
 
-// withQwenVision puts a text family beside Qwen's vision tower, which text does not pass through. name starts its classes' names.
-func withQwenVision(text family, name string) family {
-	text.classes = append([]string{name + "Model", name + "ForConditionalGeneration"}, text.classes[1:]...)
-	text.nested = true
-	text.modules.roots = []string{"model.language_model.", "language_model.", "model."}
-	text.modules.skipped = []string{"model.visual.", "visual."}
-	return text
-}
-
 func configureQwen35(f *configFile, c *Config) error {
 	c.QKVBias, c.OutBias = f.AttentionBias, f.AttentionBias
 	if err := cmp.Or(f.refuseUnless("attn_output_gate", "true"), configureLlama(f, c), f.readDeltaNet(c)); err != nil {

@@ -42,6 +42,13 @@ func (c Config) Identity() identity.Record {
 		identity.IfSet("ScoreCap", c.ScoreCap),
 		identity.IfSet("LogitCap", c.LogitCap),
 		identity.IfSet("DeltaNet", c.DeltaNet.identityIfSet()),
+		identity.IfSet("ShortFactors", c.LongRoPE.Short),
+		identity.IfSet("LongFactors", c.LongRoPE.Long),
+		identity.IfSet("OriginalContext", c.LongRoPE.OriginalContext),
+		identity.IfSet("LongestContext", c.LongRoPE.LongestContext),
+		identity.IfSet("EmbeddingMultiplier", c.Multipliers.Embedding),
+		identity.IfSet("ResidualMultiplier", c.Multipliers.Residual),
+		identity.IfSet("LogitsDivisor", c.Multipliers.Logits),
 		identity.IfSet("Quantization", c.Quantization.Identity()),
 	}
 }

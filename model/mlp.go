@@ -3,7 +3,10 @@ package model
 import "lockstep/device"
 
 // mlpModules names the modules of an MLP. gate is empty if it has none.
-type mlpModules struct{ gate, up, down string }
+type mlpModules struct {
+	gate, up, down string
+	gateUp         string // one module in place of the first two
+}
 
 // storedMLP is an MLP, or one expert, in the checkpoint.
 type storedMLP struct {
@@ -13,10 +16,16 @@ type storedMLP struct {
 
 func (b *builder) findMLP(in string, names mlpModules, width int) storedMLP {
 	var m storedMLP
-	if names.gate != "" {
-		m.up = append(m.up, b.findLinear(in+names.gate, width, b.Hidden, b.MLPBias))
+	find := func(module string, outputs int) linear { return b.findLinear(in+module, outputs, b.Hidden, b.MLPBias) }
+	switch {
+	case names.gateUp != "":
+		both := find(names.gateUp, 2*width)
+		m.up = []linear{both.outputs(0, width), both.outputs(width, 2*width)}
+	case names.gate != "":
+		m.up = []linear{find(names.gate, width), find(names.up, width)}
+	default:
+		m.up = []linear{find(names.up, width)}
 	}
-	m.up = append(m.up, b.findLinear(in+names.up, width, b.Hidden, b.MLPBias))
 	m.down = b.findLinear(in+names.down, b.Hidden, width, b.MLPBias)
 	return m
 }

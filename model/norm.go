@@ -1,6 +1,10 @@
 package model
 
-import "lockstep/device"
+import (
+	"slices"
+
+	"lockstep/device"
+)
 
 // normKind is how a norm treats a row, and what it stores.
 type normKind uint8
@@ -24,6 +28,15 @@ func (b *builder) norm(module string, kind normKind) device.Norm {
 		n.Centered = true
 	}
 	return n
+}
+
+// identityNorm leaves a row exactly as it is, for a block that reads the stream itself. Its epsilon
+// is so large that the mean square vanishes beside it, and its gain is that epsilon's root.
+func (b *builder) identityNorm() device.Norm {
+	type key struct{}
+	return once(b, key{}, func() device.Norm {
+		return device.Norm{Gain: b.loadFloats(1, slices.Repeat([]float32{0x1p50}, b.Hidden)), Eps: 0x1p100}
+	})
 }
 
 // gain loads what a norm of that kind multiplies by.

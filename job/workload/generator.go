@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"sync"
@@ -42,6 +43,9 @@ func (g *generator) Describe(ctx context.Context) (Description, error) {
 	d := g.describe("generate", digests, "generation-config", &g.model.Model,
 		batchfile.Setting{Name: "seed", Value: strconv.FormatInt(g.Answers.Seed, 10)})
 	d.Facts, d.Key = []any{"defaults", g.model.Defaults()}, prefix.AffinityKey
+	if c := g.model.Folder.Config; c.LongRoPE.LongestContext > c.Context {
+		d.Facts = append(d.Facts, "context", fmt.Sprintf("%d; --max-model-len may raise it to %d", c.Context, c.LongRoPE.LongestContext))
+	}
 	d.Dated = g.model.Dated()
 	return d, err
 }

@@ -75,7 +75,7 @@ func ReadConfig(dir string, ranks int, o Options) (*Folder, error) {
 	if err := checkFiles(dir, modelFiles()); err != nil {
 		return nil, err
 	}
-	if o.MaxModelLen > config.Context {
+	if config = config.Extend(o.MaxModelLen); o.MaxModelLen > config.Context {
 		return nil, fmt.Errorf("--max-model-len %d exceeds the model's context of %d tokens", o.MaxModelLen, config.Context)
 	}
 	return &Folder{Dir: dir, Tokenizer: cmp.Or(o.Tokenizer, dir), Config: config}, nil

@@ -91,6 +91,7 @@ func Run(dir string, d device.Device, g collective.Group, o Options) (r Result, 
 	if err != nil {
 		return r, err
 	}
+	c = c.Extend(len(r.want.Tokens[0]) - 1) // the shortest
 	c.Precision.FP8Cache = r.want.FP8Cache
 	c.Precision.Weights = map[string]device.Code{"int8": device.Int8, "fp8": device.FP8}[r.want.Quantization]
 	ckpt, err := checkpoint.Open(dir)

@@ -13,7 +13,14 @@ from typing import Any
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
-from transformers import AutoModel, AutoModelForCausalLM, PreTrainedModel
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AutoConfig,
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    PreTrainedModel,
+)
 
 from tiny import downgrade_config
 
@@ -34,6 +41,7 @@ class Spec:
     embeds: bool = False  # besides generating
     keys: dict[str, Any] = field(default_factory=dict)  # to set in the saved config, or with None to drop
     tensors: Callable[[Tensors], Tensors] | None = None
+    lengths: tuple[int, ...] = LENGTHS
 
 
 def sizes(hidden: int, intermediate: int, heads: int, layers: int = 2, **more: Any) -> dict[str, Any]:
@@ -209,7 +217,9 @@ def save(spec: Spec, folder: Path) -> None:
 
 def logprobs(folder: Path, dtype: torch.dtype, sequences: list[torch.Tensor]) -> list[torch.Tensor]:
     """Return the logprob of each sequence's last tokens, given those before."""
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, experts_implementation="eager")
+    config = AutoConfig.from_pretrained(folder)
+    auto = AutoModelForCausalLM if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING else AutoModelForImageTextToText
+    model = auto.from_pretrained(folder, dtype=dtype, experts_implementation="eager")
     scores = (model(s[None, :-1], use_cache=False).logits[0].float().log_softmax(-1) for s in sequences)
     return [table.gather(1, s[1:, None])[-SCORED:, 0] for table, s in zip(scores, sequences, strict=True)]
 
@@ -222,7 +232,7 @@ def pooled(folder: Path, dtype: torch.dtype, sequences: list[torch.Tensor]) -> l
 
 
 def write_reference(spec: Spec, folder: Path) -> None:
-    sequences = [torch.randint(2, VOCAB, (length + 1,)) for length in LENGTHS]
+    sequences = [torch.randint(2, VOCAB, (length + 1,)) for length in spec.lengths]
     reference: dict[str, Any] = {"tokens": [s.tolist() for s in sequences]}
     generates = spec.architecture.endswith(("CausalLM", "LMHeadModel", "ConditionalGeneration"))
     for compute in [logprobs] * generates + [pooled] * (spec.embeds or not generates):
