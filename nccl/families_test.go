@@ -30,6 +30,10 @@ func TestQuantizedCheckpointsMatchTransformers(t *testing.T) {
 	matchTransformers(t, modeltest.Quantized(), []modelRun{{"a", false, 0}, {"aa", false, 23}, {"a", true, 23}, {"aaa", true, 0}})
 }
 
+func TestFP8CacheMatchesTransformers(t *testing.T) {
+	matchTransformers(t, modeltest.FP8CacheCheckpoints(), []modelRun{{"aa", false, 23}, {"aa", true, 23}})
+}
+
 func matchTransformers(t *testing.T, dirs []string, runs []modelRun) {
 	for _, c := range runs {
 		t.Run(fmt.Sprintf("ranks=%d,float32=%v", len(c.layout), c.float32), func(t *testing.T) {

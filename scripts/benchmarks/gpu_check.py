@@ -185,7 +185,7 @@ class Check:
         return self.count("cuda.test", "^TestAModelRoundsInputsInTheKernelBefore$")
 
     def quantized_checkpoints(self) -> str:
-        return self.count("nccl.test", self.pattern("Quantized|FP8Cache", "FP8Cache/float32=false"))
+        return self.count("nccl.test", self.pattern("Quantized|FP8Cache", "FP8Cache/ranks=2,float32=false"))
 
     def quantized_accuracy(self, shape: Shape, *forms: str) -> str:
         shallow = asdict(replace(shape, num_hidden_layers=2, vocab_size=min(shape.vocab_size, SMALL_VOCABULARY)))
