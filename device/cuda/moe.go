@@ -4,7 +4,6 @@ package cuda
 
 import (
 	"cmp"
-	"errors"
 
 	"lockstep/device"
 	"lockstep/device/cuda/kernels"
@@ -58,7 +57,7 @@ func (r *router) layout(rows int) (t tiling, bundles int) {
 
 // mostBundles allows each expert one that is not full.
 func (r *router) mostBundles(slots int, t tiling) int {
-	return intmath.RoundUp(min(slots, slots/t.slots+r.spec.Experts), kernels.MoeBand)
+	return intmath.RoundUp(min(slots, slots/t.slots+r.spec.HeldExperts()), kernels.MoeBand)
 }
 
 // plainGrid is that of the plain kernels, with the number of blocks that share a bundle.
@@ -70,13 +69,10 @@ func (r *router) plainGrid(outputs int) (g grid, parts int) {
 
 // NewRouter implements device.Device.
 func (d *Device) NewRouter(spec device.RouterSpec) (device.Router, error) {
-	must(spec.Chosen >= 1 && spec.Chosen <= spec.Experts && spec.Experts <= kernels.MaxExperts, "NewRouter")
-	if spec.Sigmoid || spec.Shared || spec.Held > 0 {
-		return nil, errors.New("this kind of mixture of experts is not supported on CUDA")
-	}
+	must(spec.Chosen >= 1 && spec.Chosen <= spec.Experts && spec.Experts <= kernels.MaxExperts && spec.Groups <= kernels.MaxExpertGroups, "NewRouter")
 	r := &router{spec: spec}
 	count := spec.MaxRows * spec.Chosen
-	slots, slotsErr := d.reserve(records[kernels.Slot](count))
+	slots, slotsErr := d.reserve(records[kernels.Slot](spec.MaxRows * spec.Terms()))
 	order, orderErr := d.reserve(records[int32](count))
 	bundles, bundlesErr := d.reserve(records[kernels.Bundle](r.mostBundles(count, narrow)))
 	r.slots = pointer[kernels.Slot](slots)
@@ -88,17 +84,18 @@ func (d *Device) NewRouter(spec device.RouterSpec) (device.Router, error) {
 // Route implements device.Device.
 func (d *Device) Route(routing device.Router, logits device.Tensor, per device.PerExpert) {
 	r := routing.(*router)
-	if per.Scale.Mem != nil {
-		d.fail(errors.New("scaled experts are not supported on CUDA"))
-	}
-	must(logits.Type == device.F32 && logits.Cols == r.spec.Experts && logits.Rows <= r.spec.MaxRows, "Route")
+	must(logits.Type == device.F32 && logits.Cols == r.spec.Logits() && logits.Rows <= r.spec.MaxRows, "Route")
 	r.rows = logits.Rows
 	t, bundles := r.layout(r.rows)
 	a := kernels.RouteArgs{
 		Slots: r.slots, Count: int32(r.rows * r.spec.Chosen), Experts: int32(r.spec.Experts),
 		Order: r.order, Bundles: r.bundles, BundleCount: int32(bundles), Size: int32(t.slots),
 		Logits: address(logits), LogitStride: int64(logits.Stride),
-		Chosen: int32(r.spec.Chosen), Renormalize: flag(r.spec.Renormalize),
+		Chosen: int32(r.spec.Chosen), Renormalize: flag(r.spec.Renormalize), Sigmoid: flag(r.spec.Sigmoid),
+		Groups: int32(r.spec.Groups), ChosenGroups: int32(r.spec.ChosenGroups),
+		Bias: address(per.Bias), Scale: address(per.Scale),
+		Shared: flag(r.spec.Shared), SharedGate: flag(r.spec.SharedGate),
+		FirstHeld: int32(r.spec.First), Held: int32(r.spec.HeldExperts()),
 	}
 	if d.passes.padded && r.rows == d.batch.bucket {
 		a.Rows = d.batch.at.rows
@@ -118,7 +115,7 @@ func (d *Device) Route(routing device.Router, logits device.Tensor, per device.P
 // MatMulExperts implements device.Device.
 func (d *Device) MatMulExperts(dst, x device.Tensor, w device.Weight, routing device.Router) {
 	m, r := w.(*weight), routing.(*router)
-	must(m.experts == r.spec.Experts && dst.Rows == r.rows*r.spec.Chosen && dst.Cols == m.outputs &&
+	must(m.experts == r.spec.HeldExperts() && dst.Rows == r.rows*r.spec.Chosen && dst.Cols == m.outputs &&
 		(dst.Type == device.F32 || dst.Type == x.Type) && (x.Rows == dst.Rows || x.Rows == r.rows) && x.Cols == m.Cols, "MatMulExperts")
 	if x.Type != m.Type {
 		d.fail(mixedTypes(m.Type, x.Type))
@@ -135,7 +132,7 @@ func (d *Device) MatMulExperts(dst, x device.Tensor, w device.Weight, routing de
 		Dst: address(dst), DstStride: int64(dst.Stride), DstType: int32(dst.Type),
 		X: address(x), XStride: int32(x.Stride), SlotsPerRow: int32(dst.Rows / x.Rows),
 		W: address(m.Tensor), WStride: int32(m.Stride), Inputs: int32(m.Cols), Outputs: int32(m.outputs),
-		Gated: flag(m.activation.Gated()), Bundles: r.bundles, Order: r.order,
+		Bias: address(m.bias), Activation: int32(m.activation), Bundles: r.bundles, Order: r.order,
 	}
 	k, exists := moeKernels[moeKind{t, m.Type}]
 	if exists && mayUse(d, k) && aligned(8, x) && aligned(2, dst) {
@@ -149,7 +146,7 @@ func (d *Device) MatMulExperts(dst, x device.Tensor, w device.Weight, routing de
 		Dst: a.Dst, DstStride: a.DstStride, DstType: a.DstType,
 		X: a.X, XStride: a.XStride, SlotsPerRow: a.SlotsPerRow,
 		W: a.W, WStride: a.WStride, Inputs: a.Inputs, Outputs: a.Outputs,
-		Gated: a.Gated, Bundles: a.Bundles, Order: a.Order,
+		Bias: a.Bias, Activation: a.Activation, Bundles: a.Bundles, Order: a.Order,
 		Type: int32(m.Type), Parts: int32(parts),
 	})
 }
@@ -157,12 +154,12 @@ func (d *Device) MatMulExperts(dst, x device.Tensor, w device.Weight, routing de
 // Combine implements device.Device.
 func (d *Device) Combine(dst, src device.Tensor, routing device.Router) {
 	r := routing.(*router)
-	must(dst.Type == device.F32 && src.Type == device.F32 && dst.Rows == r.rows && src.Rows == r.rows*r.spec.Chosen && dst.Cols == src.Cols, "Combine")
+	must(dst.Type == device.F32 && src.Type == device.F32 && dst.Rows == r.rows && src.Rows == r.rows*r.spec.Terms() && dst.Cols == src.Cols, "Combine")
 	each := width(dst, src)
 	launch(d, kernels.Combine, across(dst.Rows, dst.Cols/each), kernels.CombineArgs{
 		Dst: address(dst), DstStride: int64(dst.Stride),
 		Src: address(src), SrcStride: int64(src.Stride),
-		Slots: r.slots, Chosen: int32(r.spec.Chosen),
+		Slots: r.slots, Chosen: int32(r.spec.Chosen), Shared: flag(r.spec.Shared),
 		Cols: int32(dst.Cols), Width: int32(each),
 	})
 }

@@ -58,11 +58,8 @@ func (d *Device) Load(l device.Linear) (_ device.Weight, err error) {
 	if err = d.loadMatrix(w, l.Input, l.Parts); err != nil {
 		return nil, err
 	}
-	if len(l.Bias) > 0 {
-		must(len(l.Bias) == w.Rows, "Load")
-		if w.bias, err = d.floats(l.Bias); err != nil {
-			return nil, err
-		}
+	if err = d.loadBias(w, l.Bias); err != nil {
+		return nil, err
 	}
 	if w.quantized != nil {
 		if err = d.reserveScratch(w); err != nil {
@@ -92,12 +89,29 @@ func (d *Device) reserveSums(w *weight) (err error) {
 func (d *Device) LoadExperts(experts []device.Linear) (device.Weight, error) {
 	w := &weight{activation: experts[0].Activation, outputs: experts[0].Outputs(), experts: len(experts)}
 	var parts []device.Matrix
+	var biases []float32
 	for _, l := range experts {
-		must(len(l.Bias) == 0 && l.Outputs() == w.outputs && l.Activation == w.activation &&
-			(l.Activation == device.Identity || l.Activation == device.GatedSiLU), "LoadExperts")
-		parts = append(parts, l.Parts...)
+		must(l.Outputs() == w.outputs && l.Activation == w.activation && (l.Activation == device.Identity || l.Activation.Gated()), "LoadExperts")
+		parts, biases = append(parts, l.Parts...), append(biases, l.Bias...)
 	}
-	return w, d.loadMatrix(w, experts[0].Input, parts)
+	if len(biases) > 0 || w.activation.Gated() && w.activation != device.GatedSiLU {
+		if err := d.checkFeature(opcheck.ExpertsFeature(cmp.Or(experts[0].Input, d.InputType(parts[0].Format.Type)))); err != nil {
+			return nil, err
+		}
+	}
+	if err := d.loadMatrix(w, experts[0].Input, parts); err != nil {
+		return nil, err
+	}
+	return w, d.loadBias(w, biases)
+}
+
+// loadBias gives w a bias for each row of its matrix, unless there are none.
+func (d *Device) loadBias(w *weight, biases []float32) (err error) {
+	if len(biases) > 0 {
+		must(len(biases) == w.Rows, "Load")
+		w.bias, err = d.floats(biases)
+	}
+	return err
 }
 
 // loadMatrix gives w the matrix that the parts make. input is the type of the x that a quantised one will meet.

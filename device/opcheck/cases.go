@@ -94,6 +94,7 @@ func Cases() []Case {
 	cases = append(cases, quickQuantizedCases()...)
 	cases = append(cases, fp8Cases()...)
 	cases = append(cases, deltaNetCases()...)
+	cases = append(cases, moeCases()...)
 	return append(cases, quantizedCases()...)
 }
 

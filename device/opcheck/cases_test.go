@@ -82,6 +82,26 @@ func (d careless) Load(l device.Linear) (device.Weight, error) {
 	return d.Device.Load(l)
 }
 
+func (d careless) LoadExperts(experts []device.Linear) (device.Weight, error) {
+	experts = slices.Clone(experts)
+	for i := range experts {
+		if d.overlook == "whose bias it is" {
+			experts[i].Bias = experts[0].Bias
+		}
+	}
+	return d.Device.LoadExperts(experts)
+}
+
+func (d careless) Route(r device.Router, logits device.Tensor, t device.PerExpert) {
+	switch d.overlook {
+	case "PerExpert.Bias":
+		t.Bias = device.Tensor{}
+	case "PerExpert.Scale":
+		t.Scale = device.Tensor{}
+	}
+	d.Device.Route(r, logits, t)
+}
+
 func TestQuickCasesCatchAnOverlookedArgument(t *testing.T) {
 	if testing.Short() {
 		t.Skip("runs the quick cases many times")
@@ -89,6 +109,7 @@ func TestQuickCasesCatchAnOverlookedArgument(t *testing.T) {
 	quick := slices.DeleteFunc(opcheck.Cases(), func(c opcheck.Case) bool { return !c.Quick })
 	for _, overlook := range []string{
 		"", "Embedding.Scale", "Scale", "SoftCap", "Sinks", "Window", "GatedGELUTanh",
+		"whose bias it is", "PerExpert.Bias", "PerExpert.Scale",
 		"FP8", "the layer of a key's scale", "the layer of a value's scale",
 	} {
 		d, err := cpu.New(cpu.Options{})

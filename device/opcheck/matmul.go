@@ -55,6 +55,9 @@ func (b *bench) layerOf(s storage, parts []device.Matrix, a device.Activation, b
 	}
 	if bias {
 		l.Bias = b.random(device.F32, 1, len(l.rows)).values
+		for i := 0; a == device.GatedClampedSiLU && i < len(l.Bias); i++ {
+			l.Bias[i] *= 12 // so that many sums pass the limits
+		}
 	}
 	return l
 }
@@ -88,6 +91,10 @@ func (l layer) output(x []float32, col int) (value, slack float64) {
 	case device.GatedGELUTanh:
 		up, upSlack := l.sum(x, len(l.rows)/2+col)
 		return geluTanh(s) * up, (2*slack+1e-6)*math.Abs(up) + 2*upSlack*math.Abs(s)
+	case device.GatedClampedSiLU:
+		up, upSlack := l.sum(x, len(l.rows)/2+col)
+		s, up = min(s, 7), min(max(up, -7), 7)+1
+		return s / (1 + math.Exp(-1.702*s)) * up, 2*slack*math.Abs(up) + (2*upSlack+1e-6)*math.Abs(s)
 	case device.GatedSiLU:
 		up, upSlack := l.sum(x, len(l.rows)/2+col)
 		return s / (1 + math.Exp(-s)) * up, 2 * (slack*math.Abs(up) + upSlack*math.Abs(s))

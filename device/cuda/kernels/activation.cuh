@@ -4,9 +4,9 @@
 #include "types.cuh"
 
 // The values of device.Activation.
-enum { kIdentity, kGELU, kGELUTanh, kGatedSiLU, kGatedGELUTanh };
+enum { kIdentity, kGELU, kGELUTanh, kGatedSiLU, kGatedGELUTanh, kGatedClampedSiLU };
 
-__device__ __forceinline__ bool is_gated(int activation) { return activation == kGatedSiLU || activation == kGatedGELUTanh; }
+__device__ __forceinline__ bool is_gated(int activation) { return activation >= kGatedSiLU && activation <= kGatedClampedSiLU; }
 
 // The fast division is within 2 ulp, and has no branch.
 __device__ __forceinline__ float silu(float x) { return __fdividef(x, 1.0f + expf(-x)); }
@@ -15,12 +15,31 @@ __device__ __forceinline__ float gelu_tanh(float x) {
   return x * (0.5f * (1.0f + tanhf(0.79788456080286536f * (x + 0.044715f * x * x * x))));
 }
 
+// Every gated activation is g * sigmoid(slope*g + cubic*g^3) * (u + shift), of a gate and an up that are clamped. So a kernel
+// that ends with many outputs needs no branch for each. For GELU, (1 + tanh t) / 2 is sigmoid 2t.
+struct Gating {
+  float limit, slope, cubic, shift;
+
+  __device__ __forceinline__ explicit Gating(int activation) {
+    const bool clamped = activation == kGatedClampedSiLU, gelu = activation == kGatedGELUTanh;
+    limit = clamped ? 7.0f : INFINITY;
+    slope = clamped ? 1.702f : gelu ? 1.5957691216057308f : 1.0f;
+    cubic = gelu ? 1.5957691216057308f * 0.044715f : 0.0f;
+    shift = clamped ? 1.0f : 0.0f;
+  }
+
+  // The comparisons keep a NaN, which fminf would not.
+  __device__ __forceinline__ float operator()(float gate, float up) const {
+    const float g = gate > limit ? limit : gate, u = up > limit ? limit : up < -limit ? -limit : up;
+    return __fdividef(g, 1.0f + expf(-(slope + cubic * g * g) * g)) * (u + shift);
+  }
+};
+
 // up counts only if the activation is gated.
 __device__ __forceinline__ float activated(int activation, float x, float up) {
-  if (activation == kGatedSiLU) return silu(x) * up;
+  if (is_gated(activation)) return Gating(activation)(x, up);
   if (activation == kGELU) return x * (0.5f * (1.0f + erff(x * 0.70710678118654752f)));
   if (activation == kGELUTanh) return gelu_tanh(x);
-  if (activation == kGatedGELUTanh) return gelu_tanh(x) * up;
   return x;
 }
 

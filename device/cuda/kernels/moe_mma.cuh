@@ -39,10 +39,22 @@ struct MoeGemm {
     }
   }
 
+  // bias is the expert's. The warp's first square starts at first_output. Sums past the last output are never stored.
+  static __device__ __forceinline__ void add_biases(float (&sums)[M][N][2][4], const float* bias, int first_output, int outputs, bool gated) {
+#pragma unroll
+    for (int i = 0; i < 2 * N; i++) {
+      const int n = i / 2, half = i % 2, output = first_output + (gated ? 8 * n : 8 * i) + threadIdx.x % 4 * 2;
+      const float* pair = bias + (gated ? half * outputs : 0) + lesser(output, outputs - 2);
+#pragma unroll
+      for (int j = 0; j < 4 * M; j++) sums[j / 4][n][half][j % 4] += pair[j % 2];
+    }
+  }
+
   static __device__ __forceinline__ void run(void* dst, int64_t dst_stride, int dst_type, const uint16_t* x, int x_stride,
                                              int slots_per_row, const uint16_t* w, int w_stride, int inputs, int outputs,
-                                             bool gated, const Bundle* bundles, const int* order) {
+                                             const float* bias, int activation, const Bundle* bundles, const int* order) {
     take_turn();
+    const bool gated = is_gated(activation);
     const Bundle bundle = bundles[blockIdx.y * kMoeBand + blockIdx.x % kMoeBand];
     if (bundle.count == 0) return;
     order += bundle.first;
@@ -85,6 +97,8 @@ struct MoeGemm {
       if (top < bundle.count) multiply(sums, stages[stage], top, left);
     }
 
+    if (bias) add_biases(sums, bias + bundle.expert * (gated ? 2 : 1) * outputs, first_output + left / 16 * per_square, outputs, gated);
+    const Gating gating(activation);
     const auto store = [&](int64_t index, const Pack<float, 2>& pair) { store_as<2>(dst_type == kF32 ? kF32 : Type, dst, index, pair); };
     int slots[2 * M];
 #pragma unroll
@@ -99,7 +113,7 @@ struct MoeGemm {
         const float(&low)[4] = sums[i / 2][n][0], (&high)[4] = sums[i / 2][n][1];
         const int output = first_output + (left / 16 + n) * per_square + lane % 4 * 2;
         Pack<float, 2> result = {{low[at], low[at + 1]}};
-        if (gated) result = {{silu(low[at]) * high[at], silu(low[at + 1]) * high[at + 1]}};
+        if (gated) result = {{gating(low[at], high[at]), gating(low[at + 1], high[at + 1])}};
         if (output < outputs) store(start + output, result);
         if (!gated && output + 8 < outputs) store(start + output + 8, {{high[at], high[at + 1]}});
       }
@@ -113,9 +127,10 @@ struct MoeGemm {
 #define MOE_KERNEL(name, blocks, ...)                                                                                       \
   extern "C" __global__ void __launch_bounds__(kMoeThreads, blocks)                                                         \
       name(void* dst, int64_t dst_stride, int dst_type, const uint16_t* x, int x_stride, int slots_per_row,                 \
-           const uint16_t* w, int w_stride, int inputs, int outputs, int gated, const Bundle* bundles, const int* order) {  \
+           const uint16_t* w, int w_stride, int inputs, int outputs, const float* bias, int activation,                     \
+           const Bundle* bundles, const int* order) {                                                                       \
     MoeGemm<__VA_ARGS__>::run(dst, dst_stride, dst_type, x, x_stride, slots_per_row, w, w_stride, inputs, outputs,          \
-                              gated, bundles, order);                                                                       \
+                              bias, activation, bundles, order);                                                            \
   }
 
 // With few slots for each expert the time goes into reading weights, so blocks are small and many, and fetch far ahead.

@@ -11,9 +11,10 @@ constexpr int kPlainWarps = 4;
 // w gives the number at a row and a column. type is that of x.
 template <typename Matrix>
 __device__ __forceinline__ void plain_experts(const Matrix& w, void* dst, int64_t dst_stride, int dst_type, const void* x,
-                                              int x_stride, int slots_per_row, int inputs, int outputs, int gated,
-                                              const Bundle* bundles, const int* order, int type, int parts) {
+                                              int x_stride, int slots_per_row, int inputs, int outputs, const float* bias,
+                                              int activation, const Bundle* bundles, const int* order, int type, int parts) {
   take_turn();
+  const bool gated = is_gated(activation);
   constexpr int kMine = kPlainSlots / kPlainWarps;
   __shared__ float of_x[kPlainSlots][kWarp], of_w[2][kWarp][kWarp + 1];
   const Bundle bundle = bundles[blockIdx.y];
@@ -49,16 +50,20 @@ __device__ __forceinline__ void plain_experts(const Matrix& w, void* dst, int64_
   for (int j = 0; j < kMine; j++) {
     const int i = j * kPlainWarps + warp;
     if (i >= count || first_output + lane >= outputs) continue;
-    store_as(dst_type, dst, order[i] * dst_stride + first_output + lane, gated ? silu(sums[j][0]) * sums[j][1] : sums[j][0]);
+    const int output = first_output + lane, row = bundle.expert * matrices * outputs + output;
+    if (bias) sums[j][0] += bias[row];
+    if (bias && gated) sums[j][1] += bias[row + outputs];
+    store_as(dst_type, dst, order[i] * dst_stride + output, activated(activation, sums[j][0], sums[j][1]));
   }
 }
 
 // Grid: (parts for each kWarp outputs, bundles), where a bundle has at most parts*kPlainSlots slots. Slot s reads row
 // s/slots_per_row of x, and writes row s of dst. w holds the experts' matrices in turn. A gated one has its gates and then its ups.
+// bias is null, or has a number for each row of w.
 extern "C" __global__ void __launch_bounds__(kPlainWarps* kWarp)
     moe_plain(void* dst, int64_t dst_stride, int dst_type, const void* x, int x_stride, int slots_per_row, const void* w,
-              int w_stride, int inputs, int outputs, int gated, const Bundle* bundles, const int* order, int type,
-              int parts) {
+              int w_stride, int inputs, int outputs, const float* bias, int activation, const Bundle* bundles, const int* order,
+              int type, int parts) {
   const auto at = [&](int64_t row, int64_t col) { return load_as(type, w, row * w_stride + col); };
-  plain_experts(at, dst, dst_stride, dst_type, x, x_stride, slots_per_row, inputs, outputs, gated, bundles, order, type, parts);
+  plain_experts(at, dst, dst_stride, dst_type, x, x_stride, slots_per_row, inputs, outputs, bias, activation, bundles, order, type, parts);
 }

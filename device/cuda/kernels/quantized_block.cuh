@@ -39,7 +39,12 @@ struct BlockRows {
 
 // Stores an output with its bias and activation. up counts only if that is gated.
 __device__ __forceinline__ void store_output(const QuantizedProduct& p, int row, int output, float sum, float up) {
-  if (p.bias) sum += p.bias[output];
-  if (p.bias && is_gated(p.activation)) up += p.bias[p.outputs + output];
+  if (const bool gated = is_gated(p.activation); p.bias) {
+    // The expert is read anew, since a register that kept it through the product would spill.
+    const int expert = p.bundles ? p.bundles[blockIdx.y].expert : 0;
+    const float* bias = p.bias + expert * (gated ? 2 : 1) * p.outputs + output;
+    sum += bias[0];
+    if (gated) up += bias[p.outputs];
+  }
   store_as(p.dst_type, p.dst, row * p.dst_stride + output, activated(p.activation, sum, up));
 }

@@ -25,7 +25,7 @@ __device__ __forceinline__ void dequantize_by_element(const QuantizedProduct& p)
 // Grid: as for moe_plain.
 __device__ __forceinline__ void multiply_by_element(const QuantizedProduct& p) {
   plain_experts(p.w, p.dst, p.dst_stride, p.dst_type, p.x, p.x_stride, p.slots_per_row, p.inputs, p.outputs,
-                is_gated(p.activation), p.bundles, p.order, p.x_type, p.parts);
+                p.bias, p.activation, p.bundles, p.order, p.x_type, p.parts);
 }
 
 // These kernels all take a QuantizedProduct, and each reads of it what it needs.
@@ -54,7 +54,7 @@ QUANTIZED_KERNEL(gemv_fp8_float16, kGemvWarps* kWarp, 3, quantized_gemv<kFP8, kF
 QUANTIZED_KERNEL(gemv_fp8_bfloat16, kGemvWarps* kWarp, 3, quantized_gemv<kFP8, kBF16>)
 QUANTIZED_KERNEL(gemv_int4_float16, kGemvWarps* kWarp, 2, quantized_gemv<kInt4, kF16>)
 QUANTIZED_KERNEL(gemv_int4_bfloat16, kGemvWarps* kWarp, 2, quantized_gemv<kInt4, kBF16>)
-QUANTIZED_KERNEL(gemv_fp4_float16, kGemvWarps* kWarp, 2, quantized_gemv<kFP4, kF16>)
+QUANTIZED_KERNEL(gemv_fp4_float16, kGemvWarps* kWarp, 2, quantized_gemv<kFP4, kF16>)  // with 3 it spills
 QUANTIZED_KERNEL(gemv_fp4_bfloat16, kGemvWarps* kWarp, 2, quantized_gemv<kFP4, kBF16>)
 
 QUANTIZED_KERNEL(gemm_int8_float16, kGemmThreads, 2, quantized_gemm<kInt8, kF16>)

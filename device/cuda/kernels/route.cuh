@@ -6,10 +6,11 @@
 #include "reduce.cuh"
 
 constexpr int kMaxExperts = 1024;
+constexpr int kMaxExpertGroups = 32;  // one for each lane
 
-// Slot row*chosen+j is the row's j-th choice, in order of expert.
+// Slot row*chosen+j is the row's j-th choice, in order of expert. After all of those comes one for each row's shared expert.
 struct Slot {
-  int expert;  // negative in a row that only pads the batch, which so costs no weights a read
+  int expert;  // counted from the first that is held; negative if it is not held, or the row only pads the batch
   float share;
 };
 
@@ -19,36 +20,74 @@ struct Bundle {
   int count;  // 0 in a bundle that only fills the grid
 };
 
-// Has a warp fill the slots of a row.
-__device__ __forceinline__ void choose(Slot* slots, const float* logits, int experts, int chosen, bool renormalize) {
-  const int lane = threadIdx.x % kWarp;
-  Rank floor = kAboveAll;
-  float top = 0;
-  for (int j = 0; j < chosen; j++) {
-    Rank best = kBelowAll;
-    for (int e = lane; e < experts; e += kWarp) {
-      const Rank rank = rank_of(e, logits[e]);
-      if (rank < floor) best = greater(best, rank);
+// It rounds each step by itself, so that every copy of it gives the same bits.
+__device__ __forceinline__ float expert_sigmoid(float logit) { return __frcp_rn(__fadd_rn(1.0f, expf(-logit))); }
+
+// One row's routing, as device.RouterSpec and device.PerExpert describe it. A whole warp calls each method that needs lanes.
+struct Routing {
+  const float *logits, *bias, *scale;  // the last two may be null
+  int experts, chosen, sigmoid, renormalize, first_held, held;
+  int group_size;
+  unsigned allowed;  // has a bit for each group
+
+  // What experts are chosen by.
+  __device__ __forceinline__ float merit(int e) const {
+    if (!sigmoid) return logits[e];
+    if (allowed != kAllLanes && !(allowed >> e / group_size & 1)) return -INFINITY;
+    return __fadd_rn(expert_sigmoid(logits[e]), bias ? bias[e] : 0.0f);
+  }
+
+  __device__ __forceinline__ Rank rank(int e) const { return rank_of(e, merit(e)); }
+
+  __device__ __forceinline__ void allow_best_groups(int groups, int kept) {
+    const int lane = threadIdx.x % kWarp;
+    group_size = experts / groups;
+    float best = -INFINITY, second = -INFINITY;
+    for (int e = lane * group_size; lane < groups && e < (lane + 1) * group_size; e++) {
+      const float value = merit(e);
+      second = fmaxf(second, fminf(best, value));
+      best = fmaxf(best, value);
     }
-    floor = warp_reduce(best, Max());
-    if (j == 0) top = logit_of(floor);
+    const Rank mine = lane < groups ? rank_of(lane, best + second) : kBelowAll;
+    int above = 0;
+    for (int g = 0; g < groups; g++) above += __shfl_sync(kAllLanes, mine, g) > mine;
+    allowed = __ballot_sync(kAllLanes, lane < groups && above < kept);
   }
 
-  float total = 0;
-  for (int e = lane; e < experts; e += kWarp) {
-    if (!renormalize || rank_of(e, logits[e]) >= floor) total += expf(logits[e] - top);
-    if (!(fabsf(logits[e]) <= FLT_MAX)) total = NAN;
-  }
-  total = warp_reduce(total, Sum());
+  __device__ __forceinline__ void choose(Slot* slots) const {
+    const int lane = threadIdx.x % kWarp;
+    Rank floor = kAboveAll;
+    float top = 0;
+    for (int j = 0; j < chosen; j++) {
+      Rank best = kBelowAll;
+      for (int e = lane; e < experts; e += kWarp) {
+        if (const Rank mine = rank(e); mine < floor) best = greater(best, mine);
+      }
+      floor = warp_reduce(best, Max());
+      if (j == 0) top = logit_of(floor);
+    }
 
-  for (int first = 0; first < experts; first += kWarp) {
-    const int e = first + lane;
-    const bool taken = e < experts && rank_of(e, logits[e]) >= floor;
-    const unsigned takers = __ballot_sync(kAllLanes, taken);
-    if (taken) slots[__popc(takers & ((1u << lane) - 1))] = {e, expf(logits[e] - top) / total};
-    slots += __popc(takers);
+    const auto score = [&](int e) { return sigmoid ? expert_sigmoid(logits[e]) : expf(logits[e] - top); };
+    float total = 0;
+    for (int e = lane; e < experts; e += kWarp) {
+      if (renormalize ? rank(e) >= floor : !sigmoid) total += score(e);
+      if (!(fabsf(logits[e]) <= FLT_MAX)) total = NAN;
+    }
+    total = warp_reduce(total, Sum());
+    if (sigmoid) total += renormalize ? 1e-20f : 1.0f;
+
+    for (int first = 0; first < experts; first += kWarp) {
+      const int e = first + lane;
+      const bool taken = e < experts && rank(e) >= floor;
+      const unsigned takers = __ballot_sync(kAllLanes, taken);
+      if (taken) {
+        const int local = e - first_held;
+        slots[__popc(takers & ((1u << lane) - 1))] = {local < held ? local : -1, score(e) / total * (scale ? scale[e] : 1.0f)};
+      }
+      slots += __popc(takers);
+    }
   }
-}
+};
 
 // Has a block sort the slots by expert into order, and cut them into bundles of at most size.
 // The order within an expert varies from run to run, and no result depends on it.
@@ -89,15 +128,21 @@ __device__ __forceinline__ void bundle_up(const Slot* slots, int count, int expe
 // grid of one block goes on to do the work of group_slots, which spares a small batch a launch.
 extern "C" __global__ void __launch_bounds__(1024)
     route(Slot* slots, int count, int experts, int* order, Bundle* bundles, int bundle_count, int size, const float* logits,
-          int64_t logit_stride, const Row* rows, int chosen, int renormalize) {
+          int64_t logit_stride, const Row* rows, int chosen, int renormalize, int sigmoid, int groups, int chosen_groups,
+          const float* bias, const float* scale, int shared, int shared_gate, int first_held, int held) {
   take_turn();
-  const int row = (blockIdx.x * blockDim.x + threadIdx.x) / kWarp;
+  const int row = (blockIdx.x * blockDim.x + threadIdx.x) / kWarp, lane = threadIdx.x % kWarp;
   if (row * chosen < count) {
-    if (rows && rows[row].position < 0) {
-      for (int j = threadIdx.x % kWarp; j < chosen; j += kWarp) slots[row * chosen + j] = {-1, 0.0f};
+    logits += row * logit_stride;
+    const bool pads = rows && rows[row].position < 0;
+    if (pads) {
+      for (int j = lane; j < chosen; j += kWarp) slots[row * chosen + j] = {-1, 0.0f};
     } else {
-      choose(slots + row * chosen, logits + row * logit_stride, experts, chosen, renormalize);
+      Routing routing = {logits, bias, scale, experts, chosen, sigmoid, renormalize, first_held, held, experts, kAllLanes};
+      if (groups > 0) routing.allow_best_groups(groups, chosen_groups);
+      routing.choose(slots + row * chosen);
     }
+    if (shared && lane == 0) slots[count + row] = {pads ? -1 : 0, shared_gate ? expert_sigmoid(logits[experts]) : 1.0f};
   }
   if (gridDim.x == 1) bundle_up(slots, count, experts, order, bundles, bundle_count, size);
 }
@@ -110,28 +155,30 @@ extern "C" __global__ void __launch_bounds__(1024)
 }
 
 template <int W>
-__device__ __forceinline__ void combine_row(float* dst, const float* src, int64_t src_stride, const Slot* slots, int chosen, int cols) {
-  const int col = (blockIdx.y * blockDim.x + threadIdx.x) * W;
+__device__ __forceinline__ void combine_row(float* dst, const float* src, int64_t src_stride, const Slot* slots, int chosen, int shared,
+                                            int cols) {
+  const int row = blockIdx.x, col = (blockIdx.y * blockDim.x + threadIdx.x) * W;
   if (col >= cols) return;
-  if (slots[0].expert < 0) chosen = 0;
   Pack<float, W> sums = {};
+  // A slot without an expert is read too, so that no load waits for another.
 #pragma unroll 4
-  for (int j = 0; j < chosen; j++) {
-    const Pack<float, W> values = load_floats<W>(src + j * src_stride + col);
+  for (int j = 0; j < chosen + shared; j++) {
+    const int index = j < chosen ? row * chosen + j : gridDim.x * chosen + row;
+    const Slot slot = slots[index];
+    const Pack<float, W> values = load_floats<W>(src + index * src_stride + col);
 #pragma unroll
-    for (int i = 0; i < W; i++) sums.at[i] += slots[j].share * values.at[i];
+    for (int i = 0; i < W; i++) sums.at[i] += slot.expert < 0 ? 0.0f : slot.share * values.at[i];
   }
   store_as<W>(kF32, dst, col, sums);
 }
 
-// Grid: (rows, enough for a thread per width columns). width is 4 if every row is aligned for it, else 1.
+// Grid: (rows, enough for a thread per width columns). width is 4 if every row is aligned for it, else 1. shared is 0 or 1.
 extern "C" __global__ void combine(float* dst, int64_t dst_stride, const float* src, int64_t src_stride, const Slot* slots,
-                                   int chosen, int cols, int width) {
+                                   int chosen, int shared, int cols, int width) {
   take_turn();
-  const int first = blockIdx.x * chosen;
   if (width == 4) {
-    combine_row<4>(dst + blockIdx.x * dst_stride, src + first * src_stride, src_stride, slots + first, chosen, cols);
+    combine_row<4>(dst + blockIdx.x * dst_stride, src, src_stride, slots, chosen, shared, cols);
   } else {
-    combine_row<1>(dst + blockIdx.x * dst_stride, src + first * src_stride, src_stride, slots + first, chosen, cols);
+    combine_row<1>(dst + blockIdx.x * dst_stride, src, src_stride, slots, chosen, shared, cols);
   }
 }
