@@ -137,7 +137,7 @@ func (l *deltaLayer) advance(s *deltaSequence, in []float32) (want, slack []floa
 	s.inputs = append(s.inputs, in)
 	rounding := 16 * unit[device.F32]
 	if s.rounded {
-		rounding = 2 * unit[device.BF16]
+		rounding = unit[device.BF16] / 2
 	}
 	for head := range h.Count {
 		out, size := l.deltaRule(s, head)

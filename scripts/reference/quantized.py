@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 import families
 from families import BF16, F16, F32, Tensors, sizes
+from families_qwen35 import TWO_LAYERS, as_published, delta_net, experts, with_vision
 from quantized_autoround import AWQ, GPTQ
 from quantized_compressed import Compressed, scheme
 from quantized_folder import Packer, read_tensors, write_tensors
@@ -80,6 +81,10 @@ def model(
     return families.Spec("", f"{family}ForCausalLM", dtype, config, fused=fused, tensors=tensors)
 
 
+def vary_qwen35(tensors: Tensors) -> Tensors:
+    return as_published(vary(tensors))
+
+
 TIED = {"tie_word_embeddings": True}
 ONE_LAYER = {"num_hidden_layers": 1}
 # Three ranks cut the inputs of o_proj at 48 and 72, and those of down_proj at 64 and 112.
@@ -95,6 +100,15 @@ MOE = sizes(64, 96, 4, layers=1, head_dim=16, num_key_value_heads=2)
 QWEN_MOE = MOE | {"num_experts": 5, "num_experts_per_tok": 3, "moe_intermediate_size": 96, "norm_topk_prob": True}
 MIXTRAL = MOE | {"num_local_experts": 4}
 GPT2 = families.Spec("", "GPT2LMHeadModel", F16, {"n_embd": 64, "n_head": 4, "n_layer": 1}, tensors=vary)
+QWEN35 = sizes(32, 64, 4, head_dim=16, num_key_value_heads=2, **TWO_LAYERS) | delta_net(2, 4)
+QWEN35_MOE = QWEN35 | experts(3, 2, 64, 64)
+QWEN35_PLAIN = [
+    "linear_attn.conv1d",
+    "linear_attn.in_proj_a",
+    "linear_attn.in_proj_b",
+    "mlp.gate",
+    "mlp.shared_expert_gate",
+]
 
 DYNAMIC = {"activation_scheme": "dynamic", "fmt": "e4m3"}
 STATIC = {"activation_scheme": "static"}
@@ -116,6 +130,19 @@ SPECS = [
             DYNAMIC
             | {"weight_block_size": [64, 32]}
             | {"modules_to_not_convert": ["lm_head", "model.layers.0.input_layernorm", "model.layers.0.mlp.gate"]},
+            scale_type=BF16,
+        ),
+        E4M3,
+    ),
+    Spec(
+        "fp8-block-qwen3-5-moe",
+        families.Spec("", "Qwen3_5MoeForConditionalGeneration", BF16, with_vision(QWEN35_MOE), tensors=vary_qwen35),
+        FP8(
+            DYNAMIC
+            | {"weight_block_size": [32, 16]}
+            | {
+                "modules_to_not_convert": [f"model.language_model.layers.{i}.{m}" for i in (0, 1) for m in QWEN35_PLAIN]
+            },
             scale_type=BF16,
         ),
         E4M3,
@@ -246,6 +273,18 @@ SPECS = [
     Spec("modelopt-nvfp4", model("Qwen3", BF16, SMALL), ModelOpt("NVFP4", {"*layers.1.self_attn": None}), E4M3),
     Spec("modelopt-nvfp4-qwen3-moe", model("Qwen3Moe", BF16, QWEN_MOE), ModelOpt("NVFP4", kv_cache=True), E4M3),
     Spec("modelopt-nvfp4-mixtral", model("Mixtral", BF16, MIXTRAL), ModelOpt("NVFP4", side_file_only=True), E4M3),
+    Spec("modelopt-nvfp4-qwen3-5", model("Qwen3_5", BF16, QWEN35, tensors=vary_qwen35), ModelOpt("NVFP4"), E4M3),
+    Spec(
+        "modelopt-mixed-qwen3-5-moe",
+        model("Qwen3_5Moe", BF16, QWEN35_MOE, tensors=vary_qwen35),
+        ModelOpt(
+            "W4A16_NVFP4",
+            {"*self_attn": "FP8", "*in_proj_qkv": "FP8", "*in_proj_z": "FP8", "*out_proj": "FP8"},
+            kv_cache=True,
+        ),
+        E4M3,
+        static=True,
+    ),
     Spec("modelopt-w4a16", model("Qwen2", F16, SMALL | ONE_LAYER), ModelOpt("W4A16_NVFP4")),
     Spec(
         "modelopt-mixed",

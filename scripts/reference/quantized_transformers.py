@@ -34,12 +34,12 @@ class FP8:
         peaks = activation_peaks(source) if self.input_scale or self.kv_cache else {}
         skipped = self.keys.get("modules_to_not_convert", self.keys.get("ignored_layers", []))
         for name, own in modules_with("weight", tensors).items():
-            if name in skipped or not name.endswith(("_proj", ".w1", ".w2", ".w3")):
+            if name in skipped or not name.endswith(("_proj", ".w1", ".w2", ".w3", "in_proj_qkv", "in_proj_z")):
                 continue
             tensors[f"{name}.weight"], tensors[f"{name}.{self.scale}"] = self.quantize(own["weight"])
             if self.input_scale:
                 tensors[f"{name}.{self.input_scale}"] = (peaks[f"{name}.input"] / E4M3_MAX).to(self.scale_type)
-        for name in [name for name, tensor in tensors.items() if tensor.dim() == 3]:  # fused experts
+        for name in [name for name, tensor in tensors.items() if tensor.dim() == 3 and ".experts." in name]:  # fused
             codes, scales = zip(*map(self.quantize, tensors[name]), strict=True)
             tensors[name], tensors[f"{name}_scale_inv"] = torch.stack(codes), torch.stack(scales)
         if self.kv_cache:
