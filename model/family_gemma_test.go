@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"lockstep/collective"
 	"lockstep/device"
 	"lockstep/model"
 	"lockstep/model/modeltest"
@@ -135,5 +136,59 @@ func TestLayersThatShareKeysAndValuesTakeNoCache(t *testing.T) {
 	want := []model.CacheGroup{{Layers: 1, KV: model.KVShape{Heads: 2, Dim: 16}}, {Window: 12, Layers: 2, KV: model.KVShape{Heads: 2, Dim: 8}}}
 	if got := c.CacheGroups(); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+// watchedDevice notes the rows of the tables that it loads, and of its products.
+type watchedDevice struct {
+	device.Device
+	tableRows    int
+	productsRows []int
+}
+
+func (d *watchedDevice) Load(l device.Linear) (device.Weight, error) {
+	if l.EmbedOnly {
+		d.tableRows += l.Parts[0].Rows
+	}
+	return d.Device.Load(l)
+}
+
+func (d *watchedDevice) MatMul(dst, x device.Tensor, w device.Weight) {
+	d.productsRows = append(d.productsRows, x.Rows)
+	d.Device.MatMul(dst, x, w)
+}
+
+func TestSmallGemmaDividesItsTablesAndSparesSharingLayersThePrompt(t *testing.T) {
+	const ranks, prompt = 4, 20
+	s, err := find(t, modeltest.Dir("gemma4-small"))
+	fixture.Must(t, err)
+	fixture.Must(t, setup{ranks: ranks}.onRanks(t, func(d device.Device, g collective.Group) error {
+		watched := &watchedDevice{Device: d}
+		m, err := model.LoadEmbedder(s, watched, g, model.Options{MaxRows: prompt, MaxDraws: 1})
+		if err != nil {
+			return err
+		}
+		if watched.tableRows == 0 || watched.tableRows > s.Vocab {
+			t.Errorf("rank %d holds %d rows of two tables of %d", g.Rank(), watched.tableRows, s.Vocab)
+		}
+		m.Embed([][]int32{make([]int32, prompt)}, device.PoolLast)
+		// Each layer has six products: two for attention, two for its MLP and two for its input.
+		if last := watched.productsRows[len(watched.productsRows)-6*s.SharedKVLayers:]; slices.Max(last) != 1 {
+			t.Errorf("the layers that share keys and values multiply %v rows", last)
+		}
+		return nil
+	}))
+}
+
+func TestGemma4GivesTheSameBitsWithLessPrecision(t *testing.T) {
+	for _, name := range []string{"gemma4-small", "gemma4-moe"} {
+		full := setup{}.run(t, modeltest.Dir(name))
+		for _, precision := range []map[string]any{{"fp8_cache": true, "pooled": nil}, {"quantization": "int8"}, {"quantization": "fp8"}} {
+			dir := fixture.Copy(t, filepath.Join("families", name), "reference.json", precision)
+			one, three := setup{}.run(t, dir), setup{ranks: 3, Options: modeltest.Options{Chunk: 13}}.run(t, dir)
+			if !slices.Equal(one.Logprobs, three.Logprobs) || slices.Equal(one.Logprobs, full.Logprobs) {
+				t.Errorf("%s with %v must differ from full precision, and not between ranks", name, precision)
+			}
+		}
 	}
 }
