@@ -61,7 +61,8 @@ type Device interface {
 	// of dst, which is F32 or of any input type, to the norm of that of x.
 	AddNorm(dst, x, delta Tensor, n Norm)
 	// MatMul sets each row of dst to the layer w of that of x. x is a range of rows
-	// of a Padded tensor of the input type. dst may be of the input type too.
+	// of a Padded tensor of the input type, whose padding is still zero: it may meet a
+	// code whose level is not. dst may be of the input type too.
 	MatMul(dst, x Tensor, w Weight)
 	// Elementwise sets each element of dst, which is F32 or of any input type, to a formula of those of x and y. dst may be x.
 	Elementwise(dst, x, y Tensor, f Formula, by float32)

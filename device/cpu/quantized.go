@@ -61,8 +61,8 @@ func (d *Device) layOutQuantized(w *weight, layers []device.Linear) {
 	}
 	q.format, q.table = f, q.packing.table()
 
-	// Rounding takes whole vectors, which a Padded row has.
 	w.quantized = q
+	// Rounding takes whole vectors, which a Padded row has. Its zeros move neither a step nor a sum.
 	w.steps, w.stepBytes = intmath.RoundUp(w.inputs, group)/q.depth(), scaledStepBytes
 	q.groupSteps = cmp.Or(f.Group, roundedGroup) / q.depth()
 	w.sliceSteps = intmath.RoundUp(evenSlice(w.steps, q.inputBytes(w.steps, q.groupSteps)), q.groupSteps)
