@@ -162,7 +162,7 @@ def compete(
             answers = running[setup.name](probe, probe.context)
             if not contest.bits:  # each rounds its weights in its own way, and the perplexity row checks the result
                 check(setup.name, answers, expected)
-            if len(setups) <= 2:  # heats would cost more than they save
+            if len(setups) <= 2 or rounds == 1:  # heats would cost more than they save
                 continue
             for comparison in comparisons:
                 comparison.heat(setup.name, running[setup.name])

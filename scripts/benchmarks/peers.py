@@ -20,7 +20,7 @@ from typing import Any
 from ceilings import CORES, features
 from contenders import Run, Workload
 from installs import cached, call, conda_environment, environment
-from peer_protocol import Request
+from peer_protocol import Request, Tokens
 from roofline import Decoder
 
 HERE = Path(__file__).parent
@@ -56,6 +56,7 @@ class Contest:
     avx2: bool
     modes: list[str]  # of Transformers
     bits: int | None = None  # to which the peers quantise the weights; see QUANTIZING
+    samples: Tokens = field(default_factory=list)  # for a peer that calibrates as it quantises
 
 
 @dataclass(frozen=True)
@@ -109,11 +110,20 @@ def openvino_weights(plain: Setup, mode: str, group: int) -> Path:
     return cached("openvino-quantized", recipe, lambda folder: call(*command, folder, mode, str(group), env=PRIVATE))
 
 
+def openvino_calibrated(plain: Setup, samples: Tokens) -> Path:
+    command = (plain.python, HERE / "peer_openvino_calibrate.py", plain.model)
+    recipe = (plain.model, samples)
+    return cached("openvino-calibrated", recipe, lambda to: call(*command, to, json.dumps(samples), env=PRIVATE))
+
+
 def openvino_quantized(plain: Setup, contest: Contest) -> Iterator[Setup]:
-    weights = f"int{contest.bits}_sym"
-    model = openvino_weights(plain, weights, group_size(contest.model) if contest.bits == 4 else -1)
-    settings = plain.settings | {"input_group": 32}
-    yield replace(plain, name=f"{plain.name}, {weights}", model=model, settings=settings)
+    """It is fastest when it rounds inputs in large groups, and keeps its KV cache in bytes as it does by default."""
+    weights, group = f"int{contest.bits}_sym", group_size(contest.model)
+    model = openvino_weights(plain, weights, group if contest.bits == 4 else -1)
+    rounding = replace(plain, settings=plain.settings | {"input_group": group, "kv_precision": "u8"})
+    yield replace(rounding, name=f"{plain.name}, {weights}", model=model)
+    if contest.bits == 8:
+        yield replace(rounding, name=f"{plain.name}, static W8A8", model=openvino_calibrated(plain, contest.samples))
 
 
 def vllm(contest: Contest) -> Iterator[Setup]:
@@ -175,7 +185,7 @@ def llama_native(contest: Contest) -> Iterator[Setup]:
         flags = [f"-DLLAMA_BUILD_{part}=OFF" for part in ("COMMON", "TESTS", "TOOLS", "EXAMPLES", "SERVER", "APP")]
         flags += ["-DCMAKE_BUILD_TYPE=Release", "-DCMAKE_INSTALL_LIBDIR=lib", "-DCMAKE_INSTALL_RPATH=$ORIGIN"]
         call("cmake", "-S", llama_source(), "-B", folder / "build", "-DGGML_NATIVE=ON", *flags)
-        call("nice", "-n", "19", "cmake", "--build", folder / "build")
+        call("cmake", "--build", folder / "build", "--parallel", str(CORES))
         call("cmake", "--install", folder / "build", "--prefix", folder)
 
     if not contest.avx2:  # nothing holds it to that

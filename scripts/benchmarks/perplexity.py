@@ -4,7 +4,6 @@ import argparse
 import json
 import math
 import statistics
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +12,11 @@ from typing import TypeVar
 import peers
 import precisions
 from contenders import Lockstep
-from installs import cached, call
+from installs import cached
 from peer_protocol import Logprobs, Request, Tokens
 from report import record, verdict
 
 ROWS = ("perplexity",)
-REFERENCE = Path(__file__).parents[1] / "reference" / "passages.py"
 ALTERNATIVES = 20
 EARLY = 32  # positions. The first tokens have huge activations, which rounded inputs serve worst.
 MOST_FOR_INT8 = 1  # percent more perplexity
@@ -36,10 +34,7 @@ class Scores:
 
 
 def reference(model: Path) -> tuple[Tokens, Scores]:
-    def write(folder: Path) -> None:
-        call(sys.executable, REFERENCE, model, folder / "passages.json")
-
-    found = json.loads((peers.converted("passages", model, REFERENCE.read_text(), write) / "passages.json").read_text())
+    found = precisions.passages(model)
     tokens, logprobs, top = ([passage[key] for passage in found] for key in ("tokens", "logprobs", "top"))
     return tokens, Scores(logprobs, top)
 
@@ -116,7 +111,7 @@ def compare(size: str, args: argparse.Namespace) -> None:
     figures = {"Transformers, float32": math.exp(-mean(exact.logprobs))}
     print(f"  Transformers, float32: {figures['Transformers, float32']:.3f}", flush=True)
     for bits in args.widths:
-        contest = peers.Contest(model, "bfloat16", length, False, [], bits)
+        contest = precisions.contest(size, length, bits)
         for setup in precisions.peer_setups(contest, args):
             figures[setup.name] = report(size, setup.name, exact, peer_scores(setup, contest, passages))
     for precision in [] if args.prepare else precisions.chosen(args):

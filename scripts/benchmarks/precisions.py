@@ -1,13 +1,16 @@
 """The models of the quantised rows, and the precisions at which Lockstep runs them."""
 
 import argparse
+import json
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import models
 import peers
-from contenders import Lockstep
+from contenders import Lockstep, Workload
 from installs import call, environment
 from roofline import Decoder
 from workloads import LARGE
@@ -16,10 +19,31 @@ REAL = {"135M": "HuggingFaceTB/SmolLM2-135M-Instruct", "360M": "HuggingFaceTB/Sm
 SIZES = (*REAL, "1B")  # the last has random weights
 WIDTHS = (8, 4)  # in bits
 PACKER = ("compressed-tensors==0.21.0", "transformers==5.27.1", *peers.TORCH)
+PASSAGES = Path(__file__).parents[1] / "reference" / "passages.py"
+SAMPLES, SAMPLE_TOKENS = 4, 128  # for calibration
 
 
 def model(size: str) -> Path:
     return models.folder(REAL[size]) if size in REAL else models.random_model(LARGE)
+
+
+def passages(source: Path) -> Any:
+    """What passages.py writes for a model."""
+
+    def write(folder: Path) -> None:
+        call(sys.executable, PASSAGES, source, folder / "passages.json")
+
+    return json.loads((peers.converted("passages", source, PASSAGES.read_text(), write) / "passages.json").read_text())
+
+
+def contest(size: str, context: int, bits: int) -> peers.Contest:
+    """A peer calibrates on some of the text that it is scored on, which is to its advantage."""
+    source = model(size)
+    if size in REAL:
+        samples = [passage["tokens"][:SAMPLE_TOKENS] for passage in passages(source)[:SAMPLES]]
+    else:
+        samples = Workload.random(SAMPLES, SAMPLE_TOKENS, 0, models.vocabulary(source), seed=0).prompts
+    return peers.Contest(source, "bfloat16", context, False, [], bits, samples)
 
 
 def packed(source: Path) -> Path:
@@ -39,6 +63,7 @@ class Precision:
     arithmetic: str  # the ceiling that bounds its matrix multiplies
     flag: str = "--dtype=auto"
     kv_width: int = 2  # bytes of an element in the KV cache
+    head_width: float = 2  # and of a weight of the head
 
     def checkpoint(self, source: Path) -> Path:
         return packed(source) / self.name if self.bits == 4 else source
@@ -48,16 +73,15 @@ class Precision:
 
     def weight_width(self, source: Path) -> float:
         """The mean bytes of a weight that a step reads. Scales count only where there is one for each group."""
-        if self.bits != 4:
-            return self.bits / 8
         decoder = Decoder.read(source)
         body = decoder.attention + decoder.expert
-        return (body * (0.5 + 2 / peers.group_size(source)) + decoder.head) / (body + decoder.head)
+        width = 0.5 + 2 / peers.group_size(source) if self.bits == 4 else self.bits / 8
+        return (body * width + decoder.head * self.head_width) / (body + decoder.head)
 
     def stored_bytes(self, source: Path) -> float:
         """Of the checkpoint's weights, or of what they become as they load."""
         files = sum(file.stat().st_size for file in self.checkpoint(source).glob("*.safetensors"))
-        return files / 2 if self.bits == 8 else files
+        return files * self.weight_width(source) / 2 if self.bits == 8 else files
 
 
 PRECISIONS = {
@@ -66,10 +90,10 @@ PRECISIONS = {
         Precision("float32", 16, "float32", "--dtype=float32", kv_width=4),
         Precision("auto", 16, "bfloat16"),
         Precision("kv-fp8", 16, "bfloat16", "--kv-cache-dtype=fp8", kv_width=1),
-        Precision("int8", 8, "int8", "--quantization=int8"),
+        Precision("int8", 8, "int8", "--quantization=int8", head_width=1 + 4 / 32),
         Precision("fp8", 8, "bfloat16", "--quantization=fp8"),
-        Precision("W4A8", 4, "int8"),
-        Precision("W4A16", 4, "bfloat16"),
+        Precision("W4A8", 4, "int8", head_width=1),
+        Precision("W4A16", 4, "bfloat16", head_width=1),
     )
 }
 

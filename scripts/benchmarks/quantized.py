@@ -7,7 +7,6 @@ from functools import partial
 
 import ceilings
 import models
-import peers
 import precisions
 import ranks
 import workloads
@@ -61,7 +60,7 @@ def speed(keys: list[str], size: str, bits: int, chosen: list[Precision], args: 
     """The first precision takes turns with the peers. The others, and those of 16 bits, get one run."""
     first, *others = ([Comparison(key, size, precision, args) for key in keys] for precision in chosen)
     context = max(each.work.context for each in first)
-    contest = peers.Contest(first[0].model, "bfloat16", context, False, [], bits)
+    contest = precisions.contest(size, context, bits)
     setups = precisions.peer_setups(contest, args) if bits in precisions.WIDTHS else []
     if args.prepare:
         models.compete(setups, contest, [], first[0].lockstep, args.rounds)
