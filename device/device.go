@@ -96,6 +96,8 @@ type Device interface {
 	Pool(dst, x Tensor, p Pooling)
 	// Select copies, for each Draw of the batch, its row of src to the next row of dst, which has the same type.
 	Select(dst, src Tensor)
+	// Spread is the reverse of Select: it copies each row of src to its Draw's row of dst, and leaves the other rows.
+	Spread(dst, src Tensor)
 	// Sample fills a row of picks from each row of logits, following the batch's Draws from first on.
 	Sample(picks, logits Tensor, first int)
 

@@ -32,15 +32,16 @@ type attentionSpec struct {
 
 // attention is grouped-query attention. Each rank computes whole query heads, and the KV heads that they read.
 type attention struct {
-	weights   []stacked     // fill products from column first on; one, unless their formats differ
-	first     int           // 0, unless joint gives the queries and keys
-	joint     *queryKeyNorm // nil unless the norm is across heads
-	outWeight device.Weight
-	headNorm  device.HeadNorm
-	rotary    device.Rotary
-	scoring   device.Scoring
-	cache     cachePlace
-	sharesKV  bool
+	weights      []stacked     // fill products from column first on; one, unless their formats differ
+	first        int           // 0, unless joint gives the queries and keys
+	joint        *queryKeyNorm // nil unless the norm is across heads
+	outWeight    device.Weight
+	headNorm     device.HeadNorm
+	rotary       device.Rotary
+	scoring      device.Scoring
+	cache        cachePlace
+	sharesKV     bool
+	drawnQueries device.Tensor // and any gates, if it shares keys and values
 	*attentionBuffers
 }
 
@@ -89,6 +90,10 @@ func (b *builder) attention(in string, spec attentionSpec) block {
 		return b.cachePlace(a.heads, spec.kv, spec.window, in+cmp.Or(spec.qkv, spec.k), in+cmp.Or(spec.qkv, spec.v))
 	})
 	if a.sharesKV {
+		type key struct{ attentionShape }
+		a.drawnQueries = once(b, key{shape}, func() device.Tensor {
+			return b.buffer(device.F32, b.MaxDraws, a.heads.Count*a.heads.Dim+a.ungated.Cols)
+		})
 		b.ignore(in+spec.k+".", in+spec.v+".", in+spec.kNorm+".") // which checkpoints store all the same
 	}
 	return a
@@ -184,15 +189,20 @@ func (a *attention) reader() device.Weight {
 }
 
 func (a *attention) forward(p *pass, x device.Tensor) device.Tensor {
-	if a.sharesKV && p.draws == 0 {
-		return device.Tensor{} // such layers come last, so every cache is written
-	}
-	products := a.products.RowRange(0, x.Rows)
+	products := a.products.RowRange(0, p.rows)
 	qkv := products.ColRange(0, a.heads.QKVCols())
 	if a.sharesKV {
 		qkv = products.ColRange(0, a.heads.Count*a.heads.Dim)
 	}
-	p.multiplyStacked(products.ColRange(a.first, products.Cols), x, a.weights)
+	if x.Rows == p.rows {
+		p.multiplyStacked(products.ColRange(a.first, products.Cols), x, a.weights)
+	} else {
+		// Only the drawn rows are left, in a layer that shares keys and values. The other rows keep
+		// stale queries, whose results are dropped. Every product by a weight is spared them.
+		drawn := a.drawnQueries.RowRange(0, x.Rows)
+		p.multiplyStacked(drawn, x, a.weights)
+		p.d.Spread(products.ColRange(0, drawn.Cols), drawn)
+	}
 	if a.joint != nil {
 		a.joint.forward(p, qkv, x, a.heads)
 	}
@@ -203,14 +213,18 @@ func (a *attention) forward(p *pass, x device.Tensor) device.Tensor {
 	}
 
 	if gates := products.ColRange(qkv.Cols, qkv.Cols+a.ungated.Cols); gates.Cols > 0 {
-		ungated := a.ungated.RowRange(0, x.Rows)
+		ungated := a.ungated.RowRange(0, p.rows)
 		p.d.Attention(ungated, qkv, cache, a.cache.layer, a.scoring)
-		p.d.Elementwise(a.project.mine(x.Rows), ungated, gates, device.SigmoidGate, 0)
+		p.d.Elementwise(a.project.mine(p.rows), ungated, gates, device.SigmoidGate, 0)
 	} else {
-		p.d.Attention(a.project.mine(x.Rows), qkv, cache, a.cache.layer, a.scoring)
+		p.d.Attention(a.project.mine(p.rows), qkv, cache, a.cache.layer, a.scoring)
 	}
-	attended := p.dropUndrawn(a.project.collect(x.Rows), a.drawn)
-	return a.project.apply(attended, a.outWeight)
+	attended := a.project.collect(p.rows)
+	if x.Rows < p.rows {
+		p.d.Select(a.drawn, attended)
+		attended = a.drawn.RowRange(0, x.Rows)
+	}
+	return a.project.apply(p.dropUndrawn(attended, a.drawn), a.outWeight)
 }
 
 // multiplyStacked sets the columns of dst that each weight gives.

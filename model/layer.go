@@ -41,9 +41,10 @@ type pass struct {
 	normed   device.Tensor // the buffer for the norms of x
 	lastNorm device.Norm   // that filled it
 
+	rows      int           // of the batch; x has fewer once dropUndrawn has narrowed it
 	draws     int           // how many rows the caller wants
 	drawn     device.Tensor // the buffer for those rows of x
-	lastLayer bool
+	lastLayer bool          // of those that write a cache. Any later ones share its keys and values
 }
 
 // runLayer enqueues l, and reports whether the pass goes on.

@@ -16,7 +16,6 @@ type layerInputs struct {
 	cols    partition // of the projection's outputs
 	norm    device.Norm
 
-	rows              int           // of the pass, before its last layer drops any
 	looked, projected device.Tensor // with the columns of every layer
 	one, drawn        device.Tensor // one layer's vectors, and those of the rows that draws name
 }
@@ -42,22 +41,21 @@ func (b *builder) layerInputs(table, projection, norm string) *layerInputs {
 
 // forward starts a pass, while p.x holds the first embedding.
 func (e *layerInputs) forward(p *pass, prev device.Tensor) {
-	e.rows = p.x.Rows
-	e.table.forward(p, e.looked.RowRange(0, e.rows), prev)
-	projected := e.projected.RowRange(0, e.rows)
+	e.table.forward(p, e.looked.RowRange(0, p.rows), prev)
+	projected := e.projected.RowRange(0, p.rows)
 	p.d.MatMul(projected.ColRange(e.cols.lo, e.cols.hi), p.unnormed(), e.project)
 	p.g.AllGather(projected, e.cols.counts)
 }
 
 // of returns a layer's vector for each row of p.x.
 func (e *layerInputs) of(p *pass, layer int) device.Tensor {
-	one := e.one.RowRange(0, e.rows)
+	one := e.one.RowRange(0, p.rows)
 	part := func(all device.Tensor) device.Tensor {
-		return all.RowRange(0, e.rows).ColRange(layer*one.Cols, (layer+1)*one.Cols)
+		return all.RowRange(0, p.rows).ColRange(layer*one.Cols, (layer+1)*one.Cols)
 	}
 	p.d.AddNorm(one, part(e.projected), device.Tensor{}, e.norm)
 	p.d.Elementwise(one, one, part(e.looked), device.ScaledSum, 1/math.Sqrt2)
-	if p.x.Rows == e.rows {
+	if p.x.Rows == p.rows {
 		return one
 	}
 	p.d.Select(e.drawn, one)

@@ -20,6 +20,7 @@ type trunk struct {
 	stream      device.Tensor // the buffer for pass.x
 	head        device.Weight // reads the result of the last norm; nil in an embedder
 	weightBytes int
+	lastWriter  int // the last layer that writes a cache
 	stateWidth  int // the floats in a slot of recurrent state
 }
 
@@ -32,6 +33,7 @@ func (b *builder) trunk() trunk {
 	m.drawn = b.buffer(device.F32, b.MaxDraws, b.Hidden)
 	m.stack = b.family.build(b)
 	m.stateWidth = b.stateWidth
+	m.lastWriter = b.Layers - b.SharedKVLayers - 1
 	return m
 }
 
@@ -45,14 +47,14 @@ func (m *trunk) forward(rows, draws int, prev device.Tensor) device.Tensor {
 	p := &m.pass
 	p.x = m.stream.RowRange(0, rows)
 	p.delta = device.Tensor{}
-	p.draws = draws
+	p.rows, p.draws = rows, draws
 
 	m.embedding.forward(p, p.x, prev)
 	if m.layerInputs != nil {
 		m.layerInputs.forward(p, prev)
 	}
 	for i := range m.layers {
-		p.lastLayer = i == len(m.layers)-1
+		p.lastLayer = i == m.lastWriter
 		if !p.runLayer(&m.layers[i]) {
 			return device.Tensor{}
 		}

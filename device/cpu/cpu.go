@@ -175,6 +175,13 @@ func (d *Device) Select(dst, src device.Tensor) {
 	}
 }
 
+// Spread implements device.Device.
+func (d *Device) Spread(dst, src device.Tensor) {
+	for i, draw := range d.batch.Draws {
+		copy(dst.Row(draw.Row), src.Row(i))
+	}
+}
+
 // Close implements device.Device.
 func (d *Device) Close() error {
 	d.pool.close()

@@ -53,7 +53,7 @@ func (d *Device) gemmLayer(dst, x device.Tensor, m *weight) {
 
 func (d *Device) gemm(dst, x, w device.Tensor) {
 	if w.Cols == 0 {
-		d.copyRows(dst, device.Tensor{}, 0)
+		d.copyRows(dst, device.Tensor{}, 0, 0)
 	} else if d.err == nil && dst.Rows > 0 && dst.Cols > 0 {
 		d.enqueued(d.blas.gemm(dst, x, w))
 	}

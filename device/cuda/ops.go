@@ -70,18 +70,26 @@ func (d *Device) Pool(dst, x device.Tensor, p device.Pooling) {
 // Select implements device.Device.
 func (d *Device) Select(dst, src device.Tensor) {
 	must(dst.Type == src.Type && dst.Cols == src.Cols, "Select")
-	d.copyRows(dst.RowRange(0, d.batch.selected), src, d.batch.at.draws)
+	d.copyRows(dst.RowRange(0, d.batch.selected), src, 0, d.batch.at.draws)
+}
+
+// Spread implements device.Device.
+func (d *Device) Spread(dst, src device.Tensor) {
+	b := &d.batch
+	must(dst.Type == src.Type && dst.Cols == src.Cols && b.selected <= src.Rows && b.spanRows <= dst.Rows, "Spread")
+	d.copyRows(dst.RowRange(0, b.selected), src, b.at.draws, 0)
 }
 
 // Copy copies between views of one type and extent that do not overlap, at any
 // stride. It is ordered with the ops, and may be called inside a Pass.
 func (d *Device) Copy(dst, src device.Tensor) {
 	must(dst.Type == src.Type && dst.Rows == src.Rows && dst.Cols == src.Cols, "Copy")
-	d.copyRows(dst, src, 0)
+	d.copyRows(dst, src, 0, 0)
 }
 
-// copyRows takes the rows that draws name, unless that address is 0. The zero Tensor as src gives zeros.
-func (d *Device) copyRows(dst, src device.Tensor, draws kernels.Pointer[kernels.Draw]) {
+// copyRows copies as many rows as dst has. A side whose draws are not 0 has the rows that those name.
+// The zero Tensor as src gives zeros.
+func (d *Device) copyRows(dst, src device.Tensor, dstDraws, srcDraws kernels.Pointer[kernels.Draw]) {
 	unit := 2
 	if all := dst.Offset | pitch(dst) | src.Offset | pitch(src) | rowBytes(dst); all%16 == 0 {
 		unit = 16
@@ -93,6 +101,6 @@ func (d *Device) copyRows(dst, src device.Tensor, draws kernels.Pointer[kernels.
 	launch(d, kernels.CopyRows, g, kernels.CopyRowsArgs{
 		Dst: address(dst), DstPitch: int64(pitch(dst)),
 		Src: address(src), SrcPitch: int64(pitch(src)),
-		Draws: draws, Bytes: int64(rowBytes(dst)), Unit: int32(unit),
+		DstDraws: dstDraws, SrcDraws: srcDraws, Bytes: int64(rowBytes(dst)), Unit: int32(unit),
 	})
 }

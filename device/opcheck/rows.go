@@ -3,6 +3,7 @@ package opcheck
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"lockstep/device"
 )
@@ -62,6 +63,17 @@ func selectRows(b *bench) {
 			b.expect("select", t, len(draws), cols,
 				func(dst device.Tensor) { b.d.Select(dst, b.upload(src)) },
 				func(r, c int) (float64, float64) { return float64(src.row(draws[r].Row)[c]), 0 })
+
+			drawn := b.random(t, len(draws), cols)
+			b.expect("spread", t, src.Rows, cols, func(dst device.Tensor) {
+				b.d.Write(dst, src.Mem.(device.HostMemory))
+				b.d.Spread(dst, b.upload(drawn))
+			}, func(r, c int) (float64, float64) {
+				if i := slices.IndexFunc(draws, func(d device.Draw) bool { return d.Row == r }); i >= 0 {
+					return float64(drawn.row(i)[c]), 0
+				}
+				return float64(src.row(r)[c]), 0
+			})
 		}
 	}
 }

@@ -1,4 +1,4 @@
-// Copies between strided matrices: Copy, Select, and filling with zeros.
+// Copies between strided matrices: Copy, Select, Spread, and filling with zeros.
 #pragma once
 
 #include "batch.cuh"
@@ -13,13 +13,13 @@ __device__ __forceinline__ void copy_row(char* dst, const char* src, int64_t byt
   }
 }
 
-// Grid: (rows, any). Row r comes from row draws[r].row, or from row r if draws is
-// null, or is zeros if src is null. unit is 16, 4 or 2, and divides every address and size.
-extern "C" __global__ void copy_rows(char* dst, int64_t dst_pitch, const char* src, int64_t src_pitch, const Draw* draws,
-                                     int64_t bytes, int unit) {
+// Grid: (rows, any). Block r copies row r, but on a side whose draws are not null, it takes row draws[r].row.
+// It writes zeros if src is null. unit is 16, 4 or 2, and divides every address and size.
+extern "C" __global__ void copy_rows(char* dst, int64_t dst_pitch, const Draw* dst_draws, const char* src, int64_t src_pitch,
+                                     const Draw* src_draws, int64_t bytes, int unit) {
   take_turn();
-  dst += blockIdx.x * dst_pitch;
-  if (src) src += (draws ? draws[blockIdx.x].row : (int)blockIdx.x) * src_pitch;
+  dst += (dst_draws ? dst_draws[blockIdx.x].row : (int)blockIdx.x) * dst_pitch;
+  if (src) src += (src_draws ? src_draws[blockIdx.x].row : (int)blockIdx.x) * src_pitch;
   if (unit == 16) {
     copy_row<Pack<uint32_t, 4>>(dst, src, bytes);
   } else if (unit == 4) {

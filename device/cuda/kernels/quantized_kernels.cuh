@@ -54,7 +54,7 @@ QUANTIZED_KERNEL(gemv_fp8_float16, kGemvWarps* kWarp, 3, quantized_gemv<kFP8, kF
 QUANTIZED_KERNEL(gemv_fp8_bfloat16, kGemvWarps* kWarp, 3, quantized_gemv<kFP8, kBF16>)
 QUANTIZED_KERNEL(gemv_int4_float16, kGemvWarps* kWarp, 2, quantized_gemv<kInt4, kF16>)
 QUANTIZED_KERNEL(gemv_int4_bfloat16, kGemvWarps* kWarp, 2, quantized_gemv<kInt4, kBF16>)
-QUANTIZED_KERNEL(gemv_fp4_float16, kGemvWarps* kWarp, 2, quantized_gemv<kFP4, kF16>)  // with 3 it spills
+QUANTIZED_KERNEL(gemv_fp4_float16, kGemvWarps* kWarp, 1, quantized_gemv<kFP4, kF16>)  // with 2 it spills
 QUANTIZED_KERNEL(gemv_fp4_bfloat16, kGemvWarps* kWarp, 2, quantized_gemv<kFP4, kBF16>)
 
 QUANTIZED_KERNEL(gemm_int8_float16, kGemmThreads, 2, quantized_gemm<kInt8, kF16>)

@@ -11,6 +11,7 @@ const (
 	GELUTanh           = 2
 	GatedSiLU          = 3
 	GatedGELUTanh      = 4
+	GatedClampedSiLU   = 5
 	Unseen             = -1
 	PartialExtra       = 8
 	PlainKeys          = 64
@@ -76,6 +77,7 @@ const (
 	RopeHeads          = 4
 	ScaleBlock         = 4 * Warp
 	MaxExperts         = 1024
+	MaxExpertGroups    = 32
 	NotFinite          = -1
 	NoneAllowed        = -2
 	NoLogprobs         = -1
@@ -171,9 +173,10 @@ type PrefillArgs struct {
 type CopyRowsArgs struct {
 	Dst      Address
 	DstPitch int64
+	DstDraws Pointer[Draw]
 	Src      Address
 	SrcPitch int64
-	Draws    Pointer[Draw]
+	SrcDraws Pointer[Draw]
 	Bytes    int64
 	Unit     int32
 }
@@ -265,7 +268,8 @@ type MoEArgs struct {
 	WStride     int32
 	Inputs      int32
 	Outputs     int32
-	Gated       int32
+	Bias        Address
+	Activation  int32
 	Bundles     Pointer[Bundle]
 	Order       Address
 }
@@ -282,7 +286,8 @@ type MoEPlainArgs struct {
 	WStride     int32
 	Inputs      int32
 	Outputs     int32
-	Gated       int32
+	Bias        Address
+	Activation  int32
 	Bundles     Pointer[Bundle]
 	Order       Address
 	Type        int32
@@ -465,18 +470,27 @@ type QuantizeArgs struct {
 
 // RouteArgs holds the parameters of route, in route.cuh.
 type RouteArgs struct {
-	Slots       Pointer[Slot]
-	Count       int32
-	Experts     int32
-	Order       Address
-	Bundles     Pointer[Bundle]
-	BundleCount int32
-	Size        int32
-	Logits      Address
-	LogitStride int64
-	Rows        Pointer[Row]
-	Chosen      int32
-	Renormalize int32
+	Slots        Pointer[Slot]
+	Count        int32
+	Experts      int32
+	Order        Address
+	Bundles      Pointer[Bundle]
+	BundleCount  int32
+	Size         int32
+	Logits       Address
+	LogitStride  int64
+	Rows         Pointer[Row]
+	Chosen       int32
+	Renormalize  int32
+	Sigmoid      int32
+	Groups       int32
+	ChosenGroups int32
+	Bias         Address
+	Scale        Address
+	Shared       int32
+	SharedGate   int32
+	FirstHeld    int32
+	Held         int32
 }
 
 // GroupSlotsArgs holds the parameters of group_slots, in route.cuh.
@@ -498,6 +512,7 @@ type CombineArgs struct {
 	SrcStride int64
 	Slots     Pointer[Slot]
 	Chosen    int32
+	Shared    int32
 	Cols      int32
 	Width     int32
 }
@@ -818,9 +833,10 @@ var offsetsOfPrefillArgs = []uintptr{
 var offsetsOfCopyRowsArgs = []uintptr{
 	unsafe.Offsetof(CopyRowsArgs{}.Dst),
 	unsafe.Offsetof(CopyRowsArgs{}.DstPitch),
+	unsafe.Offsetof(CopyRowsArgs{}.DstDraws),
 	unsafe.Offsetof(CopyRowsArgs{}.Src),
 	unsafe.Offsetof(CopyRowsArgs{}.SrcPitch),
-	unsafe.Offsetof(CopyRowsArgs{}.Draws),
+	unsafe.Offsetof(CopyRowsArgs{}.SrcDraws),
 	unsafe.Offsetof(CopyRowsArgs{}.Bytes),
 	unsafe.Offsetof(CopyRowsArgs{}.Unit),
 }
@@ -907,7 +923,8 @@ var offsetsOfMoEArgs = []uintptr{
 	unsafe.Offsetof(MoEArgs{}.WStride),
 	unsafe.Offsetof(MoEArgs{}.Inputs),
 	unsafe.Offsetof(MoEArgs{}.Outputs),
-	unsafe.Offsetof(MoEArgs{}.Gated),
+	unsafe.Offsetof(MoEArgs{}.Bias),
+	unsafe.Offsetof(MoEArgs{}.Activation),
 	unsafe.Offsetof(MoEArgs{}.Bundles),
 	unsafe.Offsetof(MoEArgs{}.Order),
 }
@@ -923,7 +940,8 @@ var offsetsOfMoEPlainArgs = []uintptr{
 	unsafe.Offsetof(MoEPlainArgs{}.WStride),
 	unsafe.Offsetof(MoEPlainArgs{}.Inputs),
 	unsafe.Offsetof(MoEPlainArgs{}.Outputs),
-	unsafe.Offsetof(MoEPlainArgs{}.Gated),
+	unsafe.Offsetof(MoEPlainArgs{}.Bias),
+	unsafe.Offsetof(MoEPlainArgs{}.Activation),
 	unsafe.Offsetof(MoEPlainArgs{}.Bundles),
 	unsafe.Offsetof(MoEPlainArgs{}.Order),
 	unsafe.Offsetof(MoEPlainArgs{}.Type),
@@ -1108,6 +1126,15 @@ var offsetsOfRouteArgs = []uintptr{
 	unsafe.Offsetof(RouteArgs{}.Rows),
 	unsafe.Offsetof(RouteArgs{}.Chosen),
 	unsafe.Offsetof(RouteArgs{}.Renormalize),
+	unsafe.Offsetof(RouteArgs{}.Sigmoid),
+	unsafe.Offsetof(RouteArgs{}.Groups),
+	unsafe.Offsetof(RouteArgs{}.ChosenGroups),
+	unsafe.Offsetof(RouteArgs{}.Bias),
+	unsafe.Offsetof(RouteArgs{}.Scale),
+	unsafe.Offsetof(RouteArgs{}.Shared),
+	unsafe.Offsetof(RouteArgs{}.SharedGate),
+	unsafe.Offsetof(RouteArgs{}.FirstHeld),
+	unsafe.Offsetof(RouteArgs{}.Held),
 }
 
 var offsetsOfGroupSlotsArgs = []uintptr{
@@ -1127,6 +1154,7 @@ var offsetsOfCombineArgs = []uintptr{
 	unsafe.Offsetof(CombineArgs{}.SrcStride),
 	unsafe.Offsetof(CombineArgs{}.Slots),
 	unsafe.Offsetof(CombineArgs{}.Chosen),
+	unsafe.Offsetof(CombineArgs{}.Shared),
 	unsafe.Offsetof(CombineArgs{}.Cols),
 	unsafe.Offsetof(CombineArgs{}.Width),
 }
