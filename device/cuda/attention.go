@@ -69,11 +69,24 @@ func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, s
 		d.decode(k.decode, c, &args)
 		return
 	}
+	d.warnOfPlainAttention(c.spec, s)
 	plain := kernels.AttendPlain
 	if c.spec.FP8 {
 		plain = kernels.AttendPlainFP8
 	}
 	launch(d, plain, grid{qkv.Rows, heads.Count, kernels.PlainKeys, 2 * heads.Dim * 4}, args)
+}
+
+// warnOfPlainAttention says once that a model has layers for which there is no tensor-core kernel.
+func (d *Device) warnOfPlainAttention(spec device.CacheSpec, s device.Scoring) {
+	_, sized := attentionKernels[cacheKind{spec.Heads.Dim, spec.FP8}]
+	capped, sinks := s.SoftCap != 0, s.Sinks.Mem != nil
+	if sized && !capped && !sinks || d.warnedOfAttention || d.checking || d.options.Float32 || d.options.Plain {
+		return
+	}
+	d.warnedOfAttention = true
+	d.options.Log.Warn("no tensor-core kernel takes this model's attention, so a much slower plain kernel serves",
+		"head_dim", spec.Heads.Dim, "soft_cap", capped, "sinks", sinks)
 }
 
 // stageBytes is the shared memory of a tensor-core block: pages of float16 keys and values.

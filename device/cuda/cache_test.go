@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hashicorp/go-hclog"
+
 	"lockstep/device"
 	"lockstep/device/opcheck"
 )
@@ -46,6 +48,18 @@ func TestAWrongFP8AttentionFallsBack(t *testing.T) {
 		noError(t, err)
 		if !got.Passed() || !slices.Contains(got.Kernels, kernel) || slices.Contains(got.Kernels, "attend_decode_64_fp8") {
 			t.Errorf("got %+v, want a pass with %s", got, kernel)
+		}
+	}
+}
+
+func TestPlainAttentionIsLoggedOnce(t *testing.T) {
+	var log strings.Builder
+	d := open(t, Options{Log: hclog.New(&hclog.LoggerOptions{Output: &log})})
+	for _, c := range []struct{ dim, warnings int }{{64, 0}, {40, 1}, {24, 1}} {
+		_, err := d.runCase(opcheck.Attention(c.dim, 9), d)
+		noError(t, err)
+		if got := strings.Count(log.String(), "plain kernel serves"); got != c.warnings {
+			t.Errorf("after heads of %d the log is %q, want %d warnings", c.dim, &log, c.warnings)
 		}
 	}
 }

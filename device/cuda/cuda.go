@@ -57,6 +57,8 @@ type Device struct {
 	checked  map[string]error // the verdict on each feature that has been needed
 	checking bool
 
+	warnedOfAttention bool
+
 	queue
 	kernels     [len(kernels.All)]loadedKernel
 	overlap     bool // a kernel may start while the one before it ends
