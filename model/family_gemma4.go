@@ -119,11 +119,7 @@ func gemma4Attention(b *builder, i int) attentionSpec {
 	spec := llamaAttention(b, i)
 	spec.kv, spec.scale = b.kvShape(i), 1
 	spec.headNorm, spec.valueNorm = rmsNorm, true
-	if b.LocalLayers[i] {
-		spec.rope = b.LocalRoPE
-	} else {
-		spec.keysAsValues = b.KeysAsValues
-	}
+	spec.keysAsValues = b.KeysAsValues && !b.LocalLayers[i]
 	if source := b.kvSource(i); source != i {
 		spec.kvFrom = b.inLayer(source)
 	}

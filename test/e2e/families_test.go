@@ -30,7 +30,7 @@ func TestFamiliesGenerateToTheEndOfTheirContext(t *testing.T) {
 			"ignore_eos": true, "logprobs": 1, "return_token_ids": true,
 		}))
 	}
-	for _, family := range []string{"gpt2", "qwen3-moe-fused", "gemma3"} {
+	for _, family := range []string{"gpt2", "qwen3-moe-fused", "gemma3", "gemma4-small"} {
 		dir := withTokenizer(t, family)
 		one, three := newJob(t, dir, lines...), newJob(t, dir, lines...)
 		one.start(1).expect(0)
