@@ -21,7 +21,7 @@ type Matrix struct {
 	// Global multiplies every scale. 0 stands for 1.
 	Global float32
 	// InputScale, unless it is 0, is the checkpoint's scale for inputs that are rounded to the
-	// Format's Inputs, if those are Int8 or FP8. Of stacked matrices the largest counts.
+	// Format's Inputs, if those are Int8 or FP8. Of stacked matrices the largest counts. Experts find their own.
 	InputScale float32
 }
 

@@ -79,11 +79,10 @@ func (d *Device) layOutQuantized(w *weight, layers []device.Linear) {
 	}
 	w.headBytes = intmath.RoundUp(w.headBytes, 64)
 
-	for _, l := range layers {
-		for _, part := range l.Parts {
-			if f.Inputs == device.Int8 {
-				q.inputScale = max(q.inputScale, part.InputScale)
-			}
+	// Experts round their inputs together, and one expert's stored step can be far too coarse for another.
+	if f.Inputs == device.Int8 && len(layers) == 1 {
+		for _, part := range layers[0].Parts {
+			q.inputScale = max(q.inputScale, part.InputScale)
 		}
 	}
 }

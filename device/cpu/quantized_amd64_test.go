@@ -163,6 +163,38 @@ func TestAStoredInputScaleClampsAndFloat32IgnoresIt(t *testing.T) {
 	})
 }
 
+func TestOneExpertsInputScaleDoesNotRoundAnothersInputs(t *testing.T) {
+	d := newDevice(available()[0], Options{})
+	defer d.Close()
+	var experts []device.Linear
+	for _, scale := range []float32{2, 0.02} {
+		m := device.Matrix{Format: device.Format{Code: device.Int8, Scale: device.F32, Inputs: device.Int8}, Rows: 2, Cols: 3, Source: uniform{}, InputScale: scale}
+		experts = append(experts, device.Linear{Parts: []device.Matrix{m}, Input: device.F32})
+	}
+	w, err := d.LoadExperts(experts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	router, err := d.NewRouter(device.RouterSpec{Experts: 2, Chosen: 1, MaxRows: 1})
+	if err != nil {
+		t.Fatal(err)
+	}
+	row := func(values ...float32) device.Tensor {
+		x, err := d.Alloc(device.Padded(device.F32, 1, len(values)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		copy(floats(x, 0), values)
+		return x
+	}
+	sums := row(0, 0)
+	d.Route(router, row(0, 1), device.PerExpert{})
+	d.MatMulExperts(sums, row(0.5, 0.25, 0.125), w, router)
+	if got := floats(sums, 0)[1]; math.Abs(float64(got)-0.875) > 0.03 {
+		t.Errorf("the second expert's inputs add up to %v, want 0.875", got)
+	}
+}
+
 func TestQuantizedWeightsStayAtTheirStoredWidth(t *testing.T) {
 	for _, f := range opcheck.Formats {
 		d := newDevice(available()[0], Options{})
