@@ -10,6 +10,7 @@ from typing import Any
 
 import models
 import peers
+from ceilings import features
 from contenders import Lockstep, Workload
 from installs import call, environment
 from roofline import Decoder
@@ -43,7 +44,8 @@ def contest(size: str, context: int, bits: int) -> peers.Contest:
         samples = [passage["tokens"][:SAMPLE_TOKENS] for passage in passages(source)[:SAMPLES]]
     else:
         samples = Workload.random(SAMPLES, SAMPLE_TOKENS, 0, models.vocabulary(source), seed=0).prompts
-    return peers.Contest(source, "bfloat16", context, False, [], bits, samples)
+    dtype = "bfloat16" if "avx512_bf16" in features() else "float32"  # emulated bf16 would slow OpenVINO
+    return peers.Contest(source, dtype, context, False, [], bits, samples)
 
 
 def packed(source: Path) -> Path:
