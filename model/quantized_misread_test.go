@@ -68,7 +68,7 @@ var misreadings = []misreading{
 	{"the next row's scale", fused, fusedScales, roll(1)},
 	{"the next expert's scales", fused, fusedScales, roll(0)},
 	{"the next expert's scales", `^(awq|gptq|ct|fp8|modelopt).*(moe|mixtral)`, `experts\.[01]\.(down_proj|w2)` + scales, exchange},
-	{"the key's scale for the value", `tensor|^modelopt-(fp8|mixed)`, `\.0\.self_attn\.[kv]_proj` + scales, exchange},
+	{"the key's scale for the value", `tensor|^modelopt-(fp8|mixed)`, `\.[01]\.self_attn\.[kv]_proj` + scales, exchange},
 	{"the gate's global scale for up", `^ct-nvfp4`, `\.0\.mlp\.(gate|up)_proj\.weight_global_scale$`, exchange},
 	{"the other dialect's global scale", modelOptFP4 + `|^ct-(nvfp4|mixed)`, `\.weight_(scale_2|global_scale)$`, invert},
 }
