@@ -158,11 +158,11 @@ func findCompressed(t *tensors, l layout) {
 	packed := t.has("weight_packed")
 	switch {
 	case l.code == device.FP8:
-		t.byteCodes("weight", "F8_E4M3")
+		t.byteCodes("F8_E4M3")
 	case l.code == device.FP4:
 		t.nibbleCodes("weight_packed")
 	case l.code == device.Int8 && !packed:
-		t.byteCodes("weight", "I8")
+		t.byteCodes("I8")
 	case !packed && !l.zeros && t.has("weight"):
 		stored := t.take("weight", []string{"I8"}, t.Rows, t.Cols)
 		t.source.codes = wideCodes{name: stored.Name, data: stored.Data, stride: t.Cols}

@@ -26,7 +26,7 @@ func parseFBGEMM(s *Scheme, in settings) {
 }
 
 func findFP8(t *tensors, l layout) {
-	t.byteCodes("weight", "F8_E4M3")
+	t.byteCodes("F8_E4M3")
 	// Every spelling holds what multiplies the codes.
 	t.scalesByRow(t.spelling("weight_scale_inv", "weight_scale", "scale"), l)
 	t.inputScale(t.spelling("input_scale", "activation_scale"), l)

@@ -55,7 +55,7 @@ func findModelOpt(t *tensors, l layout) {
 		t.nibbleCodes("weight")
 		t.globalScale("weight_scale_2", false)
 	} else {
-		t.byteCodes("weight", "F8_E4M3")
+		t.byteCodes("F8_E4M3")
 	}
 	t.scalesByRow("weight_scale", l)
 	t.inputScale("input_scale", l)

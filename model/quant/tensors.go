@@ -114,8 +114,8 @@ func blocks(n, size int) int {
 // wordsFor is how many words of 32 bits hold n codes.
 func wordsFor(n int, code device.Code) int { return ceilDiv(n*code.Bits(), 32) }
 
-func (t *tensors) byteCodes(leaf, dtype string) {
-	t.source.codes = rowCodes{data: t.take(leaf, []string{dtype}, t.Rows, t.Cols).Data, stride: t.Cols}
+func (t *tensors) byteCodes(dtype string) {
+	t.source.codes = rowCodes{data: t.take("weight", []string{dtype}, t.Rows, t.Cols).Data, stride: t.Cols}
 }
 
 func (t *tensors) nibbleCodes(leaf string) {

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"fmt"
 	"maps"
@@ -16,6 +17,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"lockstep/test/fixture"
 )
@@ -199,15 +201,14 @@ func TestEachHostFetchesTheOwnersCommitOnce(t *testing.T) {
 		if host == "guest" && r.PathValue("revision") != commit {
 			t.Errorf("the guest asked for %s, which may have moved", r.URL)
 		}
-		if r.Method == http.MethodGet && file == "model.safetensors" {
+		if r.Method == http.MethodGet && file == "model.safetensors" && r.Header.Get("Range") == "" { // ranges fetch only the header
 			mu.Lock()
 			downloads[host]++
 			mu.Unlock()
 		}
 		w.Header().Set("X-Repo-Commit", commit)
 		w.Header().Set("Etag", fmt.Sprintf(`"%x"`, sha256.Sum256(data)))
-		w.Header().Set("Content-Length", strconv.Itoa(len(data)))
-		_, _ = w.Write(data)
+		http.ServeContent(w, r, file, time.Time{}, bytes.NewReader(data))
 	})
 	hub := httptest.NewServer(mux)
 	defer hub.Close()
