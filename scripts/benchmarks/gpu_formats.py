@@ -80,7 +80,7 @@ def save(source: Path, folder: Path, form: Format, device: str) -> None:
     shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.safetensors*"))
     config = json.loads((source / "config.json").read_text()) | {"quantization_config": form.config}
     (folder / "config.json").write_text(json.dumps(config))
-    places = {}
+    places: dict[str, str] = {}
     for file in source.glob("*.safetensors"):
         tensors = load_file(file, device)
         for name in [name for name in tensors if name.endswith("_proj.weight")]:

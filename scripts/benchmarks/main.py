@@ -17,7 +17,7 @@ import models
 import monitoring
 import perplexity
 import precisions
-import quantized
+import quantization
 import ranks
 import report
 import schemas
@@ -29,7 +29,7 @@ from peers import PEERS
 FAMILIES = (
     ceilings,
     models,
-    quantized,
+    quantization,
     perplexity,
     first_token,
     ranks,
@@ -75,7 +75,7 @@ def main() -> None:
     if args.json:
         report.save(args.json)  # a file that cannot be written should not cost a whole run
 
-    for family in [models, quantized, perplexity] if args.prepare else FAMILIES:
+    for family in [models, quantization, perplexity] if args.prepare else FAMILIES:
         if rows := [row for row in args.rows if row in family.ROWS]:
             try:
                 family.run(rows, args)

@@ -168,7 +168,8 @@ def llama_builds(name: str, prefix: Path, contest: Contest) -> Iterator[Setup]:
         return converted("llama-model", contest.model, (LLAMA_SOURCE, kind), convert) / "model.gguf"
 
     def quantize(folder: Path) -> None:
-        if ctypes.CDLL(driver / "driver.so").quantize(bytes(dense("bf16")), bytes(folder / "model.gguf"), contest.bits):
+        library = ctypes.CDLL(str(driver / "driver.so"))
+        if library.quantize(bytes(dense("bf16")), bytes(folder / "model.gguf"), contest.bits):
             raise SystemExit(f"llama.cpp could not quantise {contest.model}")
 
     if contest.bits:

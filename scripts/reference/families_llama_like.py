@@ -4,7 +4,7 @@ from typing import Any
 
 from families import BF16, F16, FULL, GROUPED, SLIDING, VOCAB, Spec, sizes, yarn
 
-PADDED = {"pad_token_id": None}
+PADDED: dict[str, Any] = {"pad_token_id": None}
 VISION = {"depth": 1, "hidden_size": 4, "intermediate_size": 4, "num_heads": 1, "patch_size": 1}
 VISION_PARTS = {"out_hidden_size": 4, "num_position_embeddings": 4, "deepstack_visual_indexes": []}
 

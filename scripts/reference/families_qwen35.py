@@ -49,8 +49,12 @@ def experts(count: int, chosen: int, width: int, shared: int) -> dict[str, Any]:
 
 
 MULTIMODAL_ROPE = {"rope_type": "default", "rope_theta": 200.0, "mrope_interleaved": True, "mrope_section": [2, 1, 1]}
-ATTENTION = {"head_dim": 32, "rope_parameters": MULTIMODAL_ROPE | {"partial_rotary_factor": 0.25}, **GROUPED}
-TWO_LAYERS = {"layer_types": [LINEAR, FULL]}
+ATTENTION: dict[str, Any] = {
+    "head_dim": 32,
+    "rope_parameters": MULTIMODAL_ROPE | {"partial_rotary_factor": 0.25},
+    **GROUPED,
+}
+TWO_LAYERS: dict[str, Any] = {"layer_types": [LINEAR, FULL]}
 SPECS = [
     # Two and four ranks cut a group of value heads.
     Spec(

@@ -77,7 +77,7 @@ def grid_error(model: PreTrainedModel, sequences: list[torch.Tensor], scales: Sc
         errors.append((rounded - exact).abs().mean().item())
         for hook in hooks:
             hook.remove()
-    return max(errors)
+    return float(max(errors))
 
 
 def copy(source: Path, folder: Path, scales: Scales) -> None:

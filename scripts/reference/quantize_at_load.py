@@ -37,7 +37,7 @@ def quantize(weight: torch.Tensor, code: str, group: int) -> tuple[torch.Tensor,
 
 
 def hexadecimal(tensor: torch.Tensor) -> str:
-    return tensor.contiguous().view(torch.uint8).numpy().tobytes().hex()
+    return bytes(tensor.contiguous().view(torch.uint8).numpy().tobytes()).hex()
 
 
 def matrices() -> list[dict[str, Any]]:
