@@ -105,11 +105,20 @@ func readDefaults(dir string, neutral bool) (d, format1 defaults, err error) {
 	return d, format1, err
 }
 
-// readEOS takes the end-of-text tokens of a file that names some.
+// readEOS takes the end-of-text tokens of a file that names some. A multimodal config may name them only for its text model.
 func (d *defaults) readEOS(path string) error {
-	err := modeldir.ReadJSON(path, &struct {
-		EOS *idList `json:"eos_token_id"`
-	}{&d.EOS})
+	var file struct {
+		EOS  idList `json:"eos_token_id"`
+		Text struct {
+			EOS idList `json:"eos_token_id"`
+		} `json:"text_config"`
+	}
+	err := modeldir.ReadJSON(path, &file)
+	if file.EOS != nil {
+		d.EOS = file.EOS
+	} else if file.Text.EOS != nil {
+		d.EOS = file.Text.EOS
+	}
 	if len(d.EOS) > maxEOS {
 		return fmt.Errorf("%s: eos_token_id lists %d tokens, and may list at most %d", path, len(d.EOS), maxEOS)
 	}

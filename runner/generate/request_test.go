@@ -37,6 +37,17 @@ func TestStopsAtEOS(t *testing.T) {
 	}
 }
 
+func TestStopsAtTheEOSOfATextConfig(t *testing.T) {
+	c := fixture.Of(t, tiny).Cases[0]
+	eos := c.TokenIDs[5]
+	dir := fixture.Copy(t, tiny, "config.json", map[string]any{"eos_token_id": nil, "text_config": map[string]any{"eos_token_id": eos}})
+	fixture.Must(t, os.Remove(filepath.Join(dir, "generation_config.json")))
+	a := exact(dir).run(t, bodies{"stops": c.Body(map[string]any{"ignore_eos": false})})["stops"]
+	if want := c.TokenIDs[:slices.Index(c.TokenIDs, eos)+1]; !slices.Equal(a.TokenIDs, want) || a.FinishReason != "stop" {
+		t.Errorf("got %v (%s), want %v", a.TokenIDs, a.FinishReason, want)
+	}
+}
+
 func TestStopStringsSpanTokens(t *testing.T) {
 	requests, want := bodies{}, map[string]string{}
 	for _, c := range fixture.Of(t, tiny).Cases[:4] {
