@@ -47,7 +47,7 @@ func TestCUDAMatchesTransformers(t *testing.T) {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			ref := fixture.Of(t, c.model)
 			j := newJob(t, fixture.Dir(c.model), referenceLines(ref)...)
-			if log := j.onGPUs(c.ranks, "--dtype", c.dtype).expect(0, "device=").log(); strings.Contains(log, "plain kernel") || strings.Contains(log, "cpu/") {
+			if log := j.onGPUs(c.ranks, "--dtype", c.dtype).expect(0, "device=").log(); strings.Contains(log, "gives wrong answers") || strings.Contains(log, "cpu/") {
 				t.Errorf("something fell back\n%s", log)
 			}
 			match := ref.MatchBF16
