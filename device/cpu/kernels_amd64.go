@@ -31,6 +31,9 @@ func integerKernels(avx512 bool) (all []scaledKernels) {
 	if cpu.X86.HasAVXVNNI {
 		all = append(all, ofHeight(6, scaledInt8VNNIAVX2, nil, scaledNibbleVNNIAVX2))
 	}
+	if avx512 {
+		all = append(all, ofHeight(12, scaledInt8PairSumAVX512, nil, scaledNibblePairSumAVX512))
+	}
 	return append(all, ofHeight(6, scaledInt8PairSumAVX2, nil, scaledNibblePairSumAVX2))
 }
 

@@ -15,6 +15,9 @@ func scaledInt8DotAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows in
 func scaledInt8PairSumAVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 
 //go:noescape
+func scaledInt8PairSumAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
+
+//go:noescape
 func scaledInt8VNNIAVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 
 //go:noescape
@@ -40,6 +43,9 @@ func scaledNibbleDotAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows 
 
 //go:noescape
 func scaledNibblePairSumAVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
+
+//go:noescape
+func scaledNibblePairSumAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 
 //go:noescape
 func scaledNibbleVNNIAVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)

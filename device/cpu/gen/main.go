@@ -30,6 +30,7 @@ func scaledKernels() {
 		avx512.scaled(c, bf16Dot)
 		if c != fp8Code {
 			avx2.scaled(c, pairSum)
+			avx512.scaled(c, pairSum)
 			avx2.scaled(c, vnni)
 			avx512.scaled(c, vnni)
 		}

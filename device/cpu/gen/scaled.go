@@ -271,23 +271,35 @@ func (t scaledTile) bySign() bool { return t.f == pairSum && t.code == int8Code 
 
 // addPairSums is VPDPBUSD in several instructions, for word k of the inputs.
 func (t scaledTile) addPairSums(k int) {
-	weights, signs, products := t.v(t.weight(0)), t.v(t.weight(1)), t.v(t.input())
+	weights, products := t.v(t.weight(0)), t.v(t.input())
 	for j := range t.vecs {
 		t.unpack(k, j, t.weight(0))
+		giveSigns := func() {}
 		if t.bySign() {
-			VPXOR(bits(0x80808080), weights, signs)
-			VPABSB(signs, weights)
+			giveSigns = t.takeSigns(weights, products)
 		}
 		for r := range t.rows {
 			VPBROADCASTD(t.in.row(r).Offset(4*k), products)
-			if t.bySign() {
-				VPSIGNB(signs, products, products)
-			}
+			giveSigns()
 			VPMADDUBSW(products, weights, products)
 			VPMADDWD(bits(0x00010001), products, products)
 			VPADDD(products, t.v(r*t.vecs+j), t.v(r*t.vecs+j))
 		}
 	}
+}
+
+// takeSigns turns weights plus 128 into magnitudes. What it returns gives their signs to the inputs.
+func (t scaledTile) takeSigns(weights, inputs Op) func() {
+	signed := t.v(t.weight(1))
+	VXORPS(bits(0x80808080), weights, signed)
+	VPABSB(signed, weights)
+	if t.isa == avx2 {
+		return func() { VPSIGNB(signed, inputs, inputs) }
+	}
+	// AVX-512 has no VPSIGNB.
+	VPMOVB2M(signed, reg.K1)
+	t.zero(t.weight(1))
+	return func() { VPSUBB(inputs, t.v(t.weight(1)), reg.K1, inputs) }
 }
 
 // unpack fills register to with the levels of vector j that meet word k of the inputs. It may overwrite the input's register.
