@@ -16,6 +16,10 @@ type CacheSpec struct {
 	Window int
 	// Input is the input type of the model's matrix multiplies. If it is BF16, a device may attend in that.
 	Input DType
+	// WideRange says that keys or values may be too large for float16. A GPU then stores them as BF16, if that is the Input.
+	WideRange bool
+	// IndexDim is the size of the keys that Index stores, in float32. It is 0 unless attention is sparse.
+	IndexDim int
 	// FP8 stores each key and value as E4M3, after dividing it by its layer's scale. What is
 	// too large for that becomes the largest number, and NaN stays NaN.
 	FP8 bool
@@ -50,6 +54,8 @@ type Heads struct {
 	First, Count int
 	Group        int
 	Dim          int
+	// Latent makes each key a value too. A row of queries and keys then has no values, and an FP8 cache one scale for both.
+	Latent bool
 }
 
 // KV is the range of KV heads that the query heads read.
@@ -61,7 +67,15 @@ func (h Heads) KV() (first, count int) {
 // QKVCols is the width of a row of queries, keys and values.
 func (h Heads) QKVCols() int {
 	_, kv := h.KV()
-	return (h.Count + 2*kv) * h.Dim
+	return (h.Count + h.Vectors()*kv) * h.Dim
+}
+
+// Vectors is how many a KV head has at each position: a key and a value, or one that is both.
+func (h Heads) Vectors() int {
+	if h.Latent {
+		return 1
+	}
+	return 2
 }
 
 // HeadNorm takes each query or key v to v / sqrt(mean(v²) + Eps) * gain.
@@ -102,4 +116,6 @@ type Scoring struct {
 	Sinks Tensor
 	// Window, unless it is 0, leaves only the positions after p-Window.
 	Window int
+	// Chosen is the zero Tensor, or what Index set for the batch. That leaves only the chosen positions. It needs a Window of 0.
+	Chosen Tensor
 }

@@ -64,6 +64,9 @@ type Device interface {
 	// of a Padded tensor of the input type, whose padding is still zero: it may meet a
 	// code whose level is not. dst may be of the input type too.
 	MatMul(dst, x Tensor, w Weight)
+	// MatMulHeads is MatMul by each layer of w, which LoadExperts made of dense ones without a bias or an activation.
+	// x and dst have a run of columns for each layer in turn. Those of x are even in number.
+	MatMulHeads(dst, x Tensor, w Weight)
 	// Elementwise sets each element of dst, which is F32 or of any input type, to a formula of those of x and y. dst may be x.
 	Elementwise(dst, x, y Tensor, f Formula, by float32)
 	// RoPE normalises each query and key in qkv, unless n is the zero HeadNorm, then rotates it by
@@ -71,6 +74,9 @@ type Device interface {
 	// heads, key heads, then value heads. layer counts the layers of this cache only.
 	// A row may also hold just the queries, in a layer that attends to the keys and values of another. Nothing is stored then.
 	RoPE(qkv Tensor, c Cache, layer int, n HeadNorm, r Rotary)
+	// Index stores the index's keys in a cache that has them, and sets each row of chosen to that row's choices: see ChoiceCols.
+	// A row of qk holds the queries and then one key, and may be overwritten. The batch gives each position of a page once.
+	Index(chosen, qk Tensor, c Cache, layer int, n Indexer)
 	// Attention sets dst, of any input type, to the attention of the queries in qkv over the cache.
 	Attention(dst, qkv Tensor, c Cache, layer int, s Scoring)
 
@@ -79,6 +85,9 @@ type Device interface {
 	// DeltaNet sets each row of dst, of any input type, to the results of n's heads for that of x, which
 	// is a range of rows of a Padded tensor. states has Heads.HeadState columns for each head: see Slots.
 	DeltaNet(dst, x, states Tensor, n DeltaNet)
+
+	StreamOps
+	NGramOps
 
 	// Route chooses for each row of logits the Chosen experts with the largest scores, the lowest
 	// first among equals, and gives each its score as its share. RouterSpec and PerExpert say more.

@@ -28,6 +28,7 @@ type attentionSpec struct {
 	scale   float32 // of the scores; 0 stands for 1/sqrt(head size)
 	softCap float32 // of the scores; 0 is none
 	sinks   string  // the tensor with a sink's score for each head, or empty
+	indexer string  // what the names of its modules start with, if the Config has an Index
 }
 
 // attention is grouped-query attention. Each rank computes whole query heads, and the KV heads that they read.
@@ -40,6 +41,7 @@ type attention struct {
 	rotary       device.Rotary
 	scoring      device.Scoring
 	cache        cachePlace
+	indexer      *indexer // nil unless attention is sparse
 	sharesKV     bool
 	drawnQueries device.Tensor // and any gates, if it shares keys and values
 	*attentionBuffers
@@ -83,6 +85,9 @@ func (b *builder) attention(in string, spec attentionSpec) block {
 		if sinks := b.readVector(in+spec.sinks, b.Heads); b.loading() {
 			a.scoring.Sinks = b.loadFloats(1, sinks[a.heads.First:][:a.heads.Count])
 		}
+	}
+	if b.Index != (Index{}) {
+		a.indexer = b.indexer(in+spec.indexer, a.rotary)
 	}
 
 	type placeOf string
@@ -176,7 +181,7 @@ func (b *builder) rotary(r RoPE, dim int) device.Rotary {
 		for i, factor := range b.LongRoPE.factors(b.Context) {
 			freqs[i] /= factor
 		}
-		table, b.err = b.d.NewRotary(device.RotarySpec{InvFreq: freqs, Scale: float32(r.Scale)})
+		table, b.err = b.d.NewRotary(device.RotarySpec{InvFreq: freqs, Scale: float32(r.Scale), Interleaved: r.Interleaved})
 		return table
 	})
 }
@@ -208,16 +213,20 @@ func (a *attention) forward(p *pass, x device.Tensor) device.Tensor {
 	}
 	cache := p.caches[a.cache.group]
 	p.d.RoPE(qkv, cache, a.cache.layer, a.headNorm, a.rotary)
+	scoring := a.scoring
+	if a.indexer != nil {
+		scoring.Chosen = a.indexer.forward(p, x, a.cache)
+	}
 	if p.finished() {
 		return device.Tensor{}
 	}
 
 	if gates := products.ColRange(qkv.Cols, qkv.Cols+a.ungated.Cols); gates.Cols > 0 {
 		ungated := a.ungated.RowRange(0, p.rows)
-		p.d.Attention(ungated, qkv, cache, a.cache.layer, a.scoring)
+		p.d.Attention(ungated, qkv, cache, a.cache.layer, scoring)
 		p.d.Elementwise(a.project.mine(p.rows), ungated, gates, device.SigmoidGate, 0)
 	} else {
-		p.d.Attention(a.project.mine(p.rows), qkv, cache, a.cache.layer, a.scoring)
+		p.d.Attention(a.project.mine(p.rows), qkv, cache, a.cache.layer, scoring)
 	}
 	attended := a.project.collect(p.rows)
 	if x.Rows < p.rows {

@@ -18,9 +18,14 @@ type CacheGroup struct {
 	KV     KVShape
 }
 
-// Numbers is how many a position takes in all of the group's layers, on the busiest of that many ranks.
-func (g CacheGroup) Numbers(ranks int) int {
-	return g.Layers * 2 * ((g.KV.Heads + ranks - 1) / ranks) * g.KV.Dim
+// PositionBytes is what a position takes in all of a group's layers, on the busiest of that many ranks, if a number has that width.
+func (c Config) PositionBytes(g CacheGroup, ranks, width int, onGPU bool) int {
+	vectors := 2
+	if c.Latent != (Latent{}) && onGPU { // a CPU stores a latent once as a key, and once as a value
+		vectors = 1
+	}
+	kvHeads := (g.KV.Heads + ranks - 1) / ranks
+	return g.Layers * (vectors*kvHeads*g.KV.Dim*width + c.Index.Dim*device.F32.Size()/device.IndexBlock)
 }
 
 // CacheGroups lists a Decoder's groups by their windows, so any that keeps all positions is first.
@@ -57,7 +62,9 @@ func (b *builder) cachePlace(heads device.Heads, kv KVShape, window int, keys, v
 	groups := once(b, CacheGroup{}, b.CacheGroups)
 	if b.caches == nil {
 		for i, group := range groups {
-			b.caches = append(b.caches, device.CacheSpec{Group: i, Window: group.Window, Input: b.input, FP8: b.Precision.FP8Cache})
+			spec := b.emptyCache(i)
+			spec.Window, spec.FP8 = group.Window, b.Precision.FP8Cache
+			b.caches = append(b.caches, spec)
 		}
 	}
 	group := groupOf(groups, window, kv)
@@ -70,15 +77,21 @@ func (b *builder) cachePlace(heads device.Heads, kv KVShape, window int, keys, v
 	return cachePlace{group: group, layer: spec.Layers - 1}
 }
 
+// emptyCache has what all of the model's caches share, and no layers yet.
+func (b *builder) emptyCache(group int) device.CacheSpec {
+	return device.CacheSpec{Group: group, Input: b.input, WideRange: b.family.wideRange, IndexDim: b.Index.Dim}
+}
+
 // embedderCachePlace has a cache for each shape of heads. No sequence continues, so each layer
 // may overwrite the keys and values of the one before, unless later layers read them.
 func (b *builder) embedderCachePlace(heads device.Heads) cachePlace {
 	group := slices.IndexFunc(b.caches, func(s device.CacheSpec) bool { return s.Heads == heads })
 	if group < 0 {
 		group = len(b.caches)
-		b.caches = append(b.caches, device.CacheSpec{Group: group, Heads: heads, Input: b.input})
+		b.caches = append(b.caches, b.emptyCache(group))
 	}
 	spec := &b.caches[group]
+	spec.Heads = heads
 	if spec.Layers == 0 || b.SharedKVLayers > 0 {
 		spec.Layers++
 	}

@@ -43,6 +43,10 @@ type Config struct {
 	Windows       []int // for each layer, how many positions a token sees; 0 is all; or NoAttention
 	Experts       Experts
 	DeltaNet      DeltaNet
+	Latent        Latent
+	Index         Index
+	Streams       Streams
+	NGrams        NGrams
 
 	ScoreScale  float32 // of attention's scores; 0 stands for 1/sqrt(HeadDim)
 	LocalLayers []bool  // which layers have LocalRoPE in place of RoPE; nil in families that have one RoPE

@@ -112,11 +112,28 @@ func sameBitsAtAnySplit(t *testing.T, dir string) {
 	}
 }
 
+// keyChange gives a key of a family's config another value.
+type keyChange struct {
+	name, key string
+	value     any
+}
+
+func (c keyChange) wantOtherAnswers(t *testing.T) {
+	t.Helper()
+	if exact.run(t, changed(t, c.name, map[string]any{c.key: c.value})).MatchFloat32() == nil {
+		t.Errorf("%s still matches with %s %v", c.name, c.key, c.value)
+	}
+}
+
+func (c keyChange) wantRefusal(t *testing.T) {
+	t.Helper()
+	if _, err := model.ReadConfig(changed(t, c.name, map[string]any{c.key: c.value})); !strings.Contains(fmt.Sprint(err), c.key) {
+		t.Errorf("%s with %s %v: got %v, want an error that names the key", c.name, c.key, c.value, err)
+	}
+}
+
 func TestReferencesCatchMisreadKeys(t *testing.T) {
-	for _, c := range []struct {
-		name, key string
-		value     any
-	}{
+	for _, c := range []keyChange{
 		{"mistral", "sliding_window", 12}, {"qwen2", "max_window_layers", 0}, {"qwen2", "use_sliding_window", false},
 		{"qwen3", "rope_parameters", map[string]any{
 			"rope_type": "yarn", "rope_theta": 300, "factor": 4, "original_max_position_embeddings": 32, "attention_factor": 0.9, "truncate": false,
@@ -131,9 +148,7 @@ func TestReferencesCatchMisreadKeys(t *testing.T) {
 		{"gemma3-text-v4", "query_pre_attn_scalar", 256}, {"gemma3-text-v4", "sliding_window_pattern", 3},
 		{"gemma3-text-v4", "rope_theta", 50}, {"gemma3-text-v4", "rope_local_base_freq", 700}, {"gemma3-text-v4", "rope_scaling", nil},
 	} {
-		if exact.run(t, changed(t, c.name, map[string]any{c.key: c.value})).MatchFloat32() == nil {
-			t.Errorf("%s still matches with %s %v", c.name, c.key, c.value)
-		}
+		c.wantOtherAnswers(t)
 	}
 }
 

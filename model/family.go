@@ -10,6 +10,7 @@ import (
 func families() map[string]family {
 	return map[string]family{
 		"bert":                bert(),
+		"deepseek_v3":         deepSeekV3(),
 		"distilbert":          distilBERT(),
 		"gemma2":              gemma2(),
 		"gemma3":              gemma3(),
@@ -19,9 +20,11 @@ func families() map[string]family {
 		"gemma4_unified":      multimodalGemma4(gemma4UnifiedText(), "Gemma4Unified"),
 		"gemma4_unified_text": gemma4UnifiedText(),
 		"glm4_moe":            glm4MoE(),
+		"glm4_moe_lite":       glm4MoELite(),
 		"gpt2":                gpt2(),
 		"gpt_oss":             gptOSS(),
 		"granite":             granite(),
+		"kimi_k2":             deepSeekV3(),
 		"llama":               llama(),
 		"ministral":           mistral("Ministral"),
 		"mistral":             mistral("Mistral"),
@@ -39,6 +42,12 @@ func families() map[string]family {
 		"qwen3_next":          qwen3Next(),
 		"qwen3_vl":            qwen3VL(),
 		"qwen3_vl_moe":        qwen3VLMoE(),
+		"qwen4":               withQwenVision(qwen4Text(), "Qwen4"),
+		"qwen4_exp":           withQwenVision(qwen4MoEText("Qwen4Exp"), "Qwen4Exp"),
+		"qwen4_exp_text":      qwen4MoEText("Qwen4Exp"),
+		"qwen4_moe":           withQwenVision(qwen4MoEText("Qwen4Moe"), "Qwen4Moe"),
+		"qwen4_moe_text":      qwen4MoEText("Qwen4Moe"),
+		"qwen4_text":          qwen4Text(),
 		"roberta":             roberta("Roberta"),
 		"smollm3":             smolLM3(),
 		"xlm-roberta":         roberta("XLMRoberta"),
@@ -55,6 +64,7 @@ type family struct {
 	modules  modules
 
 	needsBOS    bool     // see Config.NeedsBOS
+	wideRange   bool     // see device.CacheSpec
 	partialRoPE bool     // partial_rotary_factor is followed: only that share of each head is rotated
 	follows     []string // keys that other families refuse, and that configure reads
 

@@ -19,6 +19,7 @@ func gemma2() family {
 		keys:      map[string]string{"hidden_act": "hidden_activation"},
 		modules:   llamaModules(),
 		needsBOS:  true,
+		wideRange: true,
 		configure: configureGemma2,
 		build: func(b *builder) stack {
 			return gemmaStack(b, offsetRMSNorm, func(b *builder, i int, in string) layer {

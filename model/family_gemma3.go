@@ -12,6 +12,7 @@ func gemma3Text() family {
 		keys:      map[string]string{"hidden_act": "hidden_activation"},
 		modules:   llamaModules(),
 		needsBOS:  true,
+		wideRange: true,
 		configure: configureGemma3,
 		build:     buildGemma3,
 	}

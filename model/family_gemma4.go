@@ -20,6 +20,7 @@ func gemma4Text() family {
 		follows:   []string{"use_bidirectional_attention", "per_layer_config"},
 		modules:   llamaModules(),
 		needsBOS:  true,
+		wideRange: true,
 		configure: func(f *configFile, c *Config) error { return configureGemma4(f, c, 256) },
 		build:     buildGemma4,
 	}

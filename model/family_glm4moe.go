@@ -31,8 +31,5 @@ func glm4MoELayer(b *builder, i int, in string) layer {
 	if b.HeadNorm {
 		spec.headNorm = rmsNorm
 	}
-	if b.Experts.in(i) {
-		return llamaLayer(b, in, b.attention(in, spec), b.moe(in+"mlp.", deepSeekMoE()))
-	}
-	return llamaLayer(b, in, b.attention(in, spec), b.mlp(in+"mlp.", llamaMLP()))
+	return llamaLayer(b, in, b.attention(in, spec), deepSeekFFN(b, i, in))
 }

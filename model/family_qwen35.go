@@ -61,10 +61,14 @@ func configureQwen35(f *configFile, c *Config) error {
 }
 
 func configureQwen35Experts(f *configFile, c *Config) error {
+	return cmp.Or(configureQwen35(f, c), readQwenSharedExperts(f, c))
+}
+
+func readQwenSharedExperts(f *configFile, c *Config) error {
 	own := struct {
 		Shared int `json:"shared_expert_intermediate_size"`
 	}{Shared: 512}
-	if err := cmp.Or(configureQwen35(f, c), f.decode(&own), readQwenExperts(f, c)); err != nil || c.Experts.Count == 0 {
+	if err := cmp.Or(f.decode(&own), readQwenExperts(f, c)); err != nil || c.Experts.Count == 0 {
 		return err
 	}
 	c.Experts.Shared = own.Shared
@@ -87,6 +91,6 @@ func qwen35Mixer(b *builder, i int, in string) block {
 		return b.deltaNet(in + "linear_attn.")
 	}
 	spec := llamaAttention(b, i)
-	spec.gated, spec.headNorm = true, offsetRMSNorm
+	spec.gated, spec.headNorm, spec.indexer = true, offsetRMSNorm, "self_attn.indexer."
 	return b.attention(in, spec)
 }

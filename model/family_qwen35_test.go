@@ -64,16 +64,11 @@ func TestReferencesCatchMisreadQwen35Weights(t *testing.T) {
 }
 
 func TestReferencesCatchMisreadQwen35Keys(t *testing.T) {
-	for _, c := range []struct {
-		name, key string
-		value     any
-	}{
+	for _, c := range []keyChange{
 		{"qwen3-next", "partial_rotary_factor", 1}, {"qwen3-next", "partial_rotary_factor", 0.5}, {"qwen3-next", "rope_theta", 10000},
 		{"qwen3-next", "norm_topk_prob", false}, {"qwen3-5-text", "rms_norm_eps", 1e-6},
 	} {
-		if exact.run(t, changed(t, c.name, map[string]any{c.key: c.value})).MatchFloat32() == nil {
-			t.Errorf("%s still matches with %s %v", c.name, c.key, c.value)
-		}
+		c.wantOtherAnswers(t)
 	}
 }
 

@@ -42,6 +42,13 @@ func (c Config) Identity() identity.Record {
 		identity.IfSet("ScoreCap", c.ScoreCap),
 		identity.IfSet("LogitCap", c.LogitCap),
 		identity.IfSet("DeltaNet", c.DeltaNet.identityIfSet()),
+		identity.IfSet("Latent", c.Latent.identityIfSet()),
+		identity.IfSet("IndexHeads", c.Index.Heads),
+		identity.IfSet("IndexDim", c.Index.Dim),
+		identity.IfSet("IndexBudget", c.Index.Budget),
+		identity.IfSet("Streams", c.Streams.Count),
+		identity.IfSet("StreamRank", c.Streams.Rank),
+		identity.IfSet("NGrams", c.NGrams.identityIfSet()),
 		identity.IfSet("ShortFactors", c.LongRoPE.Short),
 		identity.IfSet("LongFactors", c.LongRoPE.Long),
 		identity.IfSet("OriginalContext", c.LongRoPE.OriginalContext),
@@ -71,6 +78,7 @@ func (r RoPE) identity() identity.Record {
 		identity.Always("WholePairs", r.WholePairs),
 		identity.Always("Scale", r.Scale),
 		identity.IfSet("Share", r.Share),
+		identity.IfSet("Interleaved", r.Interleaved),
 	}
 }
 

@@ -18,9 +18,10 @@ type block interface {
 type layer struct {
 	mixer, ffn residual
 
-	// Most families have neither of these.
-	last  block    // follows the ffn, and reads the residual stream without a norm
-	scale *float32 // multiplies the residual stream at the end
+	// Most families have none of these.
+	mixerStreams, ffnStreams *streamMixer // come before each residual
+	last                     block        // follows the ffn, and reads the residual stream without a norm
+	scale                    *float32     // multiplies the residual stream at the end
 }
 
 // residual is a block that reads the residual stream through a norm, and adds to it.
@@ -38,6 +39,7 @@ type pass struct {
 
 	x        device.Tensor // the residual stream, equal on all ranks
 	delta    device.Tensor // what is yet to be added to x: the next norm does that, in the same op
+	streams  device.Tensor // the residual streams of a model that has several; x is then their last mix
 	normed   device.Tensor // the buffer for the norms of x
 	lastNorm device.Norm   // that filled it
 
@@ -49,7 +51,12 @@ type pass struct {
 
 // runLayer enqueues l, and reports whether the pass goes on.
 func (p *pass) runLayer(l *layer) bool {
-	if !p.run(&l.mixer) || !p.run(&l.ffn) {
+	l.mixerStreams.forward(p)
+	if !p.run(&l.mixer) {
+		return false
+	}
+	l.ffnStreams.forward(p)
+	if !p.run(&l.ffn) {
 		return false
 	}
 	if l.last != nil {

@@ -102,11 +102,16 @@ func (b *builder) loadFloats(rows int, values []float32) (t device.Tensor) {
 	return t
 }
 
-// loaded counts a weight, refuses it if reading it met a fault, and gives back the pages of the checkpoint that it came from.
+// loaded counts a weight, and releases the parts that it came from.
 func (b *builder) loaded(w device.Weight, parts ...linear) {
 	if b.err == nil {
 		b.weightBytes += w.Bytes()
 	}
+	b.release(parts...)
+}
+
+// release refuses parts if reading them met a fault, and gives back their pages of the checkpoint.
+func (b *builder) release(parts ...linear) {
 	for _, part := range parts {
 		b.refuse(quant.Fault(part.matrix))
 		for _, t := range quant.Memory(part.matrix) {

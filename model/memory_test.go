@@ -65,7 +65,7 @@ func TestEstimatesCoverTheBuffers(t *testing.T) {
 
 func TestPassesAllocateNothing(t *testing.T) {
 	seqs := [][]int32{slices.Repeat([]int32{5}, 40), {7, 8}}
-	for _, name := range []string{"bert", "qwen3-moe", "gemma3-text", "gemma4-small", "gemma4-moe"} {
+	for _, name := range []string{"bert", "qwen3-moe", "gemma3-text", "gemma4-small", "gemma4-moe", "deepseek-v3", "qwen4-moe"} {
 		s, err := find(t, changed(t, name, nil))
 		fixture.Must(t, err)
 		fixture.Must(t, exact.onRanks(t, func(d device.Device, g collective.Group) error {
@@ -105,6 +105,13 @@ func (d *fullDevice) Load(l device.Linear) (device.Weight, error) {
 	return d.Device.Load(l)
 }
 
+func (d *fullDevice) LoadTable(parts []device.Tensor) (device.Weight, error) {
+	if d.full() {
+		return nil, errFull
+	}
+	return d.Device.LoadTable(parts)
+}
+
 func (d *fullDevice) NewRotary(spec device.RotarySpec) (device.Rotary, error) {
 	if d.full() {
 		return nil, errFull
@@ -115,7 +122,7 @@ func (d *fullDevice) NewRotary(spec device.RotarySpec) (device.Rotary, error) {
 // Blocks do not check for errors, so they must bear whatever a builder that has failed gives them.
 func TestLoadingStopsAtTheFirstFailure(t *testing.T) {
 	o := model.Options{MaxRows: 2, MaxDraws: 1, LogitRows: 1}
-	for _, name := range []string{"bert", "gpt2", "qwen3-moe", "gemma3-text", "gemma4-small", "gemma4-moe"} {
+	for _, name := range []string{"bert", "gpt2", "qwen3-moe", "gemma3-text", "gemma4-small", "gemma4-moe", "deepseek-v3", "qwen4-moe"} {
 		s, err := find(t, modeltest.Dir(name))
 		fixture.Must(t, err)
 		fixture.Must(t, exact.onRanks(t, func(d device.Device, g collective.Group) (err error) {

@@ -3,6 +3,7 @@ package model
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"lockstep/device"
 )
@@ -50,32 +51,33 @@ func deepSeekMoE() moeSpec {
 
 // deepSeekKeys are those of DeepSeek-V3's mixture that configFile lacks.
 type deepSeekKeys struct {
-	Shared       int     `json:"n_shared_experts"`
-	Groups       int     `json:"n_group"`
-	ChosenGroups int     `json:"topk_group"`
-	Scale        float32 `json:"routed_scaling_factor"`
-	DenseLayers  int     `json:"first_k_dense_replace"`
+	Shared       int      `json:"n_shared_experts"`
+	Groups       int      `json:"n_group"`
+	ChosenGroups int      `json:"topk_group"`
+	Scale        float32  `json:"routed_scaling_factor"`
+	DenseLayers  int      `json:"first_k_dense_replace"`
+	LayerTypes   []string `json:"mlp_layer_types"` // in place of DenseLayers
 }
 
 // readDeepSeekExperts reads the mixture of DeepSeek-V3, which others have taken up. k holds the family's defaults.
 func readDeepSeekExperts(f *configFile, c *Config, k deepSeekKeys) error {
-	// Transformers reads neither of these keys, but the models' own code does.
-	if err := cmp.Or(f.decode(&k), f.refuseUnless("scoring_func", `"sigmoid"`), f.refuseUnless("topk_method", `"noaux_tc"`)); err != nil {
+	// Transformers reads none of the refused keys, but the models' own code does.
+	if err := cmp.Or(
+		f.decode(&k), f.refuseUnless("scoring_func", `"sigmoid"`), f.refuseUnless("topk_method", `"noaux_tc"`), f.refuseUnless("moe_layer_freq", "1"),
+	); err != nil {
 		return err
 	}
-	if k.DenseLayers >= c.Layers {
-		return nil
+	sparse, err := k.sparseLayers(c.Layers)
+	if !slices.Contains(sparse, true) {
+		return err
 	}
-	if k.DenseLayers <= 0 {
+	if !slices.Contains(sparse, false) {
 		c.Intermediate = 0
 	}
 	e := &c.Experts
 	*e = Experts{
 		Count: f.Experts, Chosen: f.Chosen, Intermediate: f.ExpertIntermediate, Renormalize: f.Renormalize,
-		Shared: k.Shared * f.ExpertIntermediate, Sigmoid: true, Scale: k.Scale,
-	}
-	for i := range c.Layers {
-		e.Layers = append(e.Layers, i >= k.DenseLayers)
+		Shared: k.Shared * f.ExpertIntermediate, Sigmoid: true, Scale: k.Scale, Layers: sparse,
 	}
 	if err := f.checkExperts(*e); err != nil {
 		return err
@@ -84,6 +86,21 @@ func readDeepSeekExperts(f *configFile, c *Config, k deepSeekKeys) error {
 		return fmt.Errorf("routed_scaling_factor is %v, and must be positive", k.Scale)
 	}
 	return cmp.Or(f.checkSize("n_shared_experts", k.Shared, maxDimension/e.Intermediate), f.readExpertGroups(e, k.Groups, k.ChosenGroups))
+}
+
+// sparseLayers says which layers have experts.
+func (k *deepSeekKeys) sparseLayers(layers int) (sparse []bool, err error) {
+	for i := range layers {
+		switch {
+		case k.LayerTypes == nil:
+			sparse = append(sparse, i >= k.DenseLayers)
+		case len(k.LayerTypes) != layers || k.LayerTypes[i] != "sparse" && k.LayerTypes[i] != "dense":
+			return nil, fmt.Errorf("mlp_layer_types must say dense or sparse for each of the %d layers", layers)
+		default:
+			sparse = append(sparse, k.LayerTypes[i] == "sparse")
+		}
+	}
+	return sparse, nil
 }
 
 func (f *configFile) readExpertGroups(e *Experts, groups, chosen int) error {

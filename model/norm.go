@@ -41,13 +41,17 @@ func (b *builder) identityNorm() device.Norm {
 
 // gain loads what a norm of that kind multiplies by.
 func (b *builder) gain(name string, size int, kind normKind) device.Tensor {
+	return b.loadFloats(1, b.readGain(name, size, kind))
+}
+
+func (b *builder) readGain(name string, size int, kind normKind) []float32 {
 	values := b.readVector(name, size)
 	if kind == offsetRMSNorm {
 		for i := range values {
 			values[i]++
 		}
 	}
-	return b.loadFloats(1, values)
+	return values
 }
 
 // readVector finds a tensor of one row. Only a real run reads it.

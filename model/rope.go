@@ -23,6 +23,8 @@ type RoPE struct {
 	// Share, unless it is 0, is the part of each head that is rotated. The type proportional
 	// pairs across the whole head and leaves the slower pairs still. Others pair within the head's start.
 	Share float64
+	// Interleaved pairs neighbouring dimensions, and not those half the width apart.
+	Interleaved bool
 }
 
 // proportional is Gemma 4's type of RoPE.
@@ -53,13 +55,17 @@ type ropeFile struct {
 	SectionsInterleaved bool  `json:"mrope_interleaved"`
 }
 
-// readRotary sets c.RoPE, for a family whose layers all have the same one.
-func (f *configFile) readRotary(c *Config) (err error) {
-	fields := f.Scaling
-	if len(fields) == 0 {
-		fields = f.RoPEParameters
+// ropeFields is the parameters of a family whose layers all have the same RoPE.
+func (f *configFile) ropeFields() map[string]any {
+	if len(f.Scaling) > 0 {
+		return f.Scaling
 	}
-	c.RoPE, err = f.parseRoPE(fields, f.Theta)
+	return f.RoPEParameters
+}
+
+// readRotary sets c.RoPE, for such a family.
+func (f *configFile) readRotary(c *Config) (err error) {
+	c.RoPE, err = f.parseRoPE(f.ropeFields(), f.Theta)
 	c.Context = max(c.Context, c.RoPE.reach())
 	return err
 }
@@ -124,7 +130,7 @@ func (f *configFile) parseRoPE(fields map[string]any, defaultTheta float64) (RoP
 			r.Scale = p.yarnScale(r.Factor)
 			valid = r.Theta > 1 && r.Scale > 0 && r.Scale < math.MaxFloat32
 		}
-		valid = valid && r.Factor > 0 && original > 0 && r.Slow > 0 && r.Fast > r.Slow
+		valid = valid && r.Factor > 0 && original > 0 && r.Slow > 0 && (r.Fast > r.Slow || r.Fast == r.Slow && r.Type == "yarn")
 	default:
 		return RoPE{}, fmt.Errorf("RoPE type %.80q is not supported, only default, linear, llama3, proportional and yarn", r.Type)
 	}
@@ -148,15 +154,17 @@ func (f *configFile) parseRoPE(fields map[string]any, defaultTheta float64) (RoP
 }
 
 func (p *ropeFile) yarnScale(factor float64) float64 {
-	scale := func(weight float64) float64 { return 1 + 0.1*weight*math.Log(max(factor, 1)) }
 	switch {
 	case p.AttentionFactor != nil:
 		return *p.AttentionFactor
 	case p.MScale != 0 && p.MScaleAllDim != 0:
-		return scale(p.MScale) / scale(p.MScaleAllDim)
+		return mScale(factor, p.MScale) / mScale(factor, p.MScaleAllDim)
 	}
-	return scale(1)
+	return mScale(factor, 1)
 }
+
+// mScale is how much YaRN lengthens queries and keys, to keep attention sharp in a context that is longer by factor.
+func mScale(factor, weight float64) float64 { return 1 + 0.1*weight*math.Log(max(factor, 1)) }
 
 // reach is the context that YaRN gives. Users turn it on without raising max_position_embeddings.
 func (r RoPE) reach() int {

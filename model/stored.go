@@ -69,6 +69,17 @@ func (s *Stored) HostBytes(widened bool) int {
 	return s.found.bytes(s.found.dtype)
 }
 
+// TableBytes is the memory of the weights that stay on the host, even beside a GPU. Bytes and HostBytes leave it out. Most models have none.
+func (s *Stored) TableBytes() int { return s.found.tables }
+
+// ShardBytes is what each of that many ranks holds of the weights, in the memory that it computes in. widened is as for HostBytes.
+func (s *Stored) ShardBytes(ranks int, widened, onGPU bool) int {
+	if onGPU {
+		return s.HostBytes(widened) / ranks
+	}
+	return (s.HostBytes(widened) + s.TableBytes()) / ranks
+}
+
 // StateBytes is the memory of one sequence's recurrent state in a Decoder, which its ranks share. Most models have none.
 func (s *Stored) StateBytes() int { return s.stateWidth * device.F32.Size() }
 

@@ -15,6 +15,7 @@ type inventory struct {
 	weights   int          // elements of dense matrices
 	floats    int          // elements that a device keeps in float32
 	quantized int          // bytes of quantised matrices and of those stacked with them, on any device
+	tables    int          // bytes that stay in the host's memory, on any device
 }
 
 func (v inventory) bytes(weightType device.DType) int {

@@ -10,6 +10,7 @@ type stack struct {
 	embedding   embedding
 	layerInputs *layerInputs // nil in most families
 	layers      []layer
+	lastStreams *streamMixer // nil in most families
 	norm        device.Norm
 }
 
@@ -46,7 +47,7 @@ func (m *trunk) WeightBytes() int { return m.weightBytes }
 func (m *trunk) forward(rows, draws int, prev device.Tensor) device.Tensor {
 	p := &m.pass
 	p.x = m.stream.RowRange(0, rows)
-	p.delta = device.Tensor{}
+	p.delta, p.streams = device.Tensor{}, device.Tensor{}
 	p.rows, p.draws = rows, draws
 
 	m.embedding.forward(p, p.x, prev)
@@ -59,5 +60,6 @@ func (m *trunk) forward(rows, draws int, prev device.Tensor) device.Tensor {
 			return device.Tensor{}
 		}
 	}
+	m.lastStreams.forward(p)
 	return p.addNorm(m.norm, m.head)
 }

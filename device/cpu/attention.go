@@ -3,6 +3,7 @@ package cpu
 import (
 	"fmt"
 	"math"
+	"math/bits"
 
 	"lockstep/device"
 	"lockstep/device/internal/intmath"
@@ -263,8 +264,24 @@ func (a *attender) hideOthers(first, n, from, count int) {
 		for at := max(hi-from, 0); at < count; at += group {
 			*(*[group]float32)(own[at:]) = hiddenGroup
 		}
+		if a.scoring.Chosen.Mem != nil {
+			hideDropped(own[:min(max(hi-from, 0), count)], from, device.View[uint32](a.scoring.Chosen.Row(a.span.Row+row)))
+		}
 		if head++; head == a.heads {
 			row, head = row+1, 0
+		}
+	}
+}
+
+// hideDropped hides the blocks that a row has not chosen, among scores that start at a block.
+func hideDropped(scores []float32, from int, chosen []uint32) {
+	const size = device.IndexBlock
+	first, end := from/size, (from+len(scores))/size
+	for word := first / 32; word*32 < end; word++ {
+		for dropped := ^chosen[word]; dropped != 0; dropped &= dropped - 1 {
+			if block := word*32 + bits.TrailingZeros32(dropped); block >= first && block < end {
+				*(*[size]float32)(scores[(block-first)*size:]) = [size]float32(hiddenGroup[:])
+			}
 		}
 	}
 }

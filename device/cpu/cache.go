@@ -23,6 +23,7 @@ type cache struct {
 	// Sizes in bytes: of a piece of panelCols dimensions and positions, and of a whole page.
 	piece, page int
 	lookAhead   int
+	index       []byte // for each page and layer, the keys of its blocks
 }
 
 func (c *cache) Spec() device.CacheSpec { return c.spec }
@@ -49,6 +50,13 @@ func (c *cache) pagesOf(span *device.Span) []int32 { return span.Pages[c.spec.Gr
 func (c *cache) head(page int32, layer, head int) []byte {
 	size := 2 * c.pieces * c.piece
 	return c.data[int(page)*c.page+(layer*c.kvHeads+head)*size:][:size]
+}
+
+// indexBytes is the size of a page's keys for Index, in one layer.
+func (c *cache) indexBytes() int { return 4 * pageBlocks * c.spec.IndexDim }
+
+func (c *cache) indexKeys(page int32, layer int) []float32 {
+	return device.View[float32](c.index[(int(page)*c.spec.Layers+layer)*c.indexBytes():][:c.indexBytes()])
 }
 
 // layerBytes is the size of all heads of a layer in a page, which follow each other.
@@ -78,7 +86,10 @@ func (c *cache) factors(layer int) (key, value float32) {
 func (d *Device) PageSize() int { return pageSize }
 
 // PageBytes implements device.Device.
-func (d *Device) PageBytes(spec device.CacheSpec) int { return d.layout(spec).page }
+func (d *Device) PageBytes(spec device.CacheSpec) int {
+	c := d.layout(spec)
+	return c.page + spec.Layers*c.indexBytes()
+}
 
 // NewCache implements device.Device.
 func (d *Device) NewCache(spec device.CacheSpec, pages int) (device.Cache, error) {
@@ -86,7 +97,10 @@ func (d *Device) NewCache(spec device.CacheSpec, pages int) (device.Cache, error
 		panic(fmt.Sprintf("cpu: NewCache with scales that do not fit %+v", spec))
 	}
 	c := d.layout(spec)
-	var err error
-	c.data, err = d.arena.alloc(pages * c.page)
-	return c, err
+	all, err := d.arena.alloc(pages * d.PageBytes(spec))
+	if err != nil {
+		return nil, err
+	}
+	c.data, c.index = all[:pages*c.page], all[pages*c.page:]
+	return c, nil
 }

@@ -59,6 +59,7 @@ type Device struct {
 	batch     *device.Batch
 	staged    uint64  // counts the batches
 	places    []place // of each row of the batch
+	starts    []int   // see stretches; empty until they are needed
 
 	// The arguments of the op in hand live here, so that running one allocates nothing.
 	embed     embedOp
@@ -74,6 +75,12 @@ type Device struct {
 	sample    sampleOp
 
 	elementwise elementwiseOp
+	index       indexOp
+	normStreams normStreamsOp
+	mixStreams  mixStreamsOp
+	gateStreams gateStreamsOp
+	gather      gatherOp
+	convolution convolveOp
 }
 
 var _ device.Device = (*Device)(nil)
@@ -161,7 +168,7 @@ func (d *Device) Stage(b *device.Batch) {
 		}
 	}
 	d.staged++
-	d.rope.starts = d.rope.starts[:0]
+	d.starts = d.starts[:0]
 	d.attention.cache = nil
 }
 

@@ -45,26 +45,30 @@ func (o *elementwiseOp) run(w *worker, task int) {
 	hi := min(lo+elementsPerTask, o.x.Cols)
 	for r := first; r < min(first+o.rowsEach, o.x.Rows); r++ {
 		x, y := floats(o.x, r)[lo:hi], floats(o.y, r)[lo:hi]
-		scratch := w.floats(len(x) + 2*group)
-		out, tail := scratch[2*group:][:len(x)], scratch[:2*group]
+		out := w.floats(len(x))
 		if o.dst.Type == device.F32 {
 			out = floats(o.dst, r)[lo:hi]
 		}
-		body, kernel := len(x)&^(group-1), w.formulas[o.formula]
-		if body > 0 {
-			kernel(&out[0], &x[0], &y[0], body, o.by)
-		}
-		if body < len(x) {
-			// The tail goes through the same kernel, so that a shard may end anywhere.
-			clear(tail)
-			copy(tail, x[body:])
-			copy(tail[group:], y[body:])
-			kernel(&tail[0], &tail[0], &tail[group], group, o.by)
-			copy(out[body:], tail)
-		}
+		w.formula(o.formula, out, x, y, o.by)
 		if t := o.dst.Type; t != device.F32 {
 			w.store(o.dst.Row(r)[lo*t.Size():], out, t)
 		}
+	}
+}
+
+// formula sets dst, which may be x, to a formula of x and y.
+func (w *worker) formula(f device.Formula, dst, x, y []float32, by float32) {
+	body, kernel := len(dst)&^(group-1), w.formulas[f]
+	if body > 0 {
+		kernel(&dst[0], &x[:body][0], &y[:body][0], body, by)
+	}
+	if body < len(dst) {
+		// The tail goes through the same kernel, so that a shard may end anywhere.
+		clear(w.tail[:])
+		copy(w.tail[:], x[body:len(dst)])
+		copy(w.tail[group:], y[body:len(dst)])
+		kernel(&w.tail[0], &w.tail[0], &w.tail[group], group, by)
+		copy(dst[body:], w.tail[:])
 	}
 }
 

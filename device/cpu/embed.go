@@ -5,12 +5,22 @@ import "lockstep/device"
 // table is a weight that keeps its rows whole. In a panel, each of a token's numbers lies in a cache line of its own.
 type table struct{ device.Tensor }
 
-func (d *Device) loadTable(src device.Tensor) (device.Weight, error) {
-	t, err := d.Alloc(device.Dense(src.Type, src.Rows, src.Cols))
-	for r := 0; r < src.Rows && err == nil; r++ {
-		copy(t.Row(r), src.Row(r))
+// LoadTable implements device.Device.
+func (d *Device) LoadTable(parts []device.Tensor) (device.Weight, error) {
+	s := device.Dense(parts[0].Type, 0, parts[0].Cols)
+	for _, part := range parts {
+		s.Rows += part.Rows
 	}
-	return &table{t}, err
+	t, err := d.Alloc(s)
+	if err != nil {
+		return nil, err
+	}
+	free := t.Mem.(device.HostMemory)
+	for _, part := range parts {
+		d.Read(free, part)
+		free = free[part.Rows*part.Cols*s.Type.Size():]
+	}
+	return &table{t}, nil
 }
 
 // embedding is a weight that Embed can read.
@@ -67,12 +77,16 @@ type embedOp struct {
 	places    []place
 }
 
-func (o *embedOp) run(wk *worker, row int) {
-	token := o.tokens[row]
-	if token < 0 {
-		token = device.Picks(o.prev.Row(int(^token)))[0].Token
+// token is the one that a row has, or stands for.
+func (o *embedOp) token(row int) int32 {
+	if token := o.tokens[row]; token >= 0 {
+		return token
 	}
-	dst := floats(o.dst, row)
+	return device.Picks(o.prev.Row(int(^o.tokens[row])))[0].Token
+}
+
+func (o *embedOp) run(wk *worker, row int) {
+	token, dst := o.token(row), floats(o.dst, row)
 	if int(token) < o.First || !o.Weight.(embedding).lookUp(wk, dst, int(token)-o.First) {
 		clear(dst)
 		return

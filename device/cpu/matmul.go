@@ -23,27 +23,34 @@ const streamAhead = 6 << 10
 const spareRows = 24
 
 // MatMul implements device.Device.
-func (d *Device) MatMul(dst, x device.Tensor, w device.Weight) {
+func (d *Device) MatMul(dst, x device.Tensor, w device.Weight) { d.matMulHeads(dst, x, w.(*weight), 1) }
+
+// MatMulHeads implements device.Device.
+func (d *Device) MatMulHeads(dst, x device.Tensor, w device.Weight) {
+	d.matMulHeads(dst, x, w.(*weight), x.Cols/w.(*weight).inputs)
+}
+
+func (d *Device) matMulHeads(dst, x device.Tensor, w *weight, heads int) {
 	if dst.Rows != x.Rows {
 		panic(fmt.Sprintf("cpu: MatMul of %v into %v", x.Shape, dst.Shape))
 	}
 	blocks := intmath.CeilDiv(x.Rows, blockRows)
-	d.matMul = matMulOp{d.newGEMM(dst, x, w.(*weight), blocks), x.Rows, blocks}
-	d.pool.run(&d.matMul, blocks*d.matMul.runs)
+	d.matMul = matMulOp{d.newGEMM(dst.ColRange(0, dst.Cols/heads), x.ColRange(0, x.Cols/heads), w, heads*blocks), x.Rows, blocks}
+	d.pool.run(&d.matMul, heads*blocks*d.matMul.runs)
 }
 
-// matMulOp multiplies one block of rows by one run of panels in each task.
+// matMulOp multiplies one block of rows by one run of panels of one head in each task.
 type matMulOp struct {
 	gemm
 	rows, blocks int
 }
 
 func (o *matMulOp) run(wk *worker, task int) {
-	block, run := task/o.runs, task%o.runs
+	head, block, run := task/o.runs/o.blocks, task/o.runs%o.blocks, task%o.runs
 	first := block * o.rows / o.blocks
 	rows := (block+1)*o.rows/o.blocks - first
 	lo, _ := o.outputBytes(run)
-	o.apply(wk, o.dst.at(first, lo), o.x.at(first, 0), rows, 0, run)
+	o.apply(wk, o.dst.at(first, head*o.w.outputs*o.dstType.Size()+lo), o.x.at(first, head*o.w.inputs*o.inputSize), rows, head, run)
 }
 
 // gemm is the arguments of a matrix multiply, as the kernels take them.

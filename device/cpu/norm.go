@@ -54,19 +54,22 @@ func (o *normOp) run(w *worker, task int) {
 	}
 }
 
-// The scalar tails of center and normalize cover the same columns on every rank, so they may round in their own way.
+// The scalar tails of these three cover the same columns on every rank, so they may round in their own way.
 
-// center sets dst, which may be x, to x less its mean.
-func (k *kernels) center(dst, x []float32) {
+func (k *kernels) sum(x []float32) (sum float32) {
 	body := len(x) &^ (group - 1)
-	var sum float32
 	if body > 0 {
 		sum = k.total(&x[0], body)
 	}
 	for _, v := range x[body:] {
 		sum += v
 	}
-	mean := sum / float32(len(x))
+	return sum
+}
+
+// center sets dst, which may be x, to x less its mean.
+func (k *kernels) center(dst, x []float32) {
+	body, mean := len(x)&^(group-1), k.sum(x)/float32(len(x))
 	if body > 0 {
 		k.shift(&dst[0], &x[0], body, -mean)
 	}

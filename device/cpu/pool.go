@@ -41,6 +41,7 @@ type worker struct {
 	totals     *[group * panelCols]float32 // for a scaledFunc; this size of allocation starts at a cache line
 	pieces     []*byte                     // empty, with room for attention's list
 	rowStarts  [columnsAtOnce]*byte
+	tail       [2 * group]float32 // for formula
 	warmer     warmer
 	turn       turn
 	gathered   gathered

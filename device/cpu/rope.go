@@ -15,9 +15,7 @@ var ones = slices.Repeat([]float32{1}, max(stretchRows, tileQueries))
 // RoPE implements device.Device.
 func (d *Device) RoPE(qkv device.Tensor, kv device.Cache, layer int, n device.HeadNorm, r device.Rotary) {
 	o := &d.rope
-	if len(o.starts) == 0 {
-		o.plan(d.places)
-	}
+	o.places, o.starts = d.places, d.stretches()
 	o.qkv, o.cache, o.layer, o.norm = operandOf(qkv), kv.(*cache), layer, n
 	heads := o.cache.spec.Heads
 	o.kvHeads = o.cache.kvHeads
@@ -47,35 +45,38 @@ type ropeOp struct {
 	kvHeads  int       // in qkv, which may have none
 	unitGain []float32 // of the values' norm
 
-	// What all layers of a batch share.
 	places []place
-	starts []int // the first row of each stretch, and the end of the last; empty until planned
+	starts []int
 }
 
-// plan aligns stretches to positions, so that each lies in one page and no two share a step of BF16 values.
-func (o *ropeOp) plan(places []place) {
-	o.places = places
-	for r, at := range places {
+// stretches gives the first row of each stretch of the batch, and the end of the last. They are aligned to
+// positions, so that each lies in one page, and no two share a step of BF16 values or a block of an index.
+func (d *Device) stretches() []int {
+	if len(d.starts) > 0 {
+		return d.starts
+	}
+	for r, at := range d.places {
 		if r == at.span.Row || at.position%stretchRows == 0 {
-			o.starts = append(o.starts, r)
+			d.starts = append(d.starts, r)
 		}
 	}
-	o.starts = append(o.starts, len(places))
+	d.starts = append(d.starts, len(d.places))
+	return d.starts
 }
 
 func (o *ropeOp) run(w *worker, task int) {
 	c, first, end := o.cache, o.starts[task], o.starts[task+1]
 	queries, dim := c.spec.Heads.Count, c.spec.Heads.Dim
 	for r := first; r < end; r++ {
-		row := o.qkv.row(r, (queries+2*o.kvHeads)*dim)
+		row := o.qkv.row(r, (queries+c.spec.Heads.Vectors()*o.kvHeads)*dim)
 		if o.norm.Query.Mem != nil {
 			o.normalize(w, row)
 		}
 		if o.rotary != nil {
 			if o.stale {
-				o.rotary.fill(r, o.places[r].position)
+				o.rotary.fill(o.rotary.row(r), o.places[r].position)
 			}
-			o.rotary.rotate(w, row[:(queries+o.kvHeads)*dim], dim, r)
+			o.rotary.rotate(w, row[:(queries+o.kvHeads)*dim], dim, o.rotary.row(r))
 		}
 	}
 
@@ -83,7 +84,11 @@ func (o *ropeOp) run(w *worker, task int) {
 	page, slot := c.pagesOf(at.span)[at.position/pageSize], at.position%pageSize
 	for h := range o.kvHeads {
 		head := c.head(page, o.layer, h)
-		keys, values := o.qkv.at(first, 4*(queries+h)*dim), o.qkv.at(first, 4*(queries+c.kvHeads+h)*dim)
+		keys := o.qkv.at(first, 4*(queries+h)*dim)
+		values := keys // the kernels read the two in different layouts, so a latent is stored twice
+		if !c.spec.Heads.Latent {
+			values = keys.at(0, 4*c.kvHeads*dim)
+		}
 		if scale := c.spec.Scale(o.layer); c.spec.FP8 {
 			c.storeFP8Keys(w, head, slot, keys, end-first, scale.Key)
 			c.storeFP8Values(w, head[len(head)/2:], slot, values, end-first, scale.Value)

@@ -35,27 +35,23 @@ func (t *rotary) claim(batch uint64, rows int) (stale bool) {
 	return true
 }
 
-func (t *rotary) row(r int) (cos, sin []float32) {
-	pairs := len(t.spec.InvFreq)
-	both := t.angles[2*r*pairs:]
-	return both[:pairs], both[pairs : 2*pairs]
-}
+// row is the angles of a row of the batch.
+func (t *rotary) row(r int) []float32 { return t.angles[r*t.spec.Width():][:t.spec.Width()] }
 
-// fill works out the angles of row r.
-func (t *rotary) fill(r, position int) {
-	cos, sin := t.row(r)
+// fill sets angles to the cosines and then the sines of a position.
+func (t *rotary) fill(angles []float32, position int) {
 	scale := cmp.Or(t.spec.Scale, 1)
 	for i, freq := range t.spec.InvFreq {
 		// The angle is rounded to float32, as it was in training.
-		s, c := math.Sincos(float64(float32(position) * freq))
-		cos[i], sin[i] = float32(c)*scale, float32(s)*scale
+		sin, cos := math.Sincos(float64(float32(position) * freq))
+		angles[i], angles[len(angles)/2+i] = float32(cos)*scale, float32(sin)*scale
 	}
 }
 
-// rotate turns each head of dim numbers in heads by the angles of row r.
-func (t *rotary) rotate(w *worker, heads []float32, dim, r int) {
-	cos, sin := t.row(r)
-	pairs := len(cos)
+// rotate turns each head of dim numbers in heads by angles.
+func (t *rotary) rotate(w *worker, heads []float32, dim int, angles []float32) {
+	pairs := len(angles) / 2
+	cos, sin := angles[:pairs], angles[pairs:]
 	body := pairs &^ (group - 1)
 	for ; len(heads) > 0; heads = heads[dim:] {
 		head := heads[:dim:dim]

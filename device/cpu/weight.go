@@ -70,7 +70,7 @@ func (w *weight) rowsFor(layers []device.Linear, panel, col int) (rows device.Ma
 // Load implements device.Device.
 func (d *Device) Load(l device.Linear) (device.Weight, error) {
 	if l.EmbedOnly {
-		return d.loadTable(l.Parts[0].Data)
+		return d.LoadTable([]device.Tensor{l.Parts[0].Data})
 	}
 	return d.LoadExperts([]device.Linear{l})
 }

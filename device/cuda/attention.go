@@ -8,38 +8,19 @@ import (
 
 	"lockstep/device"
 	"lockstep/device/cuda/kernels"
+	"lockstep/device/internal/intmath"
 )
 
 // noWindow is longer than any sequence, and leaves the kernels' arithmetic room in 32 bits.
 const noWindow = 1 << 30
 
-// attentionPair is the tensor-core kernels of one kind of cache.
-type attentionPair struct {
-	prefill kernels.Kernel[kernels.PrefillArgs]
-	decode  kernels.Kernel[kernels.DecodeArgs]
-}
-
-type cacheKind struct {
-	dim int
-	fp8 bool
-}
-
-var attentionKernels = map[cacheKind]attentionPair{
-	{32, false}:  {kernels.AttendPrefill32, kernels.AttendDecode32},
-	{64, false}:  {kernels.AttendPrefill64, kernels.AttendDecode64},
-	{128, false}: {kernels.AttendPrefill128, kernels.AttendDecode128},
-	{32, true}:   {kernels.AttendPrefill32FP8, kernels.AttendDecode32FP8},
-	{64, true}:   {kernels.AttendPrefill64FP8, kernels.AttendDecode64FP8},
-	{128, true}:  {kernels.AttendPrefill128FP8, kernels.AttendDecode128FP8},
-}
-
 func (d *Device) tensorCoreAttention(spec device.CacheSpec) (attentionPair, bool) {
-	k, exists := attentionKernels[cacheKind{spec.Heads.Dim, spec.FP8}]
+	k, exists := d.fastAttention(spec)
 	return k, exists && mayUse(d, k.prefill) && mayUse(d, k.decode)
 }
 
 // Attention implements device.Device. The plain kernel takes what the tensor-core
-// ones cannot: other head sizes, a soft cap, sinks, and a device in float32.
+// ones cannot: other head sizes, and a device in float32.
 func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, s device.Scoring) {
 	c := kv.(*cache)
 	heads := c.spec.Heads
@@ -47,6 +28,7 @@ func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, s
 	must(s.Scale >= 0 && (s.Sinks.Mem == nil || s.Sinks.Type == device.F32 && s.Sinks.Cols == heads.Count), "Attention")
 	// A wider window than the cache's would reach pages that have been given back.
 	must(c.spec.Window == 0 || s.Window >= 1 && s.Window <= c.spec.Window, "Attention")
+	must(s.Chosen.Mem == nil || c.spec.IndexDim > 0 && s.Window == 0 && d.fitsChoices(s.Chosen, qkv.Rows), "Attention")
 
 	scale := math.Log2E / math.Sqrt(float64(heads.Dim))
 	if s.Scale != 0 {
@@ -61,15 +43,16 @@ func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, s
 		KVHeads: int32(c.kvHeads), Group: int32(heads.Group), Skew: int32(heads.First % heads.Group), Dim: int32(heads.Dim),
 		Scale: float32(scale * float64(stored.Key)), SoftCap: math.Log2E * s.SoftCap, Sinks: address(s.Sinks),
 		Window: int32(min(cmp.Or(s.Window, noWindow), noWindow)), ValueScale: stored.Value,
+		Latent: flag(heads.Latent), Chosen: address(s.Chosen), ChosenStride: int64(s.Chosen.Stride),
 	}
 	k, ok := d.tensorCoreAttention(c.spec)
-	if ok && s.SoftCap == 0 && s.Sinks.Mem == nil && aligned(2, dst, qkv) {
+	if ok && aligned(2, dst, qkv) {
 		d.prefill(k.prefill, c, &args, &d.batch.causal, false)
 		d.prefill(k.prefill, c, &args, &d.batch.bidirectional, true)
 		d.decode(k.decode, c, &args)
 		return
 	}
-	d.warnOfPlainAttention(c.spec, s)
+	d.warnOfPlainAttention(c.spec)
 	plain := kernels.AttendPlain
 	if c.spec.FP8 {
 		plain = kernels.AttendPlainFP8
@@ -78,51 +61,40 @@ func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, s
 }
 
 // warnOfPlainAttention says once that a model has layers for which there is no tensor-core kernel.
-func (d *Device) warnOfPlainAttention(spec device.CacheSpec, s device.Scoring) {
-	_, sized := attentionKernels[cacheKind{spec.Heads.Dim, spec.FP8}]
-	capped, sinks := s.SoftCap != 0, s.Sinks.Mem != nil
-	if sized && !capped && !sinks || d.warnedOfAttention || d.checking || d.options.Float32 || d.options.Plain {
+func (d *Device) warnOfPlainAttention(spec device.CacheSpec) {
+	if _, exists := d.fastAttention(spec); exists || d.warnedOfAttention || d.checking || d.options.Float32 || d.options.Plain {
 		return
 	}
 	d.warnedOfAttention = true
 	d.options.Log.Warn("no tensor-core kernel takes this model's attention, so a much slower plain kernel serves",
-		"head_dim", spec.Heads.Dim, "soft_cap", capped, "sinks", sinks)
-}
-
-// stageBytes is the shared memory of a tensor-core block: pages of float16 keys and values.
-func stageBytes(dim int) int {
-	return kernels.AttentionWarps * kernels.AttentionStages * 2 * kernels.Page * dim * 2
+		"head_dim", spec.Heads.Dim, "cache", d.cacheType(spec), "latent", spec.Heads.Latent, "sparse", spec.IndexDim > 0)
 }
 
 // prefill does the part of a that lies in these tiles.
 func (d *Device) prefill(k kernels.Kernel[kernels.PrefillArgs], c *cache, a *kernels.AttendPlainArgs, t *tileList, bidirectional bool) {
-	heads := c.spec.Heads
-	shared := stageBytes(heads.Dim)
-	if c.spec.FP8 {
-		shared += kernels.AttentionWarps * 2 * kernels.Page * heads.Dim // where pages wait to be widened
-	}
-	launch(d, k, grid{heads.Count, len(t.tiles), kernels.AttentionThreads, shared}, kernels.PrefillArgs{
+	launch(d, k, c.kind().prefillGrid(c.spec.Heads.Count, len(t.tiles)), kernels.PrefillArgs{
 		Dst: a.Dst, DstStride: a.DstStride, DstType: a.DstType,
 		QKV: a.QKV, QKVStride: a.QKVStride,
 		Cache: a.Cache, Tiles: t.at, PageTable: a.PageTable,
 		KVHeads: a.KVHeads, Group: a.Group, Skew: a.Skew,
-		Scale: a.Scale, Window: a.Window, Bidirectional: flag(bidirectional), ValueScale: a.ValueScale,
+		Scale: a.Scale, SoftCap: a.SoftCap, Sinks: a.Sinks, Window: a.Window, Chosen: a.Chosen, ChosenStride: a.ChosenStride,
+		Bidirectional: flag(bidirectional), ValueScale: a.ValueScale,
 	})
 }
 
 // decode does the part of a that lies in spans of one row.
 func (d *Device) decode(k kernels.Kernel[kernels.DecodeArgs], c *cache, a *kernels.AttendPlainArgs) {
 	b, heads := &d.batch, c.spec.Heads
-	launch(d, k, grid{c.blocksPerPiece(), len(b.pieces), kernels.AttentionThreads, stageBytes(heads.Dim)}, kernels.DecodeArgs{
+	launch(d, k, c.kind().decodeGrid(c.blocksPerPiece(), len(b.pieces)), kernels.DecodeArgs{
 		Dst: a.Dst, DstStride: a.DstStride, DstType: a.DstType,
 		QKV: a.QKV, QKVStride: a.QKVStride,
 		Cache: a.Cache, Pieces: b.at.pieces, PageTable: a.PageTable,
 		KVHeads: a.KVHeads, Group: a.Group, Skew: a.Skew,
-		Scale: a.Scale, Window: a.Window, ValueScale: a.ValueScale,
-		Heads: int32(heads.Count), Partials: address(c.partials),
+		Scale: a.Scale, SoftCap: a.SoftCap, Sinks: a.Sinks, Window: a.Window, Chosen: a.Chosen, ChosenStride: a.ChosenStride,
+		ValueScale: a.ValueScale, Heads: int32(heads.Count), Partials: address(c.partials),
 	})
-	launch(d, kernels.AttendMerge, grid{x: heads.Count, y: len(b.merges), threads: heads.Dim}, kernels.AttendMergeArgs{
+	launch(d, kernels.AttendMerge, grid{x: heads.Count, y: len(b.merges), threads: intmath.RoundUp(heads.Dim, kernels.Warp)}, kernels.AttendMergeArgs{
 		Dst: a.Dst, DstStride: a.DstStride, DstType: a.DstType,
-		Partials: address(c.partials), Merges: b.at.merges,
+		Partials: address(c.partials), Merges: b.at.merges, Dim: a.Dim,
 	})
 }

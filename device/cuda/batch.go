@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	tileRows = kernels.AttentionWarps * kernels.Queries
+	tileRows = kernels.TileRows
 	// pieceStep is the positions that a block of the decode kernel takes at once,
 	// and leastPiece those that it fetches before its first wait.
 	pieceStep  = kernels.AttentionWarps * kernels.Page

@@ -33,6 +33,20 @@ static int gemm(void *f, uintptr_t handle, int rows, int outputs, int inputs, in
 		(void *)w, input_type, w_stride, (void *)x, input_type, x_stride, &zero,
 		(void *)dst, dst_type, dst_stride, COMPUTE_32F, GEMM_DEFAULT);
 }
+
+typedef int gemm_strided_batched_ex(void *handle, int transa, int transb, int m, int n, int k, const void *alpha,
+                                    const void *a, int a_type, int lda, long long a_step, const void *b, int b_type, int ldb,
+                                    long long b_step, const void *beta, void *c, int c_type, int ldc, long long c_step,
+                                    int count, int compute_type, int algorithm);
+
+// The heads lie side by side in x and in dst, and one after the other in w.
+static int gemm_heads(void *f, uintptr_t handle, int heads, int rows, int outputs, int inputs, int type,
+                      uintptr_t x, int ldx, uintptr_t w, int ldw, uintptr_t dst, int ldd, int dst_type) {
+	static const float one = 1, zero = 0;
+	return ((gemm_strided_batched_ex *)f)((void *)handle, OP_T, OP_N, outputs, rows, inputs, &one,
+		(void *)w, type, ldw, (long long)outputs * ldw, (void *)x, type, ldx, inputs, &zero,
+		(void *)dst, dst_type, ldd, outputs, heads, COMPUTE_32F, GEMM_DEFAULT);
+}
 */
 import "C"
 
@@ -59,8 +73,8 @@ var blasStatuses = map[C.int]string{
 
 // blas is a cuBLAS handle on the device's stream.
 type blas struct {
-	handle C.uintptr_t
-	gemmEx unsafe.Pointer
+	handle            C.uintptr_t
+	gemmEx, batchedEx unsafe.Pointer
 }
 
 func blasError(call string, status C.int) error {
@@ -83,7 +97,7 @@ func (d *Device) openBLAS() error {
 	}
 	create, destroy, getVersion := symbol("cublasCreate_v2"), symbol("cublasDestroy_v2"), symbol("cublasGetVersion_v2")
 	setStream, setWorkspace, setMathMode := symbol("cublasSetStream_v2"), symbol("cublasSetWorkspace_v2"), symbol("cublasSetMathMode")
-	gemmEx := symbol("cublasGemmEx")
+	gemmEx, batchedEx := symbol("cublasGemmEx"), symbol("cublasGemmStridedBatchedEx")
 	if err != nil {
 		return err
 	}
@@ -97,7 +111,7 @@ func (d *Device) openBLAS() error {
 		return fmt.Errorf("start %s: %w; check that the GPU has free memory, and that the driver supports this cuBLAS", library.Path, err)
 	}
 	d.atClose("close cuBLAS", func() error { return blasError("cublasDestroy", C.destroy(destroy, handle)) })
-	d.blas = &blas{handle, gemmEx}
+	d.blas = &blas{handle, gemmEx, batchedEx}
 	var version C.int
 	err = cmp.Or(
 		blasError("cublasGetVersion", C.get_version(getVersion, handle, &version)),
@@ -115,6 +129,14 @@ func (d *Device) openBLAS() error {
 // gemm enqueues dst = x times the transpose of w, with float32 sums. No extent is 0.
 func (b *blas) gemm(dst, x, w device.Tensor) error {
 	return blasError("cublasGemmEx", C.gemm(b.gemmEx, b.handle, C.int(x.Rows), C.int(w.Rows), C.int(w.Cols), blasTypes[w.Type],
+		C.uintptr_t(address(x)), C.int(x.Stride), C.uintptr_t(address(w)), C.int(w.Stride),
+		C.uintptr_t(address(dst)), C.int(dst.Stride), blasTypes[dst.Type]))
+}
+
+// gemmHeads is gemm for each of so many heads.
+func (b *blas) gemmHeads(dst, x, w device.Tensor, heads int) error {
+	return blasError("cublasGemmStridedBatchedEx", C.gemm_heads(b.batchedEx, b.handle, C.int(heads),
+		C.int(x.Rows), C.int(w.Rows/heads), C.int(w.Cols), blasTypes[w.Type],
 		C.uintptr_t(address(x)), C.int(x.Stride), C.uintptr_t(address(w)), C.int(w.Stride),
 		C.uintptr_t(address(dst)), C.int(dst.Stride), blasTypes[dst.Type]))
 }

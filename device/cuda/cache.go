@@ -15,9 +15,12 @@ type cache struct {
 	kvHeads  int
 	data     device.Tensor
 	partials device.Tensor // the results of the pieces of split rows; only tensor-core kernels need it
+	index    index         // zero unless attention is sparse
 }
 
 func (c *cache) Spec() device.CacheSpec { return c.spec }
+
+func (c *cache) kind() headKind { return headKind{c.spec.Heads.Dim, c.data.Type} }
 
 func (c *cache) layer(i int) kernels.Address { return address(c.data.RowRange(i, i+1)) }
 
@@ -33,6 +36,9 @@ func (d *Device) cacheType(spec device.CacheSpec) device.DType {
 	if d.options.Float32 {
 		return device.F32
 	}
+	if spec.WideRange && spec.Input == device.BF16 {
+		return device.BF16
+	}
 	return device.F16
 }
 
@@ -40,11 +46,13 @@ func (d *Device) cacheType(spec device.CacheSpec) device.DType {
 func (d *Device) PageSize() int { return kernels.Page }
 
 // PageBytes implements device.Device.
-func (d *Device) PageBytes(spec device.CacheSpec) int { return d.cacheShape(spec, 1).Bytes() }
+func (d *Device) PageBytes(spec device.CacheSpec) int {
+	return d.cacheShape(spec, 1).Bytes() + indexShape(spec, 1).Bytes()
+}
 
 func (d *Device) cacheShape(spec device.CacheSpec, pages int) device.Shape {
 	_, kvHeads := spec.Heads.KV()
-	return device.Dense(d.cacheType(spec), spec.Layers, pages*kvHeads*2*kernels.Page*spec.Heads.Dim)
+	return device.Dense(d.cacheType(spec), spec.Layers, pages*kvHeads*spec.Heads.Vectors()*kernels.Page*spec.Heads.Dim)
 }
 
 // NewCache implements device.Device. Batches staged from now on are cut into
@@ -53,8 +61,8 @@ func (d *Device) NewCache(spec device.CacheSpec, pages int) (device.Cache, error
 	heads := spec.Heads
 	must(heads.Count > 0 && spec.Group >= 0 && spec.Group < device.MaxCacheGroups, "NewCache")
 	must(len(spec.Scales) == 0 || spec.FP8 && len(spec.Scales) == spec.Layers, "NewCache")
-	if spec.FP8 {
-		if err := d.checkFeature(opcheck.FP8CacheFeature); err != nil {
+	for _, feature := range opcheck.CacheFeatures(spec) {
+		if err := d.checkFeature(feature); err != nil {
 			return nil, err
 		}
 	}
@@ -67,6 +75,11 @@ func (d *Device) NewCache(spec device.CacheSpec, pages int) (device.Cache, error
 	if _, ok := d.tensorCoreAttention(spec); ok {
 		slots := device.Dense(device.F32, 2*d.residentBlocks(), heads.Count*(heads.Dim+kernels.PartialExtra))
 		if c.partials, err = d.reserve(slots); err != nil {
+			return nil, err
+		}
+	}
+	if spec.IndexDim > 0 {
+		if c.index, err = d.newIndex(spec, pages); err != nil {
 			return nil, err
 		}
 	}
@@ -86,10 +99,14 @@ func (d *Device) residentBlocks() int { return 3 * d.facts.Multiprocessors }
 
 // fits reports whether the staged batch stays within qkv and c.
 func (d *Device) fits(qkv device.Tensor, c *cache) bool {
+	heads := c.spec.Heads
+	return qkv.Type == device.F32 && (qkv.Cols == heads.QKVCols() || qkv.Cols == heads.Count*heads.Dim) && d.fitsPages(qkv.Rows, c)
+}
+
+// fitsPages reports whether it stays within so many rows and c.
+func (d *Device) fitsPages(rows int, c *cache) bool {
 	b := &d.batch
 	table := &b.tables[c.spec.Group]
-	heads := c.spec.Heads
-	return qkv.Type == device.F32 && (qkv.Cols == heads.QKVCols() || qkv.Cols == heads.Count*heads.Dim) &&
-		b.spanRows <= qkv.Rows && qkv.Rows <= len(b.rows) &&
+	return b.spanRows <= rows && rows <= len(b.rows) &&
 		table.at != 0 && len(table.pages) == b.tableLength && d.cacheShape(c.spec, table.pagesNeeded).Cols <= c.data.Cols
 }

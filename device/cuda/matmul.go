@@ -33,6 +33,17 @@ func (d *Device) MatMul(dst, x device.Tensor, w device.Weight) {
 	}
 }
 
+// MatMulHeads implements device.Device.
+func (d *Device) MatMulHeads(dst, x device.Tensor, w device.Weight) {
+	m := w.(*weight)
+	must(m.quantized == nil && m.onlyMultiplies() && dst.Rows == x.Rows && dst.Cols == m.Rows && x.Cols == m.experts*m.Cols, "MatMulHeads")
+	if x.Type != m.Type {
+		d.fail(mixedTypes(m.Type, x.Type))
+	} else if d.err == nil && dst.Rows > 0 {
+		d.enqueued(d.blas.gemmHeads(dst, x, m.Tensor, m.experts))
+	}
+}
+
 // gemmLayer has cuBLAS multiply by a dense weight, and then applies its bias and activation.
 func (d *Device) gemmLayer(dst, x device.Tensor, m *weight) {
 	switch {

@@ -3,8 +3,10 @@
 package cuda
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"unsafe"
 
 	"github.com/dustin/go-humanize"
 	"gorgonia.org/cu"
@@ -14,10 +16,18 @@ import (
 	"lockstep/device/nvidia/driver"
 )
 
-// memory is an allocation on the GPU. It starts at a multiple of 256 bytes.
+// memory is an allocation that the GPU can address. It starts at a multiple of 256 bytes.
 type memory struct {
-	start cu.DevicePtr
-	bytes int
+	start  cu.DevicePtr
+	bytes  int
+	pinned []byte // the same memory, if it is the host's
+}
+
+func (m *memory) free() error {
+	if m.pinned != nil {
+		return driver.FreePinned(m.pinned)
+	}
+	return driver.Wrap("cuMemFree", cu.MemFree(m.start))
 }
 
 func (m *memory) Len() int { return m.bytes }
@@ -61,9 +71,20 @@ func (d *Device) reserve(s device.Shape) (device.Tensor, error) {
 	} else if err != nil {
 		return device.Tensor{}, fmt.Errorf("%s: %w", d.Name(), err)
 	}
-	m := &memory{start, s.Bytes()}
+	m := &memory{start: start, bytes: s.Bytes()}
 	d.allocations = append(d.allocations, m)
 	return device.Tensor{Shape: s, Mem: m}, nil
+}
+
+// reserveOnHost is reserve in pinned memory, which kernels read at the host's own address.
+func (d *Device) reserveOnHost(s device.Shape) (device.Tensor, []byte, error) {
+	pinned, err := driver.AllocPinned(s.Bytes())
+	if err != nil {
+		return device.Tensor{}, nil, fmt.Errorf("pin %s of the host's memory for a table: %w; allow more memory (under Slurm, --mem)", humanize.IBytes(uint64(s.Bytes())), err)
+	}
+	m := &memory{cu.DevicePtr(uintptr(unsafe.Pointer(unsafe.SliceData(pinned)))), s.Bytes(), pinned}
+	d.allocations = append(d.allocations, m)
+	return device.Tensor{Shape: s, Mem: m}, pinned, nil
 }
 
 func (d *Device) fill(m *memory, value byte) {
@@ -80,9 +101,7 @@ func (d *Device) freeFrom(n int) (err error) {
 				*t = pageTable{}
 			}
 		}
-		if failure := cu.MemFree(m.start); err == nil {
-			err = driver.Wrap("cuMemFree", failure)
-		}
+		err = cmp.Or(err, m.free())
 	}
 	d.allocations = d.allocations[:n]
 	return err

@@ -37,11 +37,11 @@ func (d *Device) RoPE(qkv device.Tensor, kv device.Cache, layer int, n device.He
 		r = *rotation.(*rotary)
 	}
 	must(d.fits(qkv, c) && r.spec.Width() <= heads.Dim, "RoPE")
-	kvHeads := (qkv.Cols/heads.Dim - heads.Count) / 2 // the cache's, or none
+	kvHeads := (qkv.Cols/heads.Dim - heads.Count) / heads.Vectors() // the cache's, or none
 	unnormed := n.Query.Mem == nil && n.Key.Mem == nil && !n.Values
 	must(unnormed || n.Query.Cols == heads.Dim && (n.Key.Cols == heads.Dim || kvHeads == 0), "RoPE")
 
-	warps := intmath.CeilDiv(heads.Count+2*kvHeads, kernels.RopeHeads)
+	warps := intmath.CeilDiv(qkv.Cols/heads.Dim, kernels.RopeHeads)
 	kernel, scale := kernels.RoPE, c.spec.Scale(layer)
 	if c.spec.FP8 {
 		kernel = kernels.RoPEFP8
@@ -53,7 +53,7 @@ func (d *Device) RoPE(qkv device.Tensor, kv device.Cache, layer int, n device.He
 		Interleaved: flag(r.spec.Interleaved), RotaryScale: cmp.Or(r.spec.Scale, 1),
 		QueryGain: address(n.Query), KeyGain: address(n.Key), Eps: n.Eps, NormValues: flag(n.Values),
 		Rows: d.batch.at.rows, PageTable: d.batch.tables[c.spec.Group].at,
-		Heads: int32(heads.Count), KVHeads: int32(kvHeads), Dim: int32(heads.Dim),
+		Heads: int32(heads.Count), KVHeads: int32(kvHeads), Dim: int32(heads.Dim), Latent: flag(heads.Latent),
 		KeyScale: scale.Key, ValueScale: scale.Value,
 	})
 }

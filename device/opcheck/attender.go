@@ -19,8 +19,10 @@ type style struct {
 	normedValues  bool
 	input         device.DType // of the model's matrix multiplies
 	// group is the cache's. Any but the first keeps only the window of scoring.
-	group int
-	fp8   bool
+	group     int
+	fp8       bool
+	wideRange bool      // the values exceed float16, if the input is BF16
+	index     *indexing // nil unless attention is sparse
 	// scales is empty, or has those of an FP8 cache's two layers.
 	scales []device.CacheScale
 
@@ -49,6 +51,9 @@ type attender struct {
 type history struct {
 	pages []int32
 	heads [][][]float64
+
+	indexKeys [][]float64 // by block
+	chosen    [][]uint32  // by position
 }
 
 // attender has scattered pages for sequences of these lengths.
@@ -61,7 +66,10 @@ func (b *bench) attender(s style, lengths ...int) *attender {
 	for i, page := range b.rng.Perm(len(owners)) {
 		a.seqs[owners[i]].pages = append(a.seqs[owners[i]].pages, int32(page))
 	}
-	spec := device.CacheSpec{Group: s.group, Layers: 2, Heads: s.heads, Input: s.input, FP8: s.fp8, Scales: s.scales}
+	spec := device.CacheSpec{Group: s.group, Layers: 2, Heads: s.heads, Input: s.input, FP8: s.fp8, Scales: s.scales, WideRange: s.wideRange}
+	if s.index != nil {
+		spec.IndexDim = s.index.dim
+	}
 	if s.group > 0 {
 		spec.Window = s.scoring.Window
 	}
@@ -159,7 +167,14 @@ func (a *attender) store(counts []int) device.Tensor {
 	for _, count := range counts {
 		rows += count
 	}
-	qkv, row := a.random(device.F32, rows, a.heads.QKVCols()), 0
+	_, kvHeads := a.heads.KV()
+	cols, row := a.heads.QKVCols(), 0
+	qkv := newMatrix(device.F32, rows, cols, func(i int) float32 {
+		if i%cols >= (a.heads.Count+kvHeads)*a.heads.Dim {
+			return float32(a.rng.NormFloat64() * a.valueSize())
+		}
+		return float32(a.rng.NormFloat64())
+	})
 	for i, count := range counts {
 		for range count {
 			a.add(&a.seqs[i], qkv.row(row))
@@ -171,7 +186,17 @@ func (a *attender) store(counts []int) device.Tensor {
 	if a.fp8 {
 		a.roundStored(t, counts)
 	}
+	if a.index != nil {
+		a.choose(counts, rows)
+	}
 	return t
+}
+
+func (a *attender) valueSize() float64 {
+	if a.wideRange && a.input == device.BF16 {
+		return 1e6
+	}
+	return 1
 }
 
 // ask gives the rows that store has just added other queries, and returns just those, as RoPE leaves them.
@@ -217,7 +242,7 @@ func (a *attender) eachRow(counts []int, visit func(h *history, position int)) {
 
 // check attends for the rows that store has just returned.
 func (a *attender) check(qkv device.Tensor, counts []int, out device.DType) {
-	slack := 4e-3 // allows for queries, keys, values and weights in float16
+	slack := 4e-3 * a.valueSize() // allows for queries, keys, values and weights in float16
 	if a.input == device.BF16 {
 		slack *= 8
 	}
@@ -297,10 +322,13 @@ func (a *attender) answer(h *history, position int) (result []float64) {
 		if a.sinkScores != nil {
 			total = math.Exp(float64(a.sinkScores[q]))
 		}
-		for _, other := range h.heads[first:end] {
+		for at, other := range h.heads[first:end] {
+			if a.index != nil && !isChosen(h.chosen[position], at/device.IndexBlock) {
+				continue
+			}
 			weight := math.Exp(a.score(query, other[key]))
 			total += weight
-			for i, v := range other[key+kvHeads] {
+			for i, v := range other[key+(a.heads.Vectors()-1)*kvHeads] {
 				sums[i] += weight * v
 			}
 		}

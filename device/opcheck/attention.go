@@ -152,7 +152,14 @@ func rope(b *bench) {
 // quickAttention mixes a row long enough to be split, a short one, and a span of so many rows.
 func quickAttention(s style, dim, rows int) func(*bench) {
 	s.heads, s.quick = quickHeads(dim), true
+	if dim == latentDim {
+		s.heads = device.Heads{First: 1, Count: 2, Group: 3, Dim: dim, Latent: true}
+	}
 	return func(b *bench) {
+		s := s
+		if s.wideRange {
+			s.input = b.d.InputType(device.BF16)
+		}
 		a, counts := b.attender(s, 221, 5, 12+rows), []int{1, 1, rows}
 		a.prefill([]int{220, 4, 12})
 		batch := b.stage(counts, a)
@@ -162,18 +169,13 @@ func quickAttention(s style, dim, rows int) func(*bench) {
 		a.scoring = device.Scoring{Window: 19, Scale: ownScale(dim)}
 		a.check(qkv, counts, device.F32)
 
-		a.scoring, a.bidirectional = device.Scoring{}, true
+		a.scoring, a.bidirectional = device.Scoring{SoftCap: 1.5}, true
+		a.addSinks()
 		for i := range batch.Spans {
 			batch.Spans[i].Bidirectional = true
 		}
 		b.d.Stage(batch)
 		a.check(qkv, counts, device.F32)
-
-		if dim <= 32 { // one size with tensor cores and one without are enough
-			a.scoring.SoftCap = 1.5
-			a.addSinks()
-			a.check(qkv, counts, device.F32)
-		}
 	}
 }
 

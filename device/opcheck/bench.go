@@ -28,7 +28,11 @@ type bench struct {
 // abort is the panic that ends a case early. Case.Run recovers it.
 type abort struct{ err error }
 
+// failf ends the case. A wrong answer that has no size counts as infinitely wrong.
 func (b *bench) failf(format string, args ...any) {
+	if b.worst <= 1 {
+		b.worst = math.Inf(1)
+	}
 	panic(abort{&Mismatch{fmt.Sprintf(format, args...)}})
 }
 

@@ -6,6 +6,7 @@ package opcheck
 
 import (
 	"fmt"
+	"slices"
 
 	"lockstep/device"
 )
@@ -88,9 +89,10 @@ func Cases() []Case {
 		)
 	}
 	cases = append(cases, Attention(24, 9))
-	for _, dim := range []int{32, 64, 128, 256} {
+	for _, dim := range commonDims {
 		cases = append(cases, Attention(dim, 67))
 	}
+	cases = slices.Concat(cases, headKindCases(), indexCases(), streamCases(), nGramCases())
 	cases = append(cases, quickQuantizedCases()...)
 	cases = append(cases, fp8Cases()...)
 	cases = append(cases, deltaNetCases()...)

@@ -40,6 +40,8 @@ func (d careless) Attention(dst, qkv device.Tensor, c device.Cache, layer int, s
 		s.SoftCap = 0
 	case "Sinks":
 		s.Sinks = device.Tensor{}
+	case "Chosen":
+		s.Chosen = device.Tensor{}
 	case "Window":
 		s.Window = c.Spec().Window
 	}
@@ -73,6 +75,23 @@ func (d careless) NewCache(asked device.CacheSpec, pages int) (device.Cache, err
 
 func (d careless) RoPE(qkv device.Tensor, c device.Cache, layer int, n device.HeadNorm, r device.Rotary) {
 	d.Device.RoPE(qkv, c.(specOf).Cache, layer, n, r)
+}
+
+func (d careless) Index(chosen, qk device.Tensor, c device.Cache, layer int, n device.Indexer) {
+	switch d.overlook {
+	case "the index's layer":
+		layer = 0
+	case "the budget":
+		n.Budget++
+	}
+	d.Device.Index(chosen, qk, c.(specOf).Cache, layer, n)
+}
+
+func (d careless) HashNGrams(ids, states device.Tensor, g device.NGrams) {
+	if d.overlook == "EOS" {
+		g.EOS++
+	}
+	d.Device.HashNGrams(ids, states, g)
 }
 
 func (d careless) Load(l device.Linear) (device.Weight, error) {
@@ -111,6 +130,7 @@ func TestQuickCasesCatchAnOverlookedArgument(t *testing.T) {
 		"", "Embedding.Scale", "Scale", "SoftCap", "Sinks", "Window", "GatedGELUTanh",
 		"whose bias it is", "PerExpert.Bias", "PerExpert.Scale",
 		"FP8", "the layer of a key's scale", "the layer of a value's scale",
+		"Chosen", "the index's layer", "the budget", "EOS",
 	} {
 		d, err := cpu.New(cpu.Options{})
 		if err != nil {

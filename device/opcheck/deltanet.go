@@ -42,43 +42,13 @@ func (s deltaSequence) clone() deltaSequence {
 	return s
 }
 
-// deltaSpan is a span of a case. It starts a sequence if slot From holds none.
-type deltaSpan struct {
-	device.Slots
-	rows int
-}
-
-// deltaNet starts a sequence of each length, in slots that hold NaN. Then it continues them in place, but for
-// the last, whose slot is a snapshot for two more. At the end a batch that only decodes continues every slot.
+// deltaNet checks sequences that start with spans of these lengths.
 func deltaNet(h device.DeltaHeads, sigmoidGate bool, lengths ...int) func(*bench) {
 	return func(b *bench) {
-		var starts, continues, decodes []deltaSpan
-		last := int32(len(lengths) - 1)
-		for i, rows := range lengths {
-			own := device.Slots{From: int32(i), To: int32(i)}
-			starts = append(starts, deltaSpan{own, rows})
-			if own.To != last {
-				continues = append(continues, deltaSpan{own, 2*i + 1})
-			}
-		}
-		continues = append(continues, deltaSpan{device.Slots{From: last, To: last + 1}, 1}, deltaSpan{device.Slots{From: last, To: last + 2}, 2})
-		for slot := range last + 3 {
-			decodes = append(decodes, deltaSpan{device.Slots{From: slot, To: slot}, 1})
-		}
-
-		const margin = 16
-		l, width := b.deltaLayer(h, sigmoidGate), h.Count*h.HeadState()
-		slots := b.upload(newMatrix(device.F32, len(decodes), width+2*margin, func(int) float32 { return float32(math.NaN()) }))
-		sequences := make([]deltaSequence, slots.Rows)
-		for i, spans := range [][]deltaSpan{starts, continues, decodes} {
-			t := []device.DType{device.F32, b.d.InputType(device.BF16), b.d.InputType(device.F16)}[i]
-			b.deltaBatch(l, t, slots.ColRange(margin, margin+width), sequences, spans)
-		}
-		for _, edge := range []int{0, margin + width} {
-			if slices.ContainsFunc(b.download(slots.ColRange(edge, edge+margin)).values, func(v float32) bool { return !math.IsNaN(float64(v)) }) {
-				b.failf("DeltaNet wrote outside its columns of the state")
-			}
-		}
+		l, sequences := b.deltaLayer(h, sigmoidGate), make([]deltaSequence, slotsFor(lengths))
+		b.stateBatches("DeltaNet", h.Count*h.HeadState(), lengths, func(t device.DType, states device.Tensor, spans []stateSpan) {
+			b.deltaBatch(l, t, states, sequences, spans)
+		})
 	}
 }
 
@@ -98,13 +68,8 @@ func (b *bench) deltaLayer(h device.DeltaHeads, sigmoidGate bool) *deltaLayer {
 }
 
 // deltaBatch checks one batch, and brings sequences, which has an entry for each slot, up to date.
-func (b *bench) deltaBatch(l *deltaLayer, t device.DType, states device.Tensor, sequences []deltaSequence, spans []deltaSpan) {
-	h, batch := l.Heads, &device.Batch{}
-	for _, s := range spans {
-		span := device.Span{Row: len(batch.Tokens), Count: s.rows, Position: len(sequences[s.From].inputs), State: s.Slots}
-		span.Pages[0] = make([]int32, (span.Position+span.Count)/b.d.PageSize()+1)
-		batch.Spans, batch.Tokens = append(batch.Spans, span), append(batch.Tokens, make([]int32, s.rows)...)
-	}
+func (b *bench) deltaBatch(l *deltaLayer, t device.DType, states device.Tensor, sequences []deltaSequence, spans []stateSpan) {
+	h, batch := l.Heads, b.stateBatch(spans)
 	x := b.random(device.F32, len(batch.Tokens), h.InputCols())
 	// One step is too large for a plain exp, and has the last head forget everything.
 	x.row(min(6, x.Rows-1))[h.Columns(h.Count-1).Step] = 1e4

@@ -24,7 +24,7 @@ func fp8CacheCases() []Case {
 		thorough("FP8Cache/NaN", fp8NaN),
 		FP8Attention(24, 9),
 	}
-	for _, dim := range []int{32, 64, 128} {
+	for _, dim := range commonDims {
 		cases = append(cases, FP8Attention(dim, 67))
 	}
 	return cases
@@ -55,7 +55,7 @@ func (a *attender) roundStored(qkv device.Tensor, counts []int) {
 	_, kvHeads := a.heads.KV()
 	scales := a.cache.Spec().Scale(1)
 	a.eachRow(counts, func(h *history, position int) {
-		for head := a.heads.Count; head < a.heads.Count+2*kvHeads; head++ {
+		for head := a.heads.Count; head < a.heads.Count+a.heads.Vectors()*kvHeads; head++ {
 			scale := scales.Key
 			if head >= a.heads.Count+kvHeads {
 				scale = scales.Value

@@ -30,7 +30,7 @@ func (m Models) Needs(f Folder, headers *checkpoint.Checkpoint) (n Needs, err er
 	if n, err = measure(folder, headers); err != nil {
 		return n, modeldir.Refuse(err)
 	}
-	n.Weights = folder.Stored.HostBytes(false)
+	n.Weights = folder.Stored.ShardBytes(1, false, false)
 	n.Facts = weightFacts(folder.Config, n.Weights)
 	return n, m.checkWeightType(folder.Stored)
 }

@@ -7,6 +7,7 @@ import (
 
 	"lockstep/collective"
 	"lockstep/device"
+	"lockstep/internal/limits"
 	"lockstep/internal/permanent"
 )
 
@@ -30,6 +31,11 @@ func (f *Folder) CheckFit(d device.Device, g collective.Group, beside int, ownMe
 		return err
 	}
 	weights, ranks := f.Stored.Bytes(d), g.Size()
+	if !ownMemory {
+		weights += f.Stored.TableBytes()
+	} else if err := checkHostFit(f.Stored.TableBytes() / ranks); err != nil {
+		return err
+	}
 	// A twentieth is for uneven shards and some KV cache.
 	room := max(free-free/20-beside, 1)
 	if need := (weights + room - 1) / room; need > ranks {
@@ -44,4 +50,17 @@ func (f *Folder) CheckFit(d device.Device, g collective.Group, beside int, ownMe
 	}
 	// No rank takes memory until all have looked.
 	return g.Exchange(0, make([]uint64, ranks))
+}
+
+// checkHostFit refuses a GPU's share of the tables that its host has no room for.
+func checkHostFit(tables int) error {
+	if tables == 0 {
+		return nil
+	}
+	free, err := limits.Memory()
+	if err == nil && tables > int(free) {
+		return TooLarge("the model does not fit: each rank keeps %s of its tables in the host's memory, which has %s free; allow more memory (under Slurm, --mem)",
+			IBytes(tables), IBytes(int(free)))
+	}
+	return err
 }

@@ -102,7 +102,7 @@ func (m *Model) MaxRows(l Limits) int { return max(l.MaxBatchedTokens, m.MaxMode
 
 // Footprint estimates, before any device is open, the memory that each of that many ranks needs.
 func (m *Model) Footprint(ranks int, l Limits, float32Weights bool) int {
-	need := m.Folder.Stored.HostBytes(float32Weights)/ranks + m.buffers(l) + l.Headroom
+	need := m.Folder.Stored.ShardBytes(ranks, float32Weights, l.OwnMemory) + m.buffers(l) + l.Headroom
 	return need + need/16 // more than the share that New leaves for uneven shards
 }
 

@@ -73,16 +73,15 @@ func (m *Model) Footprint(ranks int, l Limits, float32Weights, float32Cache bool
 	} else if float32Cache {
 		width = 4
 	}
-	numbers := 0
+	kv := min(mostSlots(l.MaxSeqs), usefulSlots) * m.Folder.Stored.StateBytes() / ranks
 	for _, g := range c.CacheGroups() {
 		longest := m.MaxModelLen()
 		if g.Window > 0 {
 			longest = min(longest, g.Window+l.MaxBatchedTokens)
 		}
-		numbers += g.Numbers(ranks) * min(l.MaxSeqs*longest, max(longest, usefulKVTokens))
+		kv += c.PositionBytes(g, ranks, width, l.OwnMemory) * min(l.MaxSeqs*longest, max(longest, usefulKVTokens))
 	}
-	kv := numbers*width + min(mostSlots(l.MaxSeqs), usefulSlots)*m.Folder.Stored.StateBytes()/ranks
-	return m.Folder.Stored.HostBytes(float32Weights)/ranks + m.buffers(l) + int(float64(cmp.Or(l.KVBytes, kv)+l.Headroom)/l.KVShare)
+	return m.Folder.Stored.ShardBytes(ranks, float32Weights, l.OwnMemory) + m.buffers(l) + int(float64(cmp.Or(l.KVBytes, kv)+l.Headroom)/l.KVShare)
 }
 
 func (m *Model) buffers(l Limits) int {

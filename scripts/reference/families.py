@@ -42,6 +42,9 @@ class Spec:
     keys: dict[str, Any] = field(default_factory=dict)  # to set in the saved config, or with None to drop
     tensors: Callable[[Tensors], Tensors] | None = None
     lengths: tuple[int, ...] = LENGTHS
+    # These two follow the reference, for a published form that Transformers cannot load by itself on a CPU.
+    published_keys: dict[str, Any] = field(default_factory=dict)
+    published_tensors: Callable[[Tensors], Tensors] | None = None
 
 
 def sizes(hidden: int, intermediate: int, heads: int, layers: int = 2, **more: Any) -> dict[str, Any]:
@@ -207,26 +210,39 @@ def save(spec: Spec, folder: Path) -> None:
     (folder / "generation_config.json").unlink(missing_ok=True)
     if spec.transformers4:
         downgrade_config(folder / "config.json")
-    config = json.loads((folder / "config.json").read_text()) | spec.keys
-    config = {key: value for key, value in config.items() if value is not None or key not in spec.keys}
+    rewrite(folder, spec.keys, spec.tensors)
+
+
+def rewrite(folder: Path, keys: dict[str, Any], tensors: Callable[[Tensors], Tensors] | None) -> None:
+    config = json.loads((folder / "config.json").read_text()) | keys
+    config = {key: value for key, value in config.items() if value is not None or key not in keys}
     (folder / "config.json").write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
-    if spec.tensors:
+    if tensors:
         weights = folder / "model.safetensors"
-        save_file(spec.tensors({name: t.clone() for name, t in load_file(weights).items()}), weights, {"format": "pt"})
+        save_file(tensors({name: t.clone() for name, t in load_file(weights).items()}), weights, {"format": "pt"})
+
+
+def load(auto: Any, folder: Path, dtype: torch.dtype) -> Any:
+    """Give the norms of latents the config's epsilon, as other engines do. Transformers fixes it at 1e-6."""
+    model = auto.from_pretrained(folder, dtype=dtype, experts_implementation="eager", trust_remote_code=False)
+    for name, module in model.named_modules():
+        if name.endswith("_a_layernorm"):
+            module.variance_epsilon = model.config.rms_norm_eps
+    return model
 
 
 def logprobs(folder: Path, dtype: torch.dtype, sequences: list[torch.Tensor]) -> list[torch.Tensor]:
     """Return the logprob of each sequence's last tokens, given those before."""
     config = AutoConfig.from_pretrained(folder)
     auto = AutoModelForCausalLM if type(config) in MODEL_FOR_CAUSAL_LM_MAPPING else AutoModelForImageTextToText
-    model = auto.from_pretrained(folder, dtype=dtype, experts_implementation="eager")
+    model = load(auto, folder, dtype)
     scores = (model(s[None, :-1], use_cache=False).logits[0].float().log_softmax(-1) for s in sequences)
     return [table.gather(1, s[1:, None])[-SCORED:, 0] for table, s in zip(scores, sequences, strict=True)]
 
 
 def pooled(folder: Path, dtype: torch.dtype, sequences: list[torch.Tensor]) -> list[torch.Tensor]:
     """Return each sequence's mean, first, last and greatest hidden states, without its last token."""
-    model = AutoModel.from_pretrained(folder, dtype=dtype, experts_implementation="eager")
+    model = load(AutoModel, folder, dtype)
     states = (model(s[None, :-1]).last_hidden_state[0].float() for s in sequences)
     return [torch.cat([h.mean(0), h[0], h[-1], h.amax(0)]) for h in states]
 
@@ -267,6 +283,7 @@ def main() -> None:
         torch.manual_seed(1)
         save(spec, folder)
         write_reference(spec, folder)
+        rewrite(folder, spec.published_keys, spec.published_tensors)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,8 @@ from torch.overrides import TorchFunctionMode
 
 import families
 from families import BF16, F16, F32, Tensors, sizes
+from families_latent import latent, routed
+from families_moe import with_choice_biases
 from families_qwen35 import TWO_LAYERS, as_published, delta_net, experts, with_vision
 from quantized_autoround import AWQ, GPTQ
 from quantized_compressed import Compressed, scheme
@@ -102,6 +104,7 @@ MIXTRAL = MOE | {"num_local_experts": 4}
 GPT2 = families.Spec("", "GPT2LMHeadModel", F16, {"n_embd": 64, "n_head": 4, "n_layer": 1}, tensors=vary)
 QWEN35 = sizes(32, 64, 4, head_dim=16, num_key_value_heads=2, **TWO_LAYERS) | delta_net(2, 4)
 QWEN35_MOE = QWEN35 | experts(3, 2, 64, 64)
+DEEPSEEK = sizes(64, 320, 4) | latent(48, 16, 8, 16, 32, heads=4) | routed(6, 2, 128)
 QWEN35_PLAIN = [
     "linear_attn.conv1d",
     "linear_attn.in_proj_a",
@@ -145,6 +148,13 @@ SPECS = [
             },
             scale_type=BF16,
         ),
+        E4M3,
+    ),
+    # Its heads and its latents end inside blocks.
+    Spec(
+        "fp8-block-deepseek",
+        model("DeepseekV3", BF16, DEEPSEEK, tensors=lambda tensors: with_choice_biases(vary(tensors))),
+        FP8(DYNAMIC | {"weight_block_size": [32, 32]}),
         E4M3,
     ),
     Spec(

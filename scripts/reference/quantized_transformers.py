@@ -16,6 +16,7 @@ from families import Tensors
 from quantized_folder import activation_peaks, modules_with, read_config, read_tensors, write_config, write_tensors
 from quantized_modelopt import pack_mxfp4
 
+LINEAR_ENDINGS = ("_proj", ".w1", ".w2", ".w3", "in_proj_qkv", "in_proj_z", "_proj_with_mqa")
 E4M3_MAX = 448
 
 
@@ -34,7 +35,7 @@ class FP8:
         peaks = activation_peaks(source) if self.input_scale or self.kv_cache else {}
         skipped = self.keys.get("modules_to_not_convert", self.keys.get("ignored_layers", []))
         for name, own in modules_with("weight", tensors).items():
-            if name in skipped or not name.endswith(("_proj", ".w1", ".w2", ".w3", "in_proj_qkv", "in_proj_z")):
+            if name in skipped or not name.endswith(LINEAR_ENDINGS):
                 continue
             tensors[f"{name}.weight"], tensors[f"{name}.{self.scale}"] = self.quantize(own["weight"])
             if self.input_scale:

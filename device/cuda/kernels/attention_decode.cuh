@@ -16,52 +16,64 @@ __device__ __forceinline__ int within_window(int cut, int length, int window) {
   return skipped + (int)((int64_t)cut * (length - skipped) / length) / kPage * kPage;
 }
 
-// A block takes one Piece for the queries of one KV head. Each warp streams every
-// fourth page through stages of its own, so warps meet only at the end.
-template <int Dim, bool FP8>
+// A block takes one Piece for the queries of one KV head. Each warp streams its part of every kPages-th page through
+// stages of its own. Warps meet only to add the scores of a head's parts, and at the end.
+template <typename H>
 __device__ __forceinline__ void decode(void* dst, int64_t dst_stride, int dst_type, const float* qkv, int64_t qkv_stride,
                                        const uint16_t* cache, const Piece* pieces, const int* page_table, int kv_heads,
-                                       int group, int skew, float scale, int window, int heads, float* partials,
+                                       int group, int skew, float scale, float soft_cap, const float* sinks, int window,
+                                       const uint32_t* chosen, int64_t chosen_stride, int heads, float* partials,
                                        float value_scale) {
-  constexpr int kStep = kAttentionWarps * kPage, kPartial = Dim + kPartialExtra;
-  constexpr int kWarpFloats = kAttentionStages * sizeof(SharedPage<Dim>) / sizeof(float);
-  static_assert(kQueries * kPartial <= kWarpFloats, "a warp's results reuse its stages");
+  constexpr int kDim = H::kDim, kPart = H::kPart, kStep = H::kStep, kResult = kPart + kPartialExtra;
+  constexpr int kWarpFloats = kAttentionStages * sizeof(Slab<H, false>) / sizeof(float);
+  static_assert(kQueries * kResult <= kWarpFloats, "a warp's results reuse its stages");
 
   let_next_start();
-  if (FP8) scale *= kE4M3PerHalf;
+  if (H::kFP8) scale *= kE4M3PerHalf;
   Piece piece = pieces[blockIdx.y];
-  const int kv_head = blockIdx.x % kv_heads, warp = threadIdx.x / kWarp;
+  const int kv_head = blockIdx.x % kv_heads, warp = threadIdx.x / kWarp, part = warp % H::kParts;
   const int head = greater(kv_head * group - skew, 0) + (int)blockIdx.x / kv_heads * kQueries;
   const int count = lesser(lesser((kv_head + 1) * group - skew, heads) - head, kQueries);
   if (piece.begin == piece.end || count <= 0) return await_previous();
+  const bool has_sinks = sinks && piece.begin == 0 && warp < H::kParts;
   piece.begin = within_window(piece.begin, piece.length, window);
   piece.end = within_window(piece.end, piece.length, window);
 
-  // FP8 pages fill only half of a warp's memory, but its results need more than that.
-  SharedPage<Dim>* memory = reinterpret_cast<SharedPage<Dim>*>(dynamic_shared()) + warp * kAttentionStages;
-  SharedPage<Dim, FP8>* stages = reinterpret_cast<SharedPage<Dim, FP8>*>(memory);
-  const Sequence<Dim, FP8> sequence = {cache, page_table + piece.pages, kv_heads, kv_head, piece.end};
-  const int begin = piece.begin + warp * kPage;
+  // FP8 slabs fill only half of a warp's memory, but its results need more than that.
+  Slab<H, false>* memory = reinterpret_cast<Slab<H, false>*>(dynamic_shared());
+  Slab<H>* stages = reinterpret_cast<Slab<H>*>(memory + warp * kAttentionStages);
+  Exchange<1>* exchange = reinterpret_cast<Exchange<1>*>(memory + kAttentionWarps * kAttentionStages) + (warp - part);
+  const Sequence<H> sequence = {cache, page_table + piece.pages, kv_heads, kv_head, part, piece.end};
+  const int lead = warp / H::kParts * kPage, begin = piece.begin + lead;
   const int first_pages[kAttentionStages] = {sequence.page(begin), sequence.page(begin + kStep)};
   int next_page = sequence.page(begin + kAttentionStages * kStep);
   await_previous();
-#pragma unroll
-  for (int s = 0; s < kAttentionStages; s++) {
-    if (begin + s * kStep < piece.end) sequence.fetch(stages[s], first_pages[s], begin + s * kStep);
-    cp_async_commit();
-  }
-  WarpAttention<Dim> a;
-  a.start(qkv + piece.row * qkv_stride + head * Dim, Dim, count);
 
-  for (int first = begin, stage = 0; first < piece.end; first += kStep, stage ^= 1) {
+  chosen = H::kSparse && chosen ? chosen + piece.row * chosen_stride : nullptr;
+  const auto fetch = [&](int stage, int page, int position) {
+    constexpr uint32_t kPageBlocks = (1 << kPage / kIndexBlock) - 1;
+    if (position < piece.end) sequence.fetch(stages[stage], page, position, chosen_blocks(chosen, position) & kPageBlocks);
+    cp_async_commit();
+  };
+#pragma unroll
+  for (int s = 0; s < kAttentionStages; s++) fetch(s, first_pages[s], begin + s * kStep);
+  WarpAttention<H> a;
+  a.start(qkv + piece.row * qkv_stride + head * kDim + part * kPart, kDim, count);
+#pragma unroll
+  for (int i = 0; i < 2; i++) {
+    if (has_sinks && a.query(i) < count) a.add_sink(i, sinks[head + a.query(i)]);
+  }
+
+  // The warps of a head with parts share a barrier, so all take as many steps as the first.
+  for (int first = begin, stage = 0; first - (H::kParts > 1 ? lead : 0) < piece.end; first += kStep, stage ^= 1) {
+    const bool idle = first >= piece.end;
+    const Visible visible = {piece.length - window - first, piece.end - first, idle ? 0 : chosen_blocks(chosen, first)};
     cp_async_wait<kAttentionStages - 1>();
     __syncwarp();
-    const Visible visible = {piece.length - window - first, piece.end - first};
-    a.template attend<1>(stages + stage, visible, visible, scale);
+    a.template attend<1>(idle, stages + stage, exchange + stage * kAttentionWarps, part, visible, visible, scale, soft_cap);
     __syncwarp();
     const int ahead = first + kAttentionStages * kStep;
-    if (ahead < piece.end) sequence.fetch(stages[stage], next_page, ahead);
-    cp_async_commit();
+    fetch(stage, next_page, ahead);
     next_page = sequence.page(ahead + kStep);
   }
   a.finish();
@@ -70,67 +82,85 @@ __device__ __forceinline__ void decode(void* dst, int64_t dst_stride, int dst_ty
 #pragma unroll
   for (int i = 0; i < 2; i++) {
     if (a.query(i) >= count) continue;
-    const int start = warp * kWarpFloats + a.query(i) * kPartial;
+    const int start = warp * kWarpFloats + a.query(i) * kResult;
 #pragma unroll
-    for (int n = 0; n < Dim / 8; n++) store_as<2>(kF32, results, start + a.column(n), {{a.sums[n][2 * i], a.sums[n][2 * i + 1]}});
-    if (a.column(0) == 0) store_as<2>(kF32, results, start + Dim, {{a.top[i], a.total[i]}});
+    for (int n = 0; n < kPart / 8; n++) store_as<2>(kF32, results, start + a.column(n), {{a.sums[n][2 * i], a.sums[n][2 * i + 1]}});
+    if (a.column(0) == 0) store_as<2>(kF32, results, start + kPart, {{a.top[i], a.total[i]}});
   }
   __syncthreads();
 
-  for (int at = threadIdx.x; at < count * Dim; at += kAttentionThreads) {
-    const int query = at / Dim, col = at % Dim;
-    const float* result = results + query * kPartial;
+  for (int at = threadIdx.x; at < count * kDim; at += kAttentionThreads) {
+    constexpr int kApart = H::kParts * kWarpFloats;  // the results of the warps that have the same part
+    const int query = at / kDim, col = at % kDim;
+    const float* result = results + col / kPart * kWarpFloats + query * kResult;
     float top = -FLT_MAX, total = 0, sum = 0;
 #pragma unroll
-    for (int w = 0; w < kAttentionWarps; w++) top = fmaxf(top, result[w * kWarpFloats + Dim]);
+    for (int w = 0; w < H::kPages; w++) top = fmaxf(top, result[w * kApart + kPart]);
 #pragma unroll
-    for (int w = 0; w < kAttentionWarps; w++) {
-      const float weight = exp2f(result[w * kWarpFloats + Dim] - top);
-      total += weight * result[w * kWarpFloats + Dim + 1];
-      sum += weight * result[w * kWarpFloats + col];
+    for (int w = 0; w < H::kPages; w++) {
+      const float weight = exp2f(result[w * kApart + kPart] - top);
+      total += weight * result[w * kApart + kPart + 1];
+      sum += weight * result[w * kApart + col % kPart];
     }
-    if (FP8) sum *= value_scale * kE4M3PerHalf;
+    if (H::kFP8) sum *= value_scale * kE4M3PerHalf;
     if (piece.slot < 0) {
-      store_as(dst_type, dst, piece.row * dst_stride + head * Dim + at, sum / total);
+      store_as(dst_type, dst, piece.row * dst_stride + head * kDim + at, sum / total);
     } else {
-      float* partial = partials + ((int64_t)piece.slot * heads + head + query) * kPartial;
+      float* partial = partials + ((int64_t)piece.slot * heads + head + query) * (kDim + kPartialExtra);
       partial[col] = sum;
-      if (col == 0) store_as<2>(kF32, partial, Dim, {{top, total}});
+      if (col == 0) store_as<2>(kF32, partial, kDim, {{top, total}});
     }
   }
 }
 
-// Grid: (kv_heads for every 16 query heads of a group, pieces). Dynamic shared memory: kAttentionStages float16 pages
-// for each warp. skew, scale, window and value_scale are as for prefill. partials is [slot][heads] partial results.
-#define DECODE_KERNEL(name, dim, fp8)                                                                                  \
-  extern "C" __global__ void __launch_bounds__(kAttentionThreads, 3)                                                   \
+// Grid: (kv_heads for every 16 query heads of a group, pieces). Dynamic shared memory: kAttentionStages 16-bit slabs for each
+// warp; then as many Exchanges, if the head has parts. partials is [slot][heads] partial results. The rest is as for prefill.
+#define DECODE_KERNEL(name, dim, type, blocks)                                                                         \
+  extern "C" __global__ void __launch_bounds__(kAttentionThreads, blocks)                                              \
       name(void* dst, int64_t dst_stride, int dst_type, const float* qkv, int64_t qkv_stride, const uint16_t* cache,   \
-           const Piece* pieces, const int* page_table, int kv_heads, int group, int skew, float scale, int window,     \
-           int heads, float* partials, float value_scale) {                                                            \
-    decode<dim, fp8>(dst, dst_stride, dst_type, qkv, qkv_stride, cache, pieces, page_table, kv_heads, group, skew,     \
-                     scale, window, heads, partials, value_scale);                                                     \
+           const Piece* pieces, const int* page_table, int kv_heads, int group, int skew, float scale, float soft_cap, \
+           const float* sinks, int window, const uint32_t* chosen, int64_t chosen_stride, int heads, float* partials,  \
+           float value_scale) {                                                                                        \
+    decode<Head<dim, type>>(dst, dst_stride, dst_type, qkv, qkv_stride, cache, pieces, page_table, kv_heads, group,    \
+                            skew, scale, soft_cap, sinks, window, chosen, chosen_stride, heads, partials,              \
+                            value_scale);                                                                              \
   }
 
-DECODE_KERNEL(attend_decode_32, 32, false)
-DECODE_KERNEL(attend_decode_64, 64, false)
-DECODE_KERNEL(attend_decode_128, 128, false)
-DECODE_KERNEL(attend_decode_32_fp8, 32, true)
-DECODE_KERNEL(attend_decode_64_fp8, 64, true)
-DECODE_KERNEL(attend_decode_128_fp8, 128, true)
+DECODE_KERNEL(attend_decode_32, 32, kF16, 3)
+DECODE_KERNEL(attend_decode_64, 64, kF16, 3)
+DECODE_KERNEL(attend_decode_80, 80, kF16, 3)
+DECODE_KERNEL(attend_decode_96, 96, kF16, 3)
+DECODE_KERNEL(attend_decode_128, 128, kF16, 3)
+DECODE_KERNEL(attend_decode_256, 256, kF16, 3)
+DECODE_KERNEL(attend_decode_512, 512, kF16, 3)
+DECODE_KERNEL(attend_decode_576, 576, kF16, 2)
+DECODE_KERNEL(attend_decode_128_bf16, 128, kBF16, 3)
+DECODE_KERNEL(attend_decode_256_bf16, 256, kBF16, 3)
+DECODE_KERNEL(attend_decode_512_bf16, 512, kBF16, 3)
+DECODE_KERNEL(attend_decode_32_fp8, 32, kE4M3, 3)
+DECODE_KERNEL(attend_decode_64_fp8, 64, kE4M3, 3)
+DECODE_KERNEL(attend_decode_80_fp8, 80, kE4M3, 3)
+DECODE_KERNEL(attend_decode_96_fp8, 96, kE4M3, 3)
+DECODE_KERNEL(attend_decode_128_fp8, 128, kE4M3, 3)
+DECODE_KERNEL(attend_decode_256_fp8, 256, kE4M3, 3)
+DECODE_KERNEL(attend_decode_512_fp8, 512, kE4M3, 3)
+DECODE_KERNEL(attend_decode_576_fp8, 576, kE4M3, 2)
 
-// Grid: (heads, merges), with a thread for each dimension.
-extern "C" __global__ void attend_merge(void* dst, int64_t dst_stride, int dst_type, const float* partials, const Merge* merges) {
+// Grid: (heads, merges), with whole warps that have a thread for each dimension.
+extern "C" __global__ void __launch_bounds__(1024)
+    attend_merge(void* dst, int64_t dst_stride, int dst_type, const float* partials, const Merge* merges, int dim) {
   let_next_start();
   const Merge merge = merges[blockIdx.y];
   await_previous();
   if (merge.count == 0) return;
-  const int dim = blockDim.x, head = blockIdx.x, col = threadIdx.x;
+  const int head = blockIdx.x, col = threadIdx.x;
   const int64_t step = (int64_t)gridDim.x * (dim + kPartialExtra);
   partials += merge.slot * step + head * (dim + kPartialExtra);
 
   float top = -FLT_MAX, total = 0, sum = 0;
-  for (int i = col; i < merge.count; i += dim) top = fmaxf(top, partials[i * step + dim]);
+  for (int i = col; i < merge.count; i += blockDim.x) top = fmaxf(top, partials[i * step + dim]);
   top = block_reduce(top, Max());
+  if (col >= dim) return;
 #pragma unroll 8
   for (int i = 0; i < merge.count; i++) {
     const Pack<float, 2> top_and_total = load_floats<2>(partials + i * step + dim);

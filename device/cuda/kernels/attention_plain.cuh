@@ -13,8 +13,8 @@ template <bool FP8>
 __device__ __forceinline__ void attend_plainly(void* dst, int64_t dst_stride, int dst_type, const float* qkv,
                                                int64_t qkv_stride, const void* cache, int cache_type, const Row* rows,
                                                const int* page_table, int kv_heads, int group, int skew, int dim,
-                                               float scale, float soft_cap, const float* sinks, int window,
-                                               float value_scale) {
+                                               bool latent, float scale, float soft_cap, const float* sinks, int window,
+                                               const uint32_t* chosen, int64_t chosen_stride, float value_scale) {
   take_turn();
   __shared__ float weights[kPlainKeys];
   __shared__ int64_t value_starts[kPlainKeys];
@@ -41,12 +41,14 @@ __device__ __forceinline__ void attend_plainly(void* dst, int64_t dst_stride, in
     float score = -INFINITY;
     if (thread < keys) {
       const int page = page_table[row.pages + position / kPage];
-      const int64_t key = page_start(page, kv_heads, kv_head, dim) + position % kPage * dim;
-      value_starts[thread] = key + kPage * dim;
+      const int64_t key = page_start(page, kv_heads, kv_head, dim, latent) + position % kPage * dim;
+      value_starts[thread] = key + (latent ? 0 : kPage * dim);
       score = 0;
       for (int i = 0; i < dim; i++) score += query[i] * load_cached<FP8>(cache_type, cache, key + i);
       score *= scale;
       if (soft_cap != 0) score = soft_cap * tanhf(score / soft_cap);
+      const int block = position / kIndexBlock;
+      if (chosen && (chosen[blockIdx.x * chosen_stride + block / 32] >> block % 32 & 1) == 0) score = -INFINITY;
     }
     const float new_top = fmaxf(top, block_reduce(score, Max())), shrink = exp2f(top - new_top);
     top = new_top;
@@ -69,18 +71,19 @@ __device__ __forceinline__ void attend_plainly(void* dst, int64_t dst_stride, in
 }
 
 // Grid: (rows, heads). Dynamic shared memory: 2*dim floats. Query head h reads KV
-// head (h+skew)/group. The four parameters from scale on are those of device.Scoring, except that
+// head (h+skew)/group. The parameters from scale on are those of device.Scoring, except that
 //   - scale and soft_cap are multiplied by log2(e), so that a weight is 2 to the power of its score;
 //   - scale is also multiplied by the scale of an FP8 cache's keys, and value_scale is that of its values;
-//   - sinks is null if there are none;
+//   - sinks and chosen are null if there are none;
 //   - no window is one that is longer than any sequence.
 #define ATTEND_PLAIN_KERNEL(name, fp8)                                                                                 \
   extern "C" __global__ void __launch_bounds__(kPlainKeys, 16)                                                         \
       name(void* dst, int64_t dst_stride, int dst_type, const float* qkv, int64_t qkv_stride, const void* cache,       \
            int cache_type, const Row* rows, const int* page_table, int kv_heads, int group, int skew, int dim,         \
-           float scale, float soft_cap, const float* sinks, int window, float value_scale) {                           \
+           int latent, float scale, float soft_cap, const float* sinks, int window, const uint32_t* chosen,            \
+           int64_t chosen_stride, float value_scale) {                                                                 \
     attend_plainly<fp8>(dst, dst_stride, dst_type, qkv, qkv_stride, cache, cache_type, rows, page_table, kv_heads,     \
-                        group, skew, dim, scale, soft_cap, sinks, window, value_scale);                                \
+                        group, skew, dim, latent, scale, soft_cap, sinks, window, chosen, chosen_stride, value_scale); \
   }
 
 ATTEND_PLAIN_KERNEL(attend_plain, false)

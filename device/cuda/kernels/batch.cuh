@@ -4,7 +4,8 @@
 
 #include "types.cuh"
 
-constexpr int kPage = 16;  // positions
+constexpr int kPage = 16;       // positions
+constexpr int kIndexBlock = 4;  // is device.IndexBlock
 
 // In every record, pages is where the sequence's pages start in the page table. Each cache group has
 // a table of its own, in which they start at the same place. A page that has left the window is -1.
@@ -61,8 +62,8 @@ struct Merge {
   int count;  // 0 in a merge that only pads the batch
 };
 
-// A layer of the cache is [page][KV head][keys, values][kPage][dim]. This is the
-// index of a head's first key in a page; its values start kPage*dim further on.
-__device__ __forceinline__ int64_t page_start(int page, int kv_heads, int kv_head, int dim) {
-  return ((int64_t)page * kv_heads + kv_head) * (2 * kPage * dim);
+// A layer of the cache is [page][KV head][keys, values][kPage][dim], without the values if it is latent.
+// This is the index of a head's first key in a page; its values start kPage*dim further on.
+__device__ __forceinline__ int64_t page_start(int page, int kv_heads, int kv_head, int dim, bool latent) {
+  return ((int64_t)page * kv_heads + kv_head) * ((latent ? 1 : 2) * kPage * dim);
 }

@@ -20,9 +20,7 @@ struct Pairs {
   // This power of 2 has steps of 1, so that an integer in its low bits adds to it.
   static constexpr uint32_t kCounter = ((kBias + kMantissaBits) << kMantissaBits) * kBoth;
 
-  static __device__ __forceinline__ uint32_t of(float low, float high) {
-    return Type == kF16 ? pair_f16(low, high) : pair_bf16(low, high);
-  }
+  static __device__ __forceinline__ uint32_t of(float low, float high) { return pair_as<Type>(low, high); }
 
   static __device__ __forceinline__ float half(uint32_t pair, int which) {
     if (Type == kF16) return __half2float(__ushort_as_half(pair >> 16 * which));

@@ -22,9 +22,9 @@ __device__ __forceinline__ void rotate_and_store(float* qkv, int64_t qkv_stride,
                                                  const float* inv_freq, int rotary_pairs, int interleaved,
                                                  float rotary_scale, const float* query_gain, const float* key_gain,
                                                  float eps, int norm_values, const Row* rows, const int* page_table,
-                                                 int heads, int kv_heads, int dim, float key_scale, float value_scale) {
+                                                 int heads, int kv_heads, int dim, bool latent, float key_scale, float value_scale) {
   const int lane = threadIdx.x % kWarp, first = (blockIdx.y * blockDim.x + threadIdx.x) / kWarp * kRopeHeads;
-  const int pairs = (dim + 1) / 2, first_value = heads + kv_heads, all_heads = first_value + kv_heads;
+  const int pairs = (dim + 1) / 2, first_value = heads + kv_heads, all_heads = first_value + (latent ? 0 : kv_heads);
   let_next_start();
   const int position = rows[blockIdx.x].position;
   const int page = position < 0 ? 0 : page_table[rows[blockIdx.x].pages + position / kPage];
@@ -80,7 +80,7 @@ __device__ __forceinline__ void rotate_and_store(float* qkv, int64_t qkv_stride,
       }
       if (head >= heads && head < all_heads) {
         const bool is_value = head >= first_value;
-        const int64_t at = page_start(page, kv_heads, head - (is_value ? first_value : heads), dim) +
+        const int64_t at = page_start(page, kv_heads, head - (is_value ? first_value : heads), dim, latent) +
                            ((is_value ? kPage : 0) + position % kPage) * dim;
         if (is_value && norm_values) {
           a *= scales[i];
@@ -101,11 +101,11 @@ __device__ __forceinline__ void rotate_and_store(float* qkv, int64_t qkv_stride,
   extern "C" __global__ void __launch_bounds__(256, 4)                                                                 \
       name(float* qkv, int64_t qkv_stride, void* cache, int cache_type, const float* inv_freq, int rotary_pairs,       \
            int interleaved, float rotary_scale, const float* query_gain, const float* key_gain, float eps,             \
-           int norm_values, const Row* rows, const int* page_table, int heads, int kv_heads, int dim, float key_scale, \
-           float value_scale) {                                                                                        \
+           int norm_values, const Row* rows, const int* page_table, int heads, int kv_heads, int dim, int latent,      \
+           float key_scale, float value_scale) {                                                                       \
     rotate_and_store<fp8>(qkv, qkv_stride, cache, cache_type, inv_freq, rotary_pairs, interleaved, rotary_scale,       \
-                          query_gain, key_gain, eps, norm_values, rows, page_table, heads, kv_heads, dim, key_scale,   \
-                          value_scale);                                                                                \
+                          query_gain, key_gain, eps, norm_values, rows, page_table, heads, kv_heads, dim, latent,      \
+                          key_scale, value_scale);                                                                     \
   }
 
 ROPE_KERNEL(rope, false)

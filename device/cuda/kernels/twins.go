@@ -14,12 +14,16 @@ const (
 	GatedClampedSiLU   = 5
 	Unseen             = -1
 	PartialExtra       = 8
-	PlainKeys          = 64
 	Queries            = 16
 	AttentionWarps     = 4
 	AttentionStages    = 2
 	AttentionThreads   = AttentionWarps * Warp
+	LatentDim          = 576
+	SparseDim          = 256
+	PlainKeys          = 64
+	TileRows           = 64
 	Page               = 16
+	IndexBlock         = 4
 	Chunk              = 16
 	DeltaChunks        = DeltaWarps / 2
 	DeltaRows          = DeltaChunks * Chunk
@@ -41,12 +45,14 @@ const (
 	GemvWarps          = 8
 	GemvSteps          = 4
 	GemvRound          = GemvWarps * GemvSteps * 32
+	ChooseThreads      = 512
 	Listed             = 2048
 	MoeThreads         = 4 * Warp
 	MoeDepth           = 64
 	MoeBand            = 8
 	PlainSlots         = 32
 	PlainWarps         = 4
+	ConvolveThreads    = 256
 	PoolMean           = 0
 	PoolFirst          = 1
 	PoolLast           = 2
@@ -84,6 +90,7 @@ const (
 	F32                = 1
 	F16                = 2
 	BF16               = 3
+	E4M3               = 4
 )
 
 // ActivateArgs holds the parameters of activate, in activation.cuh.
@@ -106,51 +113,59 @@ type AttendMergeArgs struct {
 	DstType   int32
 	Partials  Address
 	Merges    Pointer[Merge]
+	Dim       int32
 }
 
-// DecodeArgs holds the parameters of attend_decode_32, attend_decode_64, attend_decode_128, attend_decode_32_fp8, attend_decode_64_fp8, attend_decode_128_fp8, in attention_decode.cuh.
+// DecodeArgs holds the parameters of attend_decode_32, attend_decode_64, attend_decode_80, attend_decode_96, attend_decode_128, attend_decode_256, attend_decode_512, attend_decode_576, attend_decode_128_bf16, attend_decode_256_bf16, attend_decode_512_bf16, attend_decode_32_fp8, attend_decode_64_fp8, attend_decode_80_fp8, attend_decode_96_fp8, attend_decode_128_fp8, attend_decode_256_fp8, attend_decode_512_fp8, attend_decode_576_fp8, in attention_decode.cuh.
 type DecodeArgs struct {
-	Dst        Address
-	DstStride  int64
-	DstType    int32
-	QKV        Address
-	QKVStride  int64
-	Cache      Address
-	Pieces     Pointer[Piece]
-	PageTable  Address
-	KVHeads    int32
-	Group      int32
-	Skew       int32
-	Scale      float32
-	Window     int32
-	Heads      int32
-	Partials   Address
-	ValueScale float32
+	Dst          Address
+	DstStride    int64
+	DstType      int32
+	QKV          Address
+	QKVStride    int64
+	Cache        Address
+	Pieces       Pointer[Piece]
+	PageTable    Address
+	KVHeads      int32
+	Group        int32
+	Skew         int32
+	Scale        float32
+	SoftCap      float32
+	Sinks        Address
+	Window       int32
+	Chosen       Address
+	ChosenStride int64
+	Heads        int32
+	Partials     Address
+	ValueScale   float32
 }
 
 // AttendPlainArgs holds the parameters of attend_plain, attend_plain_fp8, in attention_plain.cuh.
 type AttendPlainArgs struct {
-	Dst        Address
-	DstStride  int64
-	DstType    int32
-	QKV        Address
-	QKVStride  int64
-	Cache      Address
-	CacheType  int32
-	Rows       Pointer[Row]
-	PageTable  Address
-	KVHeads    int32
-	Group      int32
-	Skew       int32
-	Dim        int32
-	Scale      float32
-	SoftCap    float32
-	Sinks      Address
-	Window     int32
-	ValueScale float32
+	Dst          Address
+	DstStride    int64
+	DstType      int32
+	QKV          Address
+	QKVStride    int64
+	Cache        Address
+	CacheType    int32
+	Rows         Pointer[Row]
+	PageTable    Address
+	KVHeads      int32
+	Group        int32
+	Skew         int32
+	Dim          int32
+	Latent       int32
+	Scale        float32
+	SoftCap      float32
+	Sinks        Address
+	Window       int32
+	Chosen       Address
+	ChosenStride int64
+	ValueScale   float32
 }
 
-// PrefillArgs holds the parameters of attend_prefill_32, attend_prefill_64, attend_prefill_128, attend_prefill_32_fp8, attend_prefill_64_fp8, attend_prefill_128_fp8, in attention_prefill.cuh.
+// PrefillArgs holds the parameters of attend_prefill_32, attend_prefill_64, attend_prefill_80, attend_prefill_96, attend_prefill_128, attend_prefill_256, attend_prefill_512, attend_prefill_576, attend_prefill_128_bf16, attend_prefill_256_bf16, attend_prefill_512_bf16, attend_prefill_32_fp8, attend_prefill_64_fp8, attend_prefill_80_fp8, attend_prefill_96_fp8, attend_prefill_128_fp8, attend_prefill_256_fp8, attend_prefill_512_fp8, attend_prefill_576_fp8, in attention_prefill.cuh.
 type PrefillArgs struct {
 	Dst           Address
 	DstStride     int64
@@ -164,7 +179,11 @@ type PrefillArgs struct {
 	Group         int32
 	Skew          int32
 	Scale         float32
+	SoftCap       float32
+	Sinks         Address
 	Window        int32
+	Chosen        Address
+	ChosenStride  int64
 	Bidirectional int32
 	ValueScale    float32
 }
@@ -256,6 +275,40 @@ type GemvArgs struct {
 	Activation int32
 }
 
+// IndexRowsArgs holds the parameters of index_rows, in index.cuh.
+type IndexRowsArgs struct {
+	QK          Address
+	QKStride    int64
+	Keys        Address
+	Rows        Pointer[Row]
+	PageTable   Address
+	Heads       int32
+	Dim         int32
+	QueryGain   Address
+	KeyGain     Address
+	Eps         float32
+	InvFreq     Address
+	RotaryPairs int32
+	RotaryScale float32
+}
+
+// IndexChooseArgs holds the parameters of index_choose, in index.cuh.
+type IndexChooseArgs struct {
+	Chosen        Address
+	ChosenStride  int64
+	QK            Address
+	QKStride      int64
+	Keys          Address
+	Rows          Pointer[Row]
+	RowCount      int32
+	PageTable     Address
+	Heads         int32
+	Dim           int32
+	Budget        int32
+	Scratch       Address
+	ScratchStride int64
+}
+
 // MoEArgs holds the parameters of moe_narrow_float16, moe_narrow_bfloat16, moe_wide_float16, moe_wide_bfloat16, in moe_mma.cuh.
 type MoEArgs struct {
 	Dst         Address
@@ -292,6 +345,52 @@ type MoEPlainArgs struct {
 	Order       Address
 	Type        int32
 	Parts       int32
+}
+
+// HashNGramsArgs holds the parameters of hash_ngrams, in ngrams.cuh.
+type HashNGramsArgs struct {
+	IDs         Address
+	IDStride    int64
+	States      Address
+	StateStride int64
+	Past        int32
+	Multipliers Address
+	Heads       Pointer[NGramHead]
+	HeadCount   int32
+	EOS         int32
+	Rows        Pointer[Row]
+	Spans       Pointer[Span]
+}
+
+// GatherArgs holds the parameters of gather, in ngrams.cuh.
+type GatherArgs struct {
+	Dst       Address
+	DstStride int64
+	DstType   int32
+	Cols      int32
+	IDs       Address
+	IDStride  int64
+	Table     Address
+	TableType int32
+	Count     int32
+	Dim       int32
+	Scale     float32
+}
+
+// ConvolveArgs holds the parameters of convolve, in ngrams.cuh.
+type ConvolveArgs struct {
+	Dst         Address
+	DstStride   int64
+	X           Address
+	XStride     int64
+	States      Address
+	StateStride int64
+	Taps        Address
+	TapStride   int64
+	TapCount    int32
+	Dilation    int32
+	Cols        int32
+	Spans       Pointer[Span]
 }
 
 // AddNormArgs holds the parameters of add_norm, in norm.cuh.
@@ -394,6 +493,7 @@ type RoPEArgs struct {
 	Heads       int32
 	KVHeads     int32
 	Dim         int32
+	Latent      int32
 	KeyScale    float32
 	ValueScale  float32
 }
@@ -531,6 +631,50 @@ type SampleArgs struct {
 	Masks       Address
 }
 
+// NormStreamsArgs holds the parameters of norm_streams, in streams.cuh.
+type NormStreamsArgs struct {
+	Dst         Address
+	DstStride   int64
+	DstType     int32
+	X           Address
+	XStride     int64
+	Delta       Address
+	DeltaStride int64
+	Logits      Address
+	LogitStride int64
+	Gain        Address
+	GainStride  int64
+	Cols        int32
+	Eps         float32
+}
+
+// MixStreamsArgs holds the parameters of mix_streams, in streams.cuh.
+type MixStreamsArgs struct {
+	Dst        Address
+	DstStride  int64
+	X          Address
+	XStride    int64
+	XType      int32
+	Gates      Address
+	GateStride int64
+	Streams    int32
+	Cols       int32
+}
+
+// GateStreamsArgs holds the parameters of gate_streams, in streams.cuh.
+type GateStreamsArgs struct {
+	Dst         Address
+	DstStride   int64
+	Queries     Address
+	QueryStride int64
+	Keys        Address
+	KeyStride   int64
+	Value       Address
+	ValueStride int64
+	Cols        int32
+	Least       float32
+}
+
 // Bundle is the struct of that name, field for field.
 type Bundle struct {
 	Expert int32
@@ -573,6 +717,13 @@ type Merge struct {
 	Row   int32
 	Slot  int32
 	Count int32
+}
+
+// NGramHead is the struct of that name, field for field.
+type NGramHead struct {
+	Length int32
+	First  int32
+	Rows   int32
 }
 
 // Piece is the struct of that name, field for field.
@@ -624,18 +775,44 @@ const (
 	AttendMerge           Kernel[AttendMergeArgs]           = iota
 	AttendDecode32        Kernel[DecodeArgs]                = iota
 	AttendDecode64        Kernel[DecodeArgs]                = iota
+	AttendDecode80        Kernel[DecodeArgs]                = iota
+	AttendDecode96        Kernel[DecodeArgs]                = iota
 	AttendDecode128       Kernel[DecodeArgs]                = iota
+	AttendDecode256       Kernel[DecodeArgs]                = iota
+	AttendDecode512       Kernel[DecodeArgs]                = iota
+	AttendDecode576       Kernel[DecodeArgs]                = iota
+	AttendDecode128BF16   Kernel[DecodeArgs]                = iota
+	AttendDecode256BF16   Kernel[DecodeArgs]                = iota
+	AttendDecode512BF16   Kernel[DecodeArgs]                = iota
 	AttendDecode32FP8     Kernel[DecodeArgs]                = iota
 	AttendDecode64FP8     Kernel[DecodeArgs]                = iota
+	AttendDecode80FP8     Kernel[DecodeArgs]                = iota
+	AttendDecode96FP8     Kernel[DecodeArgs]                = iota
 	AttendDecode128FP8    Kernel[DecodeArgs]                = iota
+	AttendDecode256FP8    Kernel[DecodeArgs]                = iota
+	AttendDecode512FP8    Kernel[DecodeArgs]                = iota
+	AttendDecode576FP8    Kernel[DecodeArgs]                = iota
 	AttendPlain           Kernel[AttendPlainArgs]           = iota
 	AttendPlainFP8        Kernel[AttendPlainArgs]           = iota
 	AttendPrefill32       Kernel[PrefillArgs]               = iota
 	AttendPrefill64       Kernel[PrefillArgs]               = iota
+	AttendPrefill80       Kernel[PrefillArgs]               = iota
+	AttendPrefill96       Kernel[PrefillArgs]               = iota
 	AttendPrefill128      Kernel[PrefillArgs]               = iota
+	AttendPrefill256      Kernel[PrefillArgs]               = iota
+	AttendPrefill512      Kernel[PrefillArgs]               = iota
+	AttendPrefill576      Kernel[PrefillArgs]               = iota
+	AttendPrefill128BF16  Kernel[PrefillArgs]               = iota
+	AttendPrefill256BF16  Kernel[PrefillArgs]               = iota
+	AttendPrefill512BF16  Kernel[PrefillArgs]               = iota
 	AttendPrefill32FP8    Kernel[PrefillArgs]               = iota
 	AttendPrefill64FP8    Kernel[PrefillArgs]               = iota
+	AttendPrefill80FP8    Kernel[PrefillArgs]               = iota
+	AttendPrefill96FP8    Kernel[PrefillArgs]               = iota
 	AttendPrefill128FP8   Kernel[PrefillArgs]               = iota
+	AttendPrefill256FP8   Kernel[PrefillArgs]               = iota
+	AttendPrefill512FP8   Kernel[PrefillArgs]               = iota
+	AttendPrefill576FP8   Kernel[PrefillArgs]               = iota
 	CopyRows              Kernel[CopyRowsArgs]              = iota
 	DeltaRecurrent        Kernel[DeltaArgs]                 = iota
 	DeltaChunked          Kernel[DeltaArgs]                 = iota
@@ -643,11 +820,16 @@ const (
 	Embed                 Kernel[EmbedArgs]                 = iota
 	GemvFloat16           Kernel[GemvArgs]                  = iota
 	GemvBFloat16          Kernel[GemvArgs]                  = iota
+	IndexRows             Kernel[IndexRowsArgs]             = iota
+	IndexChoose           Kernel[IndexChooseArgs]           = iota
 	MoENarrowFloat16      Kernel[MoEArgs]                   = iota
 	MoENarrowBFloat16     Kernel[MoEArgs]                   = iota
 	MoEWideFloat16        Kernel[MoEArgs]                   = iota
 	MoEWideBFloat16       Kernel[MoEArgs]                   = iota
 	MoEPlain              Kernel[MoEPlainArgs]              = iota
+	HashNGrams            Kernel[HashNGramsArgs]            = iota
+	Gather                Kernel[GatherArgs]                = iota
+	Convolve              Kernel[ConvolveArgs]              = iota
 	AddNorm               Kernel[AddNormArgs]               = iota
 	Pool                  Kernel[PoolArgs]                  = iota
 	EmbedQuantized        Kernel[EmbedQuantizedArgs]        = iota
@@ -683,6 +865,9 @@ const (
 	GroupSlots            Kernel[GroupSlotsArgs]            = iota
 	Combine               Kernel[CombineArgs]               = iota
 	Sample                Kernel[SampleArgs]                = iota
+	NormStreams           Kernel[NormStreamsArgs]           = iota
+	MixStreams            Kernel[MixStreamsArgs]            = iota
+	GateStreams           Kernel[GateStreamsArgs]           = iota
 )
 
 // All lists every kernel of the fatbin.
@@ -691,18 +876,44 @@ var All = [...]Entry{
 	AttendMerge:           {"attend_merge", offsetsOfAttendMergeArgs},
 	AttendDecode32:        {"attend_decode_32", offsetsOfDecodeArgs},
 	AttendDecode64:        {"attend_decode_64", offsetsOfDecodeArgs},
+	AttendDecode80:        {"attend_decode_80", offsetsOfDecodeArgs},
+	AttendDecode96:        {"attend_decode_96", offsetsOfDecodeArgs},
 	AttendDecode128:       {"attend_decode_128", offsetsOfDecodeArgs},
+	AttendDecode256:       {"attend_decode_256", offsetsOfDecodeArgs},
+	AttendDecode512:       {"attend_decode_512", offsetsOfDecodeArgs},
+	AttendDecode576:       {"attend_decode_576", offsetsOfDecodeArgs},
+	AttendDecode128BF16:   {"attend_decode_128_bf16", offsetsOfDecodeArgs},
+	AttendDecode256BF16:   {"attend_decode_256_bf16", offsetsOfDecodeArgs},
+	AttendDecode512BF16:   {"attend_decode_512_bf16", offsetsOfDecodeArgs},
 	AttendDecode32FP8:     {"attend_decode_32_fp8", offsetsOfDecodeArgs},
 	AttendDecode64FP8:     {"attend_decode_64_fp8", offsetsOfDecodeArgs},
+	AttendDecode80FP8:     {"attend_decode_80_fp8", offsetsOfDecodeArgs},
+	AttendDecode96FP8:     {"attend_decode_96_fp8", offsetsOfDecodeArgs},
 	AttendDecode128FP8:    {"attend_decode_128_fp8", offsetsOfDecodeArgs},
+	AttendDecode256FP8:    {"attend_decode_256_fp8", offsetsOfDecodeArgs},
+	AttendDecode512FP8:    {"attend_decode_512_fp8", offsetsOfDecodeArgs},
+	AttendDecode576FP8:    {"attend_decode_576_fp8", offsetsOfDecodeArgs},
 	AttendPlain:           {"attend_plain", offsetsOfAttendPlainArgs},
 	AttendPlainFP8:        {"attend_plain_fp8", offsetsOfAttendPlainArgs},
 	AttendPrefill32:       {"attend_prefill_32", offsetsOfPrefillArgs},
 	AttendPrefill64:       {"attend_prefill_64", offsetsOfPrefillArgs},
+	AttendPrefill80:       {"attend_prefill_80", offsetsOfPrefillArgs},
+	AttendPrefill96:       {"attend_prefill_96", offsetsOfPrefillArgs},
 	AttendPrefill128:      {"attend_prefill_128", offsetsOfPrefillArgs},
+	AttendPrefill256:      {"attend_prefill_256", offsetsOfPrefillArgs},
+	AttendPrefill512:      {"attend_prefill_512", offsetsOfPrefillArgs},
+	AttendPrefill576:      {"attend_prefill_576", offsetsOfPrefillArgs},
+	AttendPrefill128BF16:  {"attend_prefill_128_bf16", offsetsOfPrefillArgs},
+	AttendPrefill256BF16:  {"attend_prefill_256_bf16", offsetsOfPrefillArgs},
+	AttendPrefill512BF16:  {"attend_prefill_512_bf16", offsetsOfPrefillArgs},
 	AttendPrefill32FP8:    {"attend_prefill_32_fp8", offsetsOfPrefillArgs},
 	AttendPrefill64FP8:    {"attend_prefill_64_fp8", offsetsOfPrefillArgs},
+	AttendPrefill80FP8:    {"attend_prefill_80_fp8", offsetsOfPrefillArgs},
+	AttendPrefill96FP8:    {"attend_prefill_96_fp8", offsetsOfPrefillArgs},
 	AttendPrefill128FP8:   {"attend_prefill_128_fp8", offsetsOfPrefillArgs},
+	AttendPrefill256FP8:   {"attend_prefill_256_fp8", offsetsOfPrefillArgs},
+	AttendPrefill512FP8:   {"attend_prefill_512_fp8", offsetsOfPrefillArgs},
+	AttendPrefill576FP8:   {"attend_prefill_576_fp8", offsetsOfPrefillArgs},
 	CopyRows:              {"copy_rows", offsetsOfCopyRowsArgs},
 	DeltaRecurrent:        {"delta_recurrent", offsetsOfDeltaArgs},
 	DeltaChunked:          {"delta_chunked", offsetsOfDeltaArgs},
@@ -710,11 +921,16 @@ var All = [...]Entry{
 	Embed:                 {"embed", offsetsOfEmbedArgs},
 	GemvFloat16:           {"gemv_float16", offsetsOfGemvArgs},
 	GemvBFloat16:          {"gemv_bfloat16", offsetsOfGemvArgs},
+	IndexRows:             {"index_rows", offsetsOfIndexRowsArgs},
+	IndexChoose:           {"index_choose", offsetsOfIndexChooseArgs},
 	MoENarrowFloat16:      {"moe_narrow_float16", offsetsOfMoEArgs},
 	MoENarrowBFloat16:     {"moe_narrow_bfloat16", offsetsOfMoEArgs},
 	MoEWideFloat16:        {"moe_wide_float16", offsetsOfMoEArgs},
 	MoEWideBFloat16:       {"moe_wide_bfloat16", offsetsOfMoEArgs},
 	MoEPlain:              {"moe_plain", offsetsOfMoEPlainArgs},
+	HashNGrams:            {"hash_ngrams", offsetsOfHashNGramsArgs},
+	Gather:                {"gather", offsetsOfGatherArgs},
+	Convolve:              {"convolve", offsetsOfConvolveArgs},
 	AddNorm:               {"add_norm", offsetsOfAddNormArgs},
 	Pool:                  {"pool", offsetsOfPoolArgs},
 	EmbedQuantized:        {"embed_quantized", offsetsOfEmbedQuantizedArgs},
@@ -750,6 +966,9 @@ var All = [...]Entry{
 	GroupSlots:            {"group_slots", offsetsOfGroupSlotsArgs},
 	Combine:               {"combine", offsetsOfCombineArgs},
 	Sample:                {"sample", offsetsOfSampleArgs},
+	NormStreams:           {"norm_streams", offsetsOfNormStreamsArgs},
+	MixStreams:            {"mix_streams", offsetsOfMixStreamsArgs},
+	GateStreams:           {"gate_streams", offsetsOfGateStreamsArgs},
 }
 
 var offsetsOfActivateArgs = []uintptr{
@@ -770,6 +989,7 @@ var offsetsOfAttendMergeArgs = []uintptr{
 	unsafe.Offsetof(AttendMergeArgs{}.DstType),
 	unsafe.Offsetof(AttendMergeArgs{}.Partials),
 	unsafe.Offsetof(AttendMergeArgs{}.Merges),
+	unsafe.Offsetof(AttendMergeArgs{}.Dim),
 }
 
 var offsetsOfDecodeArgs = []uintptr{
@@ -785,7 +1005,11 @@ var offsetsOfDecodeArgs = []uintptr{
 	unsafe.Offsetof(DecodeArgs{}.Group),
 	unsafe.Offsetof(DecodeArgs{}.Skew),
 	unsafe.Offsetof(DecodeArgs{}.Scale),
+	unsafe.Offsetof(DecodeArgs{}.SoftCap),
+	unsafe.Offsetof(DecodeArgs{}.Sinks),
 	unsafe.Offsetof(DecodeArgs{}.Window),
+	unsafe.Offsetof(DecodeArgs{}.Chosen),
+	unsafe.Offsetof(DecodeArgs{}.ChosenStride),
 	unsafe.Offsetof(DecodeArgs{}.Heads),
 	unsafe.Offsetof(DecodeArgs{}.Partials),
 	unsafe.Offsetof(DecodeArgs{}.ValueScale),
@@ -805,10 +1029,13 @@ var offsetsOfAttendPlainArgs = []uintptr{
 	unsafe.Offsetof(AttendPlainArgs{}.Group),
 	unsafe.Offsetof(AttendPlainArgs{}.Skew),
 	unsafe.Offsetof(AttendPlainArgs{}.Dim),
+	unsafe.Offsetof(AttendPlainArgs{}.Latent),
 	unsafe.Offsetof(AttendPlainArgs{}.Scale),
 	unsafe.Offsetof(AttendPlainArgs{}.SoftCap),
 	unsafe.Offsetof(AttendPlainArgs{}.Sinks),
 	unsafe.Offsetof(AttendPlainArgs{}.Window),
+	unsafe.Offsetof(AttendPlainArgs{}.Chosen),
+	unsafe.Offsetof(AttendPlainArgs{}.ChosenStride),
 	unsafe.Offsetof(AttendPlainArgs{}.ValueScale),
 }
 
@@ -825,7 +1052,11 @@ var offsetsOfPrefillArgs = []uintptr{
 	unsafe.Offsetof(PrefillArgs{}.Group),
 	unsafe.Offsetof(PrefillArgs{}.Skew),
 	unsafe.Offsetof(PrefillArgs{}.Scale),
+	unsafe.Offsetof(PrefillArgs{}.SoftCap),
+	unsafe.Offsetof(PrefillArgs{}.Sinks),
 	unsafe.Offsetof(PrefillArgs{}.Window),
+	unsafe.Offsetof(PrefillArgs{}.Chosen),
+	unsafe.Offsetof(PrefillArgs{}.ChosenStride),
 	unsafe.Offsetof(PrefillArgs{}.Bidirectional),
 	unsafe.Offsetof(PrefillArgs{}.ValueScale),
 }
@@ -912,6 +1143,38 @@ var offsetsOfGemvArgs = []uintptr{
 	unsafe.Offsetof(GemvArgs{}.Activation),
 }
 
+var offsetsOfIndexRowsArgs = []uintptr{
+	unsafe.Offsetof(IndexRowsArgs{}.QK),
+	unsafe.Offsetof(IndexRowsArgs{}.QKStride),
+	unsafe.Offsetof(IndexRowsArgs{}.Keys),
+	unsafe.Offsetof(IndexRowsArgs{}.Rows),
+	unsafe.Offsetof(IndexRowsArgs{}.PageTable),
+	unsafe.Offsetof(IndexRowsArgs{}.Heads),
+	unsafe.Offsetof(IndexRowsArgs{}.Dim),
+	unsafe.Offsetof(IndexRowsArgs{}.QueryGain),
+	unsafe.Offsetof(IndexRowsArgs{}.KeyGain),
+	unsafe.Offsetof(IndexRowsArgs{}.Eps),
+	unsafe.Offsetof(IndexRowsArgs{}.InvFreq),
+	unsafe.Offsetof(IndexRowsArgs{}.RotaryPairs),
+	unsafe.Offsetof(IndexRowsArgs{}.RotaryScale),
+}
+
+var offsetsOfIndexChooseArgs = []uintptr{
+	unsafe.Offsetof(IndexChooseArgs{}.Chosen),
+	unsafe.Offsetof(IndexChooseArgs{}.ChosenStride),
+	unsafe.Offsetof(IndexChooseArgs{}.QK),
+	unsafe.Offsetof(IndexChooseArgs{}.QKStride),
+	unsafe.Offsetof(IndexChooseArgs{}.Keys),
+	unsafe.Offsetof(IndexChooseArgs{}.Rows),
+	unsafe.Offsetof(IndexChooseArgs{}.RowCount),
+	unsafe.Offsetof(IndexChooseArgs{}.PageTable),
+	unsafe.Offsetof(IndexChooseArgs{}.Heads),
+	unsafe.Offsetof(IndexChooseArgs{}.Dim),
+	unsafe.Offsetof(IndexChooseArgs{}.Budget),
+	unsafe.Offsetof(IndexChooseArgs{}.Scratch),
+	unsafe.Offsetof(IndexChooseArgs{}.ScratchStride),
+}
+
 var offsetsOfMoEArgs = []uintptr{
 	unsafe.Offsetof(MoEArgs{}.Dst),
 	unsafe.Offsetof(MoEArgs{}.DstStride),
@@ -946,6 +1209,49 @@ var offsetsOfMoEPlainArgs = []uintptr{
 	unsafe.Offsetof(MoEPlainArgs{}.Order),
 	unsafe.Offsetof(MoEPlainArgs{}.Type),
 	unsafe.Offsetof(MoEPlainArgs{}.Parts),
+}
+
+var offsetsOfHashNGramsArgs = []uintptr{
+	unsafe.Offsetof(HashNGramsArgs{}.IDs),
+	unsafe.Offsetof(HashNGramsArgs{}.IDStride),
+	unsafe.Offsetof(HashNGramsArgs{}.States),
+	unsafe.Offsetof(HashNGramsArgs{}.StateStride),
+	unsafe.Offsetof(HashNGramsArgs{}.Past),
+	unsafe.Offsetof(HashNGramsArgs{}.Multipliers),
+	unsafe.Offsetof(HashNGramsArgs{}.Heads),
+	unsafe.Offsetof(HashNGramsArgs{}.HeadCount),
+	unsafe.Offsetof(HashNGramsArgs{}.EOS),
+	unsafe.Offsetof(HashNGramsArgs{}.Rows),
+	unsafe.Offsetof(HashNGramsArgs{}.Spans),
+}
+
+var offsetsOfGatherArgs = []uintptr{
+	unsafe.Offsetof(GatherArgs{}.Dst),
+	unsafe.Offsetof(GatherArgs{}.DstStride),
+	unsafe.Offsetof(GatherArgs{}.DstType),
+	unsafe.Offsetof(GatherArgs{}.Cols),
+	unsafe.Offsetof(GatherArgs{}.IDs),
+	unsafe.Offsetof(GatherArgs{}.IDStride),
+	unsafe.Offsetof(GatherArgs{}.Table),
+	unsafe.Offsetof(GatherArgs{}.TableType),
+	unsafe.Offsetof(GatherArgs{}.Count),
+	unsafe.Offsetof(GatherArgs{}.Dim),
+	unsafe.Offsetof(GatherArgs{}.Scale),
+}
+
+var offsetsOfConvolveArgs = []uintptr{
+	unsafe.Offsetof(ConvolveArgs{}.Dst),
+	unsafe.Offsetof(ConvolveArgs{}.DstStride),
+	unsafe.Offsetof(ConvolveArgs{}.X),
+	unsafe.Offsetof(ConvolveArgs{}.XStride),
+	unsafe.Offsetof(ConvolveArgs{}.States),
+	unsafe.Offsetof(ConvolveArgs{}.StateStride),
+	unsafe.Offsetof(ConvolveArgs{}.Taps),
+	unsafe.Offsetof(ConvolveArgs{}.TapStride),
+	unsafe.Offsetof(ConvolveArgs{}.TapCount),
+	unsafe.Offsetof(ConvolveArgs{}.Dilation),
+	unsafe.Offsetof(ConvolveArgs{}.Cols),
+	unsafe.Offsetof(ConvolveArgs{}.Spans),
 }
 
 var offsetsOfAddNormArgs = []uintptr{
@@ -1043,6 +1349,7 @@ var offsetsOfRoPEArgs = []uintptr{
 	unsafe.Offsetof(RoPEArgs{}.Heads),
 	unsafe.Offsetof(RoPEArgs{}.KVHeads),
 	unsafe.Offsetof(RoPEArgs{}.Dim),
+	unsafe.Offsetof(RoPEArgs{}.Latent),
 	unsafe.Offsetof(RoPEArgs{}.KeyScale),
 	unsafe.Offsetof(RoPEArgs{}.ValueScale),
 }
@@ -1170,4 +1477,45 @@ var offsetsOfSampleArgs = []uintptr{
 	unsafe.Offsetof(SampleArgs{}.Adjustments),
 	unsafe.Offsetof(SampleArgs{}.Originals),
 	unsafe.Offsetof(SampleArgs{}.Masks),
+}
+
+var offsetsOfNormStreamsArgs = []uintptr{
+	unsafe.Offsetof(NormStreamsArgs{}.Dst),
+	unsafe.Offsetof(NormStreamsArgs{}.DstStride),
+	unsafe.Offsetof(NormStreamsArgs{}.DstType),
+	unsafe.Offsetof(NormStreamsArgs{}.X),
+	unsafe.Offsetof(NormStreamsArgs{}.XStride),
+	unsafe.Offsetof(NormStreamsArgs{}.Delta),
+	unsafe.Offsetof(NormStreamsArgs{}.DeltaStride),
+	unsafe.Offsetof(NormStreamsArgs{}.Logits),
+	unsafe.Offsetof(NormStreamsArgs{}.LogitStride),
+	unsafe.Offsetof(NormStreamsArgs{}.Gain),
+	unsafe.Offsetof(NormStreamsArgs{}.GainStride),
+	unsafe.Offsetof(NormStreamsArgs{}.Cols),
+	unsafe.Offsetof(NormStreamsArgs{}.Eps),
+}
+
+var offsetsOfMixStreamsArgs = []uintptr{
+	unsafe.Offsetof(MixStreamsArgs{}.Dst),
+	unsafe.Offsetof(MixStreamsArgs{}.DstStride),
+	unsafe.Offsetof(MixStreamsArgs{}.X),
+	unsafe.Offsetof(MixStreamsArgs{}.XStride),
+	unsafe.Offsetof(MixStreamsArgs{}.XType),
+	unsafe.Offsetof(MixStreamsArgs{}.Gates),
+	unsafe.Offsetof(MixStreamsArgs{}.GateStride),
+	unsafe.Offsetof(MixStreamsArgs{}.Streams),
+	unsafe.Offsetof(MixStreamsArgs{}.Cols),
+}
+
+var offsetsOfGateStreamsArgs = []uintptr{
+	unsafe.Offsetof(GateStreamsArgs{}.Dst),
+	unsafe.Offsetof(GateStreamsArgs{}.DstStride),
+	unsafe.Offsetof(GateStreamsArgs{}.Queries),
+	unsafe.Offsetof(GateStreamsArgs{}.QueryStride),
+	unsafe.Offsetof(GateStreamsArgs{}.Keys),
+	unsafe.Offsetof(GateStreamsArgs{}.KeyStride),
+	unsafe.Offsetof(GateStreamsArgs{}.Value),
+	unsafe.Offsetof(GateStreamsArgs{}.ValueStride),
+	unsafe.Offsetof(GateStreamsArgs{}.Cols),
+	unsafe.Offsetof(GateStreamsArgs{}.Least),
 }

@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 // The values of device.DType.
-enum { kF32 = 1, kF16 = 2, kBF16 = 3 };
+enum { kF32 = 1, kF16 = 2, kBF16 = 3, kE4M3 = 4 };
 
 constexpr float kLog2E = 1.44269504088896340736f;
 
@@ -61,6 +61,12 @@ __device__ __forceinline__ void store_as(int type, void* base, int64_t index, co
 
 __device__ __forceinline__ void store_as(int type, void* base, int64_t index, float value) {
   store_as<1>(type, base, index, Pack<float, 1>{{value}});
+}
+
+// Is pair_f16 or pair_bf16.
+template <int Type>
+__device__ __forceinline__ uint32_t pair_as(float low, float high) {
+  return Type == kF16 ? pair_f16(low, high) : pair_bf16(low, high);
 }
 
 // Is mma_f16 or mma_bf16.

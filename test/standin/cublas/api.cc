@@ -131,3 +131,21 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t op_a, cubla
     submit(context, handle->stream, "cublasGemmEx", gemm, handle->workspace, handle->workspace_bytes);
   });
 }
+
+// The matrices of C "must not overlap". Those that interleave, within a leading dimension, do not.
+cublasStatus_t cublasGemmStridedBatchedEx(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m, int n,
+                                          int k, const void* alpha, const void* a, cudaDataType a_type, int lda,
+                                          long long a_step, const void* b, cudaDataType b_type, int ldb, long long b_step,
+                                          const void* beta, void* c, cudaDataType c_type, int ldc, long long c_step, int count,
+                                          cublasComputeType_t compute, cublasGemmAlgo_t algorithm) {
+  cublasStatus_t status = api(__func__, [&] {
+    bool apart = c_step >= (n - 1LL) * ldc + m || (c_step >= m && (count - 1) * c_step + m <= ldc);
+    REQUIRE(count >= 0 && (count <= 1 || apart), CUBLAS_STATUS_INVALID_VALUE, "%d matrices of C overlap", count);
+  });
+  for (int i = 0; i < count && status == CUBLAS_STATUS_SUCCESS; i++) {
+    status = cublasGemmEx(handle, op_a, op_b, m, n, k, alpha, static_cast<const char*>(a) + i * a_step * size_of(a_type), a_type,
+                          lda, static_cast<const char*>(b) + i * b_step * size_of(b_type), b_type, ldb, beta,
+                          static_cast<char*>(c) + i * c_step * size_of(c_type), c_type, ldc, compute, algorithm);
+  }
+  return status;
+}

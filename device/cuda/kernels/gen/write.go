@@ -135,7 +135,10 @@ func (w *writer) writeRegistry() {
 func argsName(s signature) string { return goName(s.name) + "Args" }
 
 // initialisms are the words that Go does not spell with one capital.
-var initialisms = map[string]string{"kv": "KV", "qkv": "QKV", "rope": "RoPE", "moe": "MoE", "bfloat16": "BFloat16", "fp8": "FP8", "fp4": "FP4"}
+var initialisms = map[string]string{
+	"kv": "KV", "qkv": "QKV", "rope": "RoPE", "moe": "MoE", "bfloat16": "BFloat16", "fp8": "FP8", "fp4": "FP4",
+	"bf16": "BF16", "ngrams": "NGrams", "qk": "QK", "id": "ID", "ids": "IDs", "eos": "EOS",
+}
 
 // goName turns dst_stride into DstStride.
 func goName(cName string) string {
