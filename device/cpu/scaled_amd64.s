@@ -5,35 +5,39 @@
 // func scaledInt8F32AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
 TEXT ·scaledInt8F32AVX2(SB), NOSPLIT, $24-152
-	MOVQ    ahead+64(FP), AX
-	MOVQ    hop+72(FP), CX
-	MOVQ    rows+40(FP), DX
-	CMPQ    DX, $0x06
-	JEQ     rows6
-	CMPQ    DX, $0x05
-	JEQ     rows5
-	CMPQ    DX, $0x04
-	JEQ     rows4
-	CMPQ    DX, $0x03
-	JEQ     rows3
-	CMPQ    DX, $0x02
-	JEQ     rows2
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), BX
-	MOVQ    w+32(FP), BX
-	MOVQ    scratch+144(FP), SI
-	MOVQ    steps+48(FP), SI
-	MOVQ    SI, (SP)
-	MOVQ    scales+96(FP), SI
-	MOVQ    SI, 8(SP)
-	MOVQ    zeros+120(FP), SI
-	MOVQ    SI, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, Y8
-	VMOVUPS Y14, Y9
-	VMOVUPS Y14, Y10
-	VMOVUPS Y14, Y11
+	MOVQ       ahead+64(FP), AX
+	MOVQ       hop+72(FP), CX
+	MOVQ       rows+40(FP), DX
+	CMPQ       DX, $0x06
+	JEQ        rows6
+	CMPQ       DX, $0x05
+	JEQ        rows5
+	CMPQ       DX, $0x04
+	JEQ        rows4
+	CMPQ       DX, $0x03
+	JEQ        rows3
+	CMPQ       DX, $0x02
+	JEQ        rows2
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), BX
+	MOVQ       w+32(FP), BX
+	MOVQ       scratch+144(FP), SI
+	MOVQ       c+0(FP), SI
+	MOVQ       ldc+8(FP), DI
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	MOVQ       steps+48(FP), SI
+	MOVQ       SI, (SP)
+	MOVQ       scales+96(FP), SI
+	MOVQ       SI, 8(SP)
+	MOVQ       zeros+120(FP), SI
+	MOVQ       SI, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, Y8
+	VMOVUPS    Y14, Y9
+	VMOVUPS    Y14, Y10
+	VMOVUPS    Y14, Y11
 
 group1_0:
 	VXORPS  Y0, Y0, Y0
@@ -187,26 +191,33 @@ start1_0:
 	RET
 
 rows2:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), R8
-	MOVQ    R8, (SP)
-	MOVQ    scales+96(FP), R8
-	MOVQ    R8, 8(SP)
-	MOVQ    zeros+120(FP), R8
-	MOVQ    R8, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(DI)
-	VMOVUPS Y14, 160(DI)
-	VMOVUPS Y14, 192(DI)
-	VMOVUPS Y14, 224(DI)
-	VMOVUPS Y14, 256(DI)
-	VMOVUPS Y14, 288(DI)
-	VMOVUPS Y14, 320(DI)
-	VMOVUPS Y14, 352(DI)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), R8
+	MOVQ       ldc+8(FP), R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	MOVQ       steps+48(FP), R8
+	MOVQ       R8, (SP)
+	MOVQ       scales+96(FP), R8
+	MOVQ       R8, 8(SP)
+	MOVQ       zeros+120(FP), R8
+	MOVQ       R8, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(DI)
+	VMOVUPS    Y14, 160(DI)
+	VMOVUPS    Y14, 192(DI)
+	VMOVUPS    Y14, 224(DI)
+	VMOVUPS    Y14, 256(DI)
+	VMOVUPS    Y14, 288(DI)
+	VMOVUPS    Y14, 320(DI)
+	VMOVUPS    Y14, 352(DI)
 
 group2_0:
 	VXORPS  Y0, Y0, Y0
@@ -414,24 +425,31 @@ start2_0:
 	RET
 
 rows3:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, Y8
-	VMOVUPS Y14, Y9
-	VMOVUPS Y14, Y10
-	VMOVUPS Y14, Y11
-	VMOVUPS Y14, Y12
-	VMOVUPS Y14, Y13
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, Y8
+	VMOVUPS    Y14, Y9
+	VMOVUPS    Y14, Y10
+	VMOVUPS    Y14, Y11
+	VMOVUPS    Y14, Y12
+	VMOVUPS    Y14, Y13
 
 group3_0:
 	VXORPS  Y0, Y0, Y0
@@ -589,6 +607,13 @@ start3_0:
 	LEAQ        (BX)(BX*2), SI
 	MOVQ        w+32(FP), SI
 	MOVQ        scratch+144(FP), DI
+	MOVQ        c+0(FP), DI
+	MOVQ        ldc+8(FP), R8
+	PREFETCHT0  64(DI)
+	ADDQ        R8, DI
+	PREFETCHT0  64(DI)
+	ADDQ        R8, DI
+	PREFETCHT0  64(DI)
 	MOVQ        steps+48(FP), DI
 	MOVQ        DI, (SP)
 	MOVQ        scales+96(FP), DI
@@ -758,26 +783,35 @@ start3_16:
 	RET
 
 rows4:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), DI
-	MOVQ    scratch+144(FP), R8
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R8)
-	VMOVUPS Y14, 160(R8)
-	VMOVUPS Y14, 192(R8)
-	VMOVUPS Y14, 224(R8)
-	VMOVUPS Y14, 256(R8)
-	VMOVUPS Y14, 288(R8)
-	VMOVUPS Y14, 320(R8)
-	VMOVUPS Y14, 352(R8)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), DI
+	MOVQ       scratch+144(FP), R8
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R8)
+	VMOVUPS    Y14, 160(R8)
+	VMOVUPS    Y14, 192(R8)
+	VMOVUPS    Y14, 224(R8)
+	VMOVUPS    Y14, 256(R8)
+	VMOVUPS    Y14, 288(R8)
+	VMOVUPS    Y14, 320(R8)
+	VMOVUPS    Y14, 352(R8)
 
 group4_0:
 	VXORPS  Y0, Y0, Y0
@@ -969,6 +1003,15 @@ start4_0:
 	LEAQ        (BX)(BX*2), SI
 	MOVQ        w+32(FP), DI
 	MOVQ        scratch+144(FP), R8
+	MOVQ        c+0(FP), R9
+	MOVQ        ldc+8(FP), R10
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
 	MOVQ        steps+48(FP), R9
 	MOVQ        R9, (SP)
 	MOVQ        scales+96(FP), R9
@@ -1174,29 +1217,40 @@ start4_16:
 	RET
 
 rows5:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R9)
-	VMOVUPS Y14, 160(R9)
-	VMOVUPS Y14, 192(R9)
-	VMOVUPS Y14, 224(R9)
-	VMOVUPS Y14, 256(R9)
-	VMOVUPS Y14, 288(R9)
-	VMOVUPS Y14, 320(R9)
-	VMOVUPS Y14, 352(R9)
-	VMOVUPS Y14, 384(R9)
-	VMOVUPS Y14, 416(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R9)
+	VMOVUPS    Y14, 160(R9)
+	VMOVUPS    Y14, 192(R9)
+	VMOVUPS    Y14, 224(R9)
+	VMOVUPS    Y14, 256(R9)
+	VMOVUPS    Y14, 288(R9)
+	VMOVUPS    Y14, 320(R9)
+	VMOVUPS    Y14, 352(R9)
+	VMOVUPS    Y14, 384(R9)
+	VMOVUPS    Y14, 416(R9)
 
 group5_0:
 	VXORPS  Y0, Y0, Y0
@@ -1418,6 +1472,17 @@ start5_0:
 	LEAQ        (DX)(BX*4), DI
 	MOVQ        w+32(FP), R8
 	MOVQ        scratch+144(FP), R9
+	MOVQ        c+0(FP), R10
+	MOVQ        ldc+8(FP), R11
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
 	MOVQ        steps+48(FP), R10
 	MOVQ        R10, (SP)
 	MOVQ        scales+96(FP), R10
@@ -1654,31 +1719,44 @@ start5_16:
 	RET
 
 rows6:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R9)
-	VMOVUPS Y14, 160(R9)
-	VMOVUPS Y14, 192(R9)
-	VMOVUPS Y14, 224(R9)
-	VMOVUPS Y14, 256(R9)
-	VMOVUPS Y14, 288(R9)
-	VMOVUPS Y14, 320(R9)
-	VMOVUPS Y14, 352(R9)
-	VMOVUPS Y14, 384(R9)
-	VMOVUPS Y14, 416(R9)
-	VMOVUPS Y14, 448(R9)
-	VMOVUPS Y14, 480(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R9)
+	VMOVUPS    Y14, 160(R9)
+	VMOVUPS    Y14, 192(R9)
+	VMOVUPS    Y14, 224(R9)
+	VMOVUPS    Y14, 256(R9)
+	VMOVUPS    Y14, 288(R9)
+	VMOVUPS    Y14, 320(R9)
+	VMOVUPS    Y14, 352(R9)
+	VMOVUPS    Y14, 384(R9)
+	VMOVUPS    Y14, 416(R9)
+	VMOVUPS    Y14, 448(R9)
+	VMOVUPS    Y14, 480(R9)
 
 group6_0:
 	VXORPS  Y0, Y0, Y0
@@ -1928,6 +2006,19 @@ start6_0:
 	LEAQ        (DX)(BX*4), DI
 	MOVQ        w+32(FP), R8
 	MOVQ        scratch+144(FP), R9
+	MOVQ        c+0(FP), R10
+	MOVQ        ldc+8(FP), R11
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
 	MOVQ        steps+48(FP), R10
 	MOVQ        R10, (SP)
 	MOVQ        scales+96(FP), R10
@@ -2196,45 +2287,49 @@ start6_16:
 // func scaledInt8F32AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 // Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·scaledInt8F32AVX512(SB), NOSPLIT, $24-152
-	MOVQ    ahead+64(FP), AX
-	MOVQ    hop+72(FP), CX
-	MOVQ    rows+40(FP), DX
-	CMPQ    DX, $0x0c
-	JEQ     rows12
-	CMPQ    DX, $0x0b
-	JEQ     rows11
-	CMPQ    DX, $0x0a
-	JEQ     rows10
-	CMPQ    DX, $0x09
-	JEQ     rows9
-	CMPQ    DX, $0x08
-	JEQ     rows8
-	CMPQ    DX, $0x07
-	JEQ     rows7
-	CMPQ    DX, $0x06
-	JEQ     rows6
-	CMPQ    DX, $0x05
-	JEQ     rows5
-	CMPQ    DX, $0x04
-	JEQ     rows4
-	CMPQ    DX, $0x03
-	JEQ     rows3
-	CMPQ    DX, $0x02
-	JEQ     rows2
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), BX
-	MOVQ    w+32(FP), BX
-	MOVQ    scratch+144(FP), SI
-	MOVQ    steps+48(FP), SI
-	MOVQ    SI, (SP)
-	MOVQ    scales+96(FP), SI
-	MOVQ    SI, 8(SP)
-	MOVQ    zeros+120(FP), SI
-	MOVQ    SI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z4
-	VMOVUPS Z30, Z5
+	MOVQ       ahead+64(FP), AX
+	MOVQ       hop+72(FP), CX
+	MOVQ       rows+40(FP), DX
+	CMPQ       DX, $0x0c
+	JEQ        rows12
+	CMPQ       DX, $0x0b
+	JEQ        rows11
+	CMPQ       DX, $0x0a
+	JEQ        rows10
+	CMPQ       DX, $0x09
+	JEQ        rows9
+	CMPQ       DX, $0x08
+	JEQ        rows8
+	CMPQ       DX, $0x07
+	JEQ        rows7
+	CMPQ       DX, $0x06
+	JEQ        rows6
+	CMPQ       DX, $0x05
+	JEQ        rows5
+	CMPQ       DX, $0x04
+	JEQ        rows4
+	CMPQ       DX, $0x03
+	JEQ        rows3
+	CMPQ       DX, $0x02
+	JEQ        rows2
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), BX
+	MOVQ       w+32(FP), BX
+	MOVQ       scratch+144(FP), SI
+	MOVQ       c+0(FP), SI
+	MOVQ       ldc+8(FP), DI
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	MOVQ       steps+48(FP), SI
+	MOVQ       SI, (SP)
+	MOVQ       scales+96(FP), SI
+	MOVQ       SI, 8(SP)
+	MOVQ       zeros+120(FP), SI
+	MOVQ       SI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z4
+	VMOVUPS    Z30, Z5
 
 group1_0:
 	VXORPS  Z0, Z0, Z0
@@ -2342,22 +2437,29 @@ start1_0:
 	RET
 
 rows2:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z6
-	VMOVUPS Z30, Z7
-	VMOVUPS Z30, Z8
-	VMOVUPS Z30, Z9
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z6
+	VMOVUPS    Z30, Z7
+	VMOVUPS    Z30, Z8
+	VMOVUPS    Z30, Z9
 
 group2_0:
 	VXORPS  Z0, Z0, Z0
@@ -2491,24 +2593,34 @@ start2_0:
 	RET
 
 rows3:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z8
-	VMOVUPS Z30, Z9
-	VMOVUPS Z30, Z10
-	VMOVUPS Z30, Z11
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z8
+	VMOVUPS    Z30, Z9
+	VMOVUPS    Z30, Z10
+	VMOVUPS    Z30, Z11
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
 
 group3_0:
 	VXORPS  Z0, Z0, Z0
@@ -2668,26 +2780,39 @@ start3_0:
 	RET
 
 rows4:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), DI
-	MOVQ    scratch+144(FP), R8
-	MOVQ    steps+48(FP), R8
-	MOVQ    R8, (SP)
-	MOVQ    scales+96(FP), R8
-	MOVQ    R8, 8(SP)
-	MOVQ    zeros+120(FP), R8
-	MOVQ    R8, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z10
-	VMOVUPS Z30, Z11
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), DI
+	MOVQ       scratch+144(FP), R8
+	MOVQ       c+0(FP), R8
+	MOVQ       ldc+8(FP), R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	MOVQ       steps+48(FP), R8
+	MOVQ       R8, (SP)
+	MOVQ       scales+96(FP), R8
+	MOVQ       R8, 8(SP)
+	MOVQ       zeros+120(FP), R8
+	MOVQ       R8, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z10
+	VMOVUPS    Z30, Z11
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
 
 group4_0:
 	VXORPS  Z0, Z0, Z0
@@ -2873,29 +2998,45 @@ start4_0:
 	RET
 
 rows5:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
-	VMOVUPS Z30, Z18
-	VMOVUPS Z30, Z19
-	VMOVUPS Z30, Z20
-	VMOVUPS Z30, Z21
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
+	VMOVUPS    Z30, Z18
+	VMOVUPS    Z30, Z19
+	VMOVUPS    Z30, Z20
+	VMOVUPS    Z30, Z21
 
 group5_0:
 	VXORPS  Z0, Z0, Z0
@@ -3108,31 +3249,50 @@ start5_0:
 	RET
 
 rows6:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
-	VMOVUPS Z30, Z18
-	VMOVUPS Z30, Z19
-	VMOVUPS Z30, Z20
-	VMOVUPS Z30, Z21
-	VMOVUPS Z30, Z22
-	VMOVUPS Z30, Z23
-	VMOVUPS Z30, Z24
-	VMOVUPS Z30, Z25
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
+	VMOVUPS    Z30, Z18
+	VMOVUPS    Z30, Z19
+	VMOVUPS    Z30, Z20
+	VMOVUPS    Z30, Z21
+	VMOVUPS    Z30, Z22
+	VMOVUPS    Z30, Z23
+	VMOVUPS    Z30, Z24
+	VMOVUPS    Z30, Z25
 
 group6_0:
 	VXORPS  Z0, Z0, Z0
@@ -3371,33 +3531,55 @@ start6_0:
 	RET
 
 rows7:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R9)
-	VMOVUPS Z30, 192(R9)
-	VMOVUPS Z30, 256(R9)
-	VMOVUPS Z30, 320(R9)
-	VMOVUPS Z30, 384(R9)
-	VMOVUPS Z30, 448(R9)
-	VMOVUPS Z30, 512(R9)
-	VMOVUPS Z30, 576(R9)
-	VMOVUPS Z30, 640(R9)
-	VMOVUPS Z30, 704(R9)
-	VMOVUPS Z30, 768(R9)
-	VMOVUPS Z30, 832(R9)
-	VMOVUPS Z30, 896(R9)
-	VMOVUPS Z30, 960(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R9)
+	VMOVUPS    Z30, 192(R9)
+	VMOVUPS    Z30, 256(R9)
+	VMOVUPS    Z30, 320(R9)
+	VMOVUPS    Z30, 384(R9)
+	VMOVUPS    Z30, 448(R9)
+	VMOVUPS    Z30, 512(R9)
+	VMOVUPS    Z30, 576(R9)
+	VMOVUPS    Z30, 640(R9)
+	VMOVUPS    Z30, 704(R9)
+	VMOVUPS    Z30, 768(R9)
+	VMOVUPS    Z30, 832(R9)
+	VMOVUPS    Z30, 896(R9)
+	VMOVUPS    Z30, 960(R9)
 
 group7_0:
 	VXORPS  Z0, Z0, Z0
@@ -3676,35 +3858,60 @@ start7_0:
 	RET
 
 rows8:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R9)
-	VMOVUPS Z30, 192(R9)
-	VMOVUPS Z30, 256(R9)
-	VMOVUPS Z30, 320(R9)
-	VMOVUPS Z30, 384(R9)
-	VMOVUPS Z30, 448(R9)
-	VMOVUPS Z30, 512(R9)
-	VMOVUPS Z30, 576(R9)
-	VMOVUPS Z30, 640(R9)
-	VMOVUPS Z30, 704(R9)
-	VMOVUPS Z30, 768(R9)
-	VMOVUPS Z30, 832(R9)
-	VMOVUPS Z30, 896(R9)
-	VMOVUPS Z30, 960(R9)
-	VMOVUPS Z30, 1024(R9)
-	VMOVUPS Z30, 1088(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R9)
+	VMOVUPS    Z30, 192(R9)
+	VMOVUPS    Z30, 256(R9)
+	VMOVUPS    Z30, 320(R9)
+	VMOVUPS    Z30, 384(R9)
+	VMOVUPS    Z30, 448(R9)
+	VMOVUPS    Z30, 512(R9)
+	VMOVUPS    Z30, 576(R9)
+	VMOVUPS    Z30, 640(R9)
+	VMOVUPS    Z30, 704(R9)
+	VMOVUPS    Z30, 768(R9)
+	VMOVUPS    Z30, 832(R9)
+	VMOVUPS    Z30, 896(R9)
+	VMOVUPS    Z30, 960(R9)
+	VMOVUPS    Z30, 1024(R9)
+	VMOVUPS    Z30, 1088(R9)
 
 group8_0:
 	VXORPS  Z0, Z0, Z0
@@ -4011,38 +4218,66 @@ start8_0:
 	RET
 
 rows9:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
 
 group9_0:
 	VXORPS  Z0, Z0, Z0
@@ -4378,40 +4613,71 @@ start9_0:
 	RET
 
 rows10:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
 
 group10_0:
 	VXORPS  Z0, Z0, Z0
@@ -4775,42 +5041,76 @@ start10_0:
 	RET
 
 rows11:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
-	VMOVUPS Z30, 1408(R10)
-	VMOVUPS Z30, 1472(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
+	VMOVUPS    Z30, 1408(R10)
+	VMOVUPS    Z30, 1472(R10)
 
 group11_0:
 	VXORPS  Z0, Z0, Z0
@@ -5202,44 +5502,81 @@ start11_0:
 	RET
 
 rows12:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
-	VMOVUPS Z30, 1408(R10)
-	VMOVUPS Z30, 1472(R10)
-	VMOVUPS Z30, 1536(R10)
-	VMOVUPS Z30, 1600(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
+	VMOVUPS    Z30, 1408(R10)
+	VMOVUPS    Z30, 1472(R10)
+	VMOVUPS    Z30, 1536(R10)
+	VMOVUPS    Z30, 1600(R10)
 
 group12_0:
 	VXORPS  Z0, Z0, Z0
@@ -5661,45 +5998,49 @@ start12_0:
 // func scaledInt8DotAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·scaledInt8DotAVX512(SB), NOSPLIT, $24-152
-	MOVQ    ahead+64(FP), AX
-	MOVQ    hop+72(FP), CX
-	MOVQ    rows+40(FP), DX
-	CMPQ    DX, $0x0c
-	JEQ     rows12
-	CMPQ    DX, $0x0b
-	JEQ     rows11
-	CMPQ    DX, $0x0a
-	JEQ     rows10
-	CMPQ    DX, $0x09
-	JEQ     rows9
-	CMPQ    DX, $0x08
-	JEQ     rows8
-	CMPQ    DX, $0x07
-	JEQ     rows7
-	CMPQ    DX, $0x06
-	JEQ     rows6
-	CMPQ    DX, $0x05
-	JEQ     rows5
-	CMPQ    DX, $0x04
-	JEQ     rows4
-	CMPQ    DX, $0x03
-	JEQ     rows3
-	CMPQ    DX, $0x02
-	JEQ     rows2
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), BX
-	MOVQ    w+32(FP), BX
-	MOVQ    scratch+144(FP), SI
-	MOVQ    steps+48(FP), SI
-	MOVQ    SI, (SP)
-	MOVQ    scales+96(FP), SI
-	MOVQ    SI, 8(SP)
-	MOVQ    zeros+120(FP), SI
-	MOVQ    SI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z4
-	VMOVUPS Z30, Z5
+	MOVQ       ahead+64(FP), AX
+	MOVQ       hop+72(FP), CX
+	MOVQ       rows+40(FP), DX
+	CMPQ       DX, $0x0c
+	JEQ        rows12
+	CMPQ       DX, $0x0b
+	JEQ        rows11
+	CMPQ       DX, $0x0a
+	JEQ        rows10
+	CMPQ       DX, $0x09
+	JEQ        rows9
+	CMPQ       DX, $0x08
+	JEQ        rows8
+	CMPQ       DX, $0x07
+	JEQ        rows7
+	CMPQ       DX, $0x06
+	JEQ        rows6
+	CMPQ       DX, $0x05
+	JEQ        rows5
+	CMPQ       DX, $0x04
+	JEQ        rows4
+	CMPQ       DX, $0x03
+	JEQ        rows3
+	CMPQ       DX, $0x02
+	JEQ        rows2
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), BX
+	MOVQ       w+32(FP), BX
+	MOVQ       scratch+144(FP), SI
+	MOVQ       c+0(FP), SI
+	MOVQ       ldc+8(FP), DI
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	MOVQ       steps+48(FP), SI
+	MOVQ       SI, (SP)
+	MOVQ       scales+96(FP), SI
+	MOVQ       SI, 8(SP)
+	MOVQ       zeros+120(FP), SI
+	MOVQ       SI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z4
+	VMOVUPS    Z30, Z5
 
 group1_0:
 	VXORPS  Z0, Z0, Z0
@@ -5817,22 +6158,29 @@ start1_0:
 	RET
 
 rows2:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z6
-	VMOVUPS Z30, Z7
-	VMOVUPS Z30, Z8
-	VMOVUPS Z30, Z9
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z6
+	VMOVUPS    Z30, Z7
+	VMOVUPS    Z30, Z8
+	VMOVUPS    Z30, Z9
 
 group2_0:
 	VXORPS  Z0, Z0, Z0
@@ -5974,24 +6322,34 @@ start2_0:
 	RET
 
 rows3:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z8
-	VMOVUPS Z30, Z9
-	VMOVUPS Z30, Z10
-	VMOVUPS Z30, Z11
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z8
+	VMOVUPS    Z30, Z9
+	VMOVUPS    Z30, Z10
+	VMOVUPS    Z30, Z11
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
 
 group3_0:
 	VXORPS  Z0, Z0, Z0
@@ -6157,26 +6515,39 @@ start3_0:
 	RET
 
 rows4:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), DI
-	MOVQ    scratch+144(FP), R8
-	MOVQ    steps+48(FP), R8
-	MOVQ    R8, (SP)
-	MOVQ    scales+96(FP), R8
-	MOVQ    R8, 8(SP)
-	MOVQ    zeros+120(FP), R8
-	MOVQ    R8, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z10
-	VMOVUPS Z30, Z11
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), DI
+	MOVQ       scratch+144(FP), R8
+	MOVQ       c+0(FP), R8
+	MOVQ       ldc+8(FP), R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	MOVQ       steps+48(FP), R8
+	MOVQ       R8, (SP)
+	MOVQ       scales+96(FP), R8
+	MOVQ       R8, 8(SP)
+	MOVQ       zeros+120(FP), R8
+	MOVQ       R8, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z10
+	VMOVUPS    Z30, Z11
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
 
 group4_0:
 	VXORPS  Z0, Z0, Z0
@@ -6366,29 +6737,45 @@ start4_0:
 	RET
 
 rows5:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
-	VMOVUPS Z30, Z18
-	VMOVUPS Z30, Z19
-	VMOVUPS Z30, Z20
-	VMOVUPS Z30, Z21
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
+	VMOVUPS    Z30, Z18
+	VMOVUPS    Z30, Z19
+	VMOVUPS    Z30, Z20
+	VMOVUPS    Z30, Z21
 
 group5_0:
 	VXORPS  Z0, Z0, Z0
@@ -6603,31 +6990,50 @@ start5_0:
 	RET
 
 rows6:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
-	VMOVUPS Z30, Z18
-	VMOVUPS Z30, Z19
-	VMOVUPS Z30, Z20
-	VMOVUPS Z30, Z21
-	VMOVUPS Z30, Z22
-	VMOVUPS Z30, Z23
-	VMOVUPS Z30, Z24
-	VMOVUPS Z30, Z25
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
+	VMOVUPS    Z30, Z18
+	VMOVUPS    Z30, Z19
+	VMOVUPS    Z30, Z20
+	VMOVUPS    Z30, Z21
+	VMOVUPS    Z30, Z22
+	VMOVUPS    Z30, Z23
+	VMOVUPS    Z30, Z24
+	VMOVUPS    Z30, Z25
 
 group6_0:
 	VXORPS  Z0, Z0, Z0
@@ -6866,33 +7272,55 @@ start6_0:
 	RET
 
 rows7:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R9)
-	VMOVUPS Z30, 192(R9)
-	VMOVUPS Z30, 256(R9)
-	VMOVUPS Z30, 320(R9)
-	VMOVUPS Z30, 384(R9)
-	VMOVUPS Z30, 448(R9)
-	VMOVUPS Z30, 512(R9)
-	VMOVUPS Z30, 576(R9)
-	VMOVUPS Z30, 640(R9)
-	VMOVUPS Z30, 704(R9)
-	VMOVUPS Z30, 768(R9)
-	VMOVUPS Z30, 832(R9)
-	VMOVUPS Z30, 896(R9)
-	VMOVUPS Z30, 960(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R9)
+	VMOVUPS    Z30, 192(R9)
+	VMOVUPS    Z30, 256(R9)
+	VMOVUPS    Z30, 320(R9)
+	VMOVUPS    Z30, 384(R9)
+	VMOVUPS    Z30, 448(R9)
+	VMOVUPS    Z30, 512(R9)
+	VMOVUPS    Z30, 576(R9)
+	VMOVUPS    Z30, 640(R9)
+	VMOVUPS    Z30, 704(R9)
+	VMOVUPS    Z30, 768(R9)
+	VMOVUPS    Z30, 832(R9)
+	VMOVUPS    Z30, 896(R9)
+	VMOVUPS    Z30, 960(R9)
 
 group7_0:
 	VXORPS  Z0, Z0, Z0
@@ -7169,35 +7597,60 @@ start7_0:
 	RET
 
 rows8:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R9)
-	VMOVUPS Z30, 192(R9)
-	VMOVUPS Z30, 256(R9)
-	VMOVUPS Z30, 320(R9)
-	VMOVUPS Z30, 384(R9)
-	VMOVUPS Z30, 448(R9)
-	VMOVUPS Z30, 512(R9)
-	VMOVUPS Z30, 576(R9)
-	VMOVUPS Z30, 640(R9)
-	VMOVUPS Z30, 704(R9)
-	VMOVUPS Z30, 768(R9)
-	VMOVUPS Z30, 832(R9)
-	VMOVUPS Z30, 896(R9)
-	VMOVUPS Z30, 960(R9)
-	VMOVUPS Z30, 1024(R9)
-	VMOVUPS Z30, 1088(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R9)
+	VMOVUPS    Z30, 192(R9)
+	VMOVUPS    Z30, 256(R9)
+	VMOVUPS    Z30, 320(R9)
+	VMOVUPS    Z30, 384(R9)
+	VMOVUPS    Z30, 448(R9)
+	VMOVUPS    Z30, 512(R9)
+	VMOVUPS    Z30, 576(R9)
+	VMOVUPS    Z30, 640(R9)
+	VMOVUPS    Z30, 704(R9)
+	VMOVUPS    Z30, 768(R9)
+	VMOVUPS    Z30, 832(R9)
+	VMOVUPS    Z30, 896(R9)
+	VMOVUPS    Z30, 960(R9)
+	VMOVUPS    Z30, 1024(R9)
+	VMOVUPS    Z30, 1088(R9)
 
 group8_0:
 	VXORPS  Z0, Z0, Z0
@@ -7500,38 +7953,66 @@ start8_0:
 	RET
 
 rows9:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
 
 group9_0:
 	VXORPS  Z0, Z0, Z0
@@ -7861,40 +8342,71 @@ start9_0:
 	RET
 
 rows10:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
 
 group10_0:
 	VXORPS  Z0, Z0, Z0
@@ -8250,42 +8762,76 @@ start10_0:
 	RET
 
 rows11:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
-	VMOVUPS Z30, 1408(R10)
-	VMOVUPS Z30, 1472(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
+	VMOVUPS    Z30, 1408(R10)
+	VMOVUPS    Z30, 1472(R10)
 
 group11_0:
 	VXORPS  Z0, Z0, Z0
@@ -8667,44 +9213,81 @@ start11_0:
 	RET
 
 rows12:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
-	VMOVUPS Z30, 1408(R10)
-	VMOVUPS Z30, 1472(R10)
-	VMOVUPS Z30, 1536(R10)
-	VMOVUPS Z30, 1600(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
+	VMOVUPS    Z30, 1408(R10)
+	VMOVUPS    Z30, 1472(R10)
+	VMOVUPS    Z30, 1536(R10)
+	VMOVUPS    Z30, 1600(R10)
 
 group12_0:
 	VXORPS  Z0, Z0, Z0
@@ -9124,35 +9707,39 @@ GLOBL splatffff0000<>(SB), RODATA|NOPTR, $64
 // func scaledInt8PairSumAVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
 TEXT ·scaledInt8PairSumAVX2(SB), NOSPLIT, $24-152
-	MOVQ    ahead+64(FP), AX
-	MOVQ    hop+72(FP), CX
-	MOVQ    rows+40(FP), DX
-	CMPQ    DX, $0x06
-	JEQ     rows6
-	CMPQ    DX, $0x05
-	JEQ     rows5
-	CMPQ    DX, $0x04
-	JEQ     rows4
-	CMPQ    DX, $0x03
-	JEQ     rows3
-	CMPQ    DX, $0x02
-	JEQ     rows2
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), BX
-	MOVQ    w+32(FP), BX
-	MOVQ    scratch+144(FP), SI
-	MOVQ    steps+48(FP), SI
-	MOVQ    SI, (SP)
-	MOVQ    scales+96(FP), SI
-	MOVQ    SI, 8(SP)
-	MOVQ    zeros+120(FP), SI
-	MOVQ    SI, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, Y8
-	VMOVUPS Y14, Y9
-	VMOVUPS Y14, Y10
-	VMOVUPS Y14, Y11
+	MOVQ       ahead+64(FP), AX
+	MOVQ       hop+72(FP), CX
+	MOVQ       rows+40(FP), DX
+	CMPQ       DX, $0x06
+	JEQ        rows6
+	CMPQ       DX, $0x05
+	JEQ        rows5
+	CMPQ       DX, $0x04
+	JEQ        rows4
+	CMPQ       DX, $0x03
+	JEQ        rows3
+	CMPQ       DX, $0x02
+	JEQ        rows2
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), BX
+	MOVQ       w+32(FP), BX
+	MOVQ       scratch+144(FP), SI
+	MOVQ       c+0(FP), SI
+	MOVQ       ldc+8(FP), DI
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	MOVQ       steps+48(FP), SI
+	MOVQ       SI, (SP)
+	MOVQ       scales+96(FP), SI
+	MOVQ       SI, 8(SP)
+	MOVQ       zeros+120(FP), SI
+	MOVQ       SI, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, Y8
+	VMOVUPS    Y14, Y9
+	VMOVUPS    Y14, Y10
+	VMOVUPS    Y14, Y11
 
 group1_0:
 	VXORPS  Y0, Y0, Y0
@@ -9302,26 +9889,33 @@ start1_0:
 	RET
 
 rows2:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), R8
-	MOVQ    R8, (SP)
-	MOVQ    scales+96(FP), R8
-	MOVQ    R8, 8(SP)
-	MOVQ    zeros+120(FP), R8
-	MOVQ    R8, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(DI)
-	VMOVUPS Y14, 160(DI)
-	VMOVUPS Y14, 192(DI)
-	VMOVUPS Y14, 224(DI)
-	VMOVUPS Y14, 256(DI)
-	VMOVUPS Y14, 288(DI)
-	VMOVUPS Y14, 320(DI)
-	VMOVUPS Y14, 352(DI)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), R8
+	MOVQ       ldc+8(FP), R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	MOVQ       steps+48(FP), R8
+	MOVQ       R8, (SP)
+	MOVQ       scales+96(FP), R8
+	MOVQ       R8, 8(SP)
+	MOVQ       zeros+120(FP), R8
+	MOVQ       R8, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(DI)
+	VMOVUPS    Y14, 160(DI)
+	VMOVUPS    Y14, 192(DI)
+	VMOVUPS    Y14, 224(DI)
+	VMOVUPS    Y14, 256(DI)
+	VMOVUPS    Y14, 288(DI)
+	VMOVUPS    Y14, 320(DI)
+	VMOVUPS    Y14, 352(DI)
 
 group2_0:
 	VXORPS  Y0, Y0, Y0
@@ -9547,24 +10141,31 @@ start2_0:
 	RET
 
 rows3:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, Y8
-	VMOVUPS Y14, Y9
-	VMOVUPS Y14, Y10
-	VMOVUPS Y14, Y11
-	VMOVUPS Y14, Y12
-	VMOVUPS Y14, Y13
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, Y8
+	VMOVUPS    Y14, Y9
+	VMOVUPS    Y14, Y10
+	VMOVUPS    Y14, Y11
+	VMOVUPS    Y14, Y12
+	VMOVUPS    Y14, Y13
 
 group3_0:
 	VXORPS  Y0, Y0, Y0
@@ -9732,6 +10333,13 @@ start3_0:
 	LEAQ        (BX)(BX*2), SI
 	MOVQ        w+32(FP), SI
 	MOVQ        scratch+144(FP), DI
+	MOVQ        c+0(FP), DI
+	MOVQ        ldc+8(FP), R8
+	PREFETCHT0  64(DI)
+	ADDQ        R8, DI
+	PREFETCHT0  64(DI)
+	ADDQ        R8, DI
+	PREFETCHT0  64(DI)
 	MOVQ        steps+48(FP), DI
 	MOVQ        DI, (SP)
 	MOVQ        scales+96(FP), DI
@@ -9911,26 +10519,35 @@ start3_16:
 	RET
 
 rows4:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), DI
-	MOVQ    scratch+144(FP), R8
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R8)
-	VMOVUPS Y14, 160(R8)
-	VMOVUPS Y14, 192(R8)
-	VMOVUPS Y14, 224(R8)
-	VMOVUPS Y14, 256(R8)
-	VMOVUPS Y14, 288(R8)
-	VMOVUPS Y14, 320(R8)
-	VMOVUPS Y14, 352(R8)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), DI
+	MOVQ       scratch+144(FP), R8
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R8)
+	VMOVUPS    Y14, 160(R8)
+	VMOVUPS    Y14, 192(R8)
+	VMOVUPS    Y14, 224(R8)
+	VMOVUPS    Y14, 256(R8)
+	VMOVUPS    Y14, 288(R8)
+	VMOVUPS    Y14, 320(R8)
+	VMOVUPS    Y14, 352(R8)
 
 group4_0:
 	VXORPS  Y0, Y0, Y0
@@ -10146,6 +10763,15 @@ start4_0:
 	LEAQ        (BX)(BX*2), SI
 	MOVQ        w+32(FP), DI
 	MOVQ        scratch+144(FP), R8
+	MOVQ        c+0(FP), R9
+	MOVQ        ldc+8(FP), R10
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
 	MOVQ        steps+48(FP), R9
 	MOVQ        R9, (SP)
 	MOVQ        scales+96(FP), R9
@@ -10375,29 +11001,40 @@ start4_16:
 	RET
 
 rows5:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R9)
-	VMOVUPS Y14, 160(R9)
-	VMOVUPS Y14, 192(R9)
-	VMOVUPS Y14, 224(R9)
-	VMOVUPS Y14, 256(R9)
-	VMOVUPS Y14, 288(R9)
-	VMOVUPS Y14, 320(R9)
-	VMOVUPS Y14, 352(R9)
-	VMOVUPS Y14, 384(R9)
-	VMOVUPS Y14, 416(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R9)
+	VMOVUPS    Y14, 160(R9)
+	VMOVUPS    Y14, 192(R9)
+	VMOVUPS    Y14, 224(R9)
+	VMOVUPS    Y14, 256(R9)
+	VMOVUPS    Y14, 288(R9)
+	VMOVUPS    Y14, 320(R9)
+	VMOVUPS    Y14, 352(R9)
+	VMOVUPS    Y14, 384(R9)
+	VMOVUPS    Y14, 416(R9)
 
 group5_0:
 	VXORPS  Y0, Y0, Y0
@@ -10653,6 +11290,17 @@ start5_0:
 	LEAQ        (DX)(BX*4), DI
 	MOVQ        w+32(FP), R8
 	MOVQ        scratch+144(FP), R9
+	MOVQ        c+0(FP), R10
+	MOVQ        ldc+8(FP), R11
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
 	MOVQ        steps+48(FP), R10
 	MOVQ        R10, (SP)
 	MOVQ        scales+96(FP), R10
@@ -10923,31 +11571,44 @@ start5_16:
 	RET
 
 rows6:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R9)
-	VMOVUPS Y14, 160(R9)
-	VMOVUPS Y14, 192(R9)
-	VMOVUPS Y14, 224(R9)
-	VMOVUPS Y14, 256(R9)
-	VMOVUPS Y14, 288(R9)
-	VMOVUPS Y14, 320(R9)
-	VMOVUPS Y14, 352(R9)
-	VMOVUPS Y14, 384(R9)
-	VMOVUPS Y14, 416(R9)
-	VMOVUPS Y14, 448(R9)
-	VMOVUPS Y14, 480(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R9)
+	VMOVUPS    Y14, 160(R9)
+	VMOVUPS    Y14, 192(R9)
+	VMOVUPS    Y14, 224(R9)
+	VMOVUPS    Y14, 256(R9)
+	VMOVUPS    Y14, 288(R9)
+	VMOVUPS    Y14, 320(R9)
+	VMOVUPS    Y14, 352(R9)
+	VMOVUPS    Y14, 384(R9)
+	VMOVUPS    Y14, 416(R9)
+	VMOVUPS    Y14, 448(R9)
+	VMOVUPS    Y14, 480(R9)
 
 group6_0:
 	VXORPS  Y0, Y0, Y0
@@ -11239,6 +11900,19 @@ start6_0:
 	LEAQ        (DX)(BX*4), DI
 	MOVQ        w+32(FP), R8
 	MOVQ        scratch+144(FP), R9
+	MOVQ        c+0(FP), R10
+	MOVQ        ldc+8(FP), R11
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
 	MOVQ        steps+48(FP), R10
 	MOVQ        R10, (SP)
 	MOVQ        scales+96(FP), R10
@@ -11569,45 +12243,49 @@ GLOBL splat00010001<>(SB), RODATA|NOPTR, $64
 // func scaledInt8PairSumAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·scaledInt8PairSumAVX512(SB), NOSPLIT, $24-152
-	MOVQ    ahead+64(FP), AX
-	MOVQ    hop+72(FP), CX
-	MOVQ    rows+40(FP), DX
-	CMPQ    DX, $0x0c
-	JEQ     rows12
-	CMPQ    DX, $0x0b
-	JEQ     rows11
-	CMPQ    DX, $0x0a
-	JEQ     rows10
-	CMPQ    DX, $0x09
-	JEQ     rows9
-	CMPQ    DX, $0x08
-	JEQ     rows8
-	CMPQ    DX, $0x07
-	JEQ     rows7
-	CMPQ    DX, $0x06
-	JEQ     rows6
-	CMPQ    DX, $0x05
-	JEQ     rows5
-	CMPQ    DX, $0x04
-	JEQ     rows4
-	CMPQ    DX, $0x03
-	JEQ     rows3
-	CMPQ    DX, $0x02
-	JEQ     rows2
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), BX
-	MOVQ    w+32(FP), BX
-	MOVQ    scratch+144(FP), SI
-	MOVQ    steps+48(FP), SI
-	MOVQ    SI, (SP)
-	MOVQ    scales+96(FP), SI
-	MOVQ    SI, 8(SP)
-	MOVQ    zeros+120(FP), SI
-	MOVQ    SI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z4
-	VMOVUPS Z30, Z5
+	MOVQ       ahead+64(FP), AX
+	MOVQ       hop+72(FP), CX
+	MOVQ       rows+40(FP), DX
+	CMPQ       DX, $0x0c
+	JEQ        rows12
+	CMPQ       DX, $0x0b
+	JEQ        rows11
+	CMPQ       DX, $0x0a
+	JEQ        rows10
+	CMPQ       DX, $0x09
+	JEQ        rows9
+	CMPQ       DX, $0x08
+	JEQ        rows8
+	CMPQ       DX, $0x07
+	JEQ        rows7
+	CMPQ       DX, $0x06
+	JEQ        rows6
+	CMPQ       DX, $0x05
+	JEQ        rows5
+	CMPQ       DX, $0x04
+	JEQ        rows4
+	CMPQ       DX, $0x03
+	JEQ        rows3
+	CMPQ       DX, $0x02
+	JEQ        rows2
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), BX
+	MOVQ       w+32(FP), BX
+	MOVQ       scratch+144(FP), SI
+	MOVQ       c+0(FP), SI
+	MOVQ       ldc+8(FP), DI
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	MOVQ       steps+48(FP), SI
+	MOVQ       SI, (SP)
+	MOVQ       scales+96(FP), SI
+	MOVQ       SI, 8(SP)
+	MOVQ       zeros+120(FP), SI
+	MOVQ       SI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z4
+	VMOVUPS    Z30, Z5
 
 group1_0:
 	VXORPS  Z0, Z0, Z0
@@ -11717,22 +12395,29 @@ start1_0:
 	RET
 
 rows2:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z6
-	VMOVUPS Z30, Z7
-	VMOVUPS Z30, Z8
-	VMOVUPS Z30, Z9
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z6
+	VMOVUPS    Z30, Z7
+	VMOVUPS    Z30, Z8
+	VMOVUPS    Z30, Z9
 
 group2_0:
 	VXORPS  Z0, Z0, Z0
@@ -11874,24 +12559,34 @@ start2_0:
 	RET
 
 rows3:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z8
-	VMOVUPS Z30, Z9
-	VMOVUPS Z30, Z10
-	VMOVUPS Z30, Z11
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z8
+	VMOVUPS    Z30, Z9
+	VMOVUPS    Z30, Z10
+	VMOVUPS    Z30, Z11
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
 
 group3_0:
 	VXORPS  Z0, Z0, Z0
@@ -12065,26 +12760,39 @@ start3_0:
 	RET
 
 rows4:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), DI
-	MOVQ    scratch+144(FP), R8
-	MOVQ    steps+48(FP), R8
-	MOVQ    R8, (SP)
-	MOVQ    scales+96(FP), R8
-	MOVQ    R8, 8(SP)
-	MOVQ    zeros+120(FP), R8
-	MOVQ    R8, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z10
-	VMOVUPS Z30, Z11
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), DI
+	MOVQ       scratch+144(FP), R8
+	MOVQ       c+0(FP), R8
+	MOVQ       ldc+8(FP), R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	MOVQ       steps+48(FP), R8
+	MOVQ       R8, (SP)
+	MOVQ       scales+96(FP), R8
+	MOVQ       R8, 8(SP)
+	MOVQ       zeros+120(FP), R8
+	MOVQ       R8, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z10
+	VMOVUPS    Z30, Z11
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
 
 group4_0:
 	VXORPS  Z0, Z0, Z0
@@ -12290,29 +12998,45 @@ start4_0:
 	RET
 
 rows5:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
-	VMOVUPS Z30, Z18
-	VMOVUPS Z30, Z19
-	VMOVUPS Z30, Z20
-	VMOVUPS Z30, Z21
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
+	VMOVUPS    Z30, Z18
+	VMOVUPS    Z30, Z19
+	VMOVUPS    Z30, Z20
+	VMOVUPS    Z30, Z21
 
 group5_0:
 	VXORPS  Z0, Z0, Z0
@@ -12553,31 +13277,50 @@ start5_0:
 	RET
 
 rows6:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
-	VMOVUPS Z30, Z18
-	VMOVUPS Z30, Z19
-	VMOVUPS Z30, Z20
-	VMOVUPS Z30, Z21
-	VMOVUPS Z30, Z22
-	VMOVUPS Z30, Z23
-	VMOVUPS Z30, Z24
-	VMOVUPS Z30, Z25
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
+	VMOVUPS    Z30, Z18
+	VMOVUPS    Z30, Z19
+	VMOVUPS    Z30, Z20
+	VMOVUPS    Z30, Z21
+	VMOVUPS    Z30, Z22
+	VMOVUPS    Z30, Z23
+	VMOVUPS    Z30, Z24
+	VMOVUPS    Z30, Z25
 
 group6_0:
 	VXORPS  Z0, Z0, Z0
@@ -12850,33 +13593,55 @@ start6_0:
 	RET
 
 rows7:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R9)
-	VMOVUPS Z30, 192(R9)
-	VMOVUPS Z30, 256(R9)
-	VMOVUPS Z30, 320(R9)
-	VMOVUPS Z30, 384(R9)
-	VMOVUPS Z30, 448(R9)
-	VMOVUPS Z30, 512(R9)
-	VMOVUPS Z30, 576(R9)
-	VMOVUPS Z30, 640(R9)
-	VMOVUPS Z30, 704(R9)
-	VMOVUPS Z30, 768(R9)
-	VMOVUPS Z30, 832(R9)
-	VMOVUPS Z30, 896(R9)
-	VMOVUPS Z30, 960(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R9)
+	VMOVUPS    Z30, 192(R9)
+	VMOVUPS    Z30, 256(R9)
+	VMOVUPS    Z30, 320(R9)
+	VMOVUPS    Z30, 384(R9)
+	VMOVUPS    Z30, 448(R9)
+	VMOVUPS    Z30, 512(R9)
+	VMOVUPS    Z30, 576(R9)
+	VMOVUPS    Z30, 640(R9)
+	VMOVUPS    Z30, 704(R9)
+	VMOVUPS    Z30, 768(R9)
+	VMOVUPS    Z30, 832(R9)
+	VMOVUPS    Z30, 896(R9)
+	VMOVUPS    Z30, 960(R9)
 
 group7_0:
 	VXORPS  Z0, Z0, Z0
@@ -13209,35 +13974,60 @@ start7_0:
 	RET
 
 rows8:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R9)
-	VMOVUPS Z30, 192(R9)
-	VMOVUPS Z30, 256(R9)
-	VMOVUPS Z30, 320(R9)
-	VMOVUPS Z30, 384(R9)
-	VMOVUPS Z30, 448(R9)
-	VMOVUPS Z30, 512(R9)
-	VMOVUPS Z30, 576(R9)
-	VMOVUPS Z30, 640(R9)
-	VMOVUPS Z30, 704(R9)
-	VMOVUPS Z30, 768(R9)
-	VMOVUPS Z30, 832(R9)
-	VMOVUPS Z30, 896(R9)
-	VMOVUPS Z30, 960(R9)
-	VMOVUPS Z30, 1024(R9)
-	VMOVUPS Z30, 1088(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R9)
+	VMOVUPS    Z30, 192(R9)
+	VMOVUPS    Z30, 256(R9)
+	VMOVUPS    Z30, 320(R9)
+	VMOVUPS    Z30, 384(R9)
+	VMOVUPS    Z30, 448(R9)
+	VMOVUPS    Z30, 512(R9)
+	VMOVUPS    Z30, 576(R9)
+	VMOVUPS    Z30, 640(R9)
+	VMOVUPS    Z30, 704(R9)
+	VMOVUPS    Z30, 768(R9)
+	VMOVUPS    Z30, 832(R9)
+	VMOVUPS    Z30, 896(R9)
+	VMOVUPS    Z30, 960(R9)
+	VMOVUPS    Z30, 1024(R9)
+	VMOVUPS    Z30, 1088(R9)
 
 group8_0:
 	VXORPS  Z0, Z0, Z0
@@ -13606,38 +14396,66 @@ start8_0:
 	RET
 
 rows9:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
 
 group9_0:
 	VXORPS  Z0, Z0, Z0
@@ -14045,40 +14863,71 @@ start9_0:
 	RET
 
 rows10:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
 
 group10_0:
 	VXORPS  Z0, Z0, Z0
@@ -14522,42 +15371,76 @@ start10_0:
 	RET
 
 rows11:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
-	VMOVUPS Z30, 1408(R10)
-	VMOVUPS Z30, 1472(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
+	VMOVUPS    Z30, 1408(R10)
+	VMOVUPS    Z30, 1472(R10)
 
 group11_0:
 	VXORPS  Z0, Z0, Z0
@@ -15037,44 +15920,81 @@ start11_0:
 	RET
 
 rows12:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
-	VMOVUPS Z30, 1408(R10)
-	VMOVUPS Z30, 1472(R10)
-	VMOVUPS Z30, 1536(R10)
-	VMOVUPS Z30, 1600(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
+	VMOVUPS    Z30, 1408(R10)
+	VMOVUPS    Z30, 1472(R10)
+	VMOVUPS    Z30, 1536(R10)
+	VMOVUPS    Z30, 1600(R10)
 
 group12_0:
 	VXORPS  Z0, Z0, Z0
@@ -15592,35 +16512,39 @@ start12_0:
 // func scaledInt8VNNIAVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
 TEXT ·scaledInt8VNNIAVX2(SB), NOSPLIT, $24-152
-	MOVQ    ahead+64(FP), AX
-	MOVQ    hop+72(FP), CX
-	MOVQ    rows+40(FP), DX
-	CMPQ    DX, $0x06
-	JEQ     rows6
-	CMPQ    DX, $0x05
-	JEQ     rows5
-	CMPQ    DX, $0x04
-	JEQ     rows4
-	CMPQ    DX, $0x03
-	JEQ     rows3
-	CMPQ    DX, $0x02
-	JEQ     rows2
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), BX
-	MOVQ    w+32(FP), BX
-	MOVQ    scratch+144(FP), SI
-	MOVQ    steps+48(FP), SI
-	MOVQ    SI, (SP)
-	MOVQ    scales+96(FP), SI
-	MOVQ    SI, 8(SP)
-	MOVQ    zeros+120(FP), SI
-	MOVQ    SI, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, Y8
-	VMOVUPS Y14, Y9
-	VMOVUPS Y14, Y10
-	VMOVUPS Y14, Y11
+	MOVQ       ahead+64(FP), AX
+	MOVQ       hop+72(FP), CX
+	MOVQ       rows+40(FP), DX
+	CMPQ       DX, $0x06
+	JEQ        rows6
+	CMPQ       DX, $0x05
+	JEQ        rows5
+	CMPQ       DX, $0x04
+	JEQ        rows4
+	CMPQ       DX, $0x03
+	JEQ        rows3
+	CMPQ       DX, $0x02
+	JEQ        rows2
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), BX
+	MOVQ       w+32(FP), BX
+	MOVQ       scratch+144(FP), SI
+	MOVQ       c+0(FP), SI
+	MOVQ       ldc+8(FP), DI
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	MOVQ       steps+48(FP), SI
+	MOVQ       SI, (SP)
+	MOVQ       scales+96(FP), SI
+	MOVQ       SI, 8(SP)
+	MOVQ       zeros+120(FP), SI
+	MOVQ       SI, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, Y8
+	VMOVUPS    Y14, Y9
+	VMOVUPS    Y14, Y10
+	VMOVUPS    Y14, Y11
 
 group1_0:
 	VBROADCASTSS (DX), Y0
@@ -15770,26 +16694,33 @@ start1_0:
 	RET
 
 rows2:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), R8
-	MOVQ    R8, (SP)
-	MOVQ    scales+96(FP), R8
-	MOVQ    R8, 8(SP)
-	MOVQ    zeros+120(FP), R8
-	MOVQ    R8, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(DI)
-	VMOVUPS Y14, 160(DI)
-	VMOVUPS Y14, 192(DI)
-	VMOVUPS Y14, 224(DI)
-	VMOVUPS Y14, 256(DI)
-	VMOVUPS Y14, 288(DI)
-	VMOVUPS Y14, 320(DI)
-	VMOVUPS Y14, 352(DI)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), R8
+	MOVQ       ldc+8(FP), R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	MOVQ       steps+48(FP), R8
+	MOVQ       R8, (SP)
+	MOVQ       scales+96(FP), R8
+	MOVQ       R8, 8(SP)
+	MOVQ       zeros+120(FP), R8
+	MOVQ       R8, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(DI)
+	VMOVUPS    Y14, 160(DI)
+	VMOVUPS    Y14, 192(DI)
+	VMOVUPS    Y14, 224(DI)
+	VMOVUPS    Y14, 256(DI)
+	VMOVUPS    Y14, 288(DI)
+	VMOVUPS    Y14, 320(DI)
+	VMOVUPS    Y14, 352(DI)
 
 group2_0:
 	VBROADCASTSS (DX), Y0
@@ -16013,24 +16944,31 @@ start2_0:
 	RET
 
 rows3:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, Y8
-	VMOVUPS Y14, Y9
-	VMOVUPS Y14, Y10
-	VMOVUPS Y14, Y11
-	VMOVUPS Y14, Y12
-	VMOVUPS Y14, Y13
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, Y8
+	VMOVUPS    Y14, Y9
+	VMOVUPS    Y14, Y10
+	VMOVUPS    Y14, Y11
+	VMOVUPS    Y14, Y12
+	VMOVUPS    Y14, Y13
 
 group3_0:
 	VBROADCASTSS (DX), Y0
@@ -16199,6 +17137,13 @@ start3_0:
 	LEAQ        (BX)(BX*2), SI
 	MOVQ        w+32(FP), SI
 	MOVQ        scratch+144(FP), DI
+	MOVQ        c+0(FP), DI
+	MOVQ        ldc+8(FP), R8
+	PREFETCHT0  64(DI)
+	ADDQ        R8, DI
+	PREFETCHT0  64(DI)
+	ADDQ        R8, DI
+	PREFETCHT0  64(DI)
 	MOVQ        steps+48(FP), DI
 	MOVQ        DI, (SP)
 	MOVQ        scales+96(FP), DI
@@ -16379,26 +17324,35 @@ start3_16:
 	RET
 
 rows4:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), DI
-	MOVQ    scratch+144(FP), R8
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R8)
-	VMOVUPS Y14, 160(R8)
-	VMOVUPS Y14, 192(R8)
-	VMOVUPS Y14, 224(R8)
-	VMOVUPS Y14, 256(R8)
-	VMOVUPS Y14, 288(R8)
-	VMOVUPS Y14, 320(R8)
-	VMOVUPS Y14, 352(R8)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), DI
+	MOVQ       scratch+144(FP), R8
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R8)
+	VMOVUPS    Y14, 160(R8)
+	VMOVUPS    Y14, 192(R8)
+	VMOVUPS    Y14, 224(R8)
+	VMOVUPS    Y14, 256(R8)
+	VMOVUPS    Y14, 288(R8)
+	VMOVUPS    Y14, 320(R8)
+	VMOVUPS    Y14, 352(R8)
 
 group4_0:
 	VBROADCASTSS (DX), Y0
@@ -16615,6 +17569,15 @@ start4_0:
 	LEAQ        (BX)(BX*2), SI
 	MOVQ        w+32(FP), DI
 	MOVQ        scratch+144(FP), R8
+	MOVQ        c+0(FP), R9
+	MOVQ        ldc+8(FP), R10
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
 	MOVQ        steps+48(FP), R9
 	MOVQ        R9, (SP)
 	MOVQ        scales+96(FP), R9
@@ -16845,29 +17808,40 @@ start4_16:
 	RET
 
 rows5:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R9)
-	VMOVUPS Y14, 160(R9)
-	VMOVUPS Y14, 192(R9)
-	VMOVUPS Y14, 224(R9)
-	VMOVUPS Y14, 256(R9)
-	VMOVUPS Y14, 288(R9)
-	VMOVUPS Y14, 320(R9)
-	VMOVUPS Y14, 352(R9)
-	VMOVUPS Y14, 384(R9)
-	VMOVUPS Y14, 416(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R9)
+	VMOVUPS    Y14, 160(R9)
+	VMOVUPS    Y14, 192(R9)
+	VMOVUPS    Y14, 224(R9)
+	VMOVUPS    Y14, 256(R9)
+	VMOVUPS    Y14, 288(R9)
+	VMOVUPS    Y14, 320(R9)
+	VMOVUPS    Y14, 352(R9)
+	VMOVUPS    Y14, 384(R9)
+	VMOVUPS    Y14, 416(R9)
 
 group5_0:
 	VBROADCASTSS (DX), Y0
@@ -17121,6 +18095,17 @@ start5_0:
 	LEAQ        (DX)(BX*4), DI
 	MOVQ        w+32(FP), R8
 	MOVQ        scratch+144(FP), R9
+	MOVQ        c+0(FP), R10
+	MOVQ        ldc+8(FP), R11
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
 	MOVQ        steps+48(FP), R10
 	MOVQ        R10, (SP)
 	MOVQ        scales+96(FP), R10
@@ -17389,31 +18374,44 @@ start5_16:
 	RET
 
 rows6:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R9)
-	VMOVUPS Y14, 160(R9)
-	VMOVUPS Y14, 192(R9)
-	VMOVUPS Y14, 224(R9)
-	VMOVUPS Y14, 256(R9)
-	VMOVUPS Y14, 288(R9)
-	VMOVUPS Y14, 320(R9)
-	VMOVUPS Y14, 352(R9)
-	VMOVUPS Y14, 384(R9)
-	VMOVUPS Y14, 416(R9)
-	VMOVUPS Y14, 448(R9)
-	VMOVUPS Y14, 480(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R9)
+	VMOVUPS    Y14, 160(R9)
+	VMOVUPS    Y14, 192(R9)
+	VMOVUPS    Y14, 224(R9)
+	VMOVUPS    Y14, 256(R9)
+	VMOVUPS    Y14, 288(R9)
+	VMOVUPS    Y14, 320(R9)
+	VMOVUPS    Y14, 352(R9)
+	VMOVUPS    Y14, 384(R9)
+	VMOVUPS    Y14, 416(R9)
+	VMOVUPS    Y14, 448(R9)
+	VMOVUPS    Y14, 480(R9)
 
 group6_0:
 	VBROADCASTSS (DX), Y0
@@ -17703,6 +18701,19 @@ start6_0:
 	LEAQ        (DX)(BX*4), DI
 	MOVQ        w+32(FP), R8
 	MOVQ        scratch+144(FP), R9
+	MOVQ        c+0(FP), R10
+	MOVQ        ldc+8(FP), R11
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
 	MOVQ        steps+48(FP), R10
 	MOVQ        R10, (SP)
 	MOVQ        scales+96(FP), R10
@@ -18011,33 +19022,37 @@ start6_16:
 // func scaledInt8VNNIAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·scaledInt8VNNIAVX512(SB), NOSPLIT, $24-152
-	MOVQ    ahead+64(FP), AX
-	MOVQ    hop+72(FP), CX
-	MOVQ    rows+40(FP), DX
-	CMPQ    DX, $0x06
-	JEQ     rows6
-	CMPQ    DX, $0x05
-	JEQ     rows5
-	CMPQ    DX, $0x04
-	JEQ     rows4
-	CMPQ    DX, $0x03
-	JEQ     rows3
-	CMPQ    DX, $0x02
-	JEQ     rows2
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), BX
-	MOVQ    w+32(FP), BX
-	MOVQ    scratch+144(FP), SI
-	MOVQ    steps+48(FP), SI
-	MOVQ    SI, (SP)
-	MOVQ    scales+96(FP), SI
-	MOVQ    SI, 8(SP)
-	MOVQ    zeros+120(FP), SI
-	MOVQ    SI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z4
-	VMOVUPS Z30, Z5
+	MOVQ       ahead+64(FP), AX
+	MOVQ       hop+72(FP), CX
+	MOVQ       rows+40(FP), DX
+	CMPQ       DX, $0x06
+	JEQ        rows6
+	CMPQ       DX, $0x05
+	JEQ        rows5
+	CMPQ       DX, $0x04
+	JEQ        rows4
+	CMPQ       DX, $0x03
+	JEQ        rows3
+	CMPQ       DX, $0x02
+	JEQ        rows2
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), BX
+	MOVQ       w+32(FP), BX
+	MOVQ       scratch+144(FP), SI
+	MOVQ       c+0(FP), SI
+	MOVQ       ldc+8(FP), DI
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	MOVQ       steps+48(FP), SI
+	MOVQ       SI, (SP)
+	MOVQ       scales+96(FP), SI
+	MOVQ       SI, 8(SP)
+	MOVQ       zeros+120(FP), SI
+	MOVQ       SI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z4
+	VMOVUPS    Z30, Z5
 
 group1_0:
 	VBROADCASTSS (DX), Z0
@@ -18143,22 +19158,29 @@ start1_0:
 	RET
 
 rows2:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z6
-	VMOVUPS Z30, Z7
-	VMOVUPS Z30, Z8
-	VMOVUPS Z30, Z9
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z6
+	VMOVUPS    Z30, Z7
+	VMOVUPS    Z30, Z8
+	VMOVUPS    Z30, Z9
 
 group2_0:
 	VBROADCASTSS (DX), Z0
@@ -18292,24 +19314,34 @@ start2_0:
 	RET
 
 rows3:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z8
-	VMOVUPS Z30, Z9
-	VMOVUPS Z30, Z10
-	VMOVUPS Z30, Z11
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z8
+	VMOVUPS    Z30, Z9
+	VMOVUPS    Z30, Z10
+	VMOVUPS    Z30, Z11
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
 
 group3_0:
 	VBROADCASTSS (DX), Z0
@@ -18471,26 +19503,39 @@ start3_0:
 	RET
 
 rows4:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), DI
-	MOVQ    scratch+144(FP), R8
-	MOVQ    steps+48(FP), R8
-	MOVQ    R8, (SP)
-	MOVQ    scales+96(FP), R8
-	MOVQ    R8, 8(SP)
-	MOVQ    zeros+120(FP), R8
-	MOVQ    R8, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z10
-	VMOVUPS Z30, Z11
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), DI
+	MOVQ       scratch+144(FP), R8
+	MOVQ       c+0(FP), R8
+	MOVQ       ldc+8(FP), R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	MOVQ       steps+48(FP), R8
+	MOVQ       R8, (SP)
+	MOVQ       scales+96(FP), R8
+	MOVQ       R8, 8(SP)
+	MOVQ       zeros+120(FP), R8
+	MOVQ       R8, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z10
+	VMOVUPS    Z30, Z11
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
 
 group4_0:
 	VBROADCASTSS (DX), Z0
@@ -18680,29 +19725,45 @@ start4_0:
 	RET
 
 rows5:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
-	VMOVUPS Z30, Z18
-	VMOVUPS Z30, Z19
-	VMOVUPS Z30, Z20
-	VMOVUPS Z30, Z21
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
+	VMOVUPS    Z30, Z18
+	VMOVUPS    Z30, Z19
+	VMOVUPS    Z30, Z20
+	VMOVUPS    Z30, Z21
 
 group5_0:
 	VBROADCASTSS (DX), Z0
@@ -18917,31 +19978,50 @@ start5_0:
 	RET
 
 rows6:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
-	VMOVUPS Z30, Z18
-	VMOVUPS Z30, Z19
-	VMOVUPS Z30, Z20
-	VMOVUPS Z30, Z21
-	VMOVUPS Z30, Z22
-	VMOVUPS Z30, Z23
-	VMOVUPS Z30, Z24
-	VMOVUPS Z30, Z25
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
+	VMOVUPS    Z30, Z18
+	VMOVUPS    Z30, Z19
+	VMOVUPS    Z30, Z20
+	VMOVUPS    Z30, Z21
+	VMOVUPS    Z30, Z22
+	VMOVUPS    Z30, Z23
+	VMOVUPS    Z30, Z24
+	VMOVUPS    Z30, Z25
 
 group6_0:
 	VBROADCASTSS (DX), Z0
@@ -19186,35 +20266,39 @@ start6_0:
 // func scaledFP8F32AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
 TEXT ·scaledFP8F32AVX2(SB), NOSPLIT, $24-152
-	MOVQ    ahead+64(FP), AX
-	MOVQ    hop+72(FP), CX
-	MOVQ    rows+40(FP), DX
-	CMPQ    DX, $0x06
-	JEQ     rows6
-	CMPQ    DX, $0x05
-	JEQ     rows5
-	CMPQ    DX, $0x04
-	JEQ     rows4
-	CMPQ    DX, $0x03
-	JEQ     rows3
-	CMPQ    DX, $0x02
-	JEQ     rows2
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), BX
-	MOVQ    w+32(FP), BX
-	MOVQ    scratch+144(FP), SI
-	MOVQ    steps+48(FP), SI
-	MOVQ    SI, (SP)
-	MOVQ    scales+96(FP), SI
-	MOVQ    SI, 8(SP)
-	MOVQ    zeros+120(FP), SI
-	MOVQ    SI, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, Y8
-	VMOVUPS Y14, Y9
-	VMOVUPS Y14, Y10
-	VMOVUPS Y14, Y11
+	MOVQ       ahead+64(FP), AX
+	MOVQ       hop+72(FP), CX
+	MOVQ       rows+40(FP), DX
+	CMPQ       DX, $0x06
+	JEQ        rows6
+	CMPQ       DX, $0x05
+	JEQ        rows5
+	CMPQ       DX, $0x04
+	JEQ        rows4
+	CMPQ       DX, $0x03
+	JEQ        rows3
+	CMPQ       DX, $0x02
+	JEQ        rows2
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), BX
+	MOVQ       w+32(FP), BX
+	MOVQ       scratch+144(FP), SI
+	MOVQ       c+0(FP), SI
+	MOVQ       ldc+8(FP), DI
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	MOVQ       steps+48(FP), SI
+	MOVQ       SI, (SP)
+	MOVQ       scales+96(FP), SI
+	MOVQ       SI, 8(SP)
+	MOVQ       zeros+120(FP), SI
+	MOVQ       SI, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, Y8
+	VMOVUPS    Y14, Y9
+	VMOVUPS    Y14, Y10
+	VMOVUPS    Y14, Y11
 
 group1_0:
 	VXORPS  Y0, Y0, Y0
@@ -19400,26 +20484,33 @@ start1_0:
 	RET
 
 rows2:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), R8
-	MOVQ    R8, (SP)
-	MOVQ    scales+96(FP), R8
-	MOVQ    R8, 8(SP)
-	MOVQ    zeros+120(FP), R8
-	MOVQ    R8, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(DI)
-	VMOVUPS Y14, 160(DI)
-	VMOVUPS Y14, 192(DI)
-	VMOVUPS Y14, 224(DI)
-	VMOVUPS Y14, 256(DI)
-	VMOVUPS Y14, 288(DI)
-	VMOVUPS Y14, 320(DI)
-	VMOVUPS Y14, 352(DI)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), R8
+	MOVQ       ldc+8(FP), R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	MOVQ       steps+48(FP), R8
+	MOVQ       R8, (SP)
+	MOVQ       scales+96(FP), R8
+	MOVQ       R8, 8(SP)
+	MOVQ       zeros+120(FP), R8
+	MOVQ       R8, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(DI)
+	VMOVUPS    Y14, 160(DI)
+	VMOVUPS    Y14, 192(DI)
+	VMOVUPS    Y14, 224(DI)
+	VMOVUPS    Y14, 256(DI)
+	VMOVUPS    Y14, 288(DI)
+	VMOVUPS    Y14, 320(DI)
+	VMOVUPS    Y14, 352(DI)
 
 group2_0:
 	VXORPS  Y0, Y0, Y0
@@ -19659,24 +20750,31 @@ start2_0:
 	RET
 
 rows3:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, Y8
-	VMOVUPS Y14, Y9
-	VMOVUPS Y14, Y10
-	VMOVUPS Y14, Y11
-	VMOVUPS Y14, Y12
-	VMOVUPS Y14, Y13
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, Y8
+	VMOVUPS    Y14, Y9
+	VMOVUPS    Y14, Y10
+	VMOVUPS    Y14, Y11
+	VMOVUPS    Y14, Y12
+	VMOVUPS    Y14, Y13
 
 group3_0:
 	VXORPS  Y0, Y0, Y0
@@ -19850,6 +20948,13 @@ start3_0:
 	LEAQ        (BX)(BX*2), SI
 	MOVQ        w+32(FP), SI
 	MOVQ        scratch+144(FP), DI
+	MOVQ        c+0(FP), DI
+	MOVQ        ldc+8(FP), R8
+	PREFETCHT0  64(DI)
+	ADDQ        R8, DI
+	PREFETCHT0  64(DI)
+	ADDQ        R8, DI
+	PREFETCHT0  64(DI)
 	MOVQ        steps+48(FP), DI
 	MOVQ        DI, (SP)
 	MOVQ        scales+96(FP), DI
@@ -20035,26 +21140,35 @@ start3_16:
 	RET
 
 rows4:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), DI
-	MOVQ    scratch+144(FP), R8
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R8)
-	VMOVUPS Y14, 160(R8)
-	VMOVUPS Y14, 192(R8)
-	VMOVUPS Y14, 224(R8)
-	VMOVUPS Y14, 256(R8)
-	VMOVUPS Y14, 288(R8)
-	VMOVUPS Y14, 320(R8)
-	VMOVUPS Y14, 352(R8)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), DI
+	MOVQ       scratch+144(FP), R8
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R8)
+	VMOVUPS    Y14, 160(R8)
+	VMOVUPS    Y14, 192(R8)
+	VMOVUPS    Y14, 224(R8)
+	VMOVUPS    Y14, 256(R8)
+	VMOVUPS    Y14, 288(R8)
+	VMOVUPS    Y14, 320(R8)
+	VMOVUPS    Y14, 352(R8)
 
 group4_0:
 	VXORPS  Y0, Y0, Y0
@@ -20262,6 +21376,15 @@ start4_0:
 	LEAQ        (BX)(BX*2), SI
 	MOVQ        w+32(FP), DI
 	MOVQ        scratch+144(FP), R8
+	MOVQ        c+0(FP), R9
+	MOVQ        ldc+8(FP), R10
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
 	MOVQ        steps+48(FP), R9
 	MOVQ        R9, (SP)
 	MOVQ        scales+96(FP), R9
@@ -20483,29 +21606,40 @@ start4_16:
 	RET
 
 rows5:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R9)
-	VMOVUPS Y14, 160(R9)
-	VMOVUPS Y14, 192(R9)
-	VMOVUPS Y14, 224(R9)
-	VMOVUPS Y14, 256(R9)
-	VMOVUPS Y14, 288(R9)
-	VMOVUPS Y14, 320(R9)
-	VMOVUPS Y14, 352(R9)
-	VMOVUPS Y14, 384(R9)
-	VMOVUPS Y14, 416(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R9)
+	VMOVUPS    Y14, 160(R9)
+	VMOVUPS    Y14, 192(R9)
+	VMOVUPS    Y14, 224(R9)
+	VMOVUPS    Y14, 256(R9)
+	VMOVUPS    Y14, 288(R9)
+	VMOVUPS    Y14, 320(R9)
+	VMOVUPS    Y14, 352(R9)
+	VMOVUPS    Y14, 384(R9)
+	VMOVUPS    Y14, 416(R9)
 
 group5_0:
 	VXORPS  Y0, Y0, Y0
@@ -20743,6 +21877,17 @@ start5_0:
 	LEAQ        (DX)(BX*4), DI
 	MOVQ        w+32(FP), R8
 	MOVQ        scratch+144(FP), R9
+	MOVQ        c+0(FP), R10
+	MOVQ        ldc+8(FP), R11
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
 	MOVQ        steps+48(FP), R10
 	MOVQ        R10, (SP)
 	MOVQ        scales+96(FP), R10
@@ -20995,31 +22140,44 @@ start5_16:
 	RET
 
 rows6:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R9)
-	VMOVUPS Y14, 160(R9)
-	VMOVUPS Y14, 192(R9)
-	VMOVUPS Y14, 224(R9)
-	VMOVUPS Y14, 256(R9)
-	VMOVUPS Y14, 288(R9)
-	VMOVUPS Y14, 320(R9)
-	VMOVUPS Y14, 352(R9)
-	VMOVUPS Y14, 384(R9)
-	VMOVUPS Y14, 416(R9)
-	VMOVUPS Y14, 448(R9)
-	VMOVUPS Y14, 480(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R9)
+	VMOVUPS    Y14, 160(R9)
+	VMOVUPS    Y14, 192(R9)
+	VMOVUPS    Y14, 224(R9)
+	VMOVUPS    Y14, 256(R9)
+	VMOVUPS    Y14, 288(R9)
+	VMOVUPS    Y14, 320(R9)
+	VMOVUPS    Y14, 352(R9)
+	VMOVUPS    Y14, 384(R9)
+	VMOVUPS    Y14, 416(R9)
+	VMOVUPS    Y14, 448(R9)
+	VMOVUPS    Y14, 480(R9)
 
 group6_0:
 	VXORPS  Y0, Y0, Y0
@@ -21285,6 +22443,19 @@ start6_0:
 	LEAQ        (DX)(BX*4), DI
 	MOVQ        w+32(FP), R8
 	MOVQ        scratch+144(FP), R9
+	MOVQ        c+0(FP), R10
+	MOVQ        ldc+8(FP), R11
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
 	MOVQ        steps+48(FP), R10
 	MOVQ        R10, (SP)
 	MOVQ        scales+96(FP), R10
@@ -21579,45 +22750,49 @@ GLOBL splatbf80bf80<>(SB), RODATA|NOPTR, $64
 // func scaledFP8F32AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 // Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·scaledFP8F32AVX512(SB), NOSPLIT, $24-152
-	MOVQ    ahead+64(FP), AX
-	MOVQ    hop+72(FP), CX
-	MOVQ    rows+40(FP), DX
-	CMPQ    DX, $0x0c
-	JEQ     rows12
-	CMPQ    DX, $0x0b
-	JEQ     rows11
-	CMPQ    DX, $0x0a
-	JEQ     rows10
-	CMPQ    DX, $0x09
-	JEQ     rows9
-	CMPQ    DX, $0x08
-	JEQ     rows8
-	CMPQ    DX, $0x07
-	JEQ     rows7
-	CMPQ    DX, $0x06
-	JEQ     rows6
-	CMPQ    DX, $0x05
-	JEQ     rows5
-	CMPQ    DX, $0x04
-	JEQ     rows4
-	CMPQ    DX, $0x03
-	JEQ     rows3
-	CMPQ    DX, $0x02
-	JEQ     rows2
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), BX
-	MOVQ    w+32(FP), BX
-	MOVQ    scratch+144(FP), SI
-	MOVQ    steps+48(FP), SI
-	MOVQ    SI, (SP)
-	MOVQ    scales+96(FP), SI
-	MOVQ    SI, 8(SP)
-	MOVQ    zeros+120(FP), SI
-	MOVQ    SI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z4
-	VMOVUPS Z30, Z5
+	MOVQ       ahead+64(FP), AX
+	MOVQ       hop+72(FP), CX
+	MOVQ       rows+40(FP), DX
+	CMPQ       DX, $0x0c
+	JEQ        rows12
+	CMPQ       DX, $0x0b
+	JEQ        rows11
+	CMPQ       DX, $0x0a
+	JEQ        rows10
+	CMPQ       DX, $0x09
+	JEQ        rows9
+	CMPQ       DX, $0x08
+	JEQ        rows8
+	CMPQ       DX, $0x07
+	JEQ        rows7
+	CMPQ       DX, $0x06
+	JEQ        rows6
+	CMPQ       DX, $0x05
+	JEQ        rows5
+	CMPQ       DX, $0x04
+	JEQ        rows4
+	CMPQ       DX, $0x03
+	JEQ        rows3
+	CMPQ       DX, $0x02
+	JEQ        rows2
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), BX
+	MOVQ       w+32(FP), BX
+	MOVQ       scratch+144(FP), SI
+	MOVQ       c+0(FP), SI
+	MOVQ       ldc+8(FP), DI
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	MOVQ       steps+48(FP), SI
+	MOVQ       SI, (SP)
+	MOVQ       scales+96(FP), SI
+	MOVQ       SI, 8(SP)
+	MOVQ       zeros+120(FP), SI
+	MOVQ       SI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z4
+	VMOVUPS    Z30, Z5
 
 group1_0:
 	VXORPS  Z0, Z0, Z0
@@ -21741,22 +22916,29 @@ start1_0:
 	RET
 
 rows2:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z6
-	VMOVUPS Z30, Z7
-	VMOVUPS Z30, Z8
-	VMOVUPS Z30, Z9
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z6
+	VMOVUPS    Z30, Z7
+	VMOVUPS    Z30, Z8
+	VMOVUPS    Z30, Z9
 
 group2_0:
 	VXORPS  Z0, Z0, Z0
@@ -21906,24 +23088,34 @@ start2_0:
 	RET
 
 rows3:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z8
-	VMOVUPS Z30, Z9
-	VMOVUPS Z30, Z10
-	VMOVUPS Z30, Z11
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z8
+	VMOVUPS    Z30, Z9
+	VMOVUPS    Z30, Z10
+	VMOVUPS    Z30, Z11
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
 
 group3_0:
 	VXORPS  Z0, Z0, Z0
@@ -22099,26 +23291,39 @@ start3_0:
 	RET
 
 rows4:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), DI
-	MOVQ    scratch+144(FP), R8
-	MOVQ    steps+48(FP), R8
-	MOVQ    R8, (SP)
-	MOVQ    scales+96(FP), R8
-	MOVQ    R8, 8(SP)
-	MOVQ    zeros+120(FP), R8
-	MOVQ    R8, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z10
-	VMOVUPS Z30, Z11
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), DI
+	MOVQ       scratch+144(FP), R8
+	MOVQ       c+0(FP), R8
+	MOVQ       ldc+8(FP), R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	MOVQ       steps+48(FP), R8
+	MOVQ       R8, (SP)
+	MOVQ       scales+96(FP), R8
+	MOVQ       R8, 8(SP)
+	MOVQ       zeros+120(FP), R8
+	MOVQ       R8, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z10
+	VMOVUPS    Z30, Z11
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
 
 group4_0:
 	VXORPS  Z0, Z0, Z0
@@ -22320,29 +23525,45 @@ start4_0:
 	RET
 
 rows5:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
-	VMOVUPS Z30, Z18
-	VMOVUPS Z30, Z19
-	VMOVUPS Z30, Z20
-	VMOVUPS Z30, Z21
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
+	VMOVUPS    Z30, Z18
+	VMOVUPS    Z30, Z19
+	VMOVUPS    Z30, Z20
+	VMOVUPS    Z30, Z21
 
 group5_0:
 	VXORPS  Z0, Z0, Z0
@@ -22571,31 +23792,50 @@ start5_0:
 	RET
 
 rows6:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
-	VMOVUPS Z30, Z18
-	VMOVUPS Z30, Z19
-	VMOVUPS Z30, Z20
-	VMOVUPS Z30, Z21
-	VMOVUPS Z30, Z22
-	VMOVUPS Z30, Z23
-	VMOVUPS Z30, Z24
-	VMOVUPS Z30, Z25
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
+	VMOVUPS    Z30, Z18
+	VMOVUPS    Z30, Z19
+	VMOVUPS    Z30, Z20
+	VMOVUPS    Z30, Z21
+	VMOVUPS    Z30, Z22
+	VMOVUPS    Z30, Z23
+	VMOVUPS    Z30, Z24
+	VMOVUPS    Z30, Z25
 
 group6_0:
 	VXORPS  Z0, Z0, Z0
@@ -22850,33 +24090,55 @@ start6_0:
 	RET
 
 rows7:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R9)
-	VMOVUPS Z30, 192(R9)
-	VMOVUPS Z30, 256(R9)
-	VMOVUPS Z30, 320(R9)
-	VMOVUPS Z30, 384(R9)
-	VMOVUPS Z30, 448(R9)
-	VMOVUPS Z30, 512(R9)
-	VMOVUPS Z30, 576(R9)
-	VMOVUPS Z30, 640(R9)
-	VMOVUPS Z30, 704(R9)
-	VMOVUPS Z30, 768(R9)
-	VMOVUPS Z30, 832(R9)
-	VMOVUPS Z30, 896(R9)
-	VMOVUPS Z30, 960(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R9)
+	VMOVUPS    Z30, 192(R9)
+	VMOVUPS    Z30, 256(R9)
+	VMOVUPS    Z30, 320(R9)
+	VMOVUPS    Z30, 384(R9)
+	VMOVUPS    Z30, 448(R9)
+	VMOVUPS    Z30, 512(R9)
+	VMOVUPS    Z30, 576(R9)
+	VMOVUPS    Z30, 640(R9)
+	VMOVUPS    Z30, 704(R9)
+	VMOVUPS    Z30, 768(R9)
+	VMOVUPS    Z30, 832(R9)
+	VMOVUPS    Z30, 896(R9)
+	VMOVUPS    Z30, 960(R9)
 
 group7_0:
 	VXORPS  Z0, Z0, Z0
@@ -23171,35 +24433,60 @@ start7_0:
 	RET
 
 rows8:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R9)
-	VMOVUPS Z30, 192(R9)
-	VMOVUPS Z30, 256(R9)
-	VMOVUPS Z30, 320(R9)
-	VMOVUPS Z30, 384(R9)
-	VMOVUPS Z30, 448(R9)
-	VMOVUPS Z30, 512(R9)
-	VMOVUPS Z30, 576(R9)
-	VMOVUPS Z30, 640(R9)
-	VMOVUPS Z30, 704(R9)
-	VMOVUPS Z30, 768(R9)
-	VMOVUPS Z30, 832(R9)
-	VMOVUPS Z30, 896(R9)
-	VMOVUPS Z30, 960(R9)
-	VMOVUPS Z30, 1024(R9)
-	VMOVUPS Z30, 1088(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R9)
+	VMOVUPS    Z30, 192(R9)
+	VMOVUPS    Z30, 256(R9)
+	VMOVUPS    Z30, 320(R9)
+	VMOVUPS    Z30, 384(R9)
+	VMOVUPS    Z30, 448(R9)
+	VMOVUPS    Z30, 512(R9)
+	VMOVUPS    Z30, 576(R9)
+	VMOVUPS    Z30, 640(R9)
+	VMOVUPS    Z30, 704(R9)
+	VMOVUPS    Z30, 768(R9)
+	VMOVUPS    Z30, 832(R9)
+	VMOVUPS    Z30, 896(R9)
+	VMOVUPS    Z30, 960(R9)
+	VMOVUPS    Z30, 1024(R9)
+	VMOVUPS    Z30, 1088(R9)
 
 group8_0:
 	VXORPS  Z0, Z0, Z0
@@ -23522,38 +24809,66 @@ start8_0:
 	RET
 
 rows9:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
 
 group9_0:
 	VXORPS  Z0, Z0, Z0
@@ -23905,40 +25220,71 @@ start9_0:
 	RET
 
 rows10:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
 
 group10_0:
 	VXORPS  Z0, Z0, Z0
@@ -24318,42 +25664,76 @@ start10_0:
 	RET
 
 rows11:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
-	VMOVUPS Z30, 1408(R10)
-	VMOVUPS Z30, 1472(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
+	VMOVUPS    Z30, 1408(R10)
+	VMOVUPS    Z30, 1472(R10)
 
 group11_0:
 	VXORPS  Z0, Z0, Z0
@@ -24761,44 +26141,81 @@ start11_0:
 	RET
 
 rows12:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
-	VMOVUPS Z30, 1408(R10)
-	VMOVUPS Z30, 1472(R10)
-	VMOVUPS Z30, 1536(R10)
-	VMOVUPS Z30, 1600(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
+	VMOVUPS    Z30, 1408(R10)
+	VMOVUPS    Z30, 1472(R10)
+	VMOVUPS    Z30, 1536(R10)
+	VMOVUPS    Z30, 1600(R10)
 
 group12_0:
 	VXORPS  Z0, Z0, Z0
@@ -25236,46 +26653,50 @@ start12_0:
 // func scaledFP8DotAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·scaledFP8DotAVX512(SB), NOSPLIT, $24-152
-	MOVQ    ahead+64(FP), AX
-	MOVQ    hop+72(FP), CX
-	VMOVUPS splat07f007f0<>+0(SB), Z31
-	MOVQ    rows+40(FP), DX
-	CMPQ    DX, $0x0c
-	JEQ     rows12
-	CMPQ    DX, $0x0b
-	JEQ     rows11
-	CMPQ    DX, $0x0a
-	JEQ     rows10
-	CMPQ    DX, $0x09
-	JEQ     rows9
-	CMPQ    DX, $0x08
-	JEQ     rows8
-	CMPQ    DX, $0x07
-	JEQ     rows7
-	CMPQ    DX, $0x06
-	JEQ     rows6
-	CMPQ    DX, $0x05
-	JEQ     rows5
-	CMPQ    DX, $0x04
-	JEQ     rows4
-	CMPQ    DX, $0x03
-	JEQ     rows3
-	CMPQ    DX, $0x02
-	JEQ     rows2
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), BX
-	MOVQ    w+32(FP), BX
-	MOVQ    scratch+144(FP), SI
-	MOVQ    steps+48(FP), SI
-	MOVQ    SI, (SP)
-	MOVQ    scales+96(FP), SI
-	MOVQ    SI, 8(SP)
-	MOVQ    zeros+120(FP), SI
-	MOVQ    SI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z4
-	VMOVUPS Z30, Z5
+	MOVQ       ahead+64(FP), AX
+	MOVQ       hop+72(FP), CX
+	VMOVUPS    splat07f007f0<>+0(SB), Z31
+	MOVQ       rows+40(FP), DX
+	CMPQ       DX, $0x0c
+	JEQ        rows12
+	CMPQ       DX, $0x0b
+	JEQ        rows11
+	CMPQ       DX, $0x0a
+	JEQ        rows10
+	CMPQ       DX, $0x09
+	JEQ        rows9
+	CMPQ       DX, $0x08
+	JEQ        rows8
+	CMPQ       DX, $0x07
+	JEQ        rows7
+	CMPQ       DX, $0x06
+	JEQ        rows6
+	CMPQ       DX, $0x05
+	JEQ        rows5
+	CMPQ       DX, $0x04
+	JEQ        rows4
+	CMPQ       DX, $0x03
+	JEQ        rows3
+	CMPQ       DX, $0x02
+	JEQ        rows2
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), BX
+	MOVQ       w+32(FP), BX
+	MOVQ       scratch+144(FP), SI
+	MOVQ       c+0(FP), SI
+	MOVQ       ldc+8(FP), DI
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	MOVQ       steps+48(FP), SI
+	MOVQ       SI, (SP)
+	MOVQ       scales+96(FP), SI
+	MOVQ       SI, 8(SP)
+	MOVQ       zeros+120(FP), SI
+	MOVQ       SI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z4
+	VMOVUPS    Z30, Z5
 
 group1_0:
 	VXORPS  Z0, Z0, Z0
@@ -25389,22 +26810,29 @@ start1_0:
 	RET
 
 rows2:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z6
-	VMOVUPS Z30, Z7
-	VMOVUPS Z30, Z8
-	VMOVUPS Z30, Z9
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z6
+	VMOVUPS    Z30, Z7
+	VMOVUPS    Z30, Z8
+	VMOVUPS    Z30, Z9
 
 group2_0:
 	VXORPS  Z0, Z0, Z0
@@ -25542,24 +26970,34 @@ start2_0:
 	RET
 
 rows3:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z8
-	VMOVUPS Z30, Z9
-	VMOVUPS Z30, Z10
-	VMOVUPS Z30, Z11
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z8
+	VMOVUPS    Z30, Z9
+	VMOVUPS    Z30, Z10
+	VMOVUPS    Z30, Z11
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
 
 group3_0:
 	VXORPS  Z0, Z0, Z0
@@ -25721,26 +27159,39 @@ start3_0:
 	RET
 
 rows4:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), DI
-	MOVQ    scratch+144(FP), R8
-	MOVQ    steps+48(FP), R8
-	MOVQ    R8, (SP)
-	MOVQ    scales+96(FP), R8
-	MOVQ    R8, 8(SP)
-	MOVQ    zeros+120(FP), R8
-	MOVQ    R8, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z10
-	VMOVUPS Z30, Z11
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), DI
+	MOVQ       scratch+144(FP), R8
+	MOVQ       c+0(FP), R8
+	MOVQ       ldc+8(FP), R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	MOVQ       steps+48(FP), R8
+	MOVQ       R8, (SP)
+	MOVQ       scales+96(FP), R8
+	MOVQ       R8, 8(SP)
+	MOVQ       zeros+120(FP), R8
+	MOVQ       R8, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z10
+	VMOVUPS    Z30, Z11
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
 
 group4_0:
 	VXORPS  Z0, Z0, Z0
@@ -25926,29 +27377,45 @@ start4_0:
 	RET
 
 rows5:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
-	VMOVUPS Z30, Z18
-	VMOVUPS Z30, Z19
-	VMOVUPS Z30, Z20
-	VMOVUPS Z30, Z21
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
+	VMOVUPS    Z30, Z18
+	VMOVUPS    Z30, Z19
+	VMOVUPS    Z30, Z20
+	VMOVUPS    Z30, Z21
 
 group5_0:
 	VXORPS  Z0, Z0, Z0
@@ -26159,31 +27626,50 @@ start5_0:
 	RET
 
 rows6:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
-	VMOVUPS Z30, Z18
-	VMOVUPS Z30, Z19
-	VMOVUPS Z30, Z20
-	VMOVUPS Z30, Z21
-	VMOVUPS Z30, Z22
-	VMOVUPS Z30, Z23
-	VMOVUPS Z30, Z24
-	VMOVUPS Z30, Z25
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
+	VMOVUPS    Z30, Z18
+	VMOVUPS    Z30, Z19
+	VMOVUPS    Z30, Z20
+	VMOVUPS    Z30, Z21
+	VMOVUPS    Z30, Z22
+	VMOVUPS    Z30, Z23
+	VMOVUPS    Z30, Z24
+	VMOVUPS    Z30, Z25
 
 group6_0:
 	VXORPS  Z0, Z0, Z0
@@ -26418,33 +27904,55 @@ start6_0:
 	RET
 
 rows7:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R9)
-	VMOVUPS Z30, 192(R9)
-	VMOVUPS Z30, 256(R9)
-	VMOVUPS Z30, 320(R9)
-	VMOVUPS Z30, 384(R9)
-	VMOVUPS Z30, 448(R9)
-	VMOVUPS Z30, 512(R9)
-	VMOVUPS Z30, 576(R9)
-	VMOVUPS Z30, 640(R9)
-	VMOVUPS Z30, 704(R9)
-	VMOVUPS Z30, 768(R9)
-	VMOVUPS Z30, 832(R9)
-	VMOVUPS Z30, 896(R9)
-	VMOVUPS Z30, 960(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R9)
+	VMOVUPS    Z30, 192(R9)
+	VMOVUPS    Z30, 256(R9)
+	VMOVUPS    Z30, 320(R9)
+	VMOVUPS    Z30, 384(R9)
+	VMOVUPS    Z30, 448(R9)
+	VMOVUPS    Z30, 512(R9)
+	VMOVUPS    Z30, 576(R9)
+	VMOVUPS    Z30, 640(R9)
+	VMOVUPS    Z30, 704(R9)
+	VMOVUPS    Z30, 768(R9)
+	VMOVUPS    Z30, 832(R9)
+	VMOVUPS    Z30, 896(R9)
+	VMOVUPS    Z30, 960(R9)
 
 group7_0:
 	VXORPS  Z0, Z0, Z0
@@ -26717,35 +28225,60 @@ start7_0:
 	RET
 
 rows8:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R9)
-	VMOVUPS Z30, 192(R9)
-	VMOVUPS Z30, 256(R9)
-	VMOVUPS Z30, 320(R9)
-	VMOVUPS Z30, 384(R9)
-	VMOVUPS Z30, 448(R9)
-	VMOVUPS Z30, 512(R9)
-	VMOVUPS Z30, 576(R9)
-	VMOVUPS Z30, 640(R9)
-	VMOVUPS Z30, 704(R9)
-	VMOVUPS Z30, 768(R9)
-	VMOVUPS Z30, 832(R9)
-	VMOVUPS Z30, 896(R9)
-	VMOVUPS Z30, 960(R9)
-	VMOVUPS Z30, 1024(R9)
-	VMOVUPS Z30, 1088(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R9)
+	VMOVUPS    Z30, 192(R9)
+	VMOVUPS    Z30, 256(R9)
+	VMOVUPS    Z30, 320(R9)
+	VMOVUPS    Z30, 384(R9)
+	VMOVUPS    Z30, 448(R9)
+	VMOVUPS    Z30, 512(R9)
+	VMOVUPS    Z30, 576(R9)
+	VMOVUPS    Z30, 640(R9)
+	VMOVUPS    Z30, 704(R9)
+	VMOVUPS    Z30, 768(R9)
+	VMOVUPS    Z30, 832(R9)
+	VMOVUPS    Z30, 896(R9)
+	VMOVUPS    Z30, 960(R9)
+	VMOVUPS    Z30, 1024(R9)
+	VMOVUPS    Z30, 1088(R9)
 
 group8_0:
 	VXORPS  Z0, Z0, Z0
@@ -27044,38 +28577,66 @@ start8_0:
 	RET
 
 rows9:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
 
 group9_0:
 	VXORPS  Z0, Z0, Z0
@@ -27401,40 +28962,71 @@ start9_0:
 	RET
 
 rows10:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
 
 group10_0:
 	VXORPS  Z0, Z0, Z0
@@ -27786,42 +29378,76 @@ start10_0:
 	RET
 
 rows11:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
-	VMOVUPS Z30, 1408(R10)
-	VMOVUPS Z30, 1472(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
+	VMOVUPS    Z30, 1408(R10)
+	VMOVUPS    Z30, 1472(R10)
 
 group11_0:
 	VXORPS  Z0, Z0, Z0
@@ -28199,44 +29825,81 @@ start11_0:
 	RET
 
 rows12:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
-	VMOVUPS Z30, 1408(R10)
-	VMOVUPS Z30, 1472(R10)
-	VMOVUPS Z30, 1536(R10)
-	VMOVUPS Z30, 1600(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
+	VMOVUPS    Z30, 1408(R10)
+	VMOVUPS    Z30, 1472(R10)
+	VMOVUPS    Z30, 1536(R10)
+	VMOVUPS    Z30, 1600(R10)
 
 group12_0:
 	VXORPS  Z0, Z0, Z0
@@ -28716,37 +30379,41 @@ GLOBL splat80008000<>(SB), RODATA|NOPTR, $64
 // func scaledNibbleF32AVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
 TEXT ·scaledNibbleF32AVX2(SB), NOSPLIT, $24-152
-	MOVQ    ahead+64(FP), AX
-	MOVQ    hop+72(FP), CX
-	MOVQ    table+136(FP), DX
-	VMOVUPS (DX), Y15
-	MOVQ    rows+40(FP), DX
-	CMPQ    DX, $0x06
-	JEQ     rows6
-	CMPQ    DX, $0x05
-	JEQ     rows5
-	CMPQ    DX, $0x04
-	JEQ     rows4
-	CMPQ    DX, $0x03
-	JEQ     rows3
-	CMPQ    DX, $0x02
-	JEQ     rows2
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), BX
-	MOVQ    w+32(FP), BX
-	MOVQ    scratch+144(FP), SI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, Y8
-	VMOVUPS Y14, Y9
-	VMOVUPS Y14, Y10
-	VMOVUPS Y14, Y11
+	MOVQ       ahead+64(FP), AX
+	MOVQ       hop+72(FP), CX
+	MOVQ       table+136(FP), DX
+	VMOVUPS    (DX), Y15
+	MOVQ       rows+40(FP), DX
+	CMPQ       DX, $0x06
+	JEQ        rows6
+	CMPQ       DX, $0x05
+	JEQ        rows5
+	CMPQ       DX, $0x04
+	JEQ        rows4
+	CMPQ       DX, $0x03
+	JEQ        rows3
+	CMPQ       DX, $0x02
+	JEQ        rows2
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), BX
+	MOVQ       w+32(FP), BX
+	MOVQ       scratch+144(FP), SI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, Y8
+	VMOVUPS    Y14, Y9
+	VMOVUPS    Y14, Y10
+	VMOVUPS    Y14, Y11
 
 group1_0:
 	VXORPS    Y0, Y0, Y0
@@ -29125,26 +30792,33 @@ start1_0:
 	RET
 
 rows2:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), R8
-	MOVQ    R8, (SP)
-	MOVQ    scales+96(FP), R8
-	MOVQ    R8, 8(SP)
-	MOVQ    zeros+120(FP), R8
-	MOVQ    R8, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(DI)
-	VMOVUPS Y14, 160(DI)
-	VMOVUPS Y14, 192(DI)
-	VMOVUPS Y14, 224(DI)
-	VMOVUPS Y14, 256(DI)
-	VMOVUPS Y14, 288(DI)
-	VMOVUPS Y14, 320(DI)
-	VMOVUPS Y14, 352(DI)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), R8
+	MOVQ       ldc+8(FP), R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	MOVQ       steps+48(FP), R8
+	MOVQ       R8, (SP)
+	MOVQ       scales+96(FP), R8
+	MOVQ       R8, 8(SP)
+	MOVQ       zeros+120(FP), R8
+	MOVQ       R8, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(DI)
+	VMOVUPS    Y14, 160(DI)
+	VMOVUPS    Y14, 192(DI)
+	VMOVUPS    Y14, 224(DI)
+	VMOVUPS    Y14, 256(DI)
+	VMOVUPS    Y14, 288(DI)
+	VMOVUPS    Y14, 320(DI)
+	VMOVUPS    Y14, 352(DI)
 
 group2_0:
 	VXORPS    Y0, Y0, Y0
@@ -29597,24 +31271,31 @@ start2_0:
 	RET
 
 rows3:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), R8
-	MOVQ    R8, (SP)
-	MOVQ    scales+96(FP), R8
-	MOVQ    R8, 8(SP)
-	MOVQ    zeros+120(FP), R8
-	MOVQ    R8, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, Y8
-	VMOVUPS Y14, Y9
-	VMOVUPS Y14, Y10
-	VMOVUPS Y14, Y11
-	VMOVUPS Y14, Y12
-	VMOVUPS Y14, Y13
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), R8
+	MOVQ       ldc+8(FP), R9
+	PREFETCHT0 (R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	MOVQ       steps+48(FP), R8
+	MOVQ       R8, (SP)
+	MOVQ       scales+96(FP), R8
+	MOVQ       R8, 8(SP)
+	MOVQ       zeros+120(FP), R8
+	MOVQ       R8, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, Y8
+	VMOVUPS    Y14, Y9
+	VMOVUPS    Y14, Y10
+	VMOVUPS    Y14, Y11
+	VMOVUPS    Y14, Y12
+	VMOVUPS    Y14, Y13
 
 group3_0:
 	VXORPS    Y0, Y0, Y0
@@ -29917,6 +31598,13 @@ start3_0:
 	LEAQ        (BX)(BX*2), SI
 	MOVQ        w+32(FP), SI
 	MOVQ        scratch+144(FP), DI
+	MOVQ        c+0(FP), R8
+	MOVQ        ldc+8(FP), R9
+	PREFETCHT0  64(R8)
+	ADDQ        R9, R8
+	PREFETCHT0  64(R8)
+	ADDQ        R9, R8
+	PREFETCHT0  64(R8)
 	MOVQ        steps+48(FP), R8
 	MOVQ        R8, (SP)
 	MOVQ        scales+96(FP), R8
@@ -30231,26 +31919,35 @@ start3_16:
 	RET
 
 rows4:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), DI
-	MOVQ    scratch+144(FP), R8
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R8)
-	VMOVUPS Y14, 160(R8)
-	VMOVUPS Y14, 192(R8)
-	VMOVUPS Y14, 224(R8)
-	VMOVUPS Y14, 256(R8)
-	VMOVUPS Y14, 288(R8)
-	VMOVUPS Y14, 320(R8)
-	VMOVUPS Y14, 352(R8)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), DI
+	MOVQ       scratch+144(FP), R8
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R8)
+	VMOVUPS    Y14, 160(R8)
+	VMOVUPS    Y14, 192(R8)
+	VMOVUPS    Y14, 224(R8)
+	VMOVUPS    Y14, 256(R8)
+	VMOVUPS    Y14, 288(R8)
+	VMOVUPS    Y14, 320(R8)
+	VMOVUPS    Y14, 352(R8)
 
 group4_0:
 	VXORPS    Y0, Y0, Y0
@@ -30599,6 +32296,15 @@ start4_0:
 	LEAQ        (BX)(BX*2), SI
 	MOVQ        w+32(FP), DI
 	MOVQ        scratch+144(FP), R8
+	MOVQ        c+0(FP), R9
+	MOVQ        ldc+8(FP), R10
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
 	MOVQ        steps+48(FP), R9
 	MOVQ        R9, (SP)
 	MOVQ        scales+96(FP), R9
@@ -30961,29 +32667,40 @@ start4_16:
 	RET
 
 rows5:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R9)
-	VMOVUPS Y14, 160(R9)
-	VMOVUPS Y14, 192(R9)
-	VMOVUPS Y14, 224(R9)
-	VMOVUPS Y14, 256(R9)
-	VMOVUPS Y14, 288(R9)
-	VMOVUPS Y14, 320(R9)
-	VMOVUPS Y14, 352(R9)
-	VMOVUPS Y14, 384(R9)
-	VMOVUPS Y14, 416(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R9)
+	VMOVUPS    Y14, 160(R9)
+	VMOVUPS    Y14, 192(R9)
+	VMOVUPS    Y14, 224(R9)
+	VMOVUPS    Y14, 256(R9)
+	VMOVUPS    Y14, 288(R9)
+	VMOVUPS    Y14, 320(R9)
+	VMOVUPS    Y14, 352(R9)
+	VMOVUPS    Y14, 384(R9)
+	VMOVUPS    Y14, 416(R9)
 
 group5_0:
 	VXORPS    Y0, Y0, Y0
@@ -31374,6 +33091,17 @@ start5_0:
 	LEAQ        (DX)(BX*4), DI
 	MOVQ        w+32(FP), R8
 	MOVQ        scratch+144(FP), R9
+	MOVQ        c+0(FP), R10
+	MOVQ        ldc+8(FP), R11
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
 	MOVQ        steps+48(FP), R10
 	MOVQ        R10, (SP)
 	MOVQ        scales+96(FP), R10
@@ -31779,31 +33507,44 @@ start5_16:
 	RET
 
 rows6:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R9)
-	VMOVUPS Y14, 160(R9)
-	VMOVUPS Y14, 192(R9)
-	VMOVUPS Y14, 224(R9)
-	VMOVUPS Y14, 256(R9)
-	VMOVUPS Y14, 288(R9)
-	VMOVUPS Y14, 320(R9)
-	VMOVUPS Y14, 352(R9)
-	VMOVUPS Y14, 384(R9)
-	VMOVUPS Y14, 416(R9)
-	VMOVUPS Y14, 448(R9)
-	VMOVUPS Y14, 480(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R9)
+	VMOVUPS    Y14, 160(R9)
+	VMOVUPS    Y14, 192(R9)
+	VMOVUPS    Y14, 224(R9)
+	VMOVUPS    Y14, 256(R9)
+	VMOVUPS    Y14, 288(R9)
+	VMOVUPS    Y14, 320(R9)
+	VMOVUPS    Y14, 352(R9)
+	VMOVUPS    Y14, 384(R9)
+	VMOVUPS    Y14, 416(R9)
+	VMOVUPS    Y14, 448(R9)
+	VMOVUPS    Y14, 480(R9)
 
 group6_0:
 	VXORPS    Y0, Y0, Y0
@@ -32234,6 +33975,19 @@ start6_0:
 	LEAQ        (DX)(BX*4), DI
 	MOVQ        w+32(FP), R8
 	MOVQ        scratch+144(FP), R9
+	MOVQ        c+0(FP), R10
+	MOVQ        ldc+8(FP), R11
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
 	MOVQ        steps+48(FP), R10
 	MOVQ        R10, (SP)
 	MOVQ        scales+96(FP), R10
@@ -32703,48 +34457,52 @@ GLOBL splat0f000000<>(SB), RODATA|NOPTR, $64
 // func scaledNibbleF32AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 // Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·scaledNibbleF32AVX512(SB), NOSPLIT, $24-152
-	MOVQ    ahead+64(FP), AX
-	MOVQ    hop+72(FP), CX
-	MOVQ    table+136(FP), DX
-	VMOVUPS (DX), Z31
-	VMOVUPS splat0f000000<>+0(SB), Z27
-	MOVQ    rows+40(FP), DX
-	CMPQ    DX, $0x0c
-	JEQ     rows12
-	CMPQ    DX, $0x0b
-	JEQ     rows11
-	CMPQ    DX, $0x0a
-	JEQ     rows10
-	CMPQ    DX, $0x09
-	JEQ     rows9
-	CMPQ    DX, $0x08
-	JEQ     rows8
-	CMPQ    DX, $0x07
-	JEQ     rows7
-	CMPQ    DX, $0x06
-	JEQ     rows6
-	CMPQ    DX, $0x05
-	JEQ     rows5
-	CMPQ    DX, $0x04
-	JEQ     rows4
-	CMPQ    DX, $0x03
-	JEQ     rows3
-	CMPQ    DX, $0x02
-	JEQ     rows2
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), BX
-	MOVQ    w+32(FP), BX
-	MOVQ    scratch+144(FP), SI
-	MOVQ    steps+48(FP), SI
-	MOVQ    SI, (SP)
-	MOVQ    scales+96(FP), SI
-	MOVQ    SI, 8(SP)
-	MOVQ    zeros+120(FP), SI
-	MOVQ    SI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z4
-	VMOVUPS Z30, Z5
+	MOVQ       ahead+64(FP), AX
+	MOVQ       hop+72(FP), CX
+	MOVQ       table+136(FP), DX
+	VMOVUPS    (DX), Z31
+	VMOVUPS    splat0f000000<>+0(SB), Z27
+	MOVQ       rows+40(FP), DX
+	CMPQ       DX, $0x0c
+	JEQ        rows12
+	CMPQ       DX, $0x0b
+	JEQ        rows11
+	CMPQ       DX, $0x0a
+	JEQ        rows10
+	CMPQ       DX, $0x09
+	JEQ        rows9
+	CMPQ       DX, $0x08
+	JEQ        rows8
+	CMPQ       DX, $0x07
+	JEQ        rows7
+	CMPQ       DX, $0x06
+	JEQ        rows6
+	CMPQ       DX, $0x05
+	JEQ        rows5
+	CMPQ       DX, $0x04
+	JEQ        rows4
+	CMPQ       DX, $0x03
+	JEQ        rows3
+	CMPQ       DX, $0x02
+	JEQ        rows2
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), BX
+	MOVQ       w+32(FP), BX
+	MOVQ       scratch+144(FP), SI
+	MOVQ       c+0(FP), SI
+	MOVQ       ldc+8(FP), DI
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	MOVQ       steps+48(FP), SI
+	MOVQ       SI, (SP)
+	MOVQ       scales+96(FP), SI
+	MOVQ       SI, 8(SP)
+	MOVQ       zeros+120(FP), SI
+	MOVQ       SI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z4
+	VMOVUPS    Z30, Z5
 
 group1_0:
 	VXORPS    Z0, Z0, Z0
@@ -32973,22 +34731,29 @@ start1_0:
 	RET
 
 rows2:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z6
-	VMOVUPS Z30, Z7
-	VMOVUPS Z30, Z8
-	VMOVUPS Z30, Z9
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z6
+	VMOVUPS    Z30, Z7
+	VMOVUPS    Z30, Z8
+	VMOVUPS    Z30, Z9
 
 group2_0:
 	VXORPS    Z0, Z0, Z0
@@ -33255,24 +35020,34 @@ start2_0:
 	RET
 
 rows3:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z8
-	VMOVUPS Z30, Z9
-	VMOVUPS Z30, Z10
-	VMOVUPS Z30, Z11
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z8
+	VMOVUPS    Z30, Z9
+	VMOVUPS    Z30, Z10
+	VMOVUPS    Z30, Z11
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
 
 group3_0:
 	VXORPS    Z0, Z0, Z0
@@ -33577,26 +35352,39 @@ start3_0:
 	RET
 
 rows4:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), DI
-	MOVQ    scratch+144(FP), R8
-	MOVQ    steps+48(FP), R8
-	MOVQ    R8, (SP)
-	MOVQ    scales+96(FP), R8
-	MOVQ    R8, 8(SP)
-	MOVQ    zeros+120(FP), R8
-	MOVQ    R8, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z10
-	VMOVUPS Z30, Z11
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), DI
+	MOVQ       scratch+144(FP), R8
+	MOVQ       c+0(FP), R8
+	MOVQ       ldc+8(FP), R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	MOVQ       steps+48(FP), R8
+	MOVQ       R8, (SP)
+	MOVQ       scales+96(FP), R8
+	MOVQ       R8, 8(SP)
+	MOVQ       zeros+120(FP), R8
+	MOVQ       R8, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z10
+	VMOVUPS    Z30, Z11
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
 
 group4_0:
 	VXORPS    Z0, Z0, Z0
@@ -33939,29 +35727,45 @@ start4_0:
 	RET
 
 rows5:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
-	VMOVUPS Z30, Z18
-	VMOVUPS Z30, Z19
-	VMOVUPS Z30, Z20
-	VMOVUPS Z30, Z21
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
+	VMOVUPS    Z30, Z18
+	VMOVUPS    Z30, Z19
+	VMOVUPS    Z30, Z20
+	VMOVUPS    Z30, Z21
 
 group5_0:
 	VXORPS    Z0, Z0, Z0
@@ -34343,31 +36147,50 @@ start5_0:
 	RET
 
 rows6:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
-	VMOVUPS Z30, Z18
-	VMOVUPS Z30, Z19
-	VMOVUPS Z30, Z20
-	VMOVUPS Z30, Z21
-	VMOVUPS Z30, Z22
-	VMOVUPS Z30, Z23
-	VMOVUPS Z30, Z24
-	VMOVUPS Z30, Z25
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
+	VMOVUPS    Z30, Z18
+	VMOVUPS    Z30, Z19
+	VMOVUPS    Z30, Z20
+	VMOVUPS    Z30, Z21
+	VMOVUPS    Z30, Z22
+	VMOVUPS    Z30, Z23
+	VMOVUPS    Z30, Z24
+	VMOVUPS    Z30, Z25
 
 group6_0:
 	VXORPS    Z0, Z0, Z0
@@ -34787,33 +36610,55 @@ start6_0:
 	RET
 
 rows7:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R9)
-	VMOVUPS Z30, 192(R9)
-	VMOVUPS Z30, 256(R9)
-	VMOVUPS Z30, 320(R9)
-	VMOVUPS Z30, 384(R9)
-	VMOVUPS Z30, 448(R9)
-	VMOVUPS Z30, 512(R9)
-	VMOVUPS Z30, 576(R9)
-	VMOVUPS Z30, 640(R9)
-	VMOVUPS Z30, 704(R9)
-	VMOVUPS Z30, 768(R9)
-	VMOVUPS Z30, 832(R9)
-	VMOVUPS Z30, 896(R9)
-	VMOVUPS Z30, 960(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R9)
+	VMOVUPS    Z30, 192(R9)
+	VMOVUPS    Z30, 256(R9)
+	VMOVUPS    Z30, 320(R9)
+	VMOVUPS    Z30, 384(R9)
+	VMOVUPS    Z30, 448(R9)
+	VMOVUPS    Z30, 512(R9)
+	VMOVUPS    Z30, 576(R9)
+	VMOVUPS    Z30, 640(R9)
+	VMOVUPS    Z30, 704(R9)
+	VMOVUPS    Z30, 768(R9)
+	VMOVUPS    Z30, 832(R9)
+	VMOVUPS    Z30, 896(R9)
+	VMOVUPS    Z30, 960(R9)
 
 group7_0:
 	VXORPS    Z0, Z0, Z0
@@ -35285,35 +37130,60 @@ start7_0:
 	RET
 
 rows8:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R9)
-	VMOVUPS Z30, 192(R9)
-	VMOVUPS Z30, 256(R9)
-	VMOVUPS Z30, 320(R9)
-	VMOVUPS Z30, 384(R9)
-	VMOVUPS Z30, 448(R9)
-	VMOVUPS Z30, 512(R9)
-	VMOVUPS Z30, 576(R9)
-	VMOVUPS Z30, 640(R9)
-	VMOVUPS Z30, 704(R9)
-	VMOVUPS Z30, 768(R9)
-	VMOVUPS Z30, 832(R9)
-	VMOVUPS Z30, 896(R9)
-	VMOVUPS Z30, 960(R9)
-	VMOVUPS Z30, 1024(R9)
-	VMOVUPS Z30, 1088(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R9)
+	VMOVUPS    Z30, 192(R9)
+	VMOVUPS    Z30, 256(R9)
+	VMOVUPS    Z30, 320(R9)
+	VMOVUPS    Z30, 384(R9)
+	VMOVUPS    Z30, 448(R9)
+	VMOVUPS    Z30, 512(R9)
+	VMOVUPS    Z30, 576(R9)
+	VMOVUPS    Z30, 640(R9)
+	VMOVUPS    Z30, 704(R9)
+	VMOVUPS    Z30, 768(R9)
+	VMOVUPS    Z30, 832(R9)
+	VMOVUPS    Z30, 896(R9)
+	VMOVUPS    Z30, 960(R9)
+	VMOVUPS    Z30, 1024(R9)
+	VMOVUPS    Z30, 1088(R9)
 
 group8_0:
 	VXORPS    Z0, Z0, Z0
@@ -35825,38 +37695,66 @@ start8_0:
 	RET
 
 rows9:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
 
 group9_0:
 	VXORPS    Z0, Z0, Z0
@@ -36409,40 +38307,71 @@ start9_0:
 	RET
 
 rows10:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
 
 group10_0:
 	VXORPS    Z0, Z0, Z0
@@ -37035,42 +38964,76 @@ start10_0:
 	RET
 
 rows11:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
-	VMOVUPS Z30, 1408(R10)
-	VMOVUPS Z30, 1472(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
+	VMOVUPS    Z30, 1408(R10)
+	VMOVUPS    Z30, 1472(R10)
 
 group11_0:
 	VXORPS    Z0, Z0, Z0
@@ -37703,44 +39666,81 @@ start11_0:
 	RET
 
 rows12:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
-	VMOVUPS Z30, 1408(R10)
-	VMOVUPS Z30, 1472(R10)
-	VMOVUPS Z30, 1536(R10)
-	VMOVUPS Z30, 1600(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
+	VMOVUPS    Z30, 1408(R10)
+	VMOVUPS    Z30, 1472(R10)
+	VMOVUPS    Z30, 1536(R10)
+	VMOVUPS    Z30, 1600(R10)
 
 group12_0:
 	VXORPS    Z0, Z0, Z0
@@ -38415,48 +40415,52 @@ start12_0:
 // func scaledNibbleDotAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 // Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·scaledNibbleDotAVX512(SB), NOSPLIT, $24-152
-	MOVQ    ahead+64(FP), AX
-	MOVQ    hop+72(FP), CX
-	MOVQ    table+136(FP), DX
-	VMOVUPS (DX), Z31
-	VMOVUPS splat000f000f<>+0(SB), Z27
-	MOVQ    rows+40(FP), DX
-	CMPQ    DX, $0x0c
-	JEQ     rows12
-	CMPQ    DX, $0x0b
-	JEQ     rows11
-	CMPQ    DX, $0x0a
-	JEQ     rows10
-	CMPQ    DX, $0x09
-	JEQ     rows9
-	CMPQ    DX, $0x08
-	JEQ     rows8
-	CMPQ    DX, $0x07
-	JEQ     rows7
-	CMPQ    DX, $0x06
-	JEQ     rows6
-	CMPQ    DX, $0x05
-	JEQ     rows5
-	CMPQ    DX, $0x04
-	JEQ     rows4
-	CMPQ    DX, $0x03
-	JEQ     rows3
-	CMPQ    DX, $0x02
-	JEQ     rows2
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), BX
-	MOVQ    w+32(FP), BX
-	MOVQ    scratch+144(FP), SI
-	MOVQ    steps+48(FP), SI
-	MOVQ    SI, (SP)
-	MOVQ    scales+96(FP), SI
-	MOVQ    SI, 8(SP)
-	MOVQ    zeros+120(FP), SI
-	MOVQ    SI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z4
-	VMOVUPS Z30, Z5
+	MOVQ       ahead+64(FP), AX
+	MOVQ       hop+72(FP), CX
+	MOVQ       table+136(FP), DX
+	VMOVUPS    (DX), Z31
+	VMOVUPS    splat000f000f<>+0(SB), Z27
+	MOVQ       rows+40(FP), DX
+	CMPQ       DX, $0x0c
+	JEQ        rows12
+	CMPQ       DX, $0x0b
+	JEQ        rows11
+	CMPQ       DX, $0x0a
+	JEQ        rows10
+	CMPQ       DX, $0x09
+	JEQ        rows9
+	CMPQ       DX, $0x08
+	JEQ        rows8
+	CMPQ       DX, $0x07
+	JEQ        rows7
+	CMPQ       DX, $0x06
+	JEQ        rows6
+	CMPQ       DX, $0x05
+	JEQ        rows5
+	CMPQ       DX, $0x04
+	JEQ        rows4
+	CMPQ       DX, $0x03
+	JEQ        rows3
+	CMPQ       DX, $0x02
+	JEQ        rows2
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), BX
+	MOVQ       w+32(FP), BX
+	MOVQ       scratch+144(FP), SI
+	MOVQ       c+0(FP), SI
+	MOVQ       ldc+8(FP), DI
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	MOVQ       steps+48(FP), SI
+	MOVQ       SI, (SP)
+	MOVQ       scales+96(FP), SI
+	MOVQ       SI, 8(SP)
+	MOVQ       zeros+120(FP), SI
+	MOVQ       SI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z4
+	VMOVUPS    Z30, Z5
 
 group1_0:
 	VXORPS    Z0, Z0, Z0
@@ -38625,22 +40629,29 @@ start1_0:
 	RET
 
 rows2:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z6
-	VMOVUPS Z30, Z7
-	VMOVUPS Z30, Z8
-	VMOVUPS Z30, Z9
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z6
+	VMOVUPS    Z30, Z7
+	VMOVUPS    Z30, Z8
+	VMOVUPS    Z30, Z9
 
 group2_0:
 	VXORPS    Z0, Z0, Z0
@@ -38843,24 +40854,34 @@ start2_0:
 	RET
 
 rows3:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z8
-	VMOVUPS Z30, Z9
-	VMOVUPS Z30, Z10
-	VMOVUPS Z30, Z11
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z8
+	VMOVUPS    Z30, Z9
+	VMOVUPS    Z30, Z10
+	VMOVUPS    Z30, Z11
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
 
 group3_0:
 	VXORPS    Z0, Z0, Z0
@@ -39097,26 +41118,39 @@ start3_0:
 	RET
 
 rows4:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), DI
-	MOVQ    scratch+144(FP), R8
-	MOVQ    steps+48(FP), R8
-	MOVQ    R8, (SP)
-	MOVQ    scales+96(FP), R8
-	MOVQ    R8, 8(SP)
-	MOVQ    zeros+120(FP), R8
-	MOVQ    R8, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z10
-	VMOVUPS Z30, Z11
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), DI
+	MOVQ       scratch+144(FP), R8
+	MOVQ       c+0(FP), R8
+	MOVQ       ldc+8(FP), R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	MOVQ       steps+48(FP), R8
+	MOVQ       R8, (SP)
+	MOVQ       scales+96(FP), R8
+	MOVQ       R8, 8(SP)
+	MOVQ       zeros+120(FP), R8
+	MOVQ       R8, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z10
+	VMOVUPS    Z30, Z11
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
 
 group4_0:
 	VXORPS    Z0, Z0, Z0
@@ -39387,29 +41421,45 @@ start4_0:
 	RET
 
 rows5:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
-	VMOVUPS Z30, Z18
-	VMOVUPS Z30, Z19
-	VMOVUPS Z30, Z20
-	VMOVUPS Z30, Z21
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
+	VMOVUPS    Z30, Z18
+	VMOVUPS    Z30, Z19
+	VMOVUPS    Z30, Z20
+	VMOVUPS    Z30, Z21
 
 group5_0:
 	VXORPS    Z0, Z0, Z0
@@ -39715,31 +41765,50 @@ start5_0:
 	RET
 
 rows6:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
-	VMOVUPS Z30, Z18
-	VMOVUPS Z30, Z19
-	VMOVUPS Z30, Z20
-	VMOVUPS Z30, Z21
-	VMOVUPS Z30, Z22
-	VMOVUPS Z30, Z23
-	VMOVUPS Z30, Z24
-	VMOVUPS Z30, Z25
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
+	VMOVUPS    Z30, Z18
+	VMOVUPS    Z30, Z19
+	VMOVUPS    Z30, Z20
+	VMOVUPS    Z30, Z21
+	VMOVUPS    Z30, Z22
+	VMOVUPS    Z30, Z23
+	VMOVUPS    Z30, Z24
+	VMOVUPS    Z30, Z25
 
 group6_0:
 	VXORPS    Z0, Z0, Z0
@@ -40079,33 +42148,55 @@ start6_0:
 	RET
 
 rows7:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R9)
-	VMOVUPS Z30, 192(R9)
-	VMOVUPS Z30, 256(R9)
-	VMOVUPS Z30, 320(R9)
-	VMOVUPS Z30, 384(R9)
-	VMOVUPS Z30, 448(R9)
-	VMOVUPS Z30, 512(R9)
-	VMOVUPS Z30, 576(R9)
-	VMOVUPS Z30, 640(R9)
-	VMOVUPS Z30, 704(R9)
-	VMOVUPS Z30, 768(R9)
-	VMOVUPS Z30, 832(R9)
-	VMOVUPS Z30, 896(R9)
-	VMOVUPS Z30, 960(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R9)
+	VMOVUPS    Z30, 192(R9)
+	VMOVUPS    Z30, 256(R9)
+	VMOVUPS    Z30, 320(R9)
+	VMOVUPS    Z30, 384(R9)
+	VMOVUPS    Z30, 448(R9)
+	VMOVUPS    Z30, 512(R9)
+	VMOVUPS    Z30, 576(R9)
+	VMOVUPS    Z30, 640(R9)
+	VMOVUPS    Z30, 704(R9)
+	VMOVUPS    Z30, 768(R9)
+	VMOVUPS    Z30, 832(R9)
+	VMOVUPS    Z30, 896(R9)
+	VMOVUPS    Z30, 960(R9)
 
 group7_0:
 	VXORPS    Z0, Z0, Z0
@@ -40493,35 +42584,60 @@ start7_0:
 	RET
 
 rows8:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R9)
-	VMOVUPS Z30, 192(R9)
-	VMOVUPS Z30, 256(R9)
-	VMOVUPS Z30, 320(R9)
-	VMOVUPS Z30, 384(R9)
-	VMOVUPS Z30, 448(R9)
-	VMOVUPS Z30, 512(R9)
-	VMOVUPS Z30, 576(R9)
-	VMOVUPS Z30, 640(R9)
-	VMOVUPS Z30, 704(R9)
-	VMOVUPS Z30, 768(R9)
-	VMOVUPS Z30, 832(R9)
-	VMOVUPS Z30, 896(R9)
-	VMOVUPS Z30, 960(R9)
-	VMOVUPS Z30, 1024(R9)
-	VMOVUPS Z30, 1088(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R9)
+	VMOVUPS    Z30, 192(R9)
+	VMOVUPS    Z30, 256(R9)
+	VMOVUPS    Z30, 320(R9)
+	VMOVUPS    Z30, 384(R9)
+	VMOVUPS    Z30, 448(R9)
+	VMOVUPS    Z30, 512(R9)
+	VMOVUPS    Z30, 576(R9)
+	VMOVUPS    Z30, 640(R9)
+	VMOVUPS    Z30, 704(R9)
+	VMOVUPS    Z30, 768(R9)
+	VMOVUPS    Z30, 832(R9)
+	VMOVUPS    Z30, 896(R9)
+	VMOVUPS    Z30, 960(R9)
+	VMOVUPS    Z30, 1024(R9)
+	VMOVUPS    Z30, 1088(R9)
 
 group8_0:
 	VXORPS    Z0, Z0, Z0
@@ -40945,38 +43061,66 @@ start8_0:
 	RET
 
 rows9:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
 
 group9_0:
 	VXORPS    Z0, Z0, Z0
@@ -41437,40 +43581,71 @@ start9_0:
 	RET
 
 rows10:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
 
 group10_0:
 	VXORPS    Z0, Z0, Z0
@@ -41967,42 +44142,76 @@ start10_0:
 	RET
 
 rows11:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
-	VMOVUPS Z30, 1408(R10)
-	VMOVUPS Z30, 1472(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
+	VMOVUPS    Z30, 1408(R10)
+	VMOVUPS    Z30, 1472(R10)
 
 group11_0:
 	VXORPS    Z0, Z0, Z0
@@ -42535,44 +44744,81 @@ start11_0:
 	RET
 
 rows12:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
-	VMOVUPS Z30, 1408(R10)
-	VMOVUPS Z30, 1472(R10)
-	VMOVUPS Z30, 1536(R10)
-	VMOVUPS Z30, 1600(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
+	VMOVUPS    Z30, 1408(R10)
+	VMOVUPS    Z30, 1472(R10)
+	VMOVUPS    Z30, 1536(R10)
+	VMOVUPS    Z30, 1600(R10)
 
 group12_0:
 	VXORPS    Z0, Z0, Z0
@@ -43153,37 +45399,41 @@ GLOBL splat000f000f<>(SB), RODATA|NOPTR, $64
 // func scaledNibblePairSumAVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
 TEXT ·scaledNibblePairSumAVX2(SB), NOSPLIT, $24-152
-	MOVQ    ahead+64(FP), AX
-	MOVQ    hop+72(FP), CX
-	MOVQ    table+136(FP), DX
-	VMOVUPS (DX), Y15
-	MOVQ    rows+40(FP), DX
-	CMPQ    DX, $0x06
-	JEQ     rows6
-	CMPQ    DX, $0x05
-	JEQ     rows5
-	CMPQ    DX, $0x04
-	JEQ     rows4
-	CMPQ    DX, $0x03
-	JEQ     rows3
-	CMPQ    DX, $0x02
-	JEQ     rows2
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), BX
-	MOVQ    w+32(FP), BX
-	MOVQ    scratch+144(FP), SI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, Y8
-	VMOVUPS Y14, Y9
-	VMOVUPS Y14, Y10
-	VMOVUPS Y14, Y11
+	MOVQ       ahead+64(FP), AX
+	MOVQ       hop+72(FP), CX
+	MOVQ       table+136(FP), DX
+	VMOVUPS    (DX), Y15
+	MOVQ       rows+40(FP), DX
+	CMPQ       DX, $0x06
+	JEQ        rows6
+	CMPQ       DX, $0x05
+	JEQ        rows5
+	CMPQ       DX, $0x04
+	JEQ        rows4
+	CMPQ       DX, $0x03
+	JEQ        rows3
+	CMPQ       DX, $0x02
+	JEQ        rows2
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), BX
+	MOVQ       w+32(FP), BX
+	MOVQ       scratch+144(FP), SI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, Y8
+	VMOVUPS    Y14, Y9
+	VMOVUPS    Y14, Y10
+	VMOVUPS    Y14, Y11
 
 group1_0:
 	VBROADCASTSS (DX), Y0
@@ -43418,26 +45668,33 @@ start1_0:
 	RET
 
 rows2:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), R8
-	MOVQ    R8, (SP)
-	MOVQ    scales+96(FP), R8
-	MOVQ    R8, 8(SP)
-	MOVQ    zeros+120(FP), R8
-	MOVQ    R8, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(DI)
-	VMOVUPS Y14, 160(DI)
-	VMOVUPS Y14, 192(DI)
-	VMOVUPS Y14, 224(DI)
-	VMOVUPS Y14, 256(DI)
-	VMOVUPS Y14, 288(DI)
-	VMOVUPS Y14, 320(DI)
-	VMOVUPS Y14, 352(DI)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), R8
+	MOVQ       ldc+8(FP), R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	MOVQ       steps+48(FP), R8
+	MOVQ       R8, (SP)
+	MOVQ       scales+96(FP), R8
+	MOVQ       R8, 8(SP)
+	MOVQ       zeros+120(FP), R8
+	MOVQ       R8, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(DI)
+	VMOVUPS    Y14, 160(DI)
+	VMOVUPS    Y14, 192(DI)
+	VMOVUPS    Y14, 224(DI)
+	VMOVUPS    Y14, 256(DI)
+	VMOVUPS    Y14, 288(DI)
+	VMOVUPS    Y14, 320(DI)
+	VMOVUPS    Y14, 352(DI)
 
 group2_0:
 	VBROADCASTSS (DX), Y0
@@ -43760,24 +46017,31 @@ start2_0:
 	RET
 
 rows3:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), R8
-	MOVQ    R8, (SP)
-	MOVQ    scales+96(FP), R8
-	MOVQ    R8, 8(SP)
-	MOVQ    zeros+120(FP), R8
-	MOVQ    R8, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, Y8
-	VMOVUPS Y14, Y9
-	VMOVUPS Y14, Y10
-	VMOVUPS Y14, Y11
-	VMOVUPS Y14, Y12
-	VMOVUPS Y14, Y13
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), R8
+	MOVQ       ldc+8(FP), R9
+	PREFETCHT0 (R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	MOVQ       steps+48(FP), R8
+	MOVQ       R8, (SP)
+	MOVQ       scales+96(FP), R8
+	MOVQ       R8, 8(SP)
+	MOVQ       zeros+120(FP), R8
+	MOVQ       R8, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, Y8
+	VMOVUPS    Y14, Y9
+	VMOVUPS    Y14, Y10
+	VMOVUPS    Y14, Y11
+	VMOVUPS    Y14, Y12
+	VMOVUPS    Y14, Y13
 
 group3_0:
 	VBROADCASTSS (DX), Y0
@@ -44006,6 +46270,13 @@ start3_0:
 	LEAQ        (BX)(BX*2), SI
 	MOVQ        w+32(FP), SI
 	MOVQ        scratch+144(FP), DI
+	MOVQ        c+0(FP), R8
+	MOVQ        ldc+8(FP), R9
+	PREFETCHT0  64(R8)
+	ADDQ        R9, R8
+	PREFETCHT0  64(R8)
+	ADDQ        R9, R8
+	PREFETCHT0  64(R8)
 	MOVQ        steps+48(FP), R8
 	MOVQ        R8, (SP)
 	MOVQ        scales+96(FP), R8
@@ -44246,26 +46517,35 @@ start3_16:
 	RET
 
 rows4:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), DI
-	MOVQ    scratch+144(FP), R8
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R8)
-	VMOVUPS Y14, 160(R8)
-	VMOVUPS Y14, 192(R8)
-	VMOVUPS Y14, 224(R8)
-	VMOVUPS Y14, 256(R8)
-	VMOVUPS Y14, 288(R8)
-	VMOVUPS Y14, 320(R8)
-	VMOVUPS Y14, 352(R8)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), DI
+	MOVQ       scratch+144(FP), R8
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R8)
+	VMOVUPS    Y14, 160(R8)
+	VMOVUPS    Y14, 192(R8)
+	VMOVUPS    Y14, 224(R8)
+	VMOVUPS    Y14, 256(R8)
+	VMOVUPS    Y14, 288(R8)
+	VMOVUPS    Y14, 320(R8)
+	VMOVUPS    Y14, 352(R8)
 
 group4_0:
 	VBROADCASTSS (DX), Y0
@@ -44548,6 +46828,15 @@ start4_0:
 	LEAQ        (BX)(BX*2), SI
 	MOVQ        w+32(FP), DI
 	MOVQ        scratch+144(FP), R8
+	MOVQ        c+0(FP), R9
+	MOVQ        ldc+8(FP), R10
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
 	MOVQ        steps+48(FP), R9
 	MOVQ        R9, (SP)
 	MOVQ        scales+96(FP), R9
@@ -44844,29 +47133,40 @@ start4_16:
 	RET
 
 rows5:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R9)
-	VMOVUPS Y14, 160(R9)
-	VMOVUPS Y14, 192(R9)
-	VMOVUPS Y14, 224(R9)
-	VMOVUPS Y14, 256(R9)
-	VMOVUPS Y14, 288(R9)
-	VMOVUPS Y14, 320(R9)
-	VMOVUPS Y14, 352(R9)
-	VMOVUPS Y14, 384(R9)
-	VMOVUPS Y14, 416(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R9)
+	VMOVUPS    Y14, 160(R9)
+	VMOVUPS    Y14, 192(R9)
+	VMOVUPS    Y14, 224(R9)
+	VMOVUPS    Y14, 256(R9)
+	VMOVUPS    Y14, 288(R9)
+	VMOVUPS    Y14, 320(R9)
+	VMOVUPS    Y14, 352(R9)
+	VMOVUPS    Y14, 384(R9)
+	VMOVUPS    Y14, 416(R9)
 
 group5_0:
 	VBROADCASTSS (DX), Y0
@@ -45195,6 +47495,17 @@ start5_0:
 	LEAQ        (DX)(BX*4), DI
 	MOVQ        w+32(FP), R8
 	MOVQ        scratch+144(FP), R9
+	MOVQ        c+0(FP), R10
+	MOVQ        ldc+8(FP), R11
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
 	MOVQ        steps+48(FP), R10
 	MOVQ        R10, (SP)
 	MOVQ        scales+96(FP), R10
@@ -45538,31 +47849,44 @@ start5_16:
 	RET
 
 rows6:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R9)
-	VMOVUPS Y14, 160(R9)
-	VMOVUPS Y14, 192(R9)
-	VMOVUPS Y14, 224(R9)
-	VMOVUPS Y14, 256(R9)
-	VMOVUPS Y14, 288(R9)
-	VMOVUPS Y14, 320(R9)
-	VMOVUPS Y14, 352(R9)
-	VMOVUPS Y14, 384(R9)
-	VMOVUPS Y14, 416(R9)
-	VMOVUPS Y14, 448(R9)
-	VMOVUPS Y14, 480(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R9)
+	VMOVUPS    Y14, 160(R9)
+	VMOVUPS    Y14, 192(R9)
+	VMOVUPS    Y14, 224(R9)
+	VMOVUPS    Y14, 256(R9)
+	VMOVUPS    Y14, 288(R9)
+	VMOVUPS    Y14, 320(R9)
+	VMOVUPS    Y14, 352(R9)
+	VMOVUPS    Y14, 384(R9)
+	VMOVUPS    Y14, 416(R9)
+	VMOVUPS    Y14, 448(R9)
+	VMOVUPS    Y14, 480(R9)
 
 group6_0:
 	VBROADCASTSS (DX), Y0
@@ -45933,6 +48257,19 @@ start6_0:
 	LEAQ        (DX)(BX*4), DI
 	MOVQ        w+32(FP), R8
 	MOVQ        scratch+144(FP), R9
+	MOVQ        c+0(FP), R10
+	MOVQ        ldc+8(FP), R11
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
 	MOVQ        steps+48(FP), R10
 	MOVQ        R10, (SP)
 	MOVQ        scales+96(FP), R10
@@ -46342,48 +48679,52 @@ GLOBL splat0f0f0f0f<>(SB), RODATA|NOPTR, $64
 // func scaledNibblePairSumAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 // Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, CMOV, MMX+
 TEXT ·scaledNibblePairSumAVX512(SB), NOSPLIT, $24-152
-	MOVQ    ahead+64(FP), AX
-	MOVQ    hop+72(FP), CX
-	MOVQ    table+136(FP), DX
-	VMOVUPS (DX), Z31
-	VMOVUPS splat0f0f0f0f<>+0(SB), Z27
-	MOVQ    rows+40(FP), DX
-	CMPQ    DX, $0x0c
-	JEQ     rows12
-	CMPQ    DX, $0x0b
-	JEQ     rows11
-	CMPQ    DX, $0x0a
-	JEQ     rows10
-	CMPQ    DX, $0x09
-	JEQ     rows9
-	CMPQ    DX, $0x08
-	JEQ     rows8
-	CMPQ    DX, $0x07
-	JEQ     rows7
-	CMPQ    DX, $0x06
-	JEQ     rows6
-	CMPQ    DX, $0x05
-	JEQ     rows5
-	CMPQ    DX, $0x04
-	JEQ     rows4
-	CMPQ    DX, $0x03
-	JEQ     rows3
-	CMPQ    DX, $0x02
-	JEQ     rows2
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), BX
-	MOVQ    w+32(FP), BX
-	MOVQ    scratch+144(FP), SI
-	MOVQ    steps+48(FP), SI
-	MOVQ    SI, (SP)
-	MOVQ    scales+96(FP), SI
-	MOVQ    SI, 8(SP)
-	MOVQ    zeros+120(FP), SI
-	MOVQ    SI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z4
-	VMOVUPS Z30, Z5
+	MOVQ       ahead+64(FP), AX
+	MOVQ       hop+72(FP), CX
+	MOVQ       table+136(FP), DX
+	VMOVUPS    (DX), Z31
+	VMOVUPS    splat0f0f0f0f<>+0(SB), Z27
+	MOVQ       rows+40(FP), DX
+	CMPQ       DX, $0x0c
+	JEQ        rows12
+	CMPQ       DX, $0x0b
+	JEQ        rows11
+	CMPQ       DX, $0x0a
+	JEQ        rows10
+	CMPQ       DX, $0x09
+	JEQ        rows9
+	CMPQ       DX, $0x08
+	JEQ        rows8
+	CMPQ       DX, $0x07
+	JEQ        rows7
+	CMPQ       DX, $0x06
+	JEQ        rows6
+	CMPQ       DX, $0x05
+	JEQ        rows5
+	CMPQ       DX, $0x04
+	JEQ        rows4
+	CMPQ       DX, $0x03
+	JEQ        rows3
+	CMPQ       DX, $0x02
+	JEQ        rows2
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), BX
+	MOVQ       w+32(FP), BX
+	MOVQ       scratch+144(FP), SI
+	MOVQ       c+0(FP), SI
+	MOVQ       ldc+8(FP), DI
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	MOVQ       steps+48(FP), SI
+	MOVQ       SI, (SP)
+	MOVQ       scales+96(FP), SI
+	MOVQ       SI, 8(SP)
+	MOVQ       zeros+120(FP), SI
+	MOVQ       SI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z4
+	VMOVUPS    Z30, Z5
 
 group1_0:
 	VBROADCASTSS (DX), Z0
@@ -46538,22 +48879,29 @@ start1_0:
 	RET
 
 rows2:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z6
-	VMOVUPS Z30, Z7
-	VMOVUPS Z30, Z8
-	VMOVUPS Z30, Z9
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z6
+	VMOVUPS    Z30, Z7
+	VMOVUPS    Z30, Z8
+	VMOVUPS    Z30, Z9
 
 group2_0:
 	VBROADCASTSS (DX), Z0
@@ -46746,24 +49094,34 @@ start2_0:
 	RET
 
 rows3:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z8
-	VMOVUPS Z30, Z9
-	VMOVUPS Z30, Z10
-	VMOVUPS Z30, Z11
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z8
+	VMOVUPS    Z30, Z9
+	VMOVUPS    Z30, Z10
+	VMOVUPS    Z30, Z11
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
 
 group3_0:
 	VBROADCASTSS (DX), Z0
@@ -46994,26 +49352,39 @@ start3_0:
 	RET
 
 rows4:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), DI
-	MOVQ    scratch+144(FP), R8
-	MOVQ    steps+48(FP), R8
-	MOVQ    R8, (SP)
-	MOVQ    scales+96(FP), R8
-	MOVQ    R8, 8(SP)
-	MOVQ    zeros+120(FP), R8
-	MOVQ    R8, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z10
-	VMOVUPS Z30, Z11
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), DI
+	MOVQ       scratch+144(FP), R8
+	MOVQ       c+0(FP), R8
+	MOVQ       ldc+8(FP), R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	MOVQ       steps+48(FP), R8
+	MOVQ       R8, (SP)
+	MOVQ       scales+96(FP), R8
+	MOVQ       R8, 8(SP)
+	MOVQ       zeros+120(FP), R8
+	MOVQ       R8, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z10
+	VMOVUPS    Z30, Z11
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
 
 group4_0:
 	VBROADCASTSS (DX), Z0
@@ -47282,29 +49653,45 @@ start4_0:
 	RET
 
 rows5:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
-	VMOVUPS Z30, Z18
-	VMOVUPS Z30, Z19
-	VMOVUPS Z30, Z20
-	VMOVUPS Z30, Z21
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
+	VMOVUPS    Z30, Z18
+	VMOVUPS    Z30, Z19
+	VMOVUPS    Z30, Z20
+	VMOVUPS    Z30, Z21
 
 group5_0:
 	VBROADCASTSS (DX), Z0
@@ -47614,31 +50001,50 @@ start5_0:
 	RET
 
 rows6:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
-	VMOVUPS Z30, Z18
-	VMOVUPS Z30, Z19
-	VMOVUPS Z30, Z20
-	VMOVUPS Z30, Z21
-	VMOVUPS Z30, Z22
-	VMOVUPS Z30, Z23
-	VMOVUPS Z30, Z24
-	VMOVUPS Z30, Z25
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
+	VMOVUPS    Z30, Z18
+	VMOVUPS    Z30, Z19
+	VMOVUPS    Z30, Z20
+	VMOVUPS    Z30, Z21
+	VMOVUPS    Z30, Z22
+	VMOVUPS    Z30, Z23
+	VMOVUPS    Z30, Z24
+	VMOVUPS    Z30, Z25
 
 group6_0:
 	VBROADCASTSS (DX), Z0
@@ -47986,33 +50392,55 @@ start6_0:
 	RET
 
 rows7:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R9)
-	VMOVUPS Z30, 192(R9)
-	VMOVUPS Z30, 256(R9)
-	VMOVUPS Z30, 320(R9)
-	VMOVUPS Z30, 384(R9)
-	VMOVUPS Z30, 448(R9)
-	VMOVUPS Z30, 512(R9)
-	VMOVUPS Z30, 576(R9)
-	VMOVUPS Z30, 640(R9)
-	VMOVUPS Z30, 704(R9)
-	VMOVUPS Z30, 768(R9)
-	VMOVUPS Z30, 832(R9)
-	VMOVUPS Z30, 896(R9)
-	VMOVUPS Z30, 960(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R9)
+	VMOVUPS    Z30, 192(R9)
+	VMOVUPS    Z30, 256(R9)
+	VMOVUPS    Z30, 320(R9)
+	VMOVUPS    Z30, 384(R9)
+	VMOVUPS    Z30, 448(R9)
+	VMOVUPS    Z30, 512(R9)
+	VMOVUPS    Z30, 576(R9)
+	VMOVUPS    Z30, 640(R9)
+	VMOVUPS    Z30, 704(R9)
+	VMOVUPS    Z30, 768(R9)
+	VMOVUPS    Z30, 832(R9)
+	VMOVUPS    Z30, 896(R9)
+	VMOVUPS    Z30, 960(R9)
 
 group7_0:
 	VBROADCASTSS (DX), Z0
@@ -48426,35 +50854,60 @@ start7_0:
 	RET
 
 rows8:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R9)
-	VMOVUPS Z30, 192(R9)
-	VMOVUPS Z30, 256(R9)
-	VMOVUPS Z30, 320(R9)
-	VMOVUPS Z30, 384(R9)
-	VMOVUPS Z30, 448(R9)
-	VMOVUPS Z30, 512(R9)
-	VMOVUPS Z30, 576(R9)
-	VMOVUPS Z30, 640(R9)
-	VMOVUPS Z30, 704(R9)
-	VMOVUPS Z30, 768(R9)
-	VMOVUPS Z30, 832(R9)
-	VMOVUPS Z30, 896(R9)
-	VMOVUPS Z30, 960(R9)
-	VMOVUPS Z30, 1024(R9)
-	VMOVUPS Z30, 1088(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R9)
+	VMOVUPS    Z30, 192(R9)
+	VMOVUPS    Z30, 256(R9)
+	VMOVUPS    Z30, 320(R9)
+	VMOVUPS    Z30, 384(R9)
+	VMOVUPS    Z30, 448(R9)
+	VMOVUPS    Z30, 512(R9)
+	VMOVUPS    Z30, 576(R9)
+	VMOVUPS    Z30, 640(R9)
+	VMOVUPS    Z30, 704(R9)
+	VMOVUPS    Z30, 768(R9)
+	VMOVUPS    Z30, 832(R9)
+	VMOVUPS    Z30, 896(R9)
+	VMOVUPS    Z30, 960(R9)
+	VMOVUPS    Z30, 1024(R9)
+	VMOVUPS    Z30, 1088(R9)
 
 group8_0:
 	VBROADCASTSS (DX), Z0
@@ -48910,38 +51363,66 @@ start8_0:
 	RET
 
 rows9:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
 
 group9_0:
 	VBROADCASTSS (DX), Z0
@@ -49442,40 +51923,71 @@ start9_0:
 	RET
 
 rows10:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
 
 group10_0:
 	VBROADCASTSS (DX), Z0
@@ -50018,42 +52530,76 @@ start10_0:
 	RET
 
 rows11:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
-	VMOVUPS Z30, 1408(R10)
-	VMOVUPS Z30, 1472(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
+	VMOVUPS    Z30, 1408(R10)
+	VMOVUPS    Z30, 1472(R10)
 
 group11_0:
 	VBROADCASTSS (DX), Z0
@@ -50638,44 +53184,81 @@ start11_0:
 	RET
 
 rows12:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
-	VMOVUPS Z30, 1408(R10)
-	VMOVUPS Z30, 1472(R10)
-	VMOVUPS Z30, 1536(R10)
-	VMOVUPS Z30, 1600(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
+	VMOVUPS    Z30, 1408(R10)
+	VMOVUPS    Z30, 1472(R10)
+	VMOVUPS    Z30, 1536(R10)
+	VMOVUPS    Z30, 1600(R10)
 
 group12_0:
 	VBROADCASTSS (DX), Z0
@@ -51304,37 +53887,41 @@ start12_0:
 // func scaledNibbleVNNIAVX2(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 // Requires: AVX, AVX2, CMOV, F16C, FMA3, MMX+
 TEXT ·scaledNibbleVNNIAVX2(SB), NOSPLIT, $24-152
-	MOVQ    ahead+64(FP), AX
-	MOVQ    hop+72(FP), CX
-	MOVQ    table+136(FP), DX
-	VMOVUPS (DX), Y15
-	MOVQ    rows+40(FP), DX
-	CMPQ    DX, $0x06
-	JEQ     rows6
-	CMPQ    DX, $0x05
-	JEQ     rows5
-	CMPQ    DX, $0x04
-	JEQ     rows4
-	CMPQ    DX, $0x03
-	JEQ     rows3
-	CMPQ    DX, $0x02
-	JEQ     rows2
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), BX
-	MOVQ    w+32(FP), BX
-	MOVQ    scratch+144(FP), SI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, Y8
-	VMOVUPS Y14, Y9
-	VMOVUPS Y14, Y10
-	VMOVUPS Y14, Y11
+	MOVQ       ahead+64(FP), AX
+	MOVQ       hop+72(FP), CX
+	MOVQ       table+136(FP), DX
+	VMOVUPS    (DX), Y15
+	MOVQ       rows+40(FP), DX
+	CMPQ       DX, $0x06
+	JEQ        rows6
+	CMPQ       DX, $0x05
+	JEQ        rows5
+	CMPQ       DX, $0x04
+	JEQ        rows4
+	CMPQ       DX, $0x03
+	JEQ        rows3
+	CMPQ       DX, $0x02
+	JEQ        rows2
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), BX
+	MOVQ       w+32(FP), BX
+	MOVQ       scratch+144(FP), SI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, Y8
+	VMOVUPS    Y14, Y9
+	VMOVUPS    Y14, Y10
+	VMOVUPS    Y14, Y11
 
 group1_0:
 	VBROADCASTSS (DX), Y0
@@ -51555,26 +54142,33 @@ start1_0:
 	RET
 
 rows2:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), R8
-	MOVQ    R8, (SP)
-	MOVQ    scales+96(FP), R8
-	MOVQ    R8, 8(SP)
-	MOVQ    zeros+120(FP), R8
-	MOVQ    R8, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(DI)
-	VMOVUPS Y14, 160(DI)
-	VMOVUPS Y14, 192(DI)
-	VMOVUPS Y14, 224(DI)
-	VMOVUPS Y14, 256(DI)
-	VMOVUPS Y14, 288(DI)
-	VMOVUPS Y14, 320(DI)
-	VMOVUPS Y14, 352(DI)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), R8
+	MOVQ       ldc+8(FP), R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	MOVQ       steps+48(FP), R8
+	MOVQ       R8, (SP)
+	MOVQ       scales+96(FP), R8
+	MOVQ       R8, 8(SP)
+	MOVQ       zeros+120(FP), R8
+	MOVQ       R8, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(DI)
+	VMOVUPS    Y14, 160(DI)
+	VMOVUPS    Y14, 192(DI)
+	VMOVUPS    Y14, 224(DI)
+	VMOVUPS    Y14, 256(DI)
+	VMOVUPS    Y14, 288(DI)
+	VMOVUPS    Y14, 320(DI)
+	VMOVUPS    Y14, 352(DI)
 
 group2_0:
 	VBROADCASTSS (DX), Y0
@@ -51869,24 +54463,31 @@ start2_0:
 	RET
 
 rows3:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), R8
-	MOVQ    R8, (SP)
-	MOVQ    scales+96(FP), R8
-	MOVQ    R8, 8(SP)
-	MOVQ    zeros+120(FP), R8
-	MOVQ    R8, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, Y8
-	VMOVUPS Y14, Y9
-	VMOVUPS Y14, Y10
-	VMOVUPS Y14, Y11
-	VMOVUPS Y14, Y12
-	VMOVUPS Y14, Y13
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), R8
+	MOVQ       ldc+8(FP), R9
+	PREFETCHT0 (R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	MOVQ       steps+48(FP), R8
+	MOVQ       R8, (SP)
+	MOVQ       scales+96(FP), R8
+	MOVQ       R8, 8(SP)
+	MOVQ       zeros+120(FP), R8
+	MOVQ       R8, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, Y8
+	VMOVUPS    Y14, Y9
+	VMOVUPS    Y14, Y10
+	VMOVUPS    Y14, Y11
+	VMOVUPS    Y14, Y12
+	VMOVUPS    Y14, Y13
 
 group3_0:
 	VBROADCASTSS (DX), Y0
@@ -52097,6 +54698,13 @@ start3_0:
 	LEAQ        (BX)(BX*2), SI
 	MOVQ        w+32(FP), SI
 	MOVQ        scratch+144(FP), DI
+	MOVQ        c+0(FP), R8
+	MOVQ        ldc+8(FP), R9
+	PREFETCHT0  64(R8)
+	ADDQ        R9, R8
+	PREFETCHT0  64(R8)
+	ADDQ        R9, R8
+	PREFETCHT0  64(R8)
 	MOVQ        steps+48(FP), R8
 	MOVQ        R8, (SP)
 	MOVQ        scales+96(FP), R8
@@ -52319,26 +54927,35 @@ start3_16:
 	RET
 
 rows4:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), DI
-	MOVQ    scratch+144(FP), R8
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R8)
-	VMOVUPS Y14, 160(R8)
-	VMOVUPS Y14, 192(R8)
-	VMOVUPS Y14, 224(R8)
-	VMOVUPS Y14, 256(R8)
-	VMOVUPS Y14, 288(R8)
-	VMOVUPS Y14, 320(R8)
-	VMOVUPS Y14, 352(R8)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), DI
+	MOVQ       scratch+144(FP), R8
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R8)
+	VMOVUPS    Y14, 160(R8)
+	VMOVUPS    Y14, 192(R8)
+	VMOVUPS    Y14, 224(R8)
+	VMOVUPS    Y14, 256(R8)
+	VMOVUPS    Y14, 288(R8)
+	VMOVUPS    Y14, 320(R8)
+	VMOVUPS    Y14, 352(R8)
 
 group4_0:
 	VBROADCASTSS (DX), Y0
@@ -52597,6 +55214,15 @@ start4_0:
 	LEAQ        (BX)(BX*2), SI
 	MOVQ        w+32(FP), DI
 	MOVQ        scratch+144(FP), R8
+	MOVQ        c+0(FP), R9
+	MOVQ        ldc+8(FP), R10
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
+	ADDQ        R10, R9
+	PREFETCHT0  64(R9)
 	MOVQ        steps+48(FP), R9
 	MOVQ        R9, (SP)
 	MOVQ        scales+96(FP), R9
@@ -52869,29 +55495,40 @@ start4_16:
 	RET
 
 rows5:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R9)
-	VMOVUPS Y14, 160(R9)
-	VMOVUPS Y14, 192(R9)
-	VMOVUPS Y14, 224(R9)
-	VMOVUPS Y14, 256(R9)
-	VMOVUPS Y14, 288(R9)
-	VMOVUPS Y14, 320(R9)
-	VMOVUPS Y14, 352(R9)
-	VMOVUPS Y14, 384(R9)
-	VMOVUPS Y14, 416(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R9)
+	VMOVUPS    Y14, 160(R9)
+	VMOVUPS    Y14, 192(R9)
+	VMOVUPS    Y14, 224(R9)
+	VMOVUPS    Y14, 256(R9)
+	VMOVUPS    Y14, 288(R9)
+	VMOVUPS    Y14, 320(R9)
+	VMOVUPS    Y14, 352(R9)
+	VMOVUPS    Y14, 384(R9)
+	VMOVUPS    Y14, 416(R9)
 
 group5_0:
 	VBROADCASTSS (DX), Y0
@@ -53190,6 +55827,17 @@ start5_0:
 	LEAQ        (DX)(BX*4), DI
 	MOVQ        w+32(FP), R8
 	MOVQ        scratch+144(FP), R9
+	MOVQ        c+0(FP), R10
+	MOVQ        ldc+8(FP), R11
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
 	MOVQ        steps+48(FP), R10
 	MOVQ        R10, (SP)
 	MOVQ        scales+96(FP), R10
@@ -53503,31 +56151,44 @@ start5_16:
 	RET
 
 rows6:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Y14, Y14, Y14
-	VMOVUPS Y14, 128(R9)
-	VMOVUPS Y14, 160(R9)
-	VMOVUPS Y14, 192(R9)
-	VMOVUPS Y14, 224(R9)
-	VMOVUPS Y14, 256(R9)
-	VMOVUPS Y14, 288(R9)
-	VMOVUPS Y14, 320(R9)
-	VMOVUPS Y14, 352(R9)
-	VMOVUPS Y14, 384(R9)
-	VMOVUPS Y14, 416(R9)
-	VMOVUPS Y14, 448(R9)
-	VMOVUPS Y14, 480(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Y14, Y14, Y14
+	VMOVUPS    Y14, 128(R9)
+	VMOVUPS    Y14, 160(R9)
+	VMOVUPS    Y14, 192(R9)
+	VMOVUPS    Y14, 224(R9)
+	VMOVUPS    Y14, 256(R9)
+	VMOVUPS    Y14, 288(R9)
+	VMOVUPS    Y14, 320(R9)
+	VMOVUPS    Y14, 352(R9)
+	VMOVUPS    Y14, 384(R9)
+	VMOVUPS    Y14, 416(R9)
+	VMOVUPS    Y14, 448(R9)
+	VMOVUPS    Y14, 480(R9)
 
 group6_0:
 	VBROADCASTSS (DX), Y0
@@ -53862,6 +56523,19 @@ start6_0:
 	LEAQ        (DX)(BX*4), DI
 	MOVQ        w+32(FP), R8
 	MOVQ        scratch+144(FP), R9
+	MOVQ        c+0(FP), R10
+	MOVQ        ldc+8(FP), R11
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
+	ADDQ        R11, R10
+	PREFETCHT0  64(R10)
 	MOVQ        steps+48(FP), R10
 	MOVQ        R10, (SP)
 	MOVQ        scales+96(FP), R10
@@ -54215,48 +56889,52 @@ start6_16:
 // func scaledNibbleVNNIAVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int, groupSteps int, factors *[32]float32, scales *byte, scaleType int, scalePitch int, zeros *byte, zeroPitch int, table *[64]byte, scratch *float32)
 // Requires: AVX, AVX2, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, CMOV, MMX+
 TEXT ·scaledNibbleVNNIAVX512(SB), NOSPLIT, $24-152
-	MOVQ    ahead+64(FP), AX
-	MOVQ    hop+72(FP), CX
-	MOVQ    table+136(FP), DX
-	VMOVUPS (DX), Z31
-	VMOVUPS splat0f0f0f0f<>+0(SB), Z27
-	MOVQ    rows+40(FP), DX
-	CMPQ    DX, $0x0c
-	JEQ     rows12
-	CMPQ    DX, $0x0b
-	JEQ     rows11
-	CMPQ    DX, $0x0a
-	JEQ     rows10
-	CMPQ    DX, $0x09
-	JEQ     rows9
-	CMPQ    DX, $0x08
-	JEQ     rows8
-	CMPQ    DX, $0x07
-	JEQ     rows7
-	CMPQ    DX, $0x06
-	JEQ     rows6
-	CMPQ    DX, $0x05
-	JEQ     rows5
-	CMPQ    DX, $0x04
-	JEQ     rows4
-	CMPQ    DX, $0x03
-	JEQ     rows3
-	CMPQ    DX, $0x02
-	JEQ     rows2
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), BX
-	MOVQ    w+32(FP), BX
-	MOVQ    scratch+144(FP), SI
-	MOVQ    steps+48(FP), SI
-	MOVQ    SI, (SP)
-	MOVQ    scales+96(FP), SI
-	MOVQ    SI, 8(SP)
-	MOVQ    zeros+120(FP), SI
-	MOVQ    SI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z4
-	VMOVUPS Z30, Z5
+	MOVQ       ahead+64(FP), AX
+	MOVQ       hop+72(FP), CX
+	MOVQ       table+136(FP), DX
+	VMOVUPS    (DX), Z31
+	VMOVUPS    splat0f0f0f0f<>+0(SB), Z27
+	MOVQ       rows+40(FP), DX
+	CMPQ       DX, $0x0c
+	JEQ        rows12
+	CMPQ       DX, $0x0b
+	JEQ        rows11
+	CMPQ       DX, $0x0a
+	JEQ        rows10
+	CMPQ       DX, $0x09
+	JEQ        rows9
+	CMPQ       DX, $0x08
+	JEQ        rows8
+	CMPQ       DX, $0x07
+	JEQ        rows7
+	CMPQ       DX, $0x06
+	JEQ        rows6
+	CMPQ       DX, $0x05
+	JEQ        rows5
+	CMPQ       DX, $0x04
+	JEQ        rows4
+	CMPQ       DX, $0x03
+	JEQ        rows3
+	CMPQ       DX, $0x02
+	JEQ        rows2
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), BX
+	MOVQ       w+32(FP), BX
+	MOVQ       scratch+144(FP), SI
+	MOVQ       c+0(FP), SI
+	MOVQ       ldc+8(FP), DI
+	PREFETCHT0 (SI)
+	PREFETCHT0 64(SI)
+	MOVQ       steps+48(FP), SI
+	MOVQ       SI, (SP)
+	MOVQ       scales+96(FP), SI
+	MOVQ       SI, 8(SP)
+	MOVQ       zeros+120(FP), SI
+	MOVQ       SI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z4
+	VMOVUPS    Z30, Z5
 
 group1_0:
 	VBROADCASTSS (DX), Z0
@@ -54401,22 +57079,29 @@ start1_0:
 	RET
 
 rows2:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z6
-	VMOVUPS Z30, Z7
-	VMOVUPS Z30, Z8
-	VMOVUPS Z30, Z9
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z6
+	VMOVUPS    Z30, Z7
+	VMOVUPS    Z30, Z8
+	VMOVUPS    Z30, Z9
 
 group2_0:
 	VBROADCASTSS (DX), Z0
@@ -54589,24 +57274,34 @@ start2_0:
 	RET
 
 rows3:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), SI
-	MOVQ    scratch+144(FP), DI
-	MOVQ    steps+48(FP), DI
-	MOVQ    DI, (SP)
-	MOVQ    scales+96(FP), DI
-	MOVQ    DI, 8(SP)
-	MOVQ    zeros+120(FP), DI
-	MOVQ    DI, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z8
-	VMOVUPS Z30, Z9
-	VMOVUPS Z30, Z10
-	VMOVUPS Z30, Z11
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), SI
+	MOVQ       scratch+144(FP), DI
+	MOVQ       c+0(FP), DI
+	MOVQ       ldc+8(FP), R8
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	ADDQ       R8, DI
+	PREFETCHT0 (DI)
+	PREFETCHT0 64(DI)
+	MOVQ       steps+48(FP), DI
+	MOVQ       DI, (SP)
+	MOVQ       scales+96(FP), DI
+	MOVQ       DI, 8(SP)
+	MOVQ       zeros+120(FP), DI
+	MOVQ       DI, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z8
+	VMOVUPS    Z30, Z9
+	VMOVUPS    Z30, Z10
+	VMOVUPS    Z30, Z11
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
 
 group3_0:
 	VBROADCASTSS (DX), Z0
@@ -54807,26 +57502,39 @@ start3_0:
 	RET
 
 rows4:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	MOVQ    w+32(FP), DI
-	MOVQ    scratch+144(FP), R8
-	MOVQ    steps+48(FP), R8
-	MOVQ    R8, (SP)
-	MOVQ    scales+96(FP), R8
-	MOVQ    R8, 8(SP)
-	MOVQ    zeros+120(FP), R8
-	MOVQ    R8, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z10
-	VMOVUPS Z30, Z11
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	MOVQ       w+32(FP), DI
+	MOVQ       scratch+144(FP), R8
+	MOVQ       c+0(FP), R8
+	MOVQ       ldc+8(FP), R9
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	ADDQ       R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	MOVQ       steps+48(FP), R8
+	MOVQ       R8, (SP)
+	MOVQ       scales+96(FP), R8
+	MOVQ       R8, 8(SP)
+	MOVQ       zeros+120(FP), R8
+	MOVQ       R8, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z10
+	VMOVUPS    Z30, Z11
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
 
 group4_0:
 	VBROADCASTSS (DX), Z0
@@ -55055,29 +57763,45 @@ start4_0:
 	RET
 
 rows5:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z12
-	VMOVUPS Z30, Z13
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
-	VMOVUPS Z30, Z18
-	VMOVUPS Z30, Z19
-	VMOVUPS Z30, Z20
-	VMOVUPS Z30, Z21
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z12
+	VMOVUPS    Z30, Z13
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
+	VMOVUPS    Z30, Z18
+	VMOVUPS    Z30, Z19
+	VMOVUPS    Z30, Z20
+	VMOVUPS    Z30, Z21
 
 group5_0:
 	VBROADCASTSS (DX), Z0
@@ -55337,31 +58061,50 @@ start5_0:
 	RET
 
 rows6:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R9
-	MOVQ    R9, (SP)
-	MOVQ    scales+96(FP), R9
-	MOVQ    R9, 8(SP)
-	MOVQ    zeros+120(FP), R9
-	MOVQ    R9, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, Z14
-	VMOVUPS Z30, Z15
-	VMOVUPS Z30, Z16
-	VMOVUPS Z30, Z17
-	VMOVUPS Z30, Z18
-	VMOVUPS Z30, Z19
-	VMOVUPS Z30, Z20
-	VMOVUPS Z30, Z21
-	VMOVUPS Z30, Z22
-	VMOVUPS Z30, Z23
-	VMOVUPS Z30, Z24
-	VMOVUPS Z30, Z25
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R9
+	MOVQ       ldc+8(FP), R10
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	ADDQ       R10, R9
+	PREFETCHT0 (R9)
+	PREFETCHT0 64(R9)
+	MOVQ       steps+48(FP), R9
+	MOVQ       R9, (SP)
+	MOVQ       scales+96(FP), R9
+	MOVQ       R9, 8(SP)
+	MOVQ       zeros+120(FP), R9
+	MOVQ       R9, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, Z14
+	VMOVUPS    Z30, Z15
+	VMOVUPS    Z30, Z16
+	VMOVUPS    Z30, Z17
+	VMOVUPS    Z30, Z18
+	VMOVUPS    Z30, Z19
+	VMOVUPS    Z30, Z20
+	VMOVUPS    Z30, Z21
+	VMOVUPS    Z30, Z22
+	VMOVUPS    Z30, Z23
+	VMOVUPS    Z30, Z24
+	VMOVUPS    Z30, Z25
 
 group6_0:
 	VBROADCASTSS (DX), Z0
@@ -55649,33 +58392,55 @@ start6_0:
 	RET
 
 rows7:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R9)
-	VMOVUPS Z30, 192(R9)
-	VMOVUPS Z30, 256(R9)
-	VMOVUPS Z30, 320(R9)
-	VMOVUPS Z30, 384(R9)
-	VMOVUPS Z30, 448(R9)
-	VMOVUPS Z30, 512(R9)
-	VMOVUPS Z30, 576(R9)
-	VMOVUPS Z30, 640(R9)
-	VMOVUPS Z30, 704(R9)
-	VMOVUPS Z30, 768(R9)
-	VMOVUPS Z30, 832(R9)
-	VMOVUPS Z30, 896(R9)
-	VMOVUPS Z30, 960(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R9)
+	VMOVUPS    Z30, 192(R9)
+	VMOVUPS    Z30, 256(R9)
+	VMOVUPS    Z30, 320(R9)
+	VMOVUPS    Z30, 384(R9)
+	VMOVUPS    Z30, 448(R9)
+	VMOVUPS    Z30, 512(R9)
+	VMOVUPS    Z30, 576(R9)
+	VMOVUPS    Z30, 640(R9)
+	VMOVUPS    Z30, 704(R9)
+	VMOVUPS    Z30, 768(R9)
+	VMOVUPS    Z30, 832(R9)
+	VMOVUPS    Z30, 896(R9)
+	VMOVUPS    Z30, 960(R9)
 
 group7_0:
 	VBROADCASTSS (DX), Z0
@@ -56019,35 +58784,60 @@ start7_0:
 	RET
 
 rows8:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	MOVQ    w+32(FP), R8
-	MOVQ    scratch+144(FP), R9
-	MOVQ    steps+48(FP), R10
-	MOVQ    R10, (SP)
-	MOVQ    scales+96(FP), R10
-	MOVQ    R10, 8(SP)
-	MOVQ    zeros+120(FP), R10
-	MOVQ    R10, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R9)
-	VMOVUPS Z30, 192(R9)
-	VMOVUPS Z30, 256(R9)
-	VMOVUPS Z30, 320(R9)
-	VMOVUPS Z30, 384(R9)
-	VMOVUPS Z30, 448(R9)
-	VMOVUPS Z30, 512(R9)
-	VMOVUPS Z30, 576(R9)
-	VMOVUPS Z30, 640(R9)
-	VMOVUPS Z30, 704(R9)
-	VMOVUPS Z30, 768(R9)
-	VMOVUPS Z30, 832(R9)
-	VMOVUPS Z30, 896(R9)
-	VMOVUPS Z30, 960(R9)
-	VMOVUPS Z30, 1024(R9)
-	VMOVUPS Z30, 1088(R9)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	MOVQ       w+32(FP), R8
+	MOVQ       scratch+144(FP), R9
+	MOVQ       c+0(FP), R10
+	MOVQ       ldc+8(FP), R11
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	ADDQ       R11, R10
+	PREFETCHT0 (R10)
+	PREFETCHT0 64(R10)
+	MOVQ       steps+48(FP), R10
+	MOVQ       R10, (SP)
+	MOVQ       scales+96(FP), R10
+	MOVQ       R10, 8(SP)
+	MOVQ       zeros+120(FP), R10
+	MOVQ       R10, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R9)
+	VMOVUPS    Z30, 192(R9)
+	VMOVUPS    Z30, 256(R9)
+	VMOVUPS    Z30, 320(R9)
+	VMOVUPS    Z30, 384(R9)
+	VMOVUPS    Z30, 448(R9)
+	VMOVUPS    Z30, 512(R9)
+	VMOVUPS    Z30, 576(R9)
+	VMOVUPS    Z30, 640(R9)
+	VMOVUPS    Z30, 704(R9)
+	VMOVUPS    Z30, 768(R9)
+	VMOVUPS    Z30, 832(R9)
+	VMOVUPS    Z30, 896(R9)
+	VMOVUPS    Z30, 960(R9)
+	VMOVUPS    Z30, 1024(R9)
+	VMOVUPS    Z30, 1088(R9)
 
 group8_0:
 	VBROADCASTSS (DX), Z0
@@ -56423,38 +59213,66 @@ start8_0:
 	RET
 
 rows9:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
 
 group9_0:
 	VBROADCASTSS (DX), Z0
@@ -56865,40 +59683,71 @@ start9_0:
 	RET
 
 rows10:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
 
 group10_0:
 	VBROADCASTSS (DX), Z0
@@ -57341,42 +60190,76 @@ start10_0:
 	RET
 
 rows11:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
-	VMOVUPS Z30, 1408(R10)
-	VMOVUPS Z30, 1472(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
+	VMOVUPS    Z30, 1408(R10)
+	VMOVUPS    Z30, 1472(R10)
 
 group11_0:
 	VBROADCASTSS (DX), Z0
@@ -57851,44 +60734,81 @@ start11_0:
 	RET
 
 rows12:
-	MOVQ    a+16(FP), DX
-	MOVQ    lda+24(FP), BX
-	LEAQ    (BX)(BX*2), SI
-	LEAQ    (DX)(BX*4), DI
-	LEAQ    (DI)(BX*4), R8
-	MOVQ    w+32(FP), R9
-	MOVQ    scratch+144(FP), R10
-	MOVQ    steps+48(FP), R11
-	MOVQ    R11, (SP)
-	MOVQ    scales+96(FP), R11
-	MOVQ    R11, 8(SP)
-	MOVQ    zeros+120(FP), R11
-	MOVQ    R11, 16(SP)
-	VXORPS  Z30, Z30, Z30
-	VMOVUPS Z30, 128(R10)
-	VMOVUPS Z30, 192(R10)
-	VMOVUPS Z30, 256(R10)
-	VMOVUPS Z30, 320(R10)
-	VMOVUPS Z30, 384(R10)
-	VMOVUPS Z30, 448(R10)
-	VMOVUPS Z30, 512(R10)
-	VMOVUPS Z30, 576(R10)
-	VMOVUPS Z30, 640(R10)
-	VMOVUPS Z30, 704(R10)
-	VMOVUPS Z30, 768(R10)
-	VMOVUPS Z30, 832(R10)
-	VMOVUPS Z30, 896(R10)
-	VMOVUPS Z30, 960(R10)
-	VMOVUPS Z30, 1024(R10)
-	VMOVUPS Z30, 1088(R10)
-	VMOVUPS Z30, 1152(R10)
-	VMOVUPS Z30, 1216(R10)
-	VMOVUPS Z30, 1280(R10)
-	VMOVUPS Z30, 1344(R10)
-	VMOVUPS Z30, 1408(R10)
-	VMOVUPS Z30, 1472(R10)
-	VMOVUPS Z30, 1536(R10)
-	VMOVUPS Z30, 1600(R10)
+	MOVQ       a+16(FP), DX
+	MOVQ       lda+24(FP), BX
+	LEAQ       (BX)(BX*2), SI
+	LEAQ       (DX)(BX*4), DI
+	LEAQ       (DI)(BX*4), R8
+	MOVQ       w+32(FP), R9
+	MOVQ       scratch+144(FP), R10
+	MOVQ       c+0(FP), R11
+	MOVQ       ldc+8(FP), R12
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	ADDQ       R12, R11
+	PREFETCHT0 (R11)
+	PREFETCHT0 64(R11)
+	MOVQ       steps+48(FP), R11
+	MOVQ       R11, (SP)
+	MOVQ       scales+96(FP), R11
+	MOVQ       R11, 8(SP)
+	MOVQ       zeros+120(FP), R11
+	MOVQ       R11, 16(SP)
+	VXORPS     Z30, Z30, Z30
+	VMOVUPS    Z30, 128(R10)
+	VMOVUPS    Z30, 192(R10)
+	VMOVUPS    Z30, 256(R10)
+	VMOVUPS    Z30, 320(R10)
+	VMOVUPS    Z30, 384(R10)
+	VMOVUPS    Z30, 448(R10)
+	VMOVUPS    Z30, 512(R10)
+	VMOVUPS    Z30, 576(R10)
+	VMOVUPS    Z30, 640(R10)
+	VMOVUPS    Z30, 704(R10)
+	VMOVUPS    Z30, 768(R10)
+	VMOVUPS    Z30, 832(R10)
+	VMOVUPS    Z30, 896(R10)
+	VMOVUPS    Z30, 960(R10)
+	VMOVUPS    Z30, 1024(R10)
+	VMOVUPS    Z30, 1088(R10)
+	VMOVUPS    Z30, 1152(R10)
+	VMOVUPS    Z30, 1216(R10)
+	VMOVUPS    Z30, 1280(R10)
+	VMOVUPS    Z30, 1344(R10)
+	VMOVUPS    Z30, 1408(R10)
+	VMOVUPS    Z30, 1472(R10)
+	VMOVUPS    Z30, 1536(R10)
+	VMOVUPS    Z30, 1600(R10)
 
 group12_0:
 	VBROADCASTSS (DX), Z0

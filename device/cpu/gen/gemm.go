@@ -101,6 +101,15 @@ func (t tile) loadSums() {
 	t.eachSum(from, stride, func(acc reg.Register, at Mem) { VMOVUPS(at, acc) })
 }
 
+// prefetchSums starts to fetch the lines that storeSums will write, for which the next call would otherwise wait.
+func (t tile) prefetchSums() {
+	t.eachSum(arg("c"), arg("ldc"), func(_ reg.Register, at Mem) {
+		if at.Disp%64 == 0 {
+			PREFETCHT0(at)
+		}
+	})
+}
+
 func (t tile) storeSums() {
 	t.eachSum(arg("c"), arg("ldc"), func(acc reg.Register, at Mem) { VMOVUPS(acc, at) })
 }

@@ -125,6 +125,7 @@ func (t scaledTile) moveInputs(bytes int) {
 
 // groups emits the loop over the groups.
 func (t scaledTile) groups(ahead, hop reg.Register) {
+	t.prefetchSums()
 	MOVQ(arg("steps"), t.left)
 	MOVQ(arg("scales"), t.scales)
 	MOVQ(arg("zeros"), t.zeros)
