@@ -16,6 +16,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import family_shapes
+
 ROOT = Path(__file__).parents[2]
 SMALL_VOCABULARY = 8192  # makes a head that is quick to write again for each format
 
@@ -40,6 +42,7 @@ class Scale:
     shape: Shape
     moe: Shape
     packed: Shape  # its matrices, like those of moe, are whole blocks of 128 x 128
+    families: dict[str, dict[str, Any]]
     batch: dict[str, int]
     stream: dict[str, int]
     accuracy: dict[str, int]
@@ -55,6 +58,7 @@ FULL = Scale(
     shape=Shape(32, 4096, 14336, 32, 8, 128, 128256),  # Llama-3.1-8B
     moe=Shape(12, 2048, 768, 32, 4, 128, 151936, 128, 8),  # a quarter of the layers of Qwen3-30B-A3B
     packed=Shape(2, 4096, 14336, 32, 8, 128, 128256),
+    families=family_shapes.FAMILIES,
     batch=load(96, 1000, 1000),
     stream=load(1, 8, 1000),
     accuracy=load(6, 3000, 40),
@@ -65,6 +69,7 @@ REHEARSAL = Scale(
     shape=Shape(2, 384, 256, 6, 3, 64, 512),
     moe=Shape(2, 128, 128, 4, 2, 64, 512, 6, 2),
     packed=Shape(2, 256, 256, 4, 2, 64, 512),
+    families={"a small Qwen3.5": family_shapes.SMALL},
     batch=load(3, 20, 8),
     stream=load(1, 8, 8),
     accuracy=load(3, 150, 20),
@@ -179,6 +184,22 @@ class Check:
         if not all(e["ours"] <= slack * e["theirs"] for e in errors):
             raise Failed(detail)
         return f"logprob error against its float32: {detail}"
+
+    def family(self, shape: dict[str, Any]) -> str:
+        self.prepare()
+        loads = [self.scale.stream, self.scale.batch][self.scale is REHEARSAL :]
+        errors, times = self.step(
+            0.3, "family", "shallow", shape=shape, peaks=self.peaks, loads=loads, **self.scale.accuracy
+        )
+        detail = f"logprob error {errors['ours']:.4f} (its bfloat16: {errors['theirs']:.4f})"
+        # Experts and an index choose, which makes both errors noisy.
+        if not errors["ours"] <= 2 * errors["theirs"]:
+            raise Failed(detail)
+        figures = [
+            f"{work['requests']} at once: {rate(work, seconds)}, {share:.0%} of the roofline"
+            for work, (seconds, share) in zip(loads, times, strict=True)
+        ]
+        return f"{detail}; {self.figure('; '.join(figures))}"
 
     def fp8_products(self) -> str:
         """Without cuBLASLt the other rows would still be right, only slower. This test is then skipped."""
@@ -312,6 +333,7 @@ def main() -> None:
                 "mixture", "int4", (scale.stream, 0), (scale.batch, 0)
             ),
         }
+        rows |= {f"family: the widths of {name}": partial(c.family, shape) for name, shape in scale.families.items()}
         rows |= {
             f"peer: Transformers, {mode} cache": partial(c.peer, mode) for mode in ("dynamic", "static", "continuous")
         }

@@ -20,19 +20,23 @@ from roofline import Decoder
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TOKENIZER = Path(__file__).parents[2] / "testdata" / "llama-bf16" / "tokenizer.json"
 FP8_CACHE = "--kv-cache-dtype=fp8"
+THETA = 500000.0
 
 
-def make(folder: Path, shape: dict[str, int]) -> None:
-    """Save a Llama of that shape, or a Qwen3-MoE if it has experts, with seeded random bf16 weights."""
+def make(folder: Path, shape: dict[str, Any]) -> None:
+    """Save a model with seeded random bf16 weights. Without a model_type it is a Llama, or with experts a Qwen3-MoE."""
     torch.manual_seed(0)
-    settings = {"max_position_embeddings": 8192, "rope_theta": 500000.0, "eos_token_id": 0, "bos_token_id": 0}
-    if shape["num_experts"] > 1:
+    settings: dict[str, Any] = {"max_position_embeddings": 8192, "eos_token_id": 0, "bos_token_id": 0}
+    if "model_type" in shape:
+        config = AutoConfig.for_model(**settings | shape)
+    elif shape["num_experts"] > 1:
         settings |= {"moe_intermediate_size": shape["intermediate_size"], "norm_topk_prob": True}
-        config = AutoConfig.for_model("qwen3_moe", **shape, **settings)
+        config = AutoConfig.for_model("qwen3_moe", **shape, **settings, rope_theta=THETA)
     else:
-        config = AutoConfig.for_model("llama", **{k: v for k, v in shape.items() if "experts" not in k}, **settings)
+        dense = {key: value for key, value in shape.items() if "experts" not in key}
+        config = AutoConfig.for_model("llama", **dense, **settings, rope_theta=THETA)
     # At this scale attention is sharp enough that a mistake in it moves the logprobs.
-    config.initializer_range = 1.3 / shape["hidden_size"] ** 0.5
+    config.initializer_range = 1.3 / config.hidden_size**0.5
     with torch.device(DEVICE):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     shutil.rmtree(folder, ignore_errors=True)
@@ -56,7 +60,7 @@ def accuracy(
         scores[dtype] = torch.stack(rows)
     exact = scores[torch.float32]
     # Rounding now and then picks another expert, and those few tokens would decide a mean.
-    typical = torch.median if "moe" in model.config.model_type else torch.mean
+    typical = torch.median if Decoder.read(folder).experts > 1 else torch.mean
     return {
         "ours": typical((torch.tensor(run.logprobs) - exact).abs()).item(),
         "theirs": typical((scores[torch.bfloat16] - exact).abs()).item(),
@@ -149,6 +153,12 @@ class Steps:
 
     def lockstep(self) -> object:
         return timed(self._lockstep(), self._work(self.spec), Decoder.read(self.folder), self.spec["peaks"])
+
+    def family(self) -> object:
+        """Score one rank, and time each of the loads."""
+        decoder = replace(Decoder.read(self.folder), spares_last=True)
+        loads = [self._work(load) for load in self.spec["loads"]]
+        return self._scored(), [timed(self._lockstep(), work, decoder, self.spec["peaks"]) for work in loads]
 
     def peer(self) -> object:
         contender = Transformers(self.folder, "bfloat16", self.spec["mode"], DEVICE)

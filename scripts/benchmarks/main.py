@@ -7,6 +7,8 @@ import api
 import ceilings
 import collectives
 import embeddings
+import family_rows
+import family_shapes
 import first_token
 import handlers
 import inputs
@@ -26,9 +28,10 @@ from contenders import MODES
 from peers import PEERS
 
 # Each module names its rows in ROWS, and measures those that were chosen in run(rows, args).
-FAMILIES = (
+MODULES = (
     ceilings,
     models,
+    family_rows,
     quantization,
     perplexity,
     first_token,
@@ -51,10 +54,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lockstep", type=Path, required=True, help="the binary")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="name or folder")
-    parser.add_argument("--rows", nargs="+", choices=[row for f in FAMILIES for row in f.ROWS], default=["batch"])
+    parser.add_argument("--rows", nargs="+", choices=[row for m in MODULES for row in m.ROWS], default=["batch"])
     parser.add_argument("--dtypes", nargs="+", choices=models.DTYPES, default=list(models.DTYPES))
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="of the rows that generate")
     parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES[:2], help="of Transformers")
+    families = list(family_shapes.FAMILIES)
+    parser.add_argument("--families", nargs="+", choices=families, default=families, help="of that row")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0, help="of the prompts")
     parser.add_argument("--json", type=Path, metavar="FILE", help="add the figures to this file, which chart.py draws")
@@ -75,10 +80,10 @@ def main() -> None:
     if args.json:
         report.save(args.json)  # a file that cannot be written should not cost a whole run
 
-    for family in [models, quantization, perplexity] if args.prepare else FAMILIES:
-        if rows := [row for row in args.rows if row in family.ROWS]:
+    for module in [models, family_rows, quantization, perplexity] if args.prepare else MODULES:
+        if rows := [row for row in args.rows if row in module.ROWS]:
             try:
-                family.run(rows, args)
+                module.run(rows, args)
             finally:
                 if args.json:
                     report.save(args.json)

@@ -12,6 +12,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import snapshot_download
 
@@ -43,7 +44,7 @@ def folder(model: str) -> Path:
     return Path(snapshot_download(model, allow_patterns=["*.json", "*.safetensors"]))
 
 
-def random_model(shape: dict[str, int]) -> Path:
+def random_model(shape: dict[str, Any]) -> Path:
     return cached("random-model", shape, lambda folder: gpu_steps.make(folder, shape))
 
 
@@ -86,9 +87,12 @@ class Comparison:
         warm_up(peer, self.work)
         self.heats[name] = [rate(name, peer(self.work, self.work.context), self.work)]
 
+    def decoder(self) -> Decoder:
+        return Decoder.read(self.model)
+
     def limit(self) -> float:
         """The highest rate that the ceilings allow, as they are just now."""
-        found, decoder = ceilings.measure(self.row.avx2), Decoder.read(self.model)
+        found, decoder = ceilings.measure(self.row.avx2), self.decoder()
         flops = found[self.dtype if decoder.width == 2 else "float32"]
         return self.work.tokens / decoder.least_seconds(self.work, flops, found["bandwidth"], KV_WIDTHS[self.dtype])
 
