@@ -5,6 +5,8 @@ const (
 	IndexBlock = 4
 	// MaxIndexHeads is the most queries that a row may have in an index.
 	MaxIndexHeads = 32
+	// The size of an index's queries and keys is a multiple of IndexDimStep, up to MaxIndexDim.
+	IndexDimStep, MaxIndexDim = 4, 512
 )
 
 // Indexer chooses the blocks of positions that a row attends to, in sparse attention.

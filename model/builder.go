@@ -40,6 +40,7 @@ type builder struct {
 	input       device.DType // of every matrix multiply
 
 	found       inventory
+	held        inventory       // the matrices and tables that this rank loads
 	used        map[string]bool // the names of the tensors found
 	ignored     []string        // see ignore
 	bufferBytes int
@@ -51,7 +52,7 @@ type builder struct {
 	scratch    []byte             // for transposed matrices
 }
 
-// dryBuilder builds as a single rank whose activations are float32, which needs the largest buffers.
+// dryBuilder builds as a single rank whose activations are float32.
 func dryBuilder(s *Stored, o Options) *builder {
 	family := families()[s.Type]
 	return &builder{

@@ -24,7 +24,12 @@ func (c Config) PositionBytes(g CacheGroup, ranks, width int, onGPU bool) int {
 	if c.Latent != (Latent{}) && onGPU { // a CPU stores a latent once as a key, and once as a value
 		vectors = 1
 	}
-	kvHeads := (g.KV.Heads + ranks - 1) / ranks
+	kvHeads, queries := 0, partition{counts: make([]int, ranks)}
+	for rank := range ranks {
+		queries.deal(c.Heads, 1, rank)
+		_, count := device.Heads{First: queries.lo, Count: queries.hi - queries.lo, Group: c.Heads / g.KV.Heads}.KV()
+		kvHeads = max(kvHeads, count)
+	}
 	return g.Layers * (vectors*kvHeads*g.KV.Dim*width + c.Index.Dim*device.F32.Size()/device.IndexBlock)
 }
 

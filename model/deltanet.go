@@ -87,8 +87,8 @@ func (b *builder) findDeltaInputs(in string, h device.DeltaHeads) (parts []linea
 	lo, hi := h.First, h.First+h.Count
 	return append(parts,
 		b.findLinear(in+"in_proj_z", all.Count*h.ValueDim, b.Hidden, false).outputs(lo*h.ValueDim, hi*h.ValueDim),
-		b.findGate(in+"in_proj_b", all.Count, false).outputs(lo, hi),
-		b.findGate(in+"in_proj_a", all.Count, false).outputs(lo, hi))
+		b.findSpared(in+"in_proj_b", all.Count, b.Hidden, false).outputs(lo, hi),
+		b.findSpared(in+"in_proj_a", all.Count, b.Hidden, false).outputs(lo, hi))
 }
 
 // findGroupedDeltaInputs is findDeltaInputs for Qwen3-Next's two modules. For each key head in turn,
@@ -98,7 +98,7 @@ func (b *builder) findGroupedDeltaInputs(in string, h device.DeltaHeads) []linea
 	group := device.DeltaHeads{Count: h.Group, Group: h.Group, KeyDim: h.KeyDim, ValueDim: h.ValueDim}
 	width := group.Columns(0).Beta
 	wide := b.findLinear(in+"in_proj_qkvz", b.DeltaNet.KeyHeads*width, b.Hidden, false)
-	narrow := b.findGate(in+"in_proj_ba", 2*all.Count, false)
+	narrow := b.findSpared(in+"in_proj_ba", 2*all.Count, b.Hidden, false)
 
 	var queries, keys, values, gates, betas, steps []linear
 	for head := h.First; head < h.First+h.Count; head++ {

@@ -33,7 +33,10 @@ func (b *builder) table(table quant.Module) embedding {
 func (b *builder) loadTable(e *embedding) {
 	if e.stored.quantized() {
 		e.Weight = b.load(device.Identity, e.stored)
-	} else if b.loading() {
+		return
+	}
+	b.held.add(e.stored.matrix, 1)
+	if b.loading() {
 		e.Weight, b.err = b.d.Load(device.Linear{Parts: []device.Matrix{e.stored.matrix}, EmbedOnly: true})
 		b.loaded(e.Weight, e.stored)
 	}

@@ -7,6 +7,7 @@ import (
 
 const qwen35Defaults = `"num_attention_heads": 16, "head_dim": 256, "max_position_embeddings": 32768, "partial_rotary_factor": 0.25`
 
+// A model with experts in every layer makes no use of intermediate_size, but every config needs one.
 const qwen35ExpertDefaults = qwen35Defaults + `, "hidden_size": 2048, "intermediate_size": 5632, "num_key_value_heads": 2,
 	"moe_intermediate_size": 512, "decoder_sparse_step": 1, "norm_topk_prob": true`
 

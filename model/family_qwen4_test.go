@@ -2,7 +2,6 @@ package model_test
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -10,7 +9,7 @@ import (
 	"lockstep/collective"
 	"lockstep/device"
 	"lockstep/model"
-	"lockstep/model/checkpoint"
+	"lockstep/model/modeldir"
 	"lockstep/model/modeltest"
 	"lockstep/test/fixture"
 )
@@ -72,14 +71,17 @@ func TestNGramTablesThatDoNotFitTheConfigAreRefused(t *testing.T) {
 
 // With Transformers' defaults, a table has the 16 primes from 20,000,003 on as its heads' rows, 320,001,536 with the padding, of 128 numbers.
 func TestAGPUNeedsNoRoomForNGramTables(t *testing.T) {
-	dir := t.TempDir()
-	config := `{"model_type": "qwen4_moe_text", "ple_layer_ids": [2], "eos_token_id": 1, "num_hidden_layers": 4, "num_experts": 16}`
-	fixture.Must(t, os.WriteFile(filepath.Join(dir, "config.json"), []byte(config), 0o600))
-	c, err := model.ReadConfig(dir)
-	fixture.Must(t, err)
-	s, err := model.Find(c, checkpoint.Assume(dir))
-	fixture.Must(t, err)
-	if got, want := s.ShardBytes(1, false, false)-s.ShardBytes(1, false, true), 320_001_536*128*2; got != want {
-		t.Errorf("a CPU holds %d bytes more than a GPU, want %d", got, want)
+	for quantization, width := range map[string]int{"null": 2, `{"quant_method": "fp8", "modules_to_convert": ["ngram_embedding"]}`: 1} {
+		s := assumed(t, `{"model_type": "qwen4_moe_text", "ple_layer_ids": [2], "eos_token_id": 1, "num_hidden_layers": 4,
+			"num_experts": 16, "quantization_config": `+quantization+`}`)
+		want, shard := 320_001_536*128*width, s.Shard(4, model.Options{}, false)
+		if got := shard.Bytes(false) - shard.Bytes(true); s.TableBytes() != want || got > want/4 || got < want/4-want/1000 {
+			t.Errorf("the tables take %d bytes, want %d, and one of four CPUs holds %d more than a GPU", s.TableBytes(), want, got)
+		}
+		folder := modeldir.Folder{Stored: s}
+		fixture.Must(t, folder.CheckTables(4, want/4))
+		if err := folder.CheckTables(4, want/5); !strings.Contains(fmt.Sprint(err), "--mem") {
+			t.Errorf("with too little of the host's memory: %v", err)
+		}
 	}
 }

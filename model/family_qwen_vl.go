@@ -18,7 +18,7 @@ func qwen3VL() family {
 // qwen3VLMoE is qwen3VL with experts, whose shares always add up to 1.
 func qwen3VLMoE() family {
 	family := withQwenVision(qwen3MoE(), "Qwen3VLMoe")
-	family.classes = family.classes[:2]
+	family.classes = family.classes[:2] // it has no class for text alone
 	family.defaults = `{` + qwenVLDefaults + `, "num_experts_per_tok": 4, "decoder_sparse_step": 1}`
 	family.configure = func(f *configFile, c *Config) error {
 		f.Renormalize = true

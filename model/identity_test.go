@@ -10,5 +10,5 @@ import (
 func TestEveryFieldOfAConfigIsInItsIdentity(t *testing.T) {
 	// Package quant tests the fields of a Scheme that only it can set.
 	identitytest.Covers(t, model.Config.Identity, "DraftLayers", "OwnCode", "Precision",
-		"Quantization.rules", "Quantization.mentioned", "Quantization.endings", "Quantization.cache")
+		"Quantization.rules", "Quantization.mentioned", "Quantization.endings", "Quantization.cache", "Quantization.fp8Tables")
 }

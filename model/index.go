@@ -5,10 +5,7 @@ import (
 	"fmt"
 
 	"lockstep/device"
-	"lockstep/model/quant"
 )
-
-const maxIndexDim = 1 << 12
 
 // Index describes how sparse attention chooses its positions. It is zero in a model that attends to all.
 type Index struct {
@@ -23,13 +20,16 @@ func (f *configFile) readIndex(c *Config, heads int) error {
 	*n = Index{Heads: heads, Dim: 256, Budget: 2048}
 	if err := cmp.Or(
 		f.decode(n), f.refuseUnless("indexer_kv_heads", "1"), f.refuseUnless("indexer_compress_ratio", fmt.Sprint(device.IndexBlock)),
-		f.checkSize("indexer_n_heads", n.Heads, device.MaxIndexHeads), f.checkSize("indexer_head_dim", n.Dim, maxIndexDim),
+		f.checkSize("indexer_n_heads", n.Heads, device.MaxIndexHeads), f.checkSize("indexer_head_dim", n.Dim, device.MaxIndexDim),
 		f.checkSize("indexer_budget", n.Budget, maxDimension),
 	); err != nil {
 		return err
 	}
 	if n.Budget%device.IndexBlock != 0 {
 		return fmt.Errorf("indexer_budget is %d, and must be a multiple of %d", n.Budget, device.IndexBlock)
+	}
+	if n.Dim%device.IndexDimStep != 0 {
+		return fmt.Errorf("indexer_head_dim is %d, and must be a multiple of %d", n.Dim, device.IndexDimStep)
 	}
 	if rotated := c.RoPE.width(c.HeadDim); n.Dim < rotated {
 		return fmt.Errorf("indexer_head_dim is %d, and must hold the %d dimensions that are rotated", n.Dim, rotated)
@@ -49,7 +49,7 @@ type indexBuffers struct{ qk, chosen device.Tensor }
 // indexer builds the one whose modules' names start with in.
 func (b *builder) indexer(in string, rotary device.Rotary) *indexer {
 	n, width := b.Index, (b.Index.Heads+1)*b.Index.Dim
-	stored := b.findModule(quant.Module{Name: in + "index_qk_proj", Class: quant.Linear, Rows: width, Cols: b.Hidden, Spared: true})
+	stored := b.findSpared(in+"index_qk_proj", width, b.Hidden, false)
 	gain := func(module string) device.Tensor { return b.gain(in+module+".weight", n.Dim, offsetRMSNorm) }
 	return &indexer{
 		weight: b.load(device.Identity, stored),

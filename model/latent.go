@@ -81,15 +81,17 @@ func (b *builder) latentBuffers() *latentBuffers {
 // They are dense even if that is quantised, since its scales do not suit a transpose.
 func (b *builder) loadHeadMatrices(a *latentAttention, module string) {
 	each, queryDim, dim := a.Plain+a.Value, a.Plain+a.Rotated, a.heads.Dim
-	stored := b.findModule(quant.Module{Name: module, Class: quant.Linear, Rows: b.Heads * each, Cols: a.Rank, Spared: true})
+	stored := b.findSpared(module, b.Heads*each, a.Rank, false)
 	b.found.add(stored.matrix, -1)
 	b.found.weights += b.Heads * dim * (queryDim + a.Value)
 	if !b.loading() {
+		b.held.weights += a.heads.Count * dim * (queryDim + a.Value)
 		return
 	}
 	stored = stored.outputs(a.heads.First*each, (a.heads.First+a.heads.Count)*each)
 	prepared, err := quant.Prepare(stored.matrix)
-	if b.refuse(err); err != nil {
+	if err != nil {
+		b.refuse(err)
 		return
 	}
 	dtype := stored.matrix.Format.Type

@@ -31,6 +31,9 @@ func (f *configFile) readLatent(c *Config, l Latent) error {
 	if err := f.decode(&own); err != nil {
 		return err
 	}
+	if f.KVHeads != f.Heads {
+		return fmt.Errorf("num_key_value_heads is %d, and with latent attention must equal the %d attention heads", f.KVHeads, f.Heads)
+	}
 	checkEven := func(key string, size int) error {
 		if size%2 != 0 {
 			return fmt.Errorf("%s is %d, and must be even", key, size)
@@ -39,9 +42,10 @@ func (f *configFile) readLatent(c *Config, l Latent) error {
 	}
 	err := cmp.Or(
 		checkEven("kv_lora_rank", l.Rank), checkEven("qk_nope_head_dim", l.Plain), checkEven("qk_rope_head_dim", l.Rotated),
-		f.checkSize("v_head_dim", l.Value, maxLatentDim), f.refuseUnless("num_key_value_heads", fmt.Sprint(f.Heads)), f.refuseUnless("is_causal", "true"),
+		f.checkSize("v_head_dim", l.Value, maxLatentDim), f.refuseUnless("is_causal", "true"),
 	)
-	if l.QueryRank = 0; own.QueryRank != nil {
+	l.QueryRank = 0
+	if own.QueryRank != nil {
 		l.QueryRank = *own.QueryRank
 		err = cmp.Or(err, f.checkSize("q_lora_rank", l.QueryRank, maxLatentDim))
 	}

@@ -59,25 +59,33 @@ func (b *builder) loadExperts(a device.Activation, experts [][]linear) (w device
 	return w
 }
 
-// unify makes the parts of one weight ready to be read. If some are quantised, all get a format that holds
-// each exactly. At worst that is the input's type, to which a device may round a quantised weight anyway.
+// unify counts the parts of one weight, and makes them ready to be read. If they differ, all get a format that holds each
+// exactly. That is float32 for dense ones, and otherwise at worst the input's type, to which a device may round a quantised weight anyway.
 func (b *builder) unify(parts []linear) []linear {
-	if b.err != nil || !slices.ContainsFunc(parts, linear.quantized) {
+	if b.err != nil {
 		return parts
 	}
-	format := parts[0].matrix.Format
+	format, dense, someQuantized := parts[0].matrix.Format, device.F32, slices.ContainsFunc(parts, linear.quantized)
+	if someQuantized {
+		dense = b.input
+	}
 	for _, part := range parts {
-		format = quant.Common(format, part.matrix.Format, b.input)
+		format = quant.Common(format, part.matrix.Format, dense)
 	}
 	ready := slices.Clone(parts)
-	for i := range ready {
-		m := &ready[i].matrix
-		b.found.add(*m, -1)
-		b.found.quantized += format.Bytes(m.Rows, m.Cols)
+	for i, part := range parts {
+		if !someQuantized && part.matrix.Format == format {
+			b.held.weights += part.outputCount() * part.inputCount()
+			continue
+		}
+		bytes := format.Bytes(part.outputCount(), part.inputCount())
+		b.found.add(part.matrix, -1)
+		b.found.quantized += bytes
+		b.held.quantized += bytes
 		if b.loading() {
-			prepared, err := quant.Prepare(*m)
+			prepared, err := quant.Prepare(part.matrix)
 			b.refuse(err)
-			*m = quant.Convert(prepared, format)
+			ready[i].matrix = quant.Convert(prepared, format)
 		}
 	}
 	return ready

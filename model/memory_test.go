@@ -2,12 +2,15 @@ package model_test
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
 	"lockstep/collective"
 	"lockstep/device"
 	"lockstep/model"
+	"lockstep/model/checkpoint"
 	"lockstep/model/modeltest"
 	"lockstep/test/fixture"
 )
@@ -56,11 +59,46 @@ func TestEstimatesCoverTheBuffers(t *testing.T) {
 			return bytes
 		}
 		// What even the least buffers come with is weights.
-		used, estimate := allocated(o)-allocated(model.Options{MaxRows: 1, MaxDraws: 1, LogitRows: 1}), s.BufferBytes(o.MaxRows, o.LogitRows)
+		used, estimate := allocated(o)-allocated(model.Options{MaxRows: 1, MaxDraws: 1, LogitRows: 1}), s.Shard(1, o, false).Buffers
 		if used > estimate || used < estimate/2 {
 			t.Errorf("the buffers take %d bytes, and the estimate is %d", used, estimate)
 		}
 	})
+}
+
+// assumed finds a model of which there is only a config.
+func assumed(t *testing.T, config string) *model.Stored {
+	dir := t.TempDir()
+	fixture.Must(t, os.WriteFile(filepath.Join(dir, "config.json"), []byte(config), 0o600))
+	c, err := model.ReadConfig(dir)
+	fixture.Must(t, err)
+	s, err := model.Find(c, checkpoint.Assume(dir))
+	fixture.Must(t, err)
+	return s
+}
+
+func TestEstimatesFollowUnevenShards(t *testing.T) {
+	s := assumed(t, `{"model_type": "qwen3_moe", "hidden_size": 1024, "intermediate_size": 8, "moe_intermediate_size": 1024,
+		"num_experts": 512, "num_hidden_layers": 1, "num_attention_heads": 16, "num_key_value_heads": 2, "vocab_size": 64}`)
+	// Six ranks get 6, 5, 5, 6, 5 and 5 of the experts' 32 units. Of three, the second has query heads of both KV heads.
+	if got, want := s.Shard(6, model.Options{Split: model.ByInput}, false).Weights, 3*512*1024*192*2; got < want || got > want+want/100 {
+		t.Errorf("the first of six ranks is estimated at %d bytes, and its experts take %d", got, want)
+	}
+	for ranks, heads := range map[int]int{1: 2, 2: 1, 3: 2, 4: 1} {
+		if got, want := s.PositionBytes(s.CacheGroups()[0], ranks, 2, true), heads*2*64*2; got != want {
+			t.Errorf("a position takes %d bytes on the busiest of %d ranks, want %d", got, ranks, want)
+		}
+	}
+}
+
+func TestTheEstimateOfOneRankIsThatOfTheWeights(t *testing.T) {
+	for _, dir := range slices.Concat(modeltest.Checkpoints(), modeltest.Quantized()) {
+		s, err := find(t, dir)
+		fixture.Must(t, err)
+		if shard := s.Shard(1, model.Options{}, false); shard.Weights+shard.Tables < s.Bytes()*49/50 || shard.Weights > s.Bytes()*11/10 {
+			t.Errorf("%s: the shard is %+v, and the weights %d bytes", dir, shard, s.Bytes())
+		}
+	}
 }
 
 func TestPassesAllocateNothing(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"lockstep/device"
-	"lockstep/model/quant"
 )
 
 // moeSpec is what a family says about the mixture of one layer. The Config's Experts has its sizes and its way of routing.
@@ -84,10 +83,11 @@ func (b *builder) moe(in string, spec moeSpec) block {
 		m.sharedDown = b.load(device.Identity, m.sharedProject.shard(shared.down))
 		m.sharedUp = b.loadFor(m.sharedDown, b.Activation, m.sharedProject.feed(shared.up)...)
 	}
-	if m.routerNorm = spec.routerNorm; m.routerNorm != nil || gates[0].inFloat32() {
+	m.routerNorm = spec.routerNorm
+	if inFloat32 := slices.ContainsFunc(gates, linear.inFloat32); inFloat32 || m.routerNorm != nil {
 		type key device.DType
 		input := b.input
-		if gates[0].inFloat32() {
+		if inFloat32 {
 			input = device.F32
 		}
 		m.routerInput = once(b, key(input), func() device.Tensor { return b.buffer(input, b.MaxRows, b.Hidden) })
@@ -95,11 +95,11 @@ func (b *builder) moe(in string, spec moeSpec) block {
 	return m
 }
 
-// findGate finds a module that decides shares. It is never quantised as it loads. One that is
-// stored in float32 gets its input in float32, and has no say in the type of the rest of the model.
+// findGate finds a module that decides shares. One that is stored in float32 gets its
+// input in float32, and has no say in the type of the rest of the model.
 func (b *builder) findGate(module string, outputs int, bias bool) linear {
 	others := b.found.dtype
-	l := b.findModule(quant.Module{Name: module, Class: quant.Linear, Rows: outputs, Cols: b.Hidden, Bias: bias, Spared: true})
+	l := b.findSpared(module, outputs, b.Hidden, bias)
 	if l.inFloat32() {
 		b.found.dtype = others
 		b.found.add(l.matrix, -1)
@@ -139,7 +139,7 @@ func (b *builder) moeBuffers(s moeShape) *moeBuffers {
 	m.logits = b.buffer(device.F32, b.MaxRows, m.spec.Logits())
 	m.project = b.projection(width, rows)
 	m.slots = b.buffer(device.F32, rows, m.project.partialCols())
-	b.expectScratch(b.MaxRows, 2*(m.spec.Chosen*s.routed.width+s.shared.width)) // for the gate and up, before they are multiplied
+	b.expectScratch(b.MaxRows, 2*(m.spec.Chosen*(width.hi-width.lo)+s.shared.width)) // for the gate and up, before they are multiplied
 	if m.spec.Shared {
 		m.sharedProject = m.project
 		if own := b.divideInputs(s.shared.width, s.shared.group); !slices.Equal(own.counts, width.counts) {

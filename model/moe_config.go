@@ -68,7 +68,7 @@ func readDeepSeekExperts(f *configFile, c *Config, k deepSeekKeys) error {
 		return err
 	}
 	sparse, err := k.sparseLayers(c.Layers)
-	if !slices.Contains(sparse, true) {
+	if err != nil || !slices.Contains(sparse, true) {
 		return err
 	}
 	if !slices.Contains(sparse, false) {

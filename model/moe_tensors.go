@@ -56,7 +56,7 @@ func (b *builder) findFused(f fused) (parts []linear) {
 	count, outputs := b.Experts.Count, f.each*f.outputs
 	var quantized []device.Matrix
 	if b.err == nil {
-		m := quant.Module{Name: f.name, Class: quant.Experts, Rows: outputs, Cols: f.inputs}
+		m := quant.Module{Name: f.name, Class: quant.Experts, Rows: outputs, Cols: f.inputs, Transposed: f.transposed}
 		quantized, b.err = b.quants.FindExperts(b.withAliases(m), count, f.each == 2)
 	}
 	if method := b.Quantization.Method; quantized != nil && f.alternating && method != "mxfp4" {

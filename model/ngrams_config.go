@@ -43,9 +43,10 @@ func (f *configFile) readNGrams(c *Config) error {
 	slices.Sort(n.Layers)
 	n.Layers = slices.Compact(n.Layers)
 	for i, id := range n.Layers {
-		if n.Layers[i]--; id < 1 || id > c.Layers || c.Windows[id-1] != NoAttention {
+		if id < 1 || id > c.Layers || c.Windows[id-1] != NoAttention {
 			return fmt.Errorf("ple_layer_ids has %d, and must count layers with linear_attention from 1", id)
 		}
+		n.Layers[i] = id - 1
 	}
 	if n.Longest < 2 || n.Longest > device.MaxNGram {
 		return fmt.Errorf("ngram_size is %d, and must be from 2 to %d", n.Longest, device.MaxNGram)
@@ -78,7 +79,8 @@ func (n NGrams) layOut(turn int) (heads []device.NGramHead, rows int) {
 		if !big.NewInt(int64(size)).ProbablyPrime(0) { // which is exact at these sizes
 			continue
 		}
-		if found++; found > turn*n.heads() {
+		found++
+		if found > turn*n.heads() {
 			heads = append(heads, device.NGramHead{Length: int32(2 + len(heads)/n.HeadsEach), First: int32(rows), Rows: int32(size)})
 			rows += size
 		}

@@ -10,7 +10,7 @@ import (
 	"lockstep/device"
 )
 
-// nGramTable is a rank's heads of one layer's n-grams. It is zero if the rank has none.
+// nGramTable is a rank's heads of one layer's n-grams. It has no table if the rank has none.
 type nGramTable struct {
 	hash  device.NGrams
 	table device.Weight
@@ -21,14 +21,16 @@ type nGramTable struct {
 func (b *builder) nGramTable(in string, turn, lo, hi int) (t nGramTable) {
 	heads, rows := b.NGrams.layOut(turn)
 	parts := b.findTableParts(in+"ngram_embedding.", rows, b.NGrams.Width/len(heads))
-	var scale *float32
+	t.scale = 1
 	if b.err == nil && parts[0].Type == device.E4M3 {
-		scale = b.readScalar(in + "ngram_embedding.weight_scale")
+		if stored := b.readScalar(in + "ngram_embedding.weight_scale"); stored != nil {
+			t.scale = *stored
+		}
 	}
 	multipliers := b.readMultipliers(in + "layer_multipliers")
 	b.checkHeads(in+"ngram_heads_vocab_sizes", heads, func(h device.NGramHead) int32 { return h.Rows })
 	b.checkHeads(in+"ngram_heads_offsets", heads, func(h device.NGramHead) int32 { return h.First })
-	if !b.loading() || lo == hi {
+	if b.err != nil || lo == hi {
 		return t
 	}
 
@@ -40,9 +42,6 @@ func (b *builder) nGramTable(in string, turn, lo, hi int) (t nGramTable) {
 	t.hash = device.NGrams{
 		Multipliers: b.loadFloats(1, device.View[float32](device.Raw(multipliers))),
 		Heads:       b.loadFloats(1, device.View[float32](device.Raw(records))), EOS: int32(b.NGrams.EOS),
-	}
-	if t.scale = 1; scale != nil {
-		t.scale = *scale
 	}
 	t.table = b.loadTableRows(parts, int(first), int(end))
 	return t
@@ -66,7 +65,10 @@ func (b *builder) findTableParts(in string, rows, cols int) (parts []device.Tens
 			height = int(min(stored.Shape[0], int64(height)))
 		}
 		part := device.HostTensor(device.Dense(device.E4M3, height, cols), stored.Data)
-		if b.used[name] = true; stored.Type != "F8_E4M3" || !slices.Equal(stored.Shape, []int64{int64(height), int64(cols)}) {
+		inFP8 := stored.Type == "F8_E4M3" && slices.Equal(stored.Shape, []int64{int64(height), int64(cols)})
+		if inFP8 || b.ckpt.Assumed() && b.Quantization.HasFP8Tables() {
+			b.used[name] = true
+		} else {
 			part = b.find(name, height, cols)
 		}
 		if b.err == nil && parts != nil && part.Type != parts[0].Type {
@@ -87,15 +89,16 @@ func (b *builder) loadTableRows(parts []device.Tensor, lo, hi int) (table device
 	for _, part := range parts {
 		if lo < part.Rows && hi > 0 {
 			mine = append(mine, part.RowRange(max(lo, 0), min(hi, part.Rows)))
+			b.held.tables += mine[len(mine)-1].Bytes()
 		}
 		lo, hi = lo-part.Rows, hi-part.Rows
 	}
 	if b.loading() {
 		table, b.err = b.d.LoadTable(mine)
 		b.loaded(table)
-	}
-	for _, part := range mine {
-		b.ckpt.Release(part)
+		for _, part := range mine {
+			b.ckpt.Release(part)
+		}
 	}
 	return table
 }

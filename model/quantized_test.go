@@ -63,7 +63,7 @@ func (s setup) weightBytes(t *testing.T, dir string) (estimate, held int) {
 		}
 		return err
 	}))
-	return stored.HostBytes(false), int(sum.Load())
+	return stored.Bytes(), int(sum.Load())
 }
 
 // The margins are for padding, which weighs much in tiny matrices. Codes of twice the width would exceed them.

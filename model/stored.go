@@ -2,6 +2,7 @@ package model
 
 import (
 	"cmp"
+	"sync"
 
 	"lockstep/device"
 	"lockstep/model/checkpoint"
@@ -11,12 +12,13 @@ import (
 // Stored is a checkpoint that a dry run of the builder has checked and measured.
 type Stored struct {
 	Config
-	ckpt   *checkpoint.Checkpoint
-	quants *quant.Finder
-	found  inventory
+	ckpt       *checkpoint.Checkpoint
+	quants     *quant.Finder
+	found      inventory
+	stateWidth int // the floats in a slot of recurrent state, of all ranks together
 
-	rowBytes, drawBytes int // of buffers, for each row and each draw of the largest batch
-	stateWidth          int // the floats in a slot of recurrent state, of all ranks together
+	build  func(*builder)
+	shards sync.Map // a Shard for each shardKey
 }
 
 // Find checks the presence and shape of every tensor that a Decoder needs, and reads none: headers are enough.
@@ -24,32 +26,28 @@ func Find(c Config, ckpt *checkpoint.Checkpoint) (*Stored, error) {
 	if err := c.CheckHead(); err != nil {
 		return nil, err
 	}
-	return dryRun(c, ckpt, (*builder).decoder)
+	return dryRun(c, ckpt, func(b *builder) { b.decoder() })
 }
 
 // FindEmbedder is Find for an Embedder, which needs no head.
 func FindEmbedder(c Config, ckpt *checkpoint.Checkpoint) (*Stored, error) {
-	return dryRun(c, ckpt, (*builder).embedder)
+	return dryRun(c, ckpt, func(b *builder) { b.embedder() })
 }
 
-// dryRun builds for one row and again for one draw. Buffers grow in proportion to each.
-func dryRun[Model any](c Config, ckpt *checkpoint.Checkpoint, build func(*builder) Model) (*Stored, error) {
+func dryRun(c Config, ckpt *checkpoint.Checkpoint, build func(*builder)) (*Stored, error) {
 	if err := c.checkPrecision(); err != nil {
 		return nil, err
 	}
-	s := &Stored{Config: c, ckpt: ckpt, quants: quant.NewFinder(c.Quantization, ckpt)}
-	row := dryBuilder(s, Options{MaxRows: 1})
-	build(row)
-	if row.err != nil {
-		return nil, row.err
+	s := &Stored{Config: c, ckpt: ckpt, quants: quant.NewFinder(c.Quantization, ckpt), build: build}
+	b := dryBuilder(s, Options{})
+	build(b)
+	if b.err != nil {
+		return nil, b.err
 	}
-	if err := row.checkUnread(); err != nil {
+	if err := b.checkUnread(); err != nil {
 		return nil, err
 	}
-	draw := dryBuilder(s, Options{MaxDraws: 1, LogitRows: 1})
-	build(draw)
-	s.found, s.rowBytes, s.drawBytes = row.found, row.bufferBytes, draw.bufferBytes
-	s.stateWidth = row.stateWidth
+	s.found, s.stateWidth = b.found, b.stateWidth
 	s.found.dtype = cmp.Or(s.found.dtype, s.found.tableType)
 	return s, nil
 }
@@ -58,32 +56,52 @@ func dryRun[Model any](c Config, ckpt *checkpoint.Checkpoint, build func(*builde
 // If there are none, it is that of the norms.
 func (s *Stored) WeightType() device.DType { return s.found.dtype }
 
-// Bytes is about the memory that the whole model's weights take on a device.
-func (s *Stored) Bytes(d device.Device) int { return s.found.bytes(d.WeightType(s.found.dtype)) }
+// Bytes is the memory that all the weights take at their stored width.
+func (s *Stored) Bytes() int { return s.found.bytes(s.found.dtype) + s.found.tables }
 
-// HostBytes is the memory that the weights take at their stored width, or with the dense ones widened to float32.
-func (s *Stored) HostBytes(widened bool) int {
-	if widened {
-		return s.found.bytes(device.F32)
-	}
-	return s.found.bytes(s.found.dtype)
-}
-
-// TableBytes is the memory of the weights that stay on the host, even beside a GPU. Bytes and HostBytes leave it out. Most models have none.
+// TableBytes is the part of Bytes that stays in the host's memory, even beside a GPU. Most models have none.
 func (s *Stored) TableBytes() int { return s.found.tables }
-
-// ShardBytes is what each of that many ranks holds of the weights, in the memory that it computes in. widened is as for HostBytes.
-func (s *Stored) ShardBytes(ranks int, widened, onGPU bool) int {
-	if onGPU {
-		return s.HostBytes(widened) / ranks
-	}
-	return (s.HostBytes(widened) + s.TableBytes()) / ranks
-}
 
 // StateBytes is the memory of one sequence's recurrent state in a Decoder, which its ranks share. Most models have none.
 func (s *Stored) StateBytes() int { return s.stateWidth * device.F32.Size() }
 
-// BufferBytes is a generous estimate of what a rank needs beside its weights and a Decoder's KV cache.
-// draws is a Decoder's Options.LogitRows, or an Embedder's sequences. It takes every buffer to be
-// float32 and unsharded, which leaves room for the scratch of a device with 16-bit inputs.
-func (s *Stored) BufferBytes(rows, draws int) int { return rows*s.rowBytes + draws*s.drawBytes }
+// Shard estimates the memory of a rank, apart from a Decoder's KV cache and recurrent state.
+type Shard struct {
+	Weights int
+	Tables  int // see TableBytes; Weights leaves them out
+	// Buffers takes each to be float32, which leaves room for the scratch of a device with 16-bit inputs.
+	Buffers int
+}
+
+// Bytes is what the rank needs of the memory that it computes in.
+func (s Shard) Bytes(onGPU bool) int {
+	if onGPU {
+		return s.Weights + s.Buffers
+	}
+	return s.Weights + s.Tables + s.Buffers
+}
+
+type shardKey struct {
+	Options
+	ranks   int
+	widened bool
+}
+
+// Shard is that of the first of so many ranks, which has the most where shares are uneven. widened has the dense weights in float32.
+func (s *Stored) Shard(ranks int, o Options, widened bool) Shard {
+	key := shardKey{o, ranks, widened}
+	if known, ok := s.shards.Load(key); ok {
+		return known.(Shard)
+	}
+	b := dryBuilder(s, o)
+	b.ranks = ranks
+	s.build(b)
+	weightType := s.found.dtype
+	if widened {
+		weightType = device.F32
+	}
+	b.held.floats = b.found.floats // which are few, and mostly on every rank
+	shard := Shard{Weights: b.held.bytes(weightType), Tables: b.held.tables, Buffers: b.bufferBytes}
+	s.shards.Store(key, shard)
+	return shard
+}

@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"lockstep/device"
-	"lockstep/model/quant"
 )
 
 const maxStreams = 64
@@ -56,15 +55,12 @@ func (b *builder) streamMixer(in string, beforeBlock bool) *streamMixer {
 			gates:   b.buffer(device.F32, b.MaxRows, width),
 		}
 	})}
-	find := func(module string, outputs, inputs int) linear {
-		return b.findModule(quant.Module{Name: in + module, Class: quant.Linear, Rows: outputs, Cols: inputs, Spared: true})
-	}
-	down := []linear{find("input_mix_weight_down", rank, width)}
+	down := []linear{b.findSpared(in+"input_mix_weight_down", rank, width, false)}
 	if beforeBlock {
-		down = append(down, find("block_inject_weight", count, width))
+		down = append(down, b.findSpared(in+"block_inject_weight", count, width, false))
 	}
 	m.down = b.loadStacked(down...)
-	m.up = b.load(device.Identity, find("input_mix_weight_up", width, rank))
+	m.up = b.load(device.Identity, b.findSpared(in+"input_mix_weight_up", width, rank, false))
 	return m
 }
 
@@ -83,7 +79,8 @@ func (m *streamMixer) forward(p *pass) {
 	m.follow(p)
 	streams, decided := p.streams.ColRange(0, width), p.streams.ColRange(width, p.streams.Cols)
 	in := device.Injection{Delta: p.delta, Logits: decided.ColRange(m.Rank, decided.Cols)}
-	if p.delta = (device.Tensor{}); m.nGrams != nil {
+	p.delta = device.Tensor{}
+	if m.nGrams != nil {
 		m.nGrams.forward(p, streams, in)
 		in = device.Injection{}
 	}

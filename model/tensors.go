@@ -80,6 +80,11 @@ func (b *builder) findLinear(module string, outputs, inputs int, bias bool) line
 	return b.quantize(b.findModule(m), layerGroup)
 }
 
+// findSpared finds a small layer that decides something. It is never quantised as it loads.
+func (b *builder) findSpared(module string, outputs, inputs int, bias bool) linear {
+	return b.findModule(quant.Module{Name: module, Class: quant.Linear, Rows: outputs, Cols: inputs, Bias: bias, Spared: true})
+}
+
 // findModule finds a module as it is stored. This is where a weight gets its format.
 func (b *builder) findModule(m quant.Module) (l linear) {
 	if b.err == nil {
@@ -128,9 +133,14 @@ func (l linear) missing() bool { return l.matrix.Format == device.Format{} }
 
 func (l linear) quantized() bool { return l.matrix.Format.Quantized() }
 
-// stacksOn reports whether two layers can be one weight without a change to a quantised one.
-func (l linear) stacksOn(other linear) bool {
-	return l.matrix.Format == other.matrix.Format || !l.quantized() && !other.quantized()
+// stacksOn reports whether two layers can be one weight without a change to either.
+func (l linear) stacksOn(other linear) bool { return l.matrix.Format == other.matrix.Format }
+
+func (l linear) inputCount() int {
+	if l.transposed {
+		return l.matrix.Rows
+	}
+	return l.matrix.Cols
 }
 
 func (l linear) outputCount() int {

@@ -89,6 +89,10 @@ func (j *jobFlags) describeNeeds(out *console, f workload.Folder, headers *check
 	if counts == nil {
 		counts = []string{fmt.Sprintf("%d with %s each", gpu.MostRanks, modeldir.IBytes(gpu.Bytes(gpu.MostRanks)))}
 	}
+	gpus := strings.Join(counts, ", or ")
+	if gpu.Tables > 0 {
+		gpus += fmt.Sprintf("; and %s of the host's memory, for tables", modeldir.IBytes(gpu.Tables))
+	}
 	return fmt.Sprintf("weights: %s\nmemory on a CPU: %s, for sequences of up to %s tokens\nGPUs for one replica: %s\n",
-		modeldir.IBytes(cpu.Weights), modeldir.IBytes(cpu.Bytes(1)), humanize.Comma(int64(cpu.MaxModelLen)), strings.Join(counts, ", or ")), nil
+		modeldir.IBytes(cpu.Weights), modeldir.IBytes(cpu.Bytes(1)), humanize.Comma(int64(cpu.MaxModelLen)), gpus), nil
 }

@@ -52,22 +52,14 @@ func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, s
 		d.decode(k.decode, c, &args)
 		return
 	}
-	d.warnOfPlainAttention(c.spec)
+	if _, exists := d.fastAttention(c.spec); !exists || ok {
+		d.warnOfPlain("this model's attention", "head_dim", heads.Dim, "cache", c.data.Type, "latent", heads.Latent, "sparse", c.spec.IndexDim > 0)
+	}
 	plain := kernels.AttendPlain
 	if c.spec.FP8 {
 		plain = kernels.AttendPlainFP8
 	}
 	launch(d, plain, grid{qkv.Rows, heads.Count, kernels.PlainKeys, 2 * heads.Dim * 4}, args)
-}
-
-// warnOfPlainAttention says once that a model has layers for which there is no tensor-core kernel.
-func (d *Device) warnOfPlainAttention(spec device.CacheSpec) {
-	if _, exists := d.fastAttention(spec); exists || d.warnedOfAttention || d.checking || d.options.Float32 || d.options.Plain {
-		return
-	}
-	d.warnedOfAttention = true
-	d.options.Log.Warn("no tensor-core kernel takes this model's attention, so a much slower plain kernel serves",
-		"head_dim", spec.Heads.Dim, "cache", d.cacheType(spec), "latent", spec.Heads.Latent, "sparse", spec.IndexDim > 0)
 }
 
 // prefill does the part of a that lies in these tiles.

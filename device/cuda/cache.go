@@ -55,8 +55,8 @@ func (d *Device) cacheShape(spec device.CacheSpec, pages int) device.Shape {
 	return device.Dense(d.cacheType(spec), spec.Layers, pages*kvHeads*spec.Heads.Vectors()*kernels.Page*spec.Heads.Dim)
 }
 
-// NewCache implements device.Device. Batches staged from now on are cut into
-// pieces to suit this cache, though they work with any.
+// NewCache implements device.Device. Batches staged from now on are cut into pieces to suit
+// the cache of group 0, which keeps all positions if any group does. They work with any.
 func (d *Device) NewCache(spec device.CacheSpec, pages int) (device.Cache, error) {
 	heads := spec.Heads
 	must(heads.Count > 0 && spec.Group >= 0 && spec.Group < device.MaxCacheGroups, "NewCache")
@@ -89,7 +89,9 @@ func (d *Device) NewCache(spec device.CacheSpec, pages int) (device.Cache, error
 
 	// Recorded passes hold the old layout of a batch.
 	d.ReleaseGraphs()
-	d.batch.spare = intmath.CeilDiv(d.residentBlocks(), c.blocksPerPiece())
+	if spec.Group == 0 {
+		d.batch.spare = intmath.CeilDiv(d.residentBlocks(), c.blocksPerPiece())
+	}
 	d.batch.bucket = 0
 	return c, d.err
 }

@@ -57,7 +57,7 @@ type Device struct {
 	checked  map[string]error // the verdict on each feature that has been needed
 	checking bool
 
-	warnedOfAttention bool
+	warned []string // see warnOfPlain
 
 	queue
 	kernels     [len(kernels.All)]loadedKernel

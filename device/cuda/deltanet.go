@@ -13,9 +13,8 @@ import (
 
 // PrepareDeltaNet implements device.Device.
 func (d *Device) PrepareDeltaNet(h device.DeltaHeads) error {
-	if !fitsChunks(h) && !d.checking && !d.options.Float32 && !d.options.Plain {
-		d.options.Log.Warn("no tensor-core kernel takes Gated DeltaNet's heads of this size, so the slower plain kernel reads prompts",
-			"key_dim", h.KeyDim, "value_dim", h.ValueDim)
+	if !fitsChunks(h) {
+		d.warnOfPlain("a prompt through Gated DeltaNet's heads of this size", "key_dim", h.KeyDim, "value_dim", h.ValueDim)
 	}
 	return d.checkFeature(opcheck.DeltaNetFeature)
 }
@@ -58,7 +57,7 @@ func (d *Device) deltaChunks(heads int, args kernels.DeltaArgs) {
 	for spans[len(spans)-1].Count <= 1 {
 		spans = spans[:len(spans)-1]
 	}
-	args.Spans += kernels.Pointer[kernels.Span](first * sizeOf[kernels.Span]())
+	args.Spans = args.Spans.Plus(first)
 	args.LeastRows = 2
 	launch(d, kernels.DeltaChunked, grid{heads, len(spans) - first, kernels.DeltaThreads, kernels.ChunkedSharedBytes}, args)
 }

@@ -4,6 +4,7 @@ package cuda
 
 import (
 	"fmt"
+	"slices"
 	"unsafe"
 
 	"gorgonia.org/cu"
@@ -46,6 +47,15 @@ func (d *Device) loadKernels() error {
 func mayUse[Args any](d *Device, k kernels.Kernel[Args]) bool {
 	d.kernels[k].hasFallback = true
 	return !d.options.Float32 && !d.options.Plain && !d.kernels[k].retired
+}
+
+// warnOfPlain says once that no tensor-core kernel takes something, unless plain kernels were asked for.
+func (d *Device) warnOfPlain(what string, facts ...any) {
+	if d.checking || d.options.Float32 || d.options.Plain || slices.Contains(d.warned, what) {
+		return
+	}
+	d.warned = append(d.warned, what)
+	d.options.Log.Warn("no tensor-core kernel takes "+what+", so a much slower plain kernel serves", facts...)
 }
 
 // grid is a launch's extent: x by y blocks of so many threads, with so much dynamic shared memory.

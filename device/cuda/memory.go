@@ -109,9 +109,9 @@ func (d *Device) freeFrom(n int) (err error) {
 
 // temporarily runs work, waits for it, and frees what it allocated.
 func (d *Device) temporarily(work func() error) error {
-	before, kept := len(d.allocations), d.buffers
+	before, kept, spare := len(d.allocations), d.buffers, d.batch.spare
 	err := work()
-	d.buffers = kept
+	d.buffers, d.batch.spare = kept, spare
 	if failure := device.Sync(d); failure != nil {
 		if err == nil {
 			err = failure

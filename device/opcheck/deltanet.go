@@ -15,7 +15,7 @@ func deltaNetCases() []Case {
 	const dim = device.MaxDeltaDim
 	return []Case{
 		quickFor(DeltaNetFeature, "narrow", deltaNet(device.DeltaHeads{First: 2, Count: 2, Group: 3, KeyDim: 32, ValueDim: 64}, true, 1, 2, 5)),
-		quickFor(DeltaNetFeature, "wide", deltaNet(device.DeltaHeads{Count: 1, Group: 1, KeyDim: dim, ValueDim: dim}, false, 1, 83)),
+		quickFor(DeltaNetFeature, "wide", deltaNet(device.DeltaHeads{Count: 2, Group: 1, KeyDim: dim, ValueDim: dim}, false, 1, 83)),
 		thorough("DeltaNet/odd heads", deltaNet(device.DeltaHeads{First: 1, Count: 4, Group: 2, KeyDim: 96, ValueDim: 32}, false, 3, 1, 4, 66)),
 		thorough("DeltaNet/wide heads", deltaNet(device.DeltaHeads{First: 1, Count: 2, Group: 2, KeyDim: dim, ValueDim: dim}, true, 2, 16, 64)),
 	}

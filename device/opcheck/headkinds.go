@@ -63,7 +63,8 @@ func headKindCases() []Case {
 	return append(cases,
 		quickFor(latentFeature, "MatMulHeads", matMulHeads(3, 5, 10, 7)),
 		quickFor(latentFeature, "odd size", latent(device.Heads{First: 1, Count: 2, Group: 3, Dim: 22}, 3, 9)),
-		thorough("Latent/MatMulHeads/wide", matMulHeads(2, 150, 192, 70)),
+		quickFor(latentFeature, "MatMulHeads/aligned", matMulHeads(2, 17, 192, 128)),
+		thorough("Latent/MatMulHeads/many rows", matMulHeads(2, 150, 34, 70)),
 		thorough("Latent/many heads", latent(device.Heads{First: 2, Count: 18, Group: 20, Dim: latentDim}, 1, 2)),
 		thorough("Attention/wide heads", wideAttention),
 	)

@@ -16,10 +16,10 @@ func indexCases() []Case {
 	wide := device.Heads{First: 1, Count: 2, Group: 4, Dim: 256}
 	return []Case{
 		quickFor(indexFeature, "256", sparse(style{heads: wide, index: &indexing{2, 40, 5}}, 201, 19)),
-		quickFor(indexFeature, "24", sparse(style{heads: quickHeads(24), index: &indexing{1, 17, 7}}, 30, 6)),
+		quickFor(indexFeature, "24", sparse(style{heads: quickHeads(24), index: &indexing{1, 12, 7}}, 30, 6)),
+		quickFor(headFeature(wide.Dim, true, false), "index", sparse(style{heads: wide, index: &indexing{3, 8, 4}, fp8: true, scales: layerScales}, 40, 3)),
 		thorough("Index/long", sparse(style{heads: quickHeads(32), index: &indexing{4, 64, 275}}, 1130, 70)),
 		thorough("Index/many heads", sparse(style{heads: quickHeads(32), index: &indexing{device.MaxIndexHeads, 16, 1}}, 150, 40)),
-		thorough("Index/FP8", sparse(style{heads: wide, index: &indexing{3, 256, 9}, fp8: true, scales: layerScales}, 290, 70)),
 		thorough("Index/narrow", func(b *bench) {
 			sparse(style{heads: quickHeads(64), index: &indexing{3, 32, 9}, input: b.d.InputType(device.BF16)}, 290, 9)(b)
 		}),

@@ -13,7 +13,7 @@ const (
 	toyVocab  = 90
 )
 
-// toy is a model of one layer that uses every op, and the sequences that it continues.
+// toy is a model of one layer that uses the ops of most models, and the sequences that it continues.
 type toy struct {
 	*bench
 	cache                           device.Cache

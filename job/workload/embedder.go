@@ -65,6 +65,9 @@ func (e *embedder) need() placement.Need {
 }
 
 func (e *embedder) Start(_ context.Context, s Site) (*Instance, error) {
+	if err := e.model.Folder.CheckTables(s.Group.Size(), s.Part.Memory); err != nil {
+		return nil, err
+	}
 	b, err := e.Hardware.Open(s.Group, s.Part, Sizes{e.model.MaxRows(e.limits), e.limits.MaxSeqs, e.model.MaxModelLen()})
 	if err != nil {
 		return nil, err

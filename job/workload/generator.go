@@ -66,6 +66,9 @@ func (g *generator) need() placement.Need {
 }
 
 func (g *generator) Start(_ context.Context, s Site) (*Instance, error) {
+	if err := g.model.Folder.CheckTables(s.Group.Size(), s.Part.Memory); err != nil {
+		return nil, err
+	}
 	b, err := g.Hardware.Open(s.Group, s.Part, Sizes{g.Limits.MaxBatchedTokens, g.Limits.MaxDraws(), g.model.MaxModelLen()})
 	if err != nil {
 		return nil, err

@@ -72,7 +72,7 @@ func weightFacts(c model.Config, bytes int) []any {
 		facts = append(facts, "quantization", c.Quantization.String())
 	}
 	if c.OwnCode {
-		facts = append(facts, "auto_map", "not run; the answers are those of Transformers' own "+c.Type)
+		facts = append(facts, "auto_map", "not run; the answers are those of Transformers' own code")
 	}
 	if c.Precision.FP8Cache {
 		facts = append(facts, "kv_cache_dtype", "fp8")

@@ -13,6 +13,7 @@ import (
 type Needs struct {
 	placement.Need
 	Weights     int   // the bytes of all of them, at their stored width
+	Tables      int   // those of them that stay in the host's memory, even beside a GPU
 	MaxModelLen int   // that the estimate allows for
 	Facts       []any // names and values, for the log
 }
@@ -30,7 +31,7 @@ func (m Models) Needs(f Folder, headers *checkpoint.Checkpoint) (n Needs, err er
 	if n, err = measure(folder, headers); err != nil {
 		return n, modeldir.Refuse(err)
 	}
-	n.Weights = folder.Stored.ShardBytes(1, false, false)
+	n.Weights, n.Tables = folder.Stored.Bytes(), folder.Stored.TableBytes()
 	n.Facts = weightFacts(folder.Config, n.Weights)
 	return n, m.checkWeightType(folder.Stored)
 }

@@ -7,8 +7,8 @@ import (
 
 	"lockstep/collective"
 	"lockstep/device"
-	"lockstep/internal/limits"
 	"lockstep/internal/permanent"
+	"lockstep/model"
 )
 
 // MemoryError says that a rank has too little memory for the model.
@@ -23,44 +23,45 @@ func TooLarge(format string, args ...any) error {
 func IBytes(n int) string { return humanize.IBytes(uint64(n)) }
 
 // CheckFit refuses a model that would run out of memory half loaded, where the kernel would kill it
-// without a word. Every rank calls it, and needs that many bytes beside its weights. ownMemory says
+// without a word. Every rank calls it, to load with o and leave headroom bytes. ownMemory says
 // that each rank brings memory of its own.
-func (f *Folder) CheckFit(d device.Device, g collective.Group, beside int, ownMemory bool) error {
+func (f *Folder) CheckFit(d device.Device, g collective.Group, o model.Options, headroom int, ownMemory bool) error {
 	free, err := d.Available()
 	if err != nil {
 		return err
 	}
-	weights, ranks := f.Stored.Bytes(d), g.Size()
-	if !ownMemory {
-		weights += f.Stored.TableBytes()
-	} else if err := checkHostFit(f.Stored.TableBytes() / ranks); err != nil {
-		return err
+	widened := d.WeightType(f.Stored.WeightType()) == device.F32
+	fits := func(ranks int) bool {
+		// A fiftieth is for padding, and some KV cache.
+		return f.Stored.Shard(ranks, o, widened).Bytes(ownMemory)+headroom <= free-free/50
 	}
-	// A twentieth is for uneven shards and some KV cache.
-	room := max(free-free/20-beside, 1)
-	if need := (weights + room - 1) / room; need > ranks {
-		wayOn := "allow more memory (under Slurm, --mem)"
-		if ownMemory && f.Config.CheckRanks(need) == nil {
-			wayOn = fmt.Sprintf("%d ranks would hold them", need)
-		} else if ownMemory {
-			wayOn = "no number of ranks would hold them; free that memory, or use larger GPUs"
+	if fits(g.Size()) {
+		// No rank takes memory until all have looked.
+		return g.Exchange(0, make([]uint64, g.Size()))
+	}
+
+	wayOn := "allow more memory (under Slurm, --mem)"
+	if ownMemory {
+		wayOn = "no number of ranks would hold them; free that memory, or use larger GPUs"
+	}
+	for ranks := g.Size() + 1; ownMemory && f.Config.CheckRanks(ranks) == nil; ranks++ {
+		if fits(ranks) {
+			wayOn = fmt.Sprintf("%d ranks would hold them", ranks)
+			break
 		}
-		return TooLarge("the model does not fit: its weights take %s, and each of %d ranks has %s free on %s; %s",
-			IBytes(weights), ranks, IBytes(free), d.Name(), wayOn)
 	}
-	// No rank takes memory until all have looked.
-	return g.Exchange(0, make([]uint64, ranks))
+	return TooLarge("the model does not fit: its weights take %s, and each of %d ranks has %s free on %s; %s",
+		IBytes(f.Stored.Shard(1, o, widened).Weights+f.Stored.TableBytes()), g.Size(), IBytes(free), d.Name(), wayOn)
 }
 
-// checkHostFit refuses a GPU's share of the tables that its host has no room for.
-func checkHostFit(tables int) error {
-	if tables == 0 {
+// CheckTables refuses a model whose tables do not fit in a rank's part of its host's memory.
+func (f *Folder) CheckTables(ranks, hostMemory int) error {
+	if f.Stored.TableBytes() == 0 {
 		return nil
 	}
-	free, err := limits.Memory()
-	if err == nil && tables > int(free) {
-		return TooLarge("the model does not fit: each rank keeps %s of its tables in the host's memory, which has %s free; allow more memory (under Slurm, --mem)",
-			IBytes(tables), IBytes(int(free)))
+	if tables := f.Stored.Shard(ranks, model.Options{}, false).Tables; tables > hostMemory {
+		return TooLarge("the model does not fit: a rank keeps %s of its tables in the host's memory, of which each has %s; allow more memory (under Slurm, --mem)",
+			IBytes(tables), IBytes(hostMemory))
 	}
-	return err
+	return nil
 }

@@ -20,6 +20,9 @@ func (f *Finder) assume(m Module) (device.Matrix, error) {
 		return device.Matrix{}, err
 	}
 	scales := map[scaleKind]device.DType{floatScales: device.BF16, powerScales: device.E8M0, exponentScales: device.E8M0, twoLevelScales: device.E4M3}
+	if f.scheme.Method == "fp8" {
+		scales[floatScales] = device.F32 // as Transformers saves them
+	}
 	return device.Matrix{Format: l.format(m.Cols, scales[l.scale]), Rows: m.Rows, Cols: m.Cols}, nil
 }
 

@@ -31,6 +31,21 @@ func (c rowCodes) read(b *device.Band, row, col int, _ *scratch) error {
 	return nil
 }
 
+// columnCodes are bytes that lie column by column.
+type columnCodes struct {
+	data   []byte
+	stride int
+}
+
+func (c columnCodes) read(b *device.Band, row, col int, _ *scratch) error {
+	for k := range b.Cols {
+		for r, code := range c.data[(col+k)*c.stride+row:][:b.Rows] {
+			b.Codes[r*b.Cols+k] = code
+		}
+	}
+	return nil
+}
+
 // copyCodes fills dst with n codes of src, from the first on.
 func copyCodes(dst, src []byte, first, n int, code device.Code) {
 	if code.Bits() == 8 {

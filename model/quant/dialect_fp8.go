@@ -15,6 +15,7 @@ func parseFP8(s *Scheme, in settings) {
 	if in.says("kv_cache_scheme") {
 		s.cache = fp8Cache
 	}
+	s.fp8Tables = in.says("modules_to_convert")
 	s.excludeKeys(in, "modules_to_not_convert", "ignored_layers")
 	s.add(pattern{}, l)
 }
@@ -26,6 +27,10 @@ func parseFBGEMM(s *Scheme, in settings) {
 }
 
 func findFP8(t *tensors, l layout) {
+	if t.Transposed {
+		t.Rows, t.Cols = t.Cols, t.Rows
+		defer t.transpose()
+	}
 	t.byteCodes("F8_E4M3")
 	// Every spelling holds what multiplies the codes.
 	t.scalesByRow(t.spelling("weight_scale_inv", "weight_scale", "scale"), l)

@@ -33,6 +33,8 @@ type Module struct {
 	Bias       bool // the model reads the module's bias
 	// Spared says that libraries may leave it plain without saying so, as they do a head or a router.
 	Spared bool
+	// Transposed says that fused experts in FP8 are stored with a row for each input, as are their scales.
+	Transposed bool
 }
 
 // Finder finds the quantised matrices of a checkpoint. It needs only the headers, and may be used concurrently.

@@ -17,8 +17,9 @@ type Scheme struct {
 	// Libraries disagree on what an exclusion matches. A module whose name merely holds one of these may be plain too.
 	mentioned []string
 	// endings, unless it is empty, has the ends of the names of the only modules that must be quantised.
-	endings []string
-	cache   cacheKind
+	endings   []string
+	cache     cacheKind
+	fp8Tables bool
 }
 
 // rule gives some modules a layout.
@@ -65,6 +66,9 @@ const (
 
 // IsZero reports whether the config files say nothing of quantisation.
 func (s Scheme) IsZero() bool { return s.Method == "" }
+
+// HasFP8Tables reports whether the config names embeddings that are stored in FP8. Where the tensors are at hand, their types decide.
+func (s Scheme) HasFP8Tables() bool { return s.fp8Tables }
 
 // Codes lists the kinds of code that weights have. It is empty if only a KV cache or activations were quantised.
 func (s Scheme) Codes() []device.Code {

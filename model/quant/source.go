@@ -117,10 +117,13 @@ func (s *scales) read(b *device.Band, row int, groups []int, work *scratch) erro
 				dst[j] = line[g-first]
 			}
 		}
-	} else { // with a row in each block
+	} else {
+		first, last := row/s.blockRows, (row+b.Rows-1)/s.blockRows
 		for j, g := range groups {
-			for r, scale := range widen(g*s.groupStride+row, b.Rows) {
-				b.Scales[r*len(groups)+j] = scale
+			for i, scale := range widen(g*s.groupStride+first, last+1-first) {
+				for r := max((first+i)*s.blockRows-row, 0); r < min((first+i+1)*s.blockRows-row, b.Rows); r++ {
+					b.Scales[r*len(groups)+j] = scale
+				}
 			}
 		}
 	}

@@ -133,7 +133,7 @@ func (t *tensors) scalesByRow(leaf string, l layout) {
 		shapes = append(shapes, []int{down})
 	}
 	// A fused gate and up have a scale each, even where one block would cover both.
-	halves := t.experts > 0 && down == 1 && t.Rows%2 == 0 && strings.HasSuffix(t.Name, "gate_up_proj")
+	halves := t.experts > 0 && !t.Transposed && down == 1 && t.Rows%2 == 0 && strings.HasSuffix(t.Name, "gate_up_proj")
 	if halves {
 		shapes = append([][]int{{2, across}}, shapes...)
 	}
@@ -142,6 +142,15 @@ func (t *tensors) scalesByRow(leaf string, l layout) {
 		l.blockRows = t.Rows / 2
 	}
 	t.source.scales = t.newScales(stored, l, across, 1)
+}
+
+// transpose turns the matrix that byteCodes and scalesByRow have taken.
+func (t *tensors) transpose() {
+	codes, s := t.source.codes.(rowCodes), &t.source.scales
+	t.source.codes = columnCodes{data: codes.data, stride: codes.stride}
+	s.blockRows, s.blockCols, s.rowStride, s.groupStride = s.blockCols, s.blockRows, s.groupStride, s.rowStride
+	t.layout.blockRows, t.layout.blockCols = t.layout.blockCols, t.layout.blockRows
+	t.Rows, t.Cols = t.Cols, t.Rows
 }
 
 func (t *tensors) newScales(stored checkpoint.Raw, l layout, rowStride, groupStride int) scales {

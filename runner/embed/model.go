@@ -102,10 +102,10 @@ func (m *Model) MaxRows(l Limits) int { return max(l.MaxBatchedTokens, m.MaxMode
 
 // Footprint estimates, before any device is open, the memory that each of that many ranks needs.
 func (m *Model) Footprint(ranks int, l Limits, float32Weights bool) int {
-	need := m.Folder.Stored.ShardBytes(ranks, float32Weights, l.OwnMemory) + m.buffers(l) + l.Headroom
-	return need + need/16 // more than the share that New leaves for uneven shards
+	need := m.Folder.Stored.Shard(ranks, m.loadOptions(l), float32Weights).Bytes(l.OwnMemory) + l.Headroom
+	return need + need/16 // more than the share that New leaves free
 }
 
-func (m *Model) buffers(l Limits) int {
-	return m.Folder.Stored.BufferBytes(m.MaxRows(l), l.MaxSeqs)
+func (m *Model) loadOptions(l Limits) model.Options {
+	return shell.LoadOptions(m.MaxRows(l), l.MaxSeqs, l.ReduceProjections)
 }

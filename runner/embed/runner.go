@@ -53,13 +53,14 @@ func New(m *Model, d device.Device, g collective.Group, l Limits) (*Runner, erro
 
 func (r *Runner) load() (err error) {
 	m, l := r.model, r.limits
-	err = m.Folder.CheckFit(r.Device, r.Group, l.Headroom+m.buffers(l), l.OwnMemory)
+	o := m.loadOptions(l)
+	err = m.Folder.CheckFit(r.Device, r.Group, o, l.Headroom, l.OwnMemory)
 	if errors.As(err, new(modeldir.MemoryError)) && m.MaxModelLen() > l.MaxBatchedTokens {
-		return fmt.Errorf("%w; or lower --max-model-len, since an input of %d tokens takes %s", err, m.MaxModelLen(), modeldir.IBytes(m.buffers(l)))
+		buffers := m.Folder.Stored.Shard(r.Group.Size(), o, false).Buffers
+		return fmt.Errorf("%w; or lower --max-model-len, since an input of %d tokens takes %s", err, m.MaxModelLen(), modeldir.IBytes(buffers))
 	} else if err != nil {
 		return err
 	}
-	o := shell.LoadOptions(m.MaxRows(l), l.MaxSeqs, l.ReduceProjections)
 	r.embedder, err = model.LoadEmbedder(m.Folder.Stored, r.Device, r.Group, o)
 	return err
 }

@@ -3,6 +3,9 @@ package generate
 import (
 	"cmp"
 	"math"
+
+	"lockstep/model"
+	"lockstep/runner/shell"
 )
 
 // Limits sizes a Runner. A zero field takes its value from CPULimits. On a CPU
@@ -81,9 +84,11 @@ func (m *Model) Footprint(ranks int, l Limits, float32Weights, float32Cache bool
 		}
 		kv += c.PositionBytes(g, ranks, width, l.OwnMemory) * min(l.MaxSeqs*longest, max(longest, usefulKVTokens))
 	}
-	return m.Folder.Stored.ShardBytes(ranks, float32Weights, l.OwnMemory) + m.buffers(l) + int(float64(cmp.Or(l.KVBytes, kv)+l.Headroom)/l.KVShare)
+	return m.Folder.Stored.Shard(ranks, l.loadOptions(), float32Weights).Bytes(l.OwnMemory) + int(float64(cmp.Or(l.KVBytes, kv)+l.Headroom)/l.KVShare)
 }
 
-func (m *Model) buffers(l Limits) int {
-	return m.Folder.Stored.BufferBytes(l.MaxBatchedTokens, min(l.LogitRows, l.MaxSeqs))
+func (l Limits) loadOptions() model.Options {
+	o := shell.LoadOptions(l.MaxBatchedTokens, l.MaxDraws(), l.ReduceProjections)
+	o.LogitRows = min(l.LogitRows, l.MaxSeqs)
+	return o
 }

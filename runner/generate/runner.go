@@ -62,11 +62,10 @@ func New(m *Model, d device.Device, g collective.Group, l Limits) (*Runner, erro
 }
 
 func (r *Runner) load(m *Model, l Limits) (err error) {
-	if err := m.Folder.CheckFit(r.Device, r.Group, l.Headroom+m.buffers(l), l.OwnMemory); err != nil {
+	o := l.loadOptions()
+	if err := m.Folder.CheckFit(r.Device, r.Group, o, l.Headroom, l.OwnMemory); err != nil {
 		return err
 	}
-	o := shell.LoadOptions(r.limits.Rows, r.limits.Draws, l.ReduceProjections)
-	o.LogitRows = min(l.LogitRows, l.MaxSeqs)
 	if r.decoder, err = model.Load(m.Folder.Stored, r.Device, r.Group, o); err != nil {
 		return err
 	}

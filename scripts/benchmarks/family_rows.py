@@ -1,13 +1,19 @@
 """A batch on each newer family, beside every peer that runs it."""
 
 import argparse
+import json
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
+import gpu_steps
 import models
 import peers
+import synthetic
 import workloads
 from contenders import Lockstep
 from family_shapes import FAMILIES
+from installs import cached
 from roofline import Decoder
 
 ROWS = ("families",)
@@ -19,12 +25,22 @@ class Comparison(models.Comparison):
         return replace(super().decoder(), spares_last=True)
 
 
+def random_model(shape: dict[str, Any]) -> Path:
+    """Its tokenizer has all of the vocabulary, since llama.cpp cuts Gemma's embedding down to that."""
+
+    def make(folder: Path) -> None:
+        gpu_steps.make(folder, shape)
+        (folder / "tokenizer.json").write_text(json.dumps(synthetic.tokenizer(shape["vocab_size"], seed=0)))
+
+    return cached("family-model", shape, make)
+
+
 def compare(family: str, args: argparse.Namespace) -> None:
-    model = models.random_model(FAMILIES[family])
+    model = random_model(FAMILIES[family])
     row = replace(workloads.ROWS["large"], title="16 requests, 96 tokens in, 32 out", times=1, share=80)
     lockstep = Lockstep(args.lockstep, model, ["--device=cpu", *args.flags])
     comparison = Comparison(f"families/{family}", row, model, "bfloat16", lockstep, args.seed)
-    contest = peers.Contest(model, "bfloat16", comparison.work.context, False, args.modes)
+    contest = peers.Contest(model, "bfloat16", comparison.work.context, False, args.modes, plain_kv=False)
     # One peer at a time, so that one which cannot run the family costs only its own figure.
     ran = False
     for name in args.peers:

@@ -27,7 +27,8 @@ FAMILIES: dict[str, dict[str, Any]] = {
     | {"model_type": "gemma4_text", "num_hidden_layers": 6, "layer_types": [SLIDING] * 5 + [FULL]}
     | {"hidden_size": 2560, "intermediate_size": 10240, "num_attention_heads": 8, "num_key_value_heads": 2}
     | {"vocab_size_per_layer_input": VOCABULARY["vocab_size"], "final_logit_softcapping": 30.0},
-    "gpt-oss-20b": VOCABULARY | {"model_type": "gpt_oss", "num_hidden_layers": 4, "num_local_experts": 8},
+    "gpt-oss-20b": VOCABULARY
+    | {"model_type": "gpt_oss", "num_hidden_layers": 4, "num_local_experts": 8, "max_position_embeddings": 131072},
     "Qwen4-35B-A3B": QWEN_EXPERTS
     | {"model_type": "qwen4_moe_text", "ple_layer_ids": [2], "ngram_vocab_size_base": 100_000, "split_ngram_parts": 4},
     "GLM-4.7-Flash": VOCABULARY | {"model_type": "glm4_moe_lite", "num_hidden_layers": 6, "n_routed_experts": 16},

@@ -23,6 +23,7 @@ def main() -> None:
     def get_model_class(*args: Any, **kwargs: Any) -> Any:
         family = stock(*args, **kwargs)
         family.set_vocab = no_tokenizer
+        family.no_mtp = True  # random models have no draft layers
         return family
 
     convert.__globals__["get_model_class"] = get_model_class

@@ -81,7 +81,7 @@ def load(model: str, settings: dict[str, Any]) -> Engine:
             else:
                 outputs = [result.m_generation_ids[0] for result in pipeline.generate(inputs, configs)]
             found, wanted = pipeline.get_metrics().kv_cache_size_in_bytes, blocks * block_bytes
-            if found != wanted and not settings["bits"]:
+            if found != wanted and settings["plain_kv"]:
                 raise SystemExit(
                     f"the KV cache has {found} bytes, and in {settings['kv_precision']} it would have {wanted}"
                 )

@@ -57,6 +57,7 @@ class Contest:
     modes: list[str]  # of Transformers
     bits: int | None = None  # to which the peers quantise the weights; see QUANTIZING
     samples: Tokens = field(default_factory=list)  # for a peer that calibrates as it quantises
+    plain_kv: bool = True  # the model caches just a key and a value for each head of each layer
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,10 @@ def openvino(contest: Contest) -> Iterator[Setup]:
 
     precision = {"float32": "f32", "bfloat16": "bf16"}[contest.dtype]
     settings = {"precision": precision, "kv_precision": precision, "input_group": 0, "bits": contest.bits}
-    settings |= {"kv_elements": Decoder.read(contest.model).kv_elements}
+    settings |= {
+        "kv_elements": Decoder.read(contest.model).kv_elements,
+        "plain_kv": contest.plain_kv and not contest.bits,
+    }
     model = converted("openvino-model", contest.model, OPENVINO, export)
     plain = Setup("OpenVINO GenAI", "peer_openvino.py", model, settings, tools / "python")
     yield from openvino_quantized(plain, contest) if contest.bits else [plain]

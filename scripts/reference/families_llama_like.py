@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from families import BF16, F16, FULL, GROUPED, SLIDING, VOCAB, Spec, sizes, yarn
+from families import BF16, F16, FULL, GROUPED, SLIDING, VOCAB, Spec, Tensors, sizes, yarn
 
 PADDED: dict[str, Any] = {"pad_token_id": None}
 VISION = {"depth": 1, "hidden_size": 4, "intermediate_size": 4, "num_heads": 1, "patch_size": 1}
@@ -13,6 +13,11 @@ def qwen3_vl(**text: Any) -> dict[str, Any]:
     axes = {"rope_type": "default", "rope_theta": 70.0, "mrope_section": [2, 1, 1], "mrope_interleaved": True}
     text |= GROUPED | {"head_dim": 8, "vocab_size": VOCAB, "max_position_embeddings": 128, "rope_parameters": axes}
     return {"vision_config": VISION | VISION_PARTS, "text_config": sizes(20, 23, 4, **text)}
+
+
+def with_experts_transposed(tensors: Tensors) -> Tensors:
+    """As published, with a row for each input."""
+    return {name: t.mT.contiguous() if ".experts." in name else t for name, t in tensors.items()}
 
 
 def phi3(original_context: int) -> dict[str, Any]:
@@ -29,6 +34,7 @@ SPECS = [
         "Qwen3VLMoeForConditionalGeneration",
         BF16,
         qwen3_vl(num_experts=5, num_experts_per_tok=2, moe_intermediate_size=7),
+        published_tensors=with_experts_transposed,
     ),
     Spec("phi3", "Phi3ForCausalLM", BF16, phi3(original_context=128)),
     Spec("phi3-long", "Phi3ForCausalLM", BF16, phi3(original_context=24), lengths=(33, 90)),

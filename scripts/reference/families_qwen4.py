@@ -67,7 +67,7 @@ SPECS = [
         sizes(14, 1, 4, head_dim=16, layer_types=[FULL, LINEAR], norm_topk_prob=False, **GROUPED)
         | delta_net(1, 4)
         | experts(5, 2, 9, 13)
-        | qwen4(2, 5, 9, 18, budget=24)
+        | qwen4(2, 5, 9, 20, budget=24)
         | n_grams([2], 4, 1, 15, ple_conv_kernel_size=2),
         fused=True,
         embeds=True,

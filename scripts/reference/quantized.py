@@ -170,6 +170,12 @@ SPECS = [
         E4M3,
     ),
     Spec(
+        "fp8-block-fused-square",
+        model("Qwen3Moe", BF16, QWEN_MOE | {"num_experts": 3, "num_experts_per_tok": 2}, fused=True),
+        FP8(DYNAMIC | {"weight_block_size": [32, 32]}),
+        E4M3,
+    ),
+    Spec(
         "fp8-tensor",
         model("Qwen2", F16, SMALL),
         FP8(

@@ -50,8 +50,8 @@ __device__ __forceinline__ void decode(void* dst, int64_t dst_stride, int dst_ty
   await_previous();
 
   chosen = H::kSparse && chosen ? chosen + piece.row * chosen_stride : nullptr;
+  constexpr uint32_t kPageBlocks = (1 << kPage / kIndexBlock) - 1;
   const auto fetch = [&](int stage, int page, int position) {
-    constexpr uint32_t kPageBlocks = (1 << kPage / kIndexBlock) - 1;
     if (position < piece.end) sequence.fetch(stages[stage], page, position, chosen_blocks(chosen, position) & kPageBlocks);
     cp_async_commit();
   };
@@ -66,8 +66,8 @@ __device__ __forceinline__ void decode(void* dst, int64_t dst_stride, int dst_ty
 
   // The warps of a head with parts share a barrier, so all take as many steps as the first.
   for (int first = begin, stage = 0; first - (H::kParts > 1 ? lead : 0) < piece.end; first += kStep, stage ^= 1) {
-    const bool idle = first >= piece.end;
-    const Visible visible = {piece.length - window - first, piece.end - first, idle ? 0 : chosen_blocks(chosen, first)};
+    const Visible visible = {piece.length - window - first, piece.end - first, first < piece.end ? chosen_blocks(chosen, first) : 0};
+    const bool idle = (visible.blocks & kPageBlocks) == 0;
     cp_async_wait<kAttentionStages - 1>();
     __syncwarp();
     a.template attend<1>(idle, stages + stage, exchange + stage * kAttentionWarps, part, visible, visible, scale, soft_cap);

@@ -49,15 +49,8 @@ __device__ __forceinline__ void each_in_tile(F f) {
   }
 }
 
-__device__ __forceinline__ uint32_t pack_bfloats(float low, float high) {
-  const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
-  uint32_t bits;
-  memcpy(&bits, &pair, sizeof bits);
-  return bits;
-}
-
 __device__ __forceinline__ TileOperand rounded_tile(const TileSums& s) {
-  return {{pack_bfloats(s[0][0], s[0][1]), pack_bfloats(s[0][2], s[0][3]), pack_bfloats(s[1][0], s[1][1]), pack_bfloats(s[1][2], s[1][3])}};
+  return {{pair_bf16(s[0][0], s[0][1]), pair_bf16(s[0][2], s[0][3]), pair_bf16(s[1][0], s[1][1]), pair_bf16(s[1][2], s[1][3])}};
 }
 
 // Is this lane's address for an ldmatrix of the tile with that corner.

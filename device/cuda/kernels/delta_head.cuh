@@ -65,7 +65,7 @@ struct DeltaHead {
     for (int tap = 0; tap < kConvTaps; tap++) taps[tap] = load_floats<4>(conv + tap * conv_stride + column(part) + first_column());
   }
 
-  __device__ __forceinline__ float beta(int row) const { return 1.0f / (1.0f + expf(-row_of_x(row)[beta_column()])); }
+  __device__ __forceinline__ float beta(int row) const { return logistic(row_of_x(row)[beta_column()]); }
 
   // It has a floor, far below any that matters, so that sums of these stay exact enough to subtract.
   __device__ __forceinline__ float log_decay(int row) const {

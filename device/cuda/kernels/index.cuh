@@ -2,10 +2,15 @@
 #pragma once
 
 #include "batch.cuh"
-#include "rank.cuh"
 #include "reduce.cuh"
 
-constexpr int kChooseThreads = 512;
+constexpr int kIndexQueries = 32;  // is device.MaxIndexHeads
+constexpr int kScoreThreads = 128, kChooseThreads = 256;
+
+// Reports whether row r, of a grid that has a block for each, continues the same sequence as another.
+__device__ __forceinline__ bool in_span(const Row* rows, int r, const Row& other) {
+  return r >= 0 && r < (int)gridDim.x && rows[r].position >= 0 && rows[r].pages == other.pages;
+}
 
 // A layer's index keys are [page][block of the page][dim]. An incomplete block has the sum of its rows' keys so far.
 __device__ __forceinline__ int64_t index_key(const int* pages, int block, int dim) {
@@ -26,12 +31,11 @@ extern "C" __global__ void index_rows(float* qk, int64_t qk_stride, float* keys,
   int position = row.position;
 
   if (head == heads) {
-    const auto in_span = [&](int other) { return other >= 0 && other < (int)gridDim.x && rows[other].position >= 0 && rows[other].pages == row.pages; };
     const int earlier = position % kIndexBlock;
     const bool complete = earlier == kIndexBlock - 1;
-    if (!complete && in_span(r + 1)) return;
+    if (!complete && in_span(rows, r + 1, row)) return;
     int fresh = 0;  // of the earlier rows
-    while (fresh < earlier && in_span(r - fresh - 1)) fresh++;
+    while (fresh < earlier && in_span(rows, r - fresh - 1, row)) fresh++;
     float* key = keys + index_key(page_table + row.pages, position / kIndexBlock, dim);
     for (int col = lane; col < dim; col += kWarp) {
       float sum = fresh < earlier ? key[col] : 0;
@@ -58,55 +62,103 @@ extern "C" __global__ void index_rows(float* qk, int64_t qk_stride, float* keys,
   }
 }
 
-// Is a rank that just budget of the scores reach. It settles one bit at a time.
-__device__ __forceinline__ Rank least_chosen(const float* scores, int blocks, int budget) {
-  Rank least = 0;
-  for (int bit = kRankBits - 1; bit >= 0; bit--) {
-    const Rank tried = least | (Rank)1 << bit;
-    int reaching = 0;
-    for (int b = threadIdx.x; b < blocks; b += kChooseThreads) reaching += rank_of(b, scores[b]) >= tried;
-    reaching = block_reduce(reaching, Sum());
-    if (reaching >= budget) least = tried;
-    if (reaching == budget) break;
+// Grid: (rows, any number of blocks that share the keys). Dynamic shared memory: kIndexQueries queries.
+// The first row of each run that fills them scores the keys for the whole run. The other blocks have nothing to do.
+extern "C" __global__ void __launch_bounds__(kScoreThreads)
+    index_score(float* scores, int64_t score_stride, const float* qk, int64_t qk_stride, const float* keys, const Row* rows,
+                const int* page_table, int heads, int dim, int budget) {
+  take_turn();
+  const int first = blockIdx.x, most = kIndexQueries / heads;
+  const Row row = rows[first];
+  if (row.position < 0 || (row.position % most != 0 && in_span(rows, first - 1, row))) return;
+  int count = 1;
+  while ((row.position + count) % most != 0 && in_span(rows, first + count, row)) count++;
+  const int blocks = (row.position + count) / kIndexBlock;  // that the last row has
+  if (blocks <= budget) return;
+
+  float* queries = reinterpret_cast<float*>(dynamic_shared());
+  const int width = heads * dim, padded = (count * heads + 3) / 4 * 4 * dim;
+  for (int at = threadIdx.x; at < padded; at += kScoreThreads) {
+    queries[at] = at < count * width ? qk[(first + at / width) * qk_stride + at % width] : 0;
   }
-  return least;
+  __syncthreads();
+
+  for (int b = blockIdx.y * kScoreThreads + threadIdx.x; b < blocks; b += gridDim.y * kScoreThreads) {
+    const float* key = keys + index_key(page_table + row.pages, b, dim);
+    float sums[kIndexQueries] = {};
+    for (int col = 0; col < dim; col += 4) {
+      const Pack<float, 4> k = load_floats<4>(key + col);
+#pragma unroll
+      for (int q = 0; q < kIndexQueries; q++) {
+        if (q % 4 == 0 && q >= count * heads) break;
+        const Pack<float, 4> query = load_floats<4>(queries + q * dim + col);
+#pragma unroll
+        for (int i = 0; i < 4; i++) sums[q] += query.at[i] * k.at[i];
+      }
+    }
+    float score = 0;
+    int r = 0, head = 0;
+#pragma unroll
+    for (int q = 0; q < kIndexQueries; q++) {
+      score += fmaxf(sums[q], 0);
+      if (++head < heads) continue;
+      if (r < count) scores[(first + r) * score_stride + b] = score;
+      r++, head = 0, score = 0;
+    }
+  }
 }
 
-// Grid: any number of blocks, which share the rows. Each has a row of scratch, with room for a sequence's scores.
+// The least of the best scores, and how many of those equal it.
+struct Threshold {
+  uint32_t least;
+  int ties;
+};
+
+// Settles one byte at a time. Scores are not negative, so their bits have their order.
+__device__ __forceinline__ Threshold least_of_best(const uint32_t* scores, int blocks, int budget) {
+  static_assert(kChooseThreads == 256, "a thread for each value of a byte");
+  __shared__ int counts[kChooseThreads];
+  __shared__ Threshold settled;
+  const int digit = kChooseThreads - 1 - threadIdx.x;
+  Threshold t = {0, budget};
+  for (int shift = 24; shift >= 0; shift -= 8) {
+    counts[digit] = 0;
+    __syncthreads();
+    for (int b = threadIdx.x; b < blocks; b += kChooseThreads) {
+      const uint32_t score = scores[b];
+      if ((score ^ t.least) >> shift >> 8 == 0) atomicAdd(&counts[score >> shift & 0xff], 1);
+    }
+    __syncthreads();
+    const int count = counts[digit], above = block_prefix(count);
+    if (above < t.ties && t.ties <= above + count) settled = {t.least | (uint32_t)digit << shift, t.ties - above};
+    __syncthreads();
+    t = settled;
+  }
+  return t;
+}
+
+// Grid: rows.
 extern "C" __global__ void __launch_bounds__(kChooseThreads)
-    index_choose(uint32_t* chosen, int64_t chosen_stride, const float* qk, int64_t qk_stride, const float* keys,
-                 const Row* rows, int row_count, const int* page_table, int heads, int dim, int budget, float* scratch,
-                 int64_t scratch_stride) {
+    index_choose(uint32_t* chosen, int64_t chosen_stride, const uint32_t* scores, int64_t score_stride, const Row* rows, int budget) {
   take_turn();
-  const int lane = threadIdx.x % kWarp;
-  float* scores = scratch + blockIdx.x * scratch_stride;
-  for (int r = blockIdx.x; r < row_count; r += gridDim.x) {
-    const Row row = rows[r];
-    if (row.position < 0) continue;
-    const int blocks = (row.position + 1) / kIndexBlock;
-    const bool scored = blocks > budget;
-    Rank least = 0;
-    if (scored) {
-      const float* queries = qk + r * qk_stride;
-      for (int b = threadIdx.x / kWarp; b < blocks; b += kChooseThreads / kWarp) {
-        const float* key = keys + index_key(page_table + row.pages, b, dim);
-        float score = 0;
-        for (int h = 0; h < heads; h++) {
-          float sum = 0;
-#pragma unroll 8
-          for (int col = lane; col < dim; col += kWarp) sum += queries[h * dim + col] * key[col];
-          score += fmaxf(warp_reduce(sum, Sum()), 0);
-        }
-        if (lane == 0) scores[b] = score;
-      }
-      __syncthreads();
-      least = least_chosen(scores, blocks, budget);
+  const int position = rows[blockIdx.x].position, blocks = (position + 1) / kIndexBlock;
+  if (position < 0) return;
+  scores += blockIdx.x * score_stride;
+  const int scored = blocks > budget ? blocks : 0;
+  Threshold t = {};
+  if (scored > 0) t = least_of_best(scores, blocks, budget);
+
+  // A thread makes a run of words, so that one sum over the threads puts the ties in order.
+  const int words = position / kIndexBlock / 32 + 1, each = (words + kChooseThreads - 1) / kChooseThreads;
+  const int first = threadIdx.x * each, end = lesser(first + each, words);
+  int tied = 0;
+  for (int b = 32 * first; b < lesser(32 * end, scored); b++) tied += scores[b] == t.least;
+  if (scored > 0) t.ties -= block_prefix(tied);
+  for (int w = first; w < end; w++) {
+    uint32_t word = ~0u;
+    for (int b = 32 * w; b < lesser(32 * w + 32, scored); b++) {
+      if (scores[b] < t.least || (scores[b] == t.least && t.ties-- <= 0)) word ^= 1u << b % 32;
     }
-    for (int first = threadIdx.x - lane; first <= row.position / kIndexBlock; first += kChooseThreads) {
-      const int b = first + lane;
-      const uint32_t word = __ballot_sync(kAllLanes, !scored || b >= blocks || rank_of(b, scores[b]) >= least);
-      if (lane == 0) chosen[r * chosen_stride + first / 32] = word;
-    }
-    __syncthreads();  // before the next row's scores
+    chosen[blockIdx.x * chosen_stride + w] = word;
   }
 }

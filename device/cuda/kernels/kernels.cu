@@ -5,7 +5,7 @@
 // elements. No result depends on the order in which blocks or warps run.
 //
 // A kernel may start while earlier ones still run. Every thread therefore calls await_previous before it
-// returns, writes, or reads anything but what only the host writes: weights and the staged batch.
+// returns, writes, or reads anything but what only the host writes: weights, and the staged batch except Row::picked.
 // The compiler moves read-only loads across that wait, so no kernel uses __restrict__, __ldg or ld.global.nc.
 
 #include "activation.cuh"

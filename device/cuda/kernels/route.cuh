@@ -42,7 +42,7 @@ struct Routing {
   __device__ __forceinline__ void allow_best_groups(int groups, int kept) {
     const int lane = threadIdx.x % kWarp;
     group_size = experts / groups;
-    float best = -INFINITY, second = -INFINITY;
+    float best = -INFINITY, second = -INFINITY;  // the two largest merits of this lane's group
     for (int e = lane * group_size; lane < groups && e < (lane + 1) * group_size; e++) {
       const float value = merit(e);
       second = fmaxf(second, fminf(best, value));

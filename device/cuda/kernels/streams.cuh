@@ -3,8 +3,6 @@
 
 #include "reduce.cuh"
 
-__device__ __forceinline__ float logistic(float x) { return 1.0f / (1.0f + expf(-x)); }
-
 // Grid: (rows, streams). delta and logits may be null.
 extern "C" __global__ void __launch_bounds__(1024)
     norm_streams(void* dst, int64_t dst_stride, int dst_type, float* x, int64_t x_stride, const float* delta,

@@ -45,7 +45,9 @@ const (
 	GemvWarps          = 8
 	GemvSteps          = 4
 	GemvRound          = GemvWarps * GemvSteps * 32
-	ChooseThreads      = 512
+	IndexQueries       = 32
+	ScoreThreads       = 128
+	ChooseThreads      = 256
 	Listed             = 2048
 	MoeThreads         = 4 * Warp
 	MoeDepth           = 64
@@ -292,21 +294,28 @@ type IndexRowsArgs struct {
 	RotaryScale float32
 }
 
+// IndexScoreArgs holds the parameters of index_score, in index.cuh.
+type IndexScoreArgs struct {
+	Scores      Address
+	ScoreStride int64
+	QK          Address
+	QKStride    int64
+	Keys        Address
+	Rows        Pointer[Row]
+	PageTable   Address
+	Heads       int32
+	Dim         int32
+	Budget      int32
+}
+
 // IndexChooseArgs holds the parameters of index_choose, in index.cuh.
 type IndexChooseArgs struct {
-	Chosen        Address
-	ChosenStride  int64
-	QK            Address
-	QKStride      int64
-	Keys          Address
-	Rows          Pointer[Row]
-	RowCount      int32
-	PageTable     Address
-	Heads         int32
-	Dim           int32
-	Budget        int32
-	Scratch       Address
-	ScratchStride int64
+	Chosen       Address
+	ChosenStride int64
+	Scores       Address
+	ScoreStride  int64
+	Rows         Pointer[Row]
+	Budget       int32
 }
 
 // MoEArgs holds the parameters of moe_narrow_float16, moe_narrow_bfloat16, moe_wide_float16, moe_wide_bfloat16, in moe_mma.cuh.
@@ -821,6 +830,7 @@ const (
 	GemvFloat16           Kernel[GemvArgs]                  = iota
 	GemvBFloat16          Kernel[GemvArgs]                  = iota
 	IndexRows             Kernel[IndexRowsArgs]             = iota
+	IndexScore            Kernel[IndexScoreArgs]            = iota
 	IndexChoose           Kernel[IndexChooseArgs]           = iota
 	MoENarrowFloat16      Kernel[MoEArgs]                   = iota
 	MoENarrowBFloat16     Kernel[MoEArgs]                   = iota
@@ -922,6 +932,7 @@ var All = [...]Entry{
 	GemvFloat16:           {"gemv_float16", offsetsOfGemvArgs},
 	GemvBFloat16:          {"gemv_bfloat16", offsetsOfGemvArgs},
 	IndexRows:             {"index_rows", offsetsOfIndexRowsArgs},
+	IndexScore:            {"index_score", offsetsOfIndexScoreArgs},
 	IndexChoose:           {"index_choose", offsetsOfIndexChooseArgs},
 	MoENarrowFloat16:      {"moe_narrow_float16", offsetsOfMoEArgs},
 	MoENarrowBFloat16:     {"moe_narrow_bfloat16", offsetsOfMoEArgs},
@@ -1159,20 +1170,26 @@ var offsetsOfIndexRowsArgs = []uintptr{
 	unsafe.Offsetof(IndexRowsArgs{}.RotaryScale),
 }
 
+var offsetsOfIndexScoreArgs = []uintptr{
+	unsafe.Offsetof(IndexScoreArgs{}.Scores),
+	unsafe.Offsetof(IndexScoreArgs{}.ScoreStride),
+	unsafe.Offsetof(IndexScoreArgs{}.QK),
+	unsafe.Offsetof(IndexScoreArgs{}.QKStride),
+	unsafe.Offsetof(IndexScoreArgs{}.Keys),
+	unsafe.Offsetof(IndexScoreArgs{}.Rows),
+	unsafe.Offsetof(IndexScoreArgs{}.PageTable),
+	unsafe.Offsetof(IndexScoreArgs{}.Heads),
+	unsafe.Offsetof(IndexScoreArgs{}.Dim),
+	unsafe.Offsetof(IndexScoreArgs{}.Budget),
+}
+
 var offsetsOfIndexChooseArgs = []uintptr{
 	unsafe.Offsetof(IndexChooseArgs{}.Chosen),
 	unsafe.Offsetof(IndexChooseArgs{}.ChosenStride),
-	unsafe.Offsetof(IndexChooseArgs{}.QK),
-	unsafe.Offsetof(IndexChooseArgs{}.QKStride),
-	unsafe.Offsetof(IndexChooseArgs{}.Keys),
+	unsafe.Offsetof(IndexChooseArgs{}.Scores),
+	unsafe.Offsetof(IndexChooseArgs{}.ScoreStride),
 	unsafe.Offsetof(IndexChooseArgs{}.Rows),
-	unsafe.Offsetof(IndexChooseArgs{}.RowCount),
-	unsafe.Offsetof(IndexChooseArgs{}.PageTable),
-	unsafe.Offsetof(IndexChooseArgs{}.Heads),
-	unsafe.Offsetof(IndexChooseArgs{}.Dim),
 	unsafe.Offsetof(IndexChooseArgs{}.Budget),
-	unsafe.Offsetof(IndexChooseArgs{}.Scratch),
-	unsafe.Offsetof(IndexChooseArgs{}.ScratchStride),
 }
 
 var offsetsOfMoEArgs = []uintptr{

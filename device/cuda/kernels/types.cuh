@@ -79,6 +79,8 @@ __device__ __forceinline__ void mma(float (&d)[4], const uint32_t (&a)[4], uint3
   }
 }
 
+__device__ __forceinline__ float logistic(float x) { return 1.0f / (1.0f + expf(-x)); }
+
 template <typename T>
 __device__ __forceinline__ T lesser(T a, T b) {
   return b < a ? b : a;
