@@ -19,7 +19,7 @@ type Options struct {
 // builder is what a family and its blocks make a model with. Its methods find tensors in the
 // checkpoint (tensors.go), load them (load.go) and allocate buffers (buffers.go).
 //
-// The same code runs twice. A dry run has no device and reads no weights: it checks every tensor's
+// The same code runs in two ways. A dry run has no device and reads no weights: it checks every tensor's
 // name and shape, and adds up bytes. A real run loads one rank's shard.
 //
 // A builder keeps its first error. After that its methods return empty values, so blocks need no checks.

@@ -3,7 +3,7 @@
 //
 // A layer is made of blocks (attention.go, mlp.go, moe.go), each of which finds, checks, shards
 // and loads its own tensors. A family (family_*.go) reads its config.json and puts blocks together.
-// The builder runs that code dry in Find, for shapes and bytes, and for real in Load.
+// The builder runs that code dry in Find and Shard, for shapes and bytes, and for real in Load.
 //
 // What it cannot compute exactly as Transformers does, it refuses by name in
 // ReadConfig or Find. A forward pass fails only if the device or group does.

@@ -13,9 +13,18 @@ import (
 	"lockstep/test/fixture"
 )
 
-// recurrent copies a Qwen3.5, and lends it a tokenizer. Its vocabulary has digits, and no lower-case letters.
-func recurrent(t *testing.T) string {
-	dir := fixture.Copy(t, "families/qwen3-5", "config.json", nil)
+func recurrent(t *testing.T) string { return ofFamily(t, "qwen3-5") }
+
+// eachRecurrent adds Qwen4, which also has state for its n-grams, and keeps running sums in the pages of its index.
+func eachRecurrent(t *testing.T, test func(t *testing.T, dir string)) {
+	for _, name := range []string{"qwen3-5", "qwen4-moe"} {
+		t.Run(name, func(t *testing.T) { test(t, ofFamily(t, name)) })
+	}
+}
+
+// ofFamily copies a family's checkpoint, and lends it a tokenizer. Its vocabulary has digits, and no lower-case letters.
+func ofFamily(t *testing.T, name string) string {
+	dir := fixture.Copy(t, "families/"+name, "config.json", nil)
 	fixture.Must(t, os.Symlink(filepath.Join(fixture.Dir(tiny), "tokenizer.json"), filepath.Join(dir, "tokenizer.json")))
 	const template = "{% for m in messages %}<|im_start|>{{ m.content }}<|im_end|>{% endfor %}"
 	fixture.Must(t, os.WriteFile(filepath.Join(dir, "chat_template.jinja"), []byte(template), 0o600))
@@ -36,7 +45,11 @@ type cheapPages struct{ device.Device }
 func (cheapPages) PageBytes(device.CacheSpec) int { return 1 }
 
 func TestRecurrentStateGivesTheSameAnswerAtAnySplit(t *testing.T) {
-	dir, stem := recurrent(t), randomPrompt(0, 70)
+	eachRecurrent(t, sameAnswerAtAnySplit)
+}
+
+func sameAnswerAtAnySplit(t *testing.T, dir string) {
+	stem := randomPrompt(0, 70)
 	requests := bodies{}
 	for i := range 8 {
 		prompt := slices.Concat(stem[:70-i%2*30], randomPrompt(uint64(i+1), 1+4*i))
@@ -75,7 +88,10 @@ func TestRecurrentStateGivesTheSameAnswerAtAnySplit(t *testing.T) {
 }
 
 func TestRecurrentStateSurvivesPreemptionAndAborts(t *testing.T) {
-	dir := recurrent(t)
+	eachRecurrent(t, survivesPreemptionAndAborts)
+}
+
+func survivesPreemptionAndAborts(t *testing.T, dir string) {
 	body := func(seed uint64) map[string]any {
 		return map[string]any{"prompt": randomPrompt(seed, 40), "max_tokens": 60, "n": 2, "ignore_eos": true, "logprobs": 1}
 	}

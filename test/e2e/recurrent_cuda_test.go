@@ -10,7 +10,7 @@ import (
 
 // Sequences fork from a snapshot, and change slots between the replays of one recorded pass.
 func TestCUDARecurrentStateMatchesTheCPU(t *testing.T) {
-	dir, lines := withTokenizer(t, "qwen3-5"), recurrentLines(3, 0)
+	dir, lines := withTokenizer(t, "qwen4-moe"), recurrentLines(3, 0)
 	cpu, gpu := newJob(t, dir, lines...), newJob(t, dir, lines...)
 	cpu.start(1, "--device=cpu", "--dtype=float32").expect(0)
 	if p := gpu.onGPUs(1, "--dtype=float32", "--max-num-seqs=3", "--log-level=debug").expect(0); p.logged(t, "cached_tokens") < sharedPrefixTokens {

@@ -26,9 +26,10 @@ func recurrentLines(n int, temperature float64) (lines [][]byte) {
 	return lines
 }
 
+// Qwen4 has Qwen3.5's state, and more.
 func TestRecurrentStateKeepsItsBitsThroughAKill(t *testing.T) {
 	lines := recurrentLines(20_000, 1)
-	j := openEnded{newJob(t, withTokenizer(t, "qwen3-5"), lines...), lines}
+	j := openEnded{newJob(t, withTokenizer(t, "qwen4-moe"), lines...), lines}
 	p := j.start(3, "--max-num-seqs=3", "--max-restarts=0")
 	p.expectBlame(1, j.disturb(p, 1, syscall.SIGKILL))
 	unbroken := j.shorten()
