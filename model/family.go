@@ -24,6 +24,7 @@ func families() map[string]family {
 		"gpt2":                gpt2(),
 		"gpt_oss":             gptOSS(),
 		"granite":             granite(),
+		"granitemoehybrid":    granite4(),
 		"kimi_k2":             deepSeekV3(),
 		"llama":               llama(),
 		"ministral":           mistral("Ministral"),

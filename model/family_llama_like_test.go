@@ -34,3 +34,9 @@ func TestLongRoPEStaysShortUnlessAskedForMore(t *testing.T) {
 		}
 	}
 }
+
+func TestGranite4IsRefusedWithMambaOrExperts(t *testing.T) {
+	for key, value := range map[string]any{"layer_types": []string{"mamba", "attention"}, "num_local_experts": 4, "position_embedding_type": "nope"} {
+		keyChange{"granite4", key, value}.wantRefusal(t)
+	}
+}

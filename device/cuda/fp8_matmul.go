@@ -78,7 +78,7 @@ func (d *Device) finishedProduct(dst device.Tensor, x scaled, w *fp8Weight) bool
 	return d.product(dst, x, w, byRow, 1)
 }
 
-// product gives false if the library has no algorithm, or if it rejects a product of the start-up check.
+// product gives false if the library has no algorithm, or rejects the product. It is then not asked for that scaling again.
 func (d *Device) product(dst device.Tensor, x scaled, w *fp8Weight, how scaling, factor float32) bool {
 	if d.err != nil {
 		return true
@@ -87,12 +87,10 @@ func (d *Device) product(dst device.Tensor, x scaled, w *fp8Weight, how scaling,
 	switch {
 	case enqueued:
 		d.enqueued(err)
-	case err != nil && d.checking:
+	case err != nil:
 		d.lt.withdraw(how)
 		d.options.Log.Warn("cuBLASLt rejects an FP8 product, so a slower one serves; report this with the output of lockstep doctor",
 			"error", err, "gpu", d.facts.GPU)
-	default:
-		d.fail(err)
 	}
 	return enqueued
 }

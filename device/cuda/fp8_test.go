@@ -338,7 +338,7 @@ func TestAShapeWithoutAnAlgorithmIsMultipliedWeightOnly(t *testing.T) {
 }
 
 // The library has an algorithm, but rejects a workspace that is not aligned.
-func TestARejectedProductFallsBackOnlyInTheCheck(t *testing.T) {
+func TestARejectedProductFallsBack(t *testing.T) {
 	if os.Getenv("LOCKSTEP_STANDIN") == "" {
 		t.Skip("needs the stand-in")
 	}
@@ -348,11 +348,16 @@ func TestARejectedProductFallsBackOnlyInTheCheck(t *testing.T) {
 		t.Errorf("it launched %q and logged %q, want no FP8 kernel and the library's error", got, log)
 	}
 
-	d = openFP8(t, fp8Limits)
-	m := newFP8MLP(t, d, opcheck.PerChannel, 24, 0, true)
+	// The same holds after the check.
+	d, log = openLogged(t, openFP8)
+	m, weightOnly := newFP8MLP(t, d, opcheck.PerChannel, 24, 0, true), newFP8MLP(t, d, opcheck.PerChannel, 24, 0, true)
+	weightOnly.up.(*weight).fp8, weightOnly.down.(*weight).fp8 = nil, nil
 	d.lt.library.workspace += 4
 	m.forward(0, 0)
-	wantError(t, device.Sync(d), "cublasLtMatmul", "INVALID_VALUE")
+	weightOnly.forward(0, 0)
+	if !bytes.Equal(download(t, d, m.result), download(t, d, weightOnly.result)) || !strings.Contains(log.String(), "INVALID_VALUE") {
+		t.Errorf("it logged %q, want the library's error and the answer of the weight-only kernels", log)
+	}
 }
 
 // zeroing is a GPU whose fused norm gives the right result, and zeros for the codes of its first row.

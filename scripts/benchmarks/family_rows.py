@@ -40,7 +40,7 @@ def compare(family: str, args: argparse.Namespace) -> None:
     row = replace(workloads.ROWS["large"], title="16 requests, 96 tokens in, 32 out", times=1, share=80)
     lockstep = Lockstep(args.lockstep, model, ["--device=cpu", *args.flags])
     comparison = Comparison(f"families/{family}", row, model, "bfloat16", lockstep, args.seed)
-    contest = peers.Contest(model, "bfloat16", comparison.work.context, False, args.modes, plain_kv=False)
+    contest = peers.Contest(model, "bfloat16", comparison.work.context, False, args.modes, newer=True)
     # One peer at a time, so that one which cannot run the family costs only its own figure.
     ran = False
     for name in args.peers:

@@ -67,10 +67,10 @@ def leaders(rates: Rates) -> list[str]:
     return [name for name, each in rates.items() if each[0] >= CLOSE * max(rates.values())[0]]
 
 
-def check(name: str, theirs: Run, ours: Run) -> None:
-    """Rounding tips near ties, and answers then part for good, so only the first tokens must mostly agree."""
+def check(name: str, theirs: Run, ours: Run, share: float) -> None:
+    """Rounding tips near ties, and answers then part for good, so only a share of the first tokens must agree."""
     alike = sum(a[0] == b[0] for a, b in zip(theirs.outputs, ours.outputs, strict=True))
-    if alike < len(ours.outputs) / 2:
+    if alike < len(ours.outputs) * share:
         raise SystemExit(f"{name} and Lockstep start only {alike} of {len(ours.outputs)} answers alike; one is wrong")
 
 
@@ -165,7 +165,8 @@ def compete(
             running[setup.name] = exits[setup.name].enter_context(peers.started(setup, contest))
             answers = running[setup.name](probe, probe.context)
             if not contest.bits:  # each rounds its weights in its own way, and the perplexity row checks the result
-                check(setup.name, answers, expected)
+                # In a random mixture of many experts, rounding often changes the choice.
+                check(setup.name, answers, expected, 1 / 4 if contest.newer else 1 / 2)
             if len(setups) <= 2 or rounds == 1:  # heats would cost more than they save
                 continue
             for comparison in comparisons:

@@ -57,7 +57,7 @@ class Contest:
     modes: list[str]  # of Transformers
     bits: int | None = None  # to which the peers quantise the weights; see QUANTIZING
     samples: Tokens = field(default_factory=list)  # for a peer that calibrates as it quantises
-    plain_kv: bool = True  # the model caches just a key and a value for each head of each layer
+    newer: bool = False  # one of family_shapes.py, whose cache may hold more than keys and values
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def openvino(contest: Contest) -> Iterator[Setup]:
     settings = {"precision": precision, "kv_precision": precision, "input_group": 0, "bits": contest.bits}
     settings |= {
         "kv_elements": Decoder.read(contest.model).kv_elements,
-        "plain_kv": contest.plain_kv and not contest.bits,
+        "plain_kv": not (contest.newer or contest.bits),
     }
     model = converted("openvino-model", contest.model, OPENVINO, export)
     plain = Setup("OpenVINO GenAI", "peer_openvino.py", model, settings, tools / "python")

@@ -54,6 +54,15 @@ SPECS = [
         | {"embedding_multiplier": 3, "residual_multiplier": 0.4, "logits_scaling": 0.7, "attention_multiplier": 0.3},
         embeds=True,
     ),
+    Spec(
+        "granite4",
+        "GraniteMoeHybridForCausalLM",
+        BF16,
+        sizes(24, 5, 4, shared_intermediate_size=19, num_local_experts=0, position_embedding_type="rope", **GROUPED)
+        | {"embedding_multiplier": 3, "residual_multiplier": 0.4, "logits_scaling": 0.7, "attention_multiplier": 0.3}
+        | {"layer_types": ["attention"] * 2, "mamba_n_heads": 4},
+        keys={"layer_types": ["attention"] * 2},
+    ),
     Spec("olmo2", "Olmo2ForCausalLM", BF16, sizes(36, 19, 6, attention_bias=True, **GROUPED)),
     Spec(
         "olmo3",
