@@ -116,11 +116,13 @@ def write_styles(out: Path, count: int) -> None:
     splits = ["-a--b-", "a-b", "--", "We'LL x'ſ 12345 ²\n \n  b?!\r\n\t你 camelCase ", "1 a\n2"]
     recent = "+\U0001fae9+ \u2e5d!\u1b7f! A\U00010d50a\U00010d70 \u0301\u0897"  # after Unicode 15
     categories = split_case(pre_tokenizers.Split(Regex(CATEGORIES), "isolated"), [recent])
+    without_han = pre_tokenizers.Split(Regex(r"[\p{Han}]+|[\p{Lu}\p{Ll}\p{Lo}&&[^\p{Han}]]+"), "isolated")  # as Kimi has
+    classes = [categories, split_case(without_han, ["ab你好かなCd中 e"])]
     marks = [
         "e" + "\u0323\u0301" * 17 + "\u1112\u1161\u11ab\u034f",
         "a\u0301\u1df9\u0323 \U00011935\U00011930 \u32ff\ufb01\u212b",  # after Unicode 9
     ]
-    write(out / "stages.json", [split_case(s, splits) for s in splitters()] + [categories] + normalize_cases(marks))
+    write(out / "stages.json", [split_case(s, splits) for s in splitters()] + classes + normalize_cases(marks))
 
 
 def write_models(out: Path, names: list[str], count: int) -> None:

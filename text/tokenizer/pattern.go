@@ -73,8 +73,11 @@ var maxSplitTime = 5 * time.Second
 // compileRegex serves the patterns that have no scanner. They are written for
 // Oniguruma, where ^ and $ match at every line. Constructs that regexp2 accepts
 // with another meaning are refused: class intersections, POSIX classes, the m
-// flag, \h, and an interval followed by +.
+// flag, \h, and an interval followed by +. Only Kimi's kind of intersection,
+// of some properties without others, is respelled as a subtraction.
 func compileRegex(expr string) (pattern, error) {
+	const properties = `((?:\\p\{\w+\})+)`
+	expr = regexp.MustCompile(`\[`+properties+`&&\[\^`+properties+`\]\]`).ReplaceAllString(expr, "[$1-[$2]]")
 	foreign := regexp.MustCompile(`&&|\[:\^?[a-z]+:\]|\(\?[a-z]*m|\\[hH]|\{[0-9,]+\}\+|\{,[0-9]+\}`)
 	if construct := foreign.FindString(expr); construct != "" {
 		return nil, unsupported("Split regex syntax", construct, "a pattern without it")
