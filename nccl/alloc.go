@@ -46,7 +46,7 @@ func (g *Group) Alloc(s device.Shape, use collective.Use) (device.Tensor, error)
 	return t, nil
 }
 
-// prepare runs t's collectives at every scale that they may meet. NCCL picks an
+// prepare checks t's collectives at every scale that they may meet. NCCL picks an
 // algorithm by size, and connects it on first use, which allocates memory and
 // waits for the other ranks. That must happen neither during a capture nor after
 // the KV cache has taken what is free.
@@ -60,10 +60,14 @@ func (g *Group) prepare(t device.Tensor, use collective.Use) error {
 	}
 	for warm := &g.warm[use]; *warm < bytes; {
 		*warm = min(max(2**warm, 1<<10), bytes)
+		var err error
 		if use == collective.Gathered {
-			g.link.allGather(g.d.Pointer(g.staging), max(*warm/g.Size(), 1))
+			err = g.checkAllGather(max(*warm/4/g.Size(), 1))
 		} else if *warm >= 4 {
-			g.link.allReduce(g.d.Pointer(t), *warm/4) // of zeros
+			err = g.checkAllReduce(device.Tensor{Shape: device.Dense(device.F32, 1, *warm/4), Mem: t.Mem, Offset: t.Offset})
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return g.sync()

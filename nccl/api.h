@@ -7,11 +7,12 @@
 enum { NC_SUCCESS = 0, NC_IN_PROGRESS = 7 };
 enum { NC_UINT8 = 1, NC_FLOAT32 = 7 };
 enum { NC_SUM = 0 };
-enum { NC_OLDEST = 22800 };
+enum { NC_CONFIG_VERSION = 22800 };
 
 typedef struct { char bytes[128]; } nc_id;
 
 // A later NCCL reads size and version, and gives the fields it has added their defaults.
+// An earlier one reads as many fields as it knows.
 typedef struct {
   size_t size;
   unsigned magic, version;
@@ -24,8 +25,8 @@ typedef struct {
 
 // INT_MIN leaves a choice to NCCL.
 static inline nc_config nc_nonblocking(void) {
-  nc_config c = {sizeof(nc_config), 0xcafebeef, NC_OLDEST, 0, INT_MIN, INT_MIN, INT_MIN, NULL, INT_MIN,
-                 INT_MIN, NULL, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN};
+  nc_config c = {sizeof(nc_config), 0xcafebeef, NC_CONFIG_VERSION, 0, INT_MIN, INT_MIN, INT_MIN, NULL,
+                 INT_MIN, INT_MIN, NULL, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN};
   return c;
 }
 

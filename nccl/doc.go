@@ -1,5 +1,5 @@
 // Package nccl is a collective.Group whose tensors are on GPUs. It needs the
-// build tag cuda, and loads NCCL 2.28 or later at run time.
+// build tag cuda, and loads NCCL 2.21.5 or later at run time.
 //
 // A Group lies over a group from collective.Join of the same ranks, which remains
 // its Host channel. NCCL only moves data: it can neither wake a rank nor say

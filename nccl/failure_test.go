@@ -5,6 +5,7 @@ package nccl_test
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/signal"
 	"strings"
@@ -142,24 +143,30 @@ func TestRanksThatAllocateDifferently(t *testing.T) {
 	})
 }
 
-// garbling spoils what it writes, as a faulty link would on the way.
-type garbling struct{ nccl.Device }
+// garbling spoils what it writes at or past an offset, as a faulty link would on the way.
+type garbling struct {
+	nccl.Device
+	from int
+}
 
 func (g garbling) Write(dst device.Tensor, src []byte) {
-	device.View[float32](src)[5]++
+	if dst.Offset >= g.from {
+		device.View[float32](src)[5]++
+	}
 	g.Device.Write(dst, src)
 }
 
-func TestJoinRefuses(t *testing.T) {
+func TestStartUpRefuses(t *testing.T) {
+	const sound = math.MaxInt
 	for name, c := range map[string]struct {
-		spoil func(*testing.T, nccl.Device) nccl.Device
-		want  string
+		garbleFrom      int
+		variable, value string
+		want            string
 	}{
-		"WrongSums": {func(_ *testing.T, d nccl.Device) nccl.Device { return garbling{d} }, "all-reduce gave 19 for element 5, not 18"},
-		"BlockingCalls": {func(t *testing.T, d nccl.Device) nccl.Device {
-			t.Setenv("NCCL_COMM_BLOCKING", "1")
-			return d
-		}, "rank 0: NCCL_COMM_BLOCKING"},
+		"WrongSums":      {0, "", "", "all-reduce gave 19 for element 5, not 18"},
+		"WrongLargeSums": {100 << 10, "", "", "all-reduce gave 19 for element 31749, not 18, in a call of 131072 bytes"},
+		"BlockingCalls":  {sound, "NCCL_COMM_BLOCKING", "1", "rank 0: NCCL_COMM_BLOCKING"},
+		"UnmixedGraphs":  {sound, "NCCL_GRAPH_MIXING_SUPPORT", "0", "rank 0: NCCL_GRAPH_MIXING_SUPPORT"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			child, ok := collectivetest.AsChild()
@@ -173,9 +180,17 @@ func TestJoinRefuses(t *testing.T) {
 			}
 			var d nccl.Device = m.d
 			if child.Rank == 0 {
-				d = c.spoil(t, d)
+				d = garbling{d, c.garbleFrom}
+				if c.variable != "" {
+					t.Setenv(c.variable, c.value)
+				}
 			}
-			if _, err := nccl.Join(m.host, d, cfg); !strings.Contains(fmt.Sprint(err), c.want) {
+			g, err := nccl.Join(m.host, d, cfg)
+			if err == nil {
+				_, err = g.Alloc(device.Dense(device.F32, 64, 1024), collective.Private)
+				err = errors.Join(err, g.Close())
+			}
+			if !strings.Contains(fmt.Sprint(err), c.want) {
 				t.Errorf("got %v, want %q", err, c.want)
 			}
 			if err := errors.Join(m.d.Close(), m.host.Close()); err != nil {

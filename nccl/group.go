@@ -4,8 +4,6 @@ package nccl
 
 import (
 	"errors"
-	"fmt"
-	"os"
 	"slices"
 
 	"lockstep/collective"
@@ -18,6 +16,19 @@ type Config struct {
 	// process then poses as a host of its own, and data goes over TCP.
 	// That shows whether a job is correct, and nothing about its speed.
 	ShareGPU bool
+	// HiddenPeers says that this process does not see the GPUs of all the group's ranks on its host.
+	// It is the one field that may differ between ranks, and changes only the advice if Join fails.
+	HiddenPeers bool
+}
+
+// advice names the usual cures for a communicator that cannot connect.
+func (c Config) advice() string {
+	if c.HiddenPeers {
+		return "this rank does not see the GPUs of its neighbours, which NCCL must open; " +
+			"under Slurm, ask for --gpus-per-node with --gpu-bind=none in place of --gpus-per-task"
+	}
+	return "run with NCCL_DEBUG=INFO for the cause; the usual cures are NCCL_NVLS_ENABLE=0, NCCL_CUMEM_HOST_ENABLE=0, " +
+		"NCCL_SOCKET_IFNAME between hosts, and in a container a larger --shm-size and ulimit -l"
 }
 
 // Group implements collective.Group. The goroutine that drives its Device makes
@@ -92,26 +103,13 @@ func (g *Group) join(cfg Config) (err error) {
 	if g.link, err = newLink(lib, g.d, g.host); err != nil {
 		return err
 	}
+	g.link.advice = cfg.advice()
 	g.link.connect(id)
 	if err := g.selfCheck(); err != nil {
 		return err
 	}
+	g.link.advice = ""
 	return g.Exchange(0, make([]uint64, g.Size())) // no rank goes on unless all passed
-}
-
-// prepareEnvironment runs before NCCL first reads it.
-func prepareEnvironment(cfg Config, host collective.Host) error {
-	if os.Getenv("NCCL_COMM_BLOCKING") == "1" {
-		return errors.New("NCCL_COMM_BLOCKING=1 would let a dead rank hang the others; unset it")
-	}
-	if !cfg.ShareGPU {
-		return nil
-	}
-	err := errors.Join(os.Setenv("NCCL_HOSTID", fmt.Sprint("lockstep-rank-", host.Rank())), os.Setenv("NCCL_NET", "Socket"))
-	if slices.Max(host.Hosts()) == 0 {
-		err = errors.Join(err, os.Setenv("NCCL_SOCKET_IFNAME", "lo"))
-	}
-	return err
 }
 
 func (g *Group) shareID(lib *Library) (id uniqueID, err error) {

@@ -53,6 +53,13 @@ import (
 // Version is a release of NCCL, as 10000*major + 100*minor + patch.
 type Version int
 
+const (
+	// Oldest is the first release that Lockstep loads.
+	Oldest Version = 22105
+	// SafeWithGraphs is the first release in which plain launches do not race with those of a graph.
+	SafeWithGraphs Version = 22703
+)
+
 func (v Version) String() string {
 	if v < 10000 { // until 2.8 the major counted 1000
 		return fmt.Sprintf("%d.%d.%d", v/1000, v%1000/100, v%100)
@@ -77,15 +84,21 @@ var load = sync.OnceValues(func() (*Library, error) {
 	return find(driver.Version())
 })
 
+// find takes an older copy only if there is none that is safe with graphs.
 func find(driverVersion int) (l *Library, err error) {
-	_, err = libs.NCCL(driverVersion, func(file *libs.Library) (err error) {
-		l, err = bind(file)
-		return err
-	})
+	for _, least := range []Version{SafeWithGraphs, Oldest} {
+		_, err = libs.NCCL(driverVersion, func(file *libs.Library) (err error) {
+			l, err = bind(file, least)
+			return err
+		})
+		if err == nil {
+			break
+		}
+	}
 	return l, err
 }
 
-func bind(file *libs.Library) (*Library, error) {
+func bind(file *libs.Library, least Version) (*Library, error) {
 	api := new(C.nc_api)
 	var missing error
 	symbol := func(name string) *[0]byte {
@@ -100,8 +113,8 @@ func bind(file *libs.Library) (*Library, error) {
 		return nil, missing
 	}
 	var version C.int
-	if C.get_version(api, &version) != C.NC_SUCCESS || version < C.NC_OLDEST {
-		return nil, fmt.Errorf("%s is NCCL %v, and Lockstep needs %v or later", file.Path, Version(version), Version(C.NC_OLDEST))
+	if C.get_version(api, &version) != C.NC_SUCCESS || Version(version) < least {
+		return nil, fmt.Errorf("%s is NCCL %v, and Lockstep needs %v or later", file.Path, Version(version), least)
 	}
 	api.ncclGetUniqueId = symbol("ncclGetUniqueId")
 	api.ncclCommInitRankConfig = symbol("ncclCommInitRankConfig")

@@ -20,7 +20,8 @@ const (
 	// spinFor covers the thread on which NCCL launches each collective of a nonblocking communicator.
 	spinFor = 2 * time.Millisecond
 	// connectFor is the least that a call gets, since it may be loading kernels or connecting, however short a pass is.
-	connectFor = time.Minute
+	// A rank that dies or freezes meanwhile is still named at once.
+	connectFor = 10 * time.Minute
 	// lookEvery keeps the watch on the stream out of the cost of a short wait.
 	lookEvery = 10 * time.Millisecond
 	// abortFor is how long Close gives ncclCommAbort, which has no deadline of its own.
@@ -35,6 +36,7 @@ type link struct {
 	watch  *collective.Watch
 	d      Device
 	stream cu.Stream
+	advice string // for an error of NCCL's, if there is any
 
 	// mu keeps the abort out of NCCL while another call is in it.
 	mu    sync.Mutex
@@ -162,6 +164,9 @@ func (l *link) state() result { return l.comm.state() }
 
 // fail takes the blame for an error only if no rank's death explains it.
 func (l *link) fail(err error) {
+	if l.advice != "" {
+		err = fmt.Errorf("%w; %s", err, l.advice)
+	}
 	l.watch.RollCall()
 	l.host.Abort(err)
 }

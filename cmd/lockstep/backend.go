@@ -36,9 +36,10 @@ var errNoCUDA = errors.New("this binary was built without CUDA; take the one in 
 // hardware is the flags that say what the ranks run on.
 type hardware struct {
 	device, dtype, kernels *string
+	gpuKernels             *string
 	ranks, threads         int
 	replica                int // --tensor-parallel-size, if the command has it
-	shareGPUs              bool
+	shareGPUs, eager       bool
 	external               bool // a handler computes, with libraries of its own
 }
 
@@ -50,6 +51,9 @@ func hardwareFlags(f *pflag.FlagSet) *hardware {
 	count(f, &h.ranks, maxRanks, "nproc-per-node", "ranks to start (default: one for each GPU, or one)")
 	count(f, &h.threads, 4096, "threads", "threads for each CPU rank (default: its part of the permitted cores)")
 	h.kernels = choice(f, "cpu-kernels", "instruction set, among those that this processor has", append([]string{cpu.Auto}, cpu.Kernels()...)...)
+	h.gpuKernels = choice(f, "gpu-kernels", "for finding a fault: no-overlap starts a kernel only after the last, and plain also leaves out the tensor-core kernels",
+		"auto", "no-overlap", "plain")
+	f.BoolVar(&h.eager, "enforce-eager", false, "record no CUDA graphs")
 	f.BoolVar(&h.shareGPUs, "share-gpus", false, "let several ranks use one GPU, slowly, for testing")
 	return h
 }

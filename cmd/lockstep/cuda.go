@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -21,6 +22,7 @@ import (
 	"lockstep/job/workload"
 	"lockstep/nccl"
 	"lockstep/observe/collbench"
+	"lockstep/rank"
 	"lockstep/runner/generate"
 )
 
@@ -70,7 +72,7 @@ func (b cudaBackend) open(host collective.Group, part placement.Part, s workload
 	if err != nil {
 		return workload.Backend{}, err
 	}
-	return join(host, d, part)
+	return b.join(host, d, part)
 }
 
 func (b cudaBackend) openDevice(host collective.Group, part placement.Part, s workload.Sizes) (*cuda.Device, inventory.GPU, error) {
@@ -89,19 +91,48 @@ func (b cudaBackend) openDevice(host collective.Group, part placement.Part, s wo
 	if _, err := gpu.Bind(); err != nil {
 		b.log.Warn("a rank could not be bound to the CPUs near its GPU", "rank", host.Rank(), "cause", err)
 	}
+	if host.Size() > 1 && runtime.NumCPU() < inventory.FewestCPUs && rank.IsLead(host) {
+		b.log.Warn("a rank has one CPU, which it must share with NCCL's threads; under Slurm, ask for --cpus-per-task 2")
+	}
 	d, err := cuda.New(cuda.Options{
 		Ordinal: gpu.Ordinal, Float32: b.wide(), Log: b.log,
+		Plain: *b.gpuKernels == "plain", NoOverlap: *b.gpuKernels != "auto", Eager: b.eager || b.ncclForbidsGraphs(host),
 		MaxRows: s.Rows, MaxDraws: min(s.Sequences, s.Rows), MaxContext: s.Context,
 	})
 	return d, gpu, err
 }
 
-func join(host collective.Group, d *cuda.Device, part placement.Part) (workload.Backend, error) {
-	g, err := nccl.Join(host, d, nccl.Config{ShareGPU: part.Crowded})
+// ncclForbidsGraphs reports whether the group will use an NCCL that is not safe with them. If there is none, Join says so.
+func (b cudaBackend) ncclForbidsGraphs(host collective.Group) bool {
+	if host.Size() == 1 {
+		return false
+	}
+	library, err := nccl.Load()
+	if err != nil || library.Version >= nccl.SafeWithGraphs {
+		return false
+	}
+	if rank.IsLead(host) {
+		b.log.Warn(fmt.Sprintf("NCCL %v is not safe with CUDA graphs, so decoding runs without them, more slowly; use %v or later",
+			library.Version, nccl.SafeWithGraphs), "path", library.Path)
+	}
+	return true
+}
+
+func (b cudaBackend) join(host collective.Group, d *cuda.Device, part placement.Part) (workload.Backend, error) {
+	onThisHost := 0
+	for _, h := range host.Hosts() {
+		if h == host.Hosts()[host.Rank()] {
+			onThisHost++
+		}
+	}
+	g, err := nccl.Join(host, d, nccl.Config{ShareGPU: part.Crowded, HiddenPeers: b.gpus < onThisHost && !part.Crowded})
 	if err != nil {
 		return workload.Backend{}, errors.Join(err, d.Close())
 	}
-	return workload.Backend{Device: d, Group: g, Close: func() error { return errors.Join(g.Close(), d.Close()) }}, nil
+	return workload.Backend{
+		Device: d, Group: g, Arithmetic: d.Facts().GPU + " with cuBLAS " + d.Facts().CUBLAS,
+		Close: func() error { return errors.Join(g.Close(), d.Close()) },
+	}, nil
 }
 
 func (b cudaBackend) examine(host collective.Group, part placement.Part, report io.Writer) error {
@@ -119,7 +150,7 @@ func (b cudaBackend) examine(host collective.Group, part placement.Part, report 
 		return err
 	}
 	describeGPU(report, gpu, d.Facts(), d.Checks())
-	opened, err := join(host, d, part)
+	opened, err := b.join(host, d, part)
 	if err != nil {
 		return err
 	}

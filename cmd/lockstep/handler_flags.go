@@ -26,7 +26,7 @@ const mostPrefetch = 1 << 16
 // modelOnly are the flags that a handler could not honour.
 var modelOnly = []string{
 	"model", "revision", "tokenizer", "chat-template", "served-model-name", "seed", "max-model-len", "generation-config", "dtype", "cpu-kernels",
-	"max-num-seqs", "max-num-batched-tokens", "kv-cache-memory-bytes", "quantization", "kv-cache-dtype",
+	"max-num-seqs", "max-num-batched-tokens", "kv-cache-memory-bytes", "quantization", "kv-cache-dtype", "gpu-kernels", "enforce-eager",
 }
 
 // handlerFlags is the flags that run a user's own program in place of a model.

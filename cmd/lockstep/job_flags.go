@@ -101,7 +101,7 @@ func (j *jobFlags) run(out *console, w *world, part func(context.Context, job.Wo
 			{"--generation-config", *j.defaults}, {"--tensor-parallel-size", j.replica}, {"--max-num-seqs", limits.MaxSeqs},
 			{"--max-num-batched-tokens", limits.MaxBatchedTokens}, {"--kv-cache-memory-bytes", limits.KVBytes},
 			{"--quantization", j.quantization.asked().Method}, {"--kv-cache-dtype", j.quantization.cacheType()},
-			{"--share-gpus", j.shareGPUs}, {"--collective-timeout", o.Patience},
+			{"--share-gpus", j.shareGPUs}, {"--gpu-kernels", *j.gpuKernels}, {"--enforce-eager", j.eager}, {"--collective-timeout", o.Patience},
 		}, more) {
 			o.Common = append(o.Common, batchfile.Setting{Name: c.name, Value: fmt.Sprint(c.value)})
 		}

@@ -78,7 +78,7 @@ func (d *Device) openBatch() (err error) {
 	b.draws = make([]kernels.Draw, 0, spans)
 	b.causal.tiles = make([]kernels.Tile, 0, rows/tileRows+spans)
 	b.bidirectional.tiles = make([]kernels.Tile, 0, rows/tileRows+spans)
-	b.pieces = make([]kernels.Piece, 0, spans+d.residentBlocks())
+	b.pieces = make([]kernels.Piece, 0, spans+mostResident*d.facts.Multiprocessors)
 	b.merges = make([]kernels.Merge, 0, spans)
 	b.tables[0].pages = make([]int32, 0, d.longestTable())
 	b.spans = make([]kernels.Span, 0, spans)

@@ -9,11 +9,13 @@ package cuda
 // These are the declarations of cublas_api.h, whose enums are all ints, so that
 // building needs no cuBLAS. Handles and device addresses cross as integers.
 enum { OP_N = 0, OP_T = 1, COMPUTE_32F = 68, GEMM_DEFAULT = -1, DISALLOW_REDUCED_PRECISION_REDUCTION = 16 };
+enum { MAJOR_VERSION = 0, MINOR_VERSION = 1 };
 enum { R_32F = 0, R_16F = 2, R_16BF = 14 };
 
 static int create(void *f, uintptr_t *handle) { return ((int (*)(void **))f)((void **)handle); }
 static int destroy(void *f, uintptr_t handle) { return ((int (*)(void *))f)((void *)handle); }
 static int get_version(void *f, uintptr_t handle, int *version) { return ((int (*)(void *, int *))f)((void *)handle, version); }
+static int get_property(void *f, int which, int *value) { return ((int (*)(int, int *))f)(which, value); }
 static int set_stream(void *f, uintptr_t handle, uintptr_t stream) { return ((int (*)(void *, void *))f)((void *)handle, (void *)stream); }
 static int set_math_mode(void *f, uintptr_t handle, int mode) { return ((int (*)(void *, int))f)((void *)handle, mode); }
 
@@ -84,8 +86,28 @@ func blasError(call string, status C.int) error {
 	return fmt.Errorf("%s: CUBLAS_STATUS_%s", call, cmp.Or(blasStatuses[status], fmt.Sprint(status)))
 }
 
+// knowsThisGPU passes over a cuBLAS from before the GPU, which would load and then fail.
+func (d *Device) knowsThisGPU(library *libs.Library) error {
+	if d.capability < 100 {
+		return nil
+	}
+	getProperty, err := library.Symbol("cublasGetProperty")
+	if err != nil {
+		return err
+	}
+	var major, minor C.int
+	err = cmp.Or(
+		blasError("cublasGetProperty", C.get_property(getProperty, C.MAJOR_VERSION, &major)),
+		blasError("cublasGetProperty", C.get_property(getProperty, C.MINOR_VERSION, &minor)),
+	)
+	if err == nil && major == 12 && minor < 8 {
+		return fmt.Errorf("%s is cuBLAS %d.%d, and the %s needs 12.8 or later", library.Path, major, minor, d.facts.GPU)
+	}
+	return err
+}
+
 func (d *Device) openBLAS() error {
-	library, err := libs.CUBLAS(driver.Version())
+	library, err := libs.CUBLAS(driver.Version(), d.knowsThisGPU)
 	if err != nil {
 		return err
 	}

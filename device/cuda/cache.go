@@ -73,7 +73,7 @@ func (d *Device) NewCache(spec device.CacheSpec, pages int) (device.Cache, error
 		return nil, err
 	}
 	if _, ok := d.tensorCoreAttention(spec); ok {
-		slots := device.Dense(device.F32, 2*d.residentBlocks(), heads.Count*(heads.Dim+kernels.PartialExtra))
+		slots := device.Dense(device.F32, 2*mostResident*d.facts.Multiprocessors, heads.Count*(heads.Dim+kernels.PartialExtra))
 		if c.partials, err = d.reserve(slots); err != nil {
 			return nil, err
 		}
@@ -90,14 +90,24 @@ func (d *Device) NewCache(spec device.CacheSpec, pages int) (device.Cache, error
 	// Recorded passes hold the old layout of a batch.
 	d.ReleaseGraphs()
 	if spec.Group == 0 {
-		d.batch.spare = intmath.CeilDiv(d.residentBlocks(), c.blocksPerPiece())
+		d.batch.spare = intmath.CeilDiv(d.residentBlocks(c.kind()), c.blocksPerPiece())
 	}
 	d.batch.bucket = 0
 	return c, d.err
 }
 
-// residentBlocks is how many blocks of the decode kernel fill the GPU.
-func (d *Device) residentBlocks() int { return 3 * d.facts.Multiprocessors }
+// mostResident is how many blocks of a decode kernel a multiprocessor has registers for.
+const mostResident = 3
+
+// residentBlocks is how many blocks of a decode kernel fill the GPU.
+func (d *Device) residentBlocks(h headKind) int {
+	const reserved = 1 << 10 // of shared memory, by the driver for each block
+	fit := d.sharedBytes / (h.decodeGrid(1, 1).sharedBytes + reserved)
+	if h.dim >= 512 {
+		fit = min(fit, 2) // these take more registers
+	}
+	return min(max(fit, 1), mostResident) * d.facts.Multiprocessors
+}
 
 // fits reports whether the staged batch stays within qkv and c.
 func (d *Device) fits(qkv device.Tensor, c *cache) bool {

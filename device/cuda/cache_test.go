@@ -63,3 +63,13 @@ func TestPlainAttentionIsLoggedOnce(t *testing.T) {
 		}
 	}
 }
+
+// The sizes of shared memory are from the CUDA C++ Programming Guide.
+func TestDecodeFillsWhatSharedMemoryHolds(t *testing.T) {
+	for kib, want := range map[int]int{228: 3, 164: 2, 100: 1} {
+		d := Device{sharedBytes: kib << 10, facts: Facts{Multiprocessors: 10}}
+		if got := d.residentBlocks(headKind{128, device.F16}); got != 10*want {
+			t.Errorf("with %d KiB: got %d blocks, want %d", kib, got, 10*want)
+		}
+	}
+}

@@ -25,6 +25,10 @@ type Options struct {
 	Float32 bool
 	// Plain leaves the tensor-core kernels unused.
 	Plain bool
+	// NoOverlap has each kernel wait for the end of the one before it.
+	NoOverlap bool
+	// Eager runs every pass op by op, and records no graph.
+	Eager bool
 
 	// MaxRows and MaxDraws bound a batch, which has at most MaxDraws spans. Pass may
 	// pad a batch up to the lesser of them, so the model's buffers must be as large.
@@ -63,6 +67,7 @@ type Device struct {
 	kernels     [len(kernels.All)]loadedKernel
 	overlap     bool // a kernel may start while the one before it ends
 	capability  int  // 10*major + minor
+	sharedBytes int  // of a multiprocessor
 	blas        *blas
 	lt          blasLt
 	allocations []*memory
@@ -136,16 +141,17 @@ func (d *Device) describe(gpu cu.Device) error {
 	major, majorErr := gpu.Attribute(cu.ComputeCapabilityMajor)
 	minor, minorErr := gpu.Attribute(cu.ComputeCapabilityMinor)
 	multiprocessors, countErr := gpu.Attribute(cu.MultiprocessorCount)
-	if err := errors.Join(nameErr, bytesErr, majorErr, minorErr, countErr); err != nil {
+	shared, sharedErr := gpu.Attribute(cu.MaxSharedMemoryPerMultiprocessor)
+	if err := errors.Join(nameErr, bytesErr, majorErr, minorErr, countErr, sharedErr); err != nil {
 		return fmt.Errorf("read its properties: %w", err)
 	}
 	d.facts = Facts{
 		GPU: name, Capability: fmt.Sprintf("%d.%d", major, minor), Multiprocessors: multiprocessors,
 		Memory: int(bytes), Driver: driver.FormatVersion(driver.Version()),
 	}
-	d.capability = 10*major + minor
+	d.capability, d.sharedBytes = 10*major+minor, shared
 	// Older drivers cannot record overlapped launches in a graph.
-	d.overlap = major >= 9 && driver.Version() >= 12030
+	d.overlap = major >= 9 && driver.Version() >= 12030 && !d.options.NoOverlap
 	if major < 8 {
 		return fmt.Errorf("the %s has compute capability %s, and Lockstep needs 8.0 (Ampere) or later; use --device cpu", name, d.facts.Capability)
 	}

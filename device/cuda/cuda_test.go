@@ -5,12 +5,14 @@ package cuda
 import (
 	"errors"
 	"math/rand/v2"
+	"os"
 	"strings"
 	"testing"
 
 	"lockstep/device"
 	"lockstep/device/devicetest"
 	"lockstep/device/nvidia/driver"
+	"lockstep/device/nvidia/libs"
 )
 
 // complete fills in the limits. It skips the test on a host with no driver.
@@ -90,6 +92,21 @@ func TestOps(t *testing.T) {
 func TestMissingGPUIsNamed(t *testing.T) {
 	_, err := New(complete(t, Options{Ordinal: 999}))
 	wantError(t, err, "GPU 999", "CUDA_VISIBLE_DEVICES")
+}
+
+func TestBlackwellPassesOverAnOlderCUBLAS(t *testing.T) {
+	if os.Getenv("LOCKSTEP_STANDIN") == "" {
+		t.Skip("only the stand-in's versions can be set")
+	}
+	noError(t, driver.Load())
+	library, err := libs.CUBLAS(driver.Version(), new(Device).knowsThisGPU)
+	noError(t, err)
+	hopper, blackwell := Device{capability: 90}, Device{capability: 100}
+	t.Setenv("LOCKSTEP_STANDIN_CUBLAS_VERSION", "120603")
+	noError(t, hopper.knowsThisGPU(library))
+	wantError(t, blackwell.knowsThisGPU(library), "is cuBLAS 12.6", "12.8 or later")
+	t.Setenv("LOCKSTEP_STANDIN_CUBLAS_VERSION", "120800")
+	noError(t, blackwell.knowsThisGPU(library))
 }
 
 func TestRunningOutOfMemoryIsNotFatal(t *testing.T) {

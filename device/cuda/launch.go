@@ -29,7 +29,7 @@ type loadedKernel struct {
 func (d *Device) loadKernels() error {
 	module, err := cu.LoadData(kernels.Fatbin)
 	if err != nil {
-		return fmt.Errorf("load the kernels for compute capability %s: %w; a GPU newer than Hopper needs a driver for CUDA 12.9 or later",
+		return fmt.Errorf("load the kernels for compute capability %s: %w; Blackwell needs a driver for CUDA 12.8 or later, and a newer GPU one for 12.9",
 			d.facts.Capability, driver.Wrap("cuModuleLoadData", err))
 	}
 	d.atClose("cuModuleUnload", module.Unload)

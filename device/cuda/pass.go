@@ -50,7 +50,7 @@ func (d *Device) Pass(ops func(rows, draws int)) {
 	}
 
 	graph, warm := p.graphs[b.bucket]
-	if !warm {
+	if !warm || d.options.Eager {
 		p.graphs[b.bucket] = nil
 		d.onBucket(ops)
 		return
@@ -97,7 +97,7 @@ func (d *Device) record() *driver.Graph {
 	// ops stops early when its group fails, and half a pass must not run.
 	d.watched()
 	if err != nil {
-		d.fail(fmt.Errorf("record a pass of %d rows: %w", bucket, err))
+		d.fail(fmt.Errorf("record a pass of %d rows: %w; --enforce-eager records none", bucket, err))
 	}
 	return &graph
 }

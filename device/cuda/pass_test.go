@@ -70,6 +70,19 @@ func TestBucketsRunThenRecordThenReplay(t *testing.T) {
 	expect("other ops", decoding(6), -8)
 }
 
+func TestAnEagerDeviceRecordsNothing(t *testing.T) {
+	d := open(t, Options{MaxRows: 64, MaxDraws: 13, MaxContext: 16, Eager: true})
+	c := newCopier(t, d)
+	ops := c.ops
+	for range 3 {
+		d.Stage(decoding(5))
+		d.Pass(ops)
+	}
+	if !slices.Equal(c.calls, []int{8, 8, 8}) || d.passes.graphs[8] != nil {
+		t.Errorf("got calls %v and graphs %v", c.calls, d.passes.graphs)
+	}
+}
+
 func TestBucketsAreFewAndTight(t *testing.T) {
 	seen := map[int]bool{}
 	for rows := 1; rows <= 1024; rows++ {

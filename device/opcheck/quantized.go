@@ -181,10 +181,13 @@ func quantizedViews(b *bench) {
 
 // leeway is how many times the error of float32 sums is allowed. A device may round each of a quantised weight's numbers to its input's type.
 func (b *bench) leeway(s storage) float64 {
-	if !s.Quantized() {
-		return 1
-	}
 	input := b.d.InputType(s.model)
+	if !s.Quantized() {
+		if input == device.F32 {
+			return 1
+		}
+		return 4 // tensor cores truncate their sums, and each generation differently
+	}
 	if s.Inputs == device.FP8 && input != device.F32 {
 		return 2 + fp8SumError/sumError
 	}

@@ -6,6 +6,8 @@
 #SBATCH --job-name=lockstep-run
 #SBATCH --nodes=2
 #SBATCH --ntasks=4
+# A GPU's rank needs one CPU for itself, and one for NCCL.
+#SBATCH --cpus-per-task=2
 #SBATCH --time=01:00:00
 # Slurm sends USR1 to the tasks two minutes before the time limit.
 #SBATCH --signal=USR1@120

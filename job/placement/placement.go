@@ -12,6 +12,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 
 	"lockstep/collective"
 	"lockstep/internal/limits"
@@ -176,6 +177,9 @@ type Need struct {
 // ReplicaSize is the default number of ranks in a replica. It divides the world, so that no rank
 // is idle. Sizes that keep every replica on one host come first. If none fits, it is the largest.
 func (l Layout) ReplicaSize(n Need) int {
+	if slices.ContainsFunc(l, func(p Part) bool { return strings.HasPrefix(p.UUID, "MIG-") }) {
+		return 1 // NCCL does not join MIG instances
+	}
 	var within, across []int
 	for size := 1; size <= min(len(l), n.MostRanks); size++ {
 		switch {

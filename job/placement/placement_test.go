@@ -103,3 +103,12 @@ func TestReplicaSize(t *testing.T) {
 		}
 	}
 }
+
+func TestMIGInstancesAreNotShardedOver(t *testing.T) {
+	for kind, want := range map[string]int{"GPU-": 2, "MIG-": 1} {
+		l := Layout{{UUID: kind + "a", DeviceMemory: 100}, {UUID: kind + "b", DeviceMemory: 100}}
+		if got := l.ReplicaSize(Need{9, func(ranks int) int { return 101 / ranks }, true}); got != want {
+			t.Errorf("%s: got %d, want %d", kind, got, want)
+		}
+	}
+}

@@ -74,6 +74,11 @@ func (g *generator) Start(_ context.Context, s Site) (*Instance, error) {
 		return nil, err
 	}
 	g.backend = b
+	if g.model.Folder.Config.Experts.Count > 0 {
+		if err := b.checkAlike(); err != nil {
+			return nil, err
+		}
+	}
 	r, err := generate.New(g.model, b.Device, b.Group, g.Limits)
 	if err != nil {
 		return nil, err

@@ -1,8 +1,12 @@
 package workload
 
 import (
+	"cmp"
+	"fmt"
+
 	"lockstep/collective"
 	"lockstep/device"
+	"lockstep/internal/permanent"
 	"lockstep/job/placement"
 )
 
@@ -30,4 +34,23 @@ type Backend struct {
 	Device device.Device
 	Group  collective.Group
 	Close  func() error // frees what Open made
+	// Arithmetic names what decides how a GPU rounds. It is empty on a CPU.
+	Arithmetic string
+}
+
+// checkAlike fails on every rank unless all round alike. Each picks a token's experts for itself, and
+// at a near tie ranks that differ would add up slices of different experts.
+func (b Backend) checkAlike() error {
+	var first string
+	for r := 0; r < b.Group.Size() && b.Arithmetic != ""; r++ {
+		theirs, err := b.Group.Announce([]byte(b.Arithmetic), r)
+		if err != nil {
+			return err
+		}
+		if first = cmp.Or(first, string(theirs)); string(theirs) != first {
+			return permanent.Usage(fmt.Errorf("the ranks of a replica with experts need the same GPU and cuBLAS, but its rank 0 has the %s, and its rank %d the %s; "+
+				"give them one environment, or pick equal GPUs with CUDA_VISIBLE_DEVICES", first, r, theirs))
+		}
+	}
+	return nil
 }

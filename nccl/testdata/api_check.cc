@@ -8,7 +8,7 @@
 
 static_assert(NC_SUCCESS == +ncclSuccess && NC_IN_PROGRESS == +ncclInProgress);
 static_assert(NC_UINT8 == +ncclUint8 && NC_FLOAT32 == +ncclFloat32 && NC_SUM == +ncclSum);
-static_assert(NC_OLDEST == NCCL_VERSION(2, 28, 0));
+static_assert(NC_CONFIG_VERSION == NCCL_VERSION(2, 28, 0));
 static_assert(sizeof(nc_id) == sizeof(ncclUniqueId) && alignof(nc_id) == alignof(ncclUniqueId));
 
 // Ours<T> is how api.h spells NCCL's type T.
@@ -39,7 +39,7 @@ int main() {
 
   const nc_config ours = nc_nonblocking();
   ncclConfig_t theirs = NCCL_CONFIG_INITIALIZER;
-  theirs.size = sizeof ours, theirs.version = NC_OLDEST, theirs.blocking = 0;
+  theirs.size = sizeof ours, theirs.version = NC_CONFIG_VERSION, theirs.blocking = 0;
 #define FIELD(f)                                                                \
   static_assert(offsetof(nc_config, f) == offsetof(ncclConfig_t, f), #f);       \
   static_assert(std::is_same_v<decltype(ours.f), decltype(theirs.f)>, #f);      \

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// fewestCPUs is what a rank needs: one to drive the GPU, and one for NCCL's threads and everything else.
-const fewestCPUs = 2
+// FewestCPUs is what a rank needs: one to drive the GPU, and one for NCCL's threads and everything else.
+const FewestCPUs = 2
 
 // Bind confines every thread of this process, and so those it starts later, to
 // the permitted CPUs near the GPU, and returns how many they are. If they are
@@ -25,7 +25,7 @@ func (g GPU) Bind() (int, error) {
 			near.Set(cpu)
 		}
 	}
-	if near.Count() < fewestCPUs {
+	if near.Count() < FewestCPUs {
 		return 0, nil
 	}
 	if err := bindThreads(&near); err != nil {

@@ -20,7 +20,7 @@ func TestBind(t *testing.T) {
 			cpus = append(cpus, cpu)
 		}
 	}
-	if len(cpus) < fewestCPUs {
+	if len(cpus) < FewestCPUs {
 		t.Skip("this process may use only one CPU")
 	}
 	t.Cleanup(func() { _ = bindThreads(&permitted) })

@@ -18,11 +18,10 @@ import (
 const maxCPUs = 1024
 
 // Count is how many GPUs List would return, and like it fails if there are none.
-// It starts the driver only on a host without NVML.
+// It starts the driver only on a host without NVML, or with a GPU that NVML cannot read.
 func Count() (int, error) {
 	if nvml.Init() != nvml.SUCCESS {
-		gpus, err := List()
-		return len(gpus), err
+		return countWithDriver()
 	}
 	defer nvml.Shutdown() //nolint:errcheck // nothing depends on it
 	n, r := nvml.DeviceGetCount()
@@ -40,8 +39,8 @@ func Count() (int, error) {
 		case nvml.SUCCESS:
 			uuids = append(uuids, uuid)
 		case nvml.ERROR_NO_PERMISSION: // another job's, which CUDA does not number
-		default:
-			return 0, fmt.Errorf("read GPU %d: NVML: %w; check that nvidia-smi works here", i, r)
+		default: // a dead GPU, which this job may not need
+			return countWithDriver()
 		}
 	}
 	if n = countVisible(uuids); n > 0 {
@@ -51,6 +50,11 @@ func Count() (int, error) {
 		return 0, fmt.Errorf("%s=%q leaves none of this host's %d GPUs; correct it or unset it", visibleVar, value, len(uuids))
 	}
 	return 0, errors.New("the NVIDIA driver shows no GPU; check that this job was given one")
+}
+
+func countWithDriver() (int, error) {
+	gpus, err := List()
+	return len(gpus), err
 }
 
 // answers reports whether NVIDIA's libraries know of a GPU, wherever its device files are.

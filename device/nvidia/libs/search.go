@@ -10,9 +10,9 @@ import (
 )
 
 // CUBLAS opens cuBLAS 13 or 12, whichever comes first of those that a driver of
-// this version (1000*major + 10*minor) can run.
-func CUBLAS(driverVersion int) (*Library, error) {
-	s := search{name: "cuBLAS", pipName: "cublas", driverMajor: driverVersion / 1000}
+// this version (1000*major + 10*minor) can run, and for which accept returns nil.
+func CUBLAS(driverVersion int, accept func(*Library) error) (*Library, error) {
+	s := search{name: "cuBLAS", pipName: "cublas", driverMajor: driverVersion / 1000, accept: accept}
 	return s.run(func(dir string) *Library {
 		for _, major := range []int{13, 12} {
 			if l := s.try(dir, major, fmt.Sprint("libcublas.so.", major), fmt.Sprint("libcublasLt.so.", major)); l != nil {
@@ -39,7 +39,7 @@ func NCCL(driverVersion int, accept func(*Library) error) (*Library, error) {
 type search struct {
 	name, pipName string
 	driverMajor   int
-	accept        func(*Library) error // may be nil
+	accept        func(*Library) error
 	report        strings.Builder
 }
 
@@ -54,7 +54,7 @@ func (s *search) run(look func(dir string) *Library) (*Library, error) {
 	if s.driverMajor >= 13 && s.pipName == "nccl" {
 		install = "nvidia-nccl-cu13"
 	}
-	return nil, fmt.Errorf("found no usable %s; add its folder to LD_LIBRARY_PATH, or run `pip install -U %s`. Tried:%s",
+	return nil, fmt.Errorf("found no usable %s; add its folder to LD_LIBRARY_PATH, or run `pip install %s` in an environment that does not pin it, as PyTorch does. Tried:%s",
 		s.name, install, s.report.String())
 }
 
@@ -81,11 +81,9 @@ func (s *search) try(dir string, major int, file, companion string) *Library {
 	if err != nil {
 		return s.passOver(err)
 	}
-	if s.accept != nil {
-		if err := s.accept(l); err != nil {
-			l.close()
-			return s.passOver(err)
-		}
+	if err := s.accept(l); err != nil {
+		l.close()
+		return s.passOver(err)
 	}
 	return l
 }

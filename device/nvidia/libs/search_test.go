@@ -109,7 +109,7 @@ func TestCUBLASSuitsTheDriverAndBringsItsCompanion(t *testing.T) {
 	}
 	t.Setenv("LD_LIBRARY_PATH", dir)
 	for version, want := range map[int]string{12040: "libcublas.so.12", 13000: "libcublas.so.13", 14000: "libcublas.so.13"} {
-		l, err := CUBLAS(version)
+		l, err := CUBLAS(version, func(*Library) error { return nil })
 		if err != nil || l.Path != filepath.Join(dir, want) {
 			t.Fatalf("driver %d: got %+v, %v; want %s", version, l, err, want)
 		}

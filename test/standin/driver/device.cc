@@ -98,6 +98,8 @@ int gpu_of_ordinal(CUdevice ordinal) {
 
 CUdevice ordinal_of_gpu(int gpu) { return std::find(visible.begin(), visible.end(), gpu) - visible.begin(); }
 
+bool service::sees(int gpu) { return std::count(visible.begin(), visible.end(), gpu); }
+
 }  // namespace standin
 
 using namespace standin;

@@ -37,6 +37,9 @@ namespace service {
 CUcontext current_context();
 int gpu_of(CUcontext context);
 
+// sees says whether CUDA_VISIBLE_DEVICES leaves this process a GPU.
+bool sees(int gpu);
+
 // allocating stands for a library's own cuMemAlloc, which a capture may prohibit.
 void allocating(CUcontext context);
 

@@ -57,6 +57,10 @@ bool all_joined(const ncclComm& comm) {
       REQUIRE(a.gpu != b.gpu || strcmp(a.host, b.host), ncclInvalidUsage,
               "Duplicate GPU detected : rank %d and rank %d both on CUDA device %d", s, r, a.gpu);
     }
+    // NCCL takes a neighbour's GPU to be reachable even if it is hidden, and then fails to import its memory.
+    const Member& peer = comm.member(r);
+    REQUIRE(!setting("LOCKSTEP_STANDIN_CONFINED", 0) || strcmp(peer.host, host_id()) || service::sees(peer.gpu),
+            ncclUnhandledCudaError, "Cuda failure 101 'invalid device ordinal'");
   }
   return true;
 }

@@ -86,6 +86,8 @@ void add_to_group(ncclComm& comm, Call call, const void* send, void* recv, cudaS
   }
   uint64_t capture = driver([&] { return service::capture_id(comm.context, stream); });
   call.captured = capture != 0;
+  REQUIRE(!call.captured || !setting("NCCL_GRAPH_REGISTER", 1), ncclInvalidUsage,
+          "without NCCL_GRAPH_REGISTER=0, a capture may wait for its peers where no abort reaches it");
   group.requests[&comm].push_back({call, from, to, stream, capture});
 }
 

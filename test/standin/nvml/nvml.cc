@@ -23,6 +23,7 @@ nvmlReturn_t find(int gpu, nvmlDevice_t* device, nvmlReturn_t otherwise) {
   if (!users) return NVML_ERROR_UNINITIALIZED;
   if (!device) return NVML_ERROR_INVALID_ARGUMENT;
   if (gpu < 0 || gpu >= gpu_count()) return otherwise;
+  if (static_cast<uint64_t>(gpu) == setting("LOCKSTEP_STANDIN_LOST", -1)) return NVML_ERROR_GPU_IS_LOST;
   *device = reinterpret_cast<nvmlDevice_t>(kFirstHandle + gpu);
   return NVML_SUCCESS;
 }
