@@ -38,7 +38,7 @@ func (g *Group) Alloc(s device.Shape, use collective.Use) (device.Tensor, error)
 	t, err := g.d.Alloc(s)
 	if err == nil && g.link != nil && s.Bytes() > 0 {
 		g.tensors = append(g.tensors, allocation{s, g.d.Pointer(t), use})
-		err = g.prepare(t, use)
+		err = g.link.whileConnecting(func() error { return g.prepare(t, use) })
 	}
 	if err != nil {
 		return device.Tensor{}, g.fail(fmt.Errorf("allocate %+v: %w", s, err))

@@ -143,14 +143,14 @@ func TestRanksThatAllocateDifferently(t *testing.T) {
 	})
 }
 
-// garbling spoils what it writes at or past an offset, as a faulty link would on the way.
+// garbling spoils what it writes to a view that spans so many bytes, as a faulty link would on the way.
 type garbling struct {
 	nccl.Device
 	from int
 }
 
 func (g garbling) Write(dst device.Tensor, src []byte) {
-	if dst.Offset >= g.from {
+	if dst.Bytes() >= g.from {
 		device.View[float32](src)[5]++
 	}
 	g.Device.Write(dst, src)
@@ -163,8 +163,8 @@ func TestStartUpRefuses(t *testing.T) {
 		variable, value string
 		want            string
 	}{
-		"WrongSums":      {0, "", "", "all-reduce gave 19 for element 5, not 18"},
-		"WrongLargeSums": {100 << 10, "", "", "all-reduce gave 19 for element 31749, not 18, in a call of 131072 bytes"},
+		"WrongSums":      {0, "", "", "all-reduce of 4096 bytes gave 19 in place of 18"},
+		"WrongLargeSums": {100 << 10, "", "", "all-reduce of 131072 bytes gave 19 in place of 18"},
 		"BlockingCalls":  {sound, "NCCL_COMM_BLOCKING", "1", "rank 0: NCCL_COMM_BLOCKING"},
 		"UnmixedGraphs":  {sound, "NCCL_GRAPH_MIXING_SUPPORT", "0", "rank 0: NCCL_GRAPH_MIXING_SUPPORT"},
 	} {

@@ -22,13 +22,14 @@ type Config struct {
 }
 
 // advice names the usual cures for a communicator that cannot connect.
-func (c Config) advice() string {
-	if c.HiddenPeers {
-		return "this rank does not see the GPUs of its neighbours, which NCCL must open; " +
-			"under Slurm, ask for --gpus-per-node with --gpu-bind=none in place of --gpus-per-task"
+func (c Config) advice(lib *Library) string {
+	usual := "NCCL_DEBUG=INFO shows the cause, and the usual cures are NCCL_NVLS_ENABLE=0, NCCL_CUMEM_HOST_ENABLE=0, " +
+		"NCCL_SOCKET_IFNAME between hosts, in a container a larger --shm-size and ulimit -l, or another NCCL than " + lib.Path
+	if !c.HiddenPeers {
+		return usual
 	}
-	return "run with NCCL_DEBUG=INFO for the cause; the usual cures are NCCL_NVLS_ENABLE=0, NCCL_CUMEM_HOST_ENABLE=0, " +
-		"NCCL_SOCKET_IFNAME between hosts, and in a container a larger --shm-size and ulimit -l"
+	return "this rank does not see the GPUs of its neighbours, which NCCL must open; " +
+		"under Slurm, ask for --gpus-per-node with --gpu-bind=none in place of --gpus-per-task; otherwise " + usual
 }
 
 // Group implements collective.Group. The goroutine that drives its Device makes
@@ -103,12 +104,14 @@ func (g *Group) join(cfg Config) (err error) {
 	if g.link, err = newLink(lib, g.d, g.host); err != nil {
 		return err
 	}
-	g.link.advice = cfg.advice()
-	g.link.connect(id)
-	if err := g.selfCheck(); err != nil {
+	g.link.advice = cfg.advice(lib)
+	err = g.link.whileConnecting(func() error {
+		g.link.connect(id)
+		return g.selfCheck()
+	})
+	if err != nil {
 		return err
 	}
-	g.link.advice = ""
 	return g.Exchange(0, make([]uint64, g.Size())) // no rank goes on unless all passed
 }
 

@@ -19,8 +19,9 @@ import (
 const (
 	// spinFor covers the thread on which NCCL launches each collective of a nonblocking communicator.
 	spinFor = 2 * time.Millisecond
-	// connectFor is the least that a call gets, since it may be loading kernels or connecting, however short a pass is.
-	// A rank that dies or freezes meanwhile is still named at once.
+	// callFor is the least that a call gets, since it may be loading kernels, however short a pass is.
+	callFor = time.Minute
+	// connectFor takes its place at start-up. A rank that dies or freezes meanwhile is still named as soon.
 	connectFor = 10 * time.Minute
 	// lookEvery keeps the watch on the stream out of the cost of a short wait.
 	lookEvery = 10 * time.Millisecond
@@ -36,7 +37,10 @@ type link struct {
 	watch  *collective.Watch
 	d      Device
 	stream cu.Stream
-	advice string // for an error of NCCL's, if there is any
+
+	// While connecting, calls get longer, and their errors end with the advice.
+	connecting bool
+	advice     string
 
 	// mu keeps the abort out of NCCL while another call is in it.
 	mu    sync.Mutex
@@ -132,7 +136,10 @@ func (l *link) allGather(p uintptr, bytes int) {
 // call returns once the work is on the stream, so that later ops follow it.
 func (l *link) call(name string, start func() result) {
 	l.watch.Begin()
-	limit := max(l.watch.Timeout(), connectFor)
+	limit := max(l.watch.Timeout(), callFor)
+	if l.connecting {
+		limit = max(limit, connectFor)
+	}
 	r := l.enter(start)
 	for wait := (collective.Stopwatch{}); r == inProgress; r = l.enter(l.state) {
 		l.watch.Attend()
@@ -164,11 +171,22 @@ func (l *link) state() result { return l.comm.state() }
 
 // fail takes the blame for an error only if no rank's death explains it.
 func (l *link) fail(err error) {
-	if l.advice != "" {
-		err = fmt.Errorf("%w; %s", err, l.advice)
-	}
 	l.watch.RollCall()
-	l.host.Abort(err)
+	l.host.Abort(l.advise(err))
+}
+
+func (l *link) advise(err error) error {
+	if !l.connecting {
+		return err
+	}
+	return fmt.Errorf("%w; %s", err, l.advice)
+}
+
+// whileConnecting runs calls for which NCCL may have to connect the ranks.
+func (l *link) whileConnecting(calls func() error) error {
+	l.connecting = true
+	defer func() { l.connecting = false }()
+	return calls()
 }
 
 // watchStream fails the group if NCCL has met an error, or the stream has
@@ -197,9 +215,9 @@ func (l *link) watchStream() {
 
 // stalled fails the group once this rank has waited in vain for what.
 func (l *link) stalled(what string, waited time.Duration) {
-	l.watch.Stalled(fmt.Errorf(
+	l.watch.Stalled(l.advise(fmt.Errorf(
 		"%w: %s made no progress for %v, with every rank taking part; check the GPUs with nvidia-smi, and their links with NCCL_DEBUG=INFO",
-		collective.ErrStalled, what, waited))
+		collective.ErrStalled, what, waited)))
 }
 
 // advanceMarker moves the marker to the end of the stream, if the stream has passed it.

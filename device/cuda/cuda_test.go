@@ -89,6 +89,12 @@ func TestOps(t *testing.T) {
 	}
 }
 
+func TestOverlapCanBeTurnedOff(t *testing.T) {
+	if d := open(t, Options{NoOverlap: true}); d.overlap {
+		t.Error("kernels overlap")
+	}
+}
+
 func TestMissingGPUIsNamed(t *testing.T) {
 	_, err := New(complete(t, Options{Ordinal: 999}))
 	wantError(t, err, "GPU 999", "CUDA_VISIBLE_DEVICES")

@@ -30,8 +30,12 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "gpt-oss-20b": VOCABULARY
     | {"model_type": "gpt_oss", "num_hidden_layers": 4, "num_local_experts": 8, "max_position_embeddings": 131072},
     "Qwen4-35B-A3B": QWEN_EXPERTS
-    | {"model_type": "qwen4_moe_text", "ple_layer_ids": [2], "ngram_vocab_size_base": 100_000, "split_ngram_parts": 4},
-    "GLM-4.7-Flash": VOCABULARY | {"model_type": "glm4_moe_lite", "num_hidden_layers": 6, "n_routed_experts": 16},
+    | {"model_type": "qwen4_exp_text", "ple_layer_ids": [2], "ngram_vocab_size_base": 100_000, "split_ngram_parts": 4}
+    | {"indexer_n_heads": 4, "indexer_kv_heads": 1, "indexer_head_dim": 256}
+    | {"indexer_budget": 2048, "indexer_compress_ratio": 4, "output_gate_type": "sigmoid"},
+    "GLM-4.7-Flash": VOCABULARY
+    | {"model_type": "glm4_moe_lite", "num_hidden_layers": 6, "n_routed_experts": 16}
+    | {"first_k_dense_replace": 1, "num_nextn_predict_layers": 0, "topk_method": "noaux_tc"},  # which peers read
 }
 
 # For a rehearsal of scripts/gpu-check.

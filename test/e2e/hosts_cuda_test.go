@@ -56,3 +56,10 @@ func TestStandinExpertsNeedRanksThatRoundAlike(t *testing.T) {
 	j.onImitatedHost("LOCKSTEP_STANDIN_CUBLAS_VERSION=12090$RANK").expect(2, "the same GPU and cuBLAS", "12.9.0", "12.9.1")
 	j.onImitatedHost("").expect(0)
 }
+
+func TestCUDAPlainKernelsLeaveOutTheTensorCores(t *testing.T) {
+	report := start(t, nil, "doctor", "--device=cuda", "--nproc-per-node=1", "--gpu-kernels=plain").expect(0).stdout.String()
+	if !strings.Contains(report, "attend_plain") || strings.Contains(report, "attend_decode") {
+		t.Error(report)
+	}
+}
