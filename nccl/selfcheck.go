@@ -27,7 +27,7 @@ func (g *Group) selfCheck() error {
 	if err := g.checkAllReduce(t); err != nil {
 		return err
 	}
-	broadcast := func() { g.link.broadcast(g.d.Pointer(t), t.Bytes(), g.lead()) }
+	broadcast := func() { g.link.broadcast(g.d.Pointer(t), 4*t.Cols, g.lead()) }
 	if err := g.verify("broadcast", t, 1, broadcast, func(_, i int) float32 { return pattern(g.lead(), i) }); err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func (g *Group) verify(name string, t device.Tensor, parts int, run func(), want
 	for at, got := range results {
 		if part, i := at/n, at%n; got != want(part, i) {
 			return fmt.Errorf("NCCL's %s of %d bytes gave %v in place of %v; try NCCL_P2P_DISABLE=1, and check the host's IOMMU and ACS settings",
-				name, t.Bytes(), got, want(part, i))
+				name, 4*t.Cols, got, want(part, i))
 		}
 	}
 	return nil

@@ -116,7 +116,8 @@ def write_styles(out: Path, count: int) -> None:
     splits = ["-a--b-", "a-b", "--", "We'LL x'ſ 12345 ²\n \n  b?!\r\n\t你 camelCase ", "1 a\n2"]
     recent = "+\U0001fae9+ \u2e5d!\u1b7f! A\U00010d50a\U00010d70 \u0301\u0897"  # after Unicode 15
     categories = split_case(pre_tokenizers.Split(Regex(CATEGORIES), "isolated"), [recent])
-    without_han = pre_tokenizers.Split(Regex(r"[\p{Han}]+|[\p{Lu}\p{Ll}\p{Lo}&&[^\p{Han}]]+"), "isolated")  # as Kimi has
+    # Kimi's pattern has such a class.
+    without_han = pre_tokenizers.Split(Regex(r"[\p{Han}]+|[\p{Lu}\p{Ll}\p{Lo}&&[^\p{Han}]]+"), "isolated")
     classes = [categories, split_case(without_han, ["ab你好かなCd中 e"])]
     marks = [
         "e" + "\u0323\u0301" * 17 + "\u1112\u1161\u11ab\u034f",
