@@ -105,6 +105,9 @@ func (a *answer) failureOf(end schedule.End) *runner.Failure {
 	case schedule.TooCostly:
 		return tooCostly(a.request)
 	case schedule.NoneAllowed:
+		if a.request.MinTokens == 0 {
+			return openai.Refuse(openai.CodeInvalid, "", "the request allows only tokens that the model's suppress_tokens bans; see its generation_config.json")
+		}
 		return openai.Refuse(openai.CodeInvalid, "stop_token_ids", "min_tokens bans the stop_token_ids, which leaves no token to pick")
 	default:
 		return nil

@@ -24,6 +24,7 @@ type defaults struct {
 	RepetitionPenalty float64 `json:"repetition_penalty"`
 	MaxTokens         int     `json:"max_new_tokens"` // 0 is unset
 	EOS               idList  `json:"eos_token_id"`
+	Suppressed        idList  `json:"suppress_tokens"` // are never picked
 }
 
 // identity is the defaults' part in a job's identity. A new field goes in with identity.IfSet.
@@ -36,14 +37,18 @@ func (d defaults) identity() identity.Record {
 		identity.Always("repetition_penalty", d.RepetitionPenalty),
 		identity.Always("max_new_tokens", d.MaxTokens),
 		identity.Always("eos_token_id", d.EOS),
+		identity.IfSet("suppress_tokens", d.Suppressed),
 	}
 }
 
 // idList is a token id or a list of them.
 type idList []int32
 
-// maxEOS bounds a list that every request carries.
-const maxEOS = 1024
+// These bound lists that every request carries.
+const (
+	maxEOS        = 1024
+	maxSuppressed = 256
+)
 
 func (l *idList) UnmarshalJSON(data []byte) error {
 	if string(data) == "null" {
@@ -64,7 +69,7 @@ var refusedKeys = map[string]string{
 	"num_beams": "1", "constraints": "null", "force_words_ids": "null", "penalty_alpha": "0", "dola_layers": "null",
 	"guidance_scale": "1", "token_healing": "false", "watermarking_config": "null",
 	"no_repeat_ngram_size": "0", "encoder_no_repeat_ngram_size": "0", "encoder_repetition_penalty": "1",
-	"suppress_tokens": "null", "begin_suppress_tokens": "null", "bad_words_ids": "null", "sequence_bias": "null",
+	"begin_suppress_tokens": "null", "bad_words_ids": "null", "sequence_bias": "null",
 	"forced_bos_token_id": "null", "forced_eos_token_id": "null", "forced_decoder_ids": "null",
 	"min_length": "0", "min_new_tokens": "0", "exponential_decay_length_penalty": "null", "stop_strings": "null",
 }
@@ -77,7 +82,7 @@ const neutralAdvice = "remove it, or pass --generation-config vllm to run withou
 // readDefaults reads generation_config.json or, as Transformers does if there is none, the same keys in config.json.
 // With neutral it takes only the end-of-text tokens.
 //
-// format1 is what jobs in output format 1 took from the same files: they knew neither do_sample nor config.json's keys.
+// format1 is what jobs in output format 1 took from the same files: they did not know do_sample, suppress_tokens or config.json's keys.
 func readDefaults(dir string, neutral bool) (d, format1 defaults, err error) {
 	d = defaults{Temperature: 1, TopP: 1, RepetitionPenalty: 1}
 	path := filepath.Join(dir, "config.json")
@@ -98,6 +103,7 @@ func readDefaults(dir string, neutral bool) (d, format1 defaults, err error) {
 	greedy, err := d.readSampling(path)
 	if path == own {
 		format1 = d
+		format1.Suppressed = nil
 	}
 	if greedy {
 		d.Temperature = 0
@@ -147,6 +153,9 @@ func (d *defaults) readSampling(path string) (greedy bool, err error) {
 		if !slices.Contains([]string{"null", "[]", "{}", refused[key]}, string(value)) {
 			return false, fmt.Errorf("%s sets %s to %.80s, which is not supported; %s", path, key, value, neutralAdvice)
 		}
+	}
+	if len(d.Suppressed) > maxSuppressed {
+		return false, fmt.Errorf("%s sets suppress_tokens to %d tokens, and may list at most %d; %s", path, len(d.Suppressed), maxSuppressed, neutralAdvice)
 	}
 	if key := d.outOfRange(); key != "" {
 		return false, fmt.Errorf("%s sets %s to %v, which is out of range; %s", path, key, keys[key], neutralAdvice)

@@ -95,6 +95,11 @@ func (f *front) prepare(s runner.Subtask) (*openai.Request, *work, *runner.Failu
 	for _, id := range biased {
 		w.Bias = append(w.Bias, device.LogitAdjustment{Token: id, Count: device.Unseen, Bias: r.LogitBias[id]})
 	}
+	for _, id := range f.defaults.Suppressed { // last, so that no bias undoes it
+		if !f.outside(id) {
+			w.Bias = append(w.Bias, device.LogitAdjustment{Token: id, Count: device.Unseen, Bias: device.Banned})
+		}
+	}
 	ends := slices.Concat(f.eos, r.StopTokens)
 	if !r.IgnoreEOS {
 		w.Stops = ends

@@ -41,7 +41,7 @@ func TestGenerationKeysThatChangeTextAreRefusedByName(t *testing.T) {
 		"num_beams": 4, "constraints": []int{1}, "force_words_ids": [][]int{{5}}, "penalty_alpha": 0.6, "dola_layers": "high",
 		"guidance_scale": 1.5, "token_healing": true, "watermarking_config": map[string]any{"bias": 2},
 		"no_repeat_ngram_size": 3, "encoder_no_repeat_ngram_size": 3, "encoder_repetition_penalty": 1.2,
-		"suppress_tokens": []int{5}, "begin_suppress_tokens": []int{5}, "bad_words_ids": [][]int{{5}}, "sequence_bias": []any{[]any{[]int{5}, 1}},
+		"suppress_tokens": make([]int, 257), "begin_suppress_tokens": []int{5}, "bad_words_ids": [][]int{{5}}, "sequence_bias": []any{[]any{[]int{5}, 1}},
 		"forced_bos_token_id": 0, "forced_eos_token_id": 0, "forced_decoder_ids": [][]int{{1, 5}},
 		"min_length": 5, "min_new_tokens": 5, "exponential_decay_length_penalty": []float64{5, 1.1}, "stop_strings": "x",
 		"typical_p": 0.9, "top_h": 0.4, "epsilon_cutoff": 3e-4, "eta_cutoff": 3e-4,
@@ -66,4 +66,30 @@ func TestGenerationKeysThatAskForNothingAreAccepted(t *testing.T) {
 	}
 	// Beside a generation_config.json, Transformers does not read these from config.json.
 	fixture.Must(t, generate.Check(fixture.Copy(t, tiny, "config.json", map[string]any{"num_beams": 4}), generate.Options{}, 1))
+}
+
+func TestSuppressedTokensAreNeverPicked(t *testing.T) {
+	c := fixture.Of(t, tiny).Cases[0]
+	best, second := c.TokenIDs[0], int32(c.Top[0][1][0])
+	requests := map[string]map[string]any{
+		"plain":  c.Body(nil),
+		"biased": c.Body(map[string]any{"logit_bias": map[int32]int{best: 100}}),
+	}
+	for _, dir := range withGenerationKeys(t, map[string]any{"suppress_tokens": []int32{best, 1 << 20}}) {
+		for id, a := range (&job{dir: dir}).run(t, requests) {
+			if a.TokenIDs[0] != second || slices.Contains(a.TokenIDs, best) {
+				t.Errorf("%s: got %v, want Transformers' second choice %d first, and no %d", id, a.TokenIDs, second, best)
+			}
+		}
+	}
+}
+
+func TestAChoiceOfSuppressedTokensFailsByName(t *testing.T) {
+	choice := bodies{"q": {"prompt": "the", "structured_outputs": map[string]any{"choice": []string{"Q"}}, "return_token_ids": true}}
+	q := (&job{dir: fixture.Dir(tiny)}).run(t, choice)["q"].TokenIDs[0]
+	j := &job{dir: fixture.Copy(t, tiny, "generation_config.json", map[string]any{"suppress_tokens": []int32{q}})}
+	fixture.Must(t, j.try(t.Context(), choice))
+	if got := fmt.Sprint(j.results["q"].Failure); !strings.Contains(got, "suppress_tokens") {
+		t.Errorf("got %s", got)
+	}
 }
