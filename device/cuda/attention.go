@@ -53,7 +53,9 @@ func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, s
 		return
 	}
 	if _, exists := d.fastAttention(c.spec); !exists || ok {
-		d.warnOfPlain("this model's attention", "head_dim", heads.Dim, "cache", c.data.Type, "latent", heads.Latent, "sparse", c.spec.IndexDim > 0)
+		d.warnOfPlain("this model's attention", func() []any {
+			return []any{"head_dim", heads.Dim, "cache", c.data.Type, "latent", heads.Latent, "sparse", c.spec.IndexDim > 0}
+		})
 	}
 	plain := kernels.AttendPlain
 	if c.spec.FP8 {

@@ -14,7 +14,9 @@ import (
 // PrepareDeltaNet implements device.Device.
 func (d *Device) PrepareDeltaNet(h device.DeltaHeads) error {
 	if !fitsChunks(h) {
-		d.warnOfPlain("a prompt through Gated DeltaNet's heads of this size", "key_dim", h.KeyDim, "value_dim", h.ValueDim)
+		d.warnOfPlain("a prompt through Gated DeltaNet's heads of this size", func() []any {
+			return []any{"key_dim", h.KeyDim, "value_dim", h.ValueDim}
+		})
 	}
 	return d.checkFeature(opcheck.DeltaNetFeature)
 }

@@ -50,12 +50,13 @@ func mayUse[Args any](d *Device, k kernels.Kernel[Args]) bool {
 }
 
 // warnOfPlain says once that no tensor-core kernel takes something, unless plain kernels were asked for.
-func (d *Device) warnOfPlain(what string, facts ...any) {
+// It takes the facts as a function, so that a pass which has nothing to say allocates nothing.
+func (d *Device) warnOfPlain(what string, facts func() []any) {
 	if d.checking || d.options.Float32 || d.options.Plain || slices.Contains(d.warned, what) {
 		return
 	}
 	d.warned = append(d.warned, what)
-	d.options.Log.Warn("no tensor-core kernel takes "+what+", so a much slower plain kernel serves", facts...)
+	d.options.Log.Warn("no tensor-core kernel takes "+what+", so a much slower plain kernel serves", facts()...)
 }
 
 // grid is a launch's extent: x by y blocks of so many threads, with so much dynamic shared memory.

@@ -142,7 +142,9 @@ func (d *Device) MatMulExperts(dst, x device.Tensor, w device.Weight, routing de
 	}
 
 	if !exists || !aligned(8, x) || !aligned(2, dst) {
-		d.warnOfPlain("these experts", "type", m.Type, "inputs", m.Cols, "outputs", m.outputs)
+		d.warnOfPlain("these experts", func() []any {
+			return []any{"type", m.Type, "inputs", m.Cols, "outputs", m.outputs}
+		})
 	}
 	g, parts := r.plainGrid(m.outputs)
 	launch(d, kernels.MoEPlain, g, kernels.MoEPlainArgs{
