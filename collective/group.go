@@ -22,7 +22,7 @@ import (
 
 // Group is one rank's handle on a set of ranks.
 //
-// Broadcast, AllGather, AllReduce and Barrier are ordered with the ops of the
+// Broadcast, AllGather, AllToAll, AllReduce and Barrier are ordered with the ops of the
 // rank's device, and may return before they are done. Like those ops they
 // return no error: a failure surfaces at Err. They take views of tensors from Alloc.
 type Group interface {
@@ -38,8 +38,11 @@ type Group interface {
 	// the counts[r] columns that follow those of the ranks below it. Afterwards t
 	// is read-only until another collective call has passed.
 	AllGather(t device.Tensor, counts []int)
-	// AllReduce replaces t, which is Private and F32, with the sum over all
-	// ranks, added in rank order.
+	// AllToAll is AllGather, after which rank r may read only the rows[r] rows
+	// that follow those of the ranks below it. A group may therefore move less.
+	AllToAll(t device.Tensor, counts, rows []int)
+	// AllReduce replaces t, which is Private and F32 or of the device's SumType,
+	// with the sum over all ranks, added in rank order.
 	AllReduce(t device.Tensor)
 	// Barrier ends once every rank has reached it.
 	Barrier()
@@ -58,7 +61,7 @@ type Use uint8
 const (
 	// Private is a tensor of which each rank has its own copy.
 	Private Use = iota
-	// Gathered is a tensor for AllGather. Ranks may share one copy, so each
+	// Gathered is a tensor for AllGather or AllToAll. Ranks may share one copy, so each
 	// writes only its own columns.
 	Gathered
 )

@@ -207,6 +207,8 @@ func (g *span) Broadcast(t device.Tensor, root int) {
 	})
 }
 
+func (g *span) AllToAll(t device.Tensor, counts, _ []int) { g.AllGather(t, counts) }
+
 func (g *span) AllGather(t device.Tensor, counts []int) {
 	checkCounts(t, counts, g.Size())
 	col, most := 0, 0

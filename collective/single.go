@@ -39,6 +39,8 @@ func (g *single) Broadcast(device.Tensor, int) {}
 
 func (g *single) AllGather(device.Tensor, []int) {}
 
+func (g *single) AllToAll(device.Tensor, []int, []int) {}
+
 func (g *single) AllReduce(device.Tensor) {}
 
 func (g *single) Barrier() {}

@@ -24,6 +24,8 @@ func (g *shm) AllGather(t device.Tensor, counts []int) {
 	g.meet()
 }
 
+func (g *shm) AllToAll(t device.Tensor, counts, _ []int) { g.AllGather(t, counts) }
+
 func checkCounts(t device.Tensor, counts []int, size int) {
 	total := 0
 	for _, n := range counts {

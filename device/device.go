@@ -14,6 +14,10 @@ type Device interface {
 	// InputType is the type in which to give MatMul its input, for weights stored as w.
 	// A quantised weight takes that of the model's dense ones.
 	InputType(w DType) DType
+	// SumType is the type in which to hand on sums, in a model with that input type. It is F32, or BF16 if the input is.
+	// MatMul, MatMulExperts and Combine write it. RoPE, Attention, Combine, Elementwise and AddNorm read it, but the x of AddNorm
+	// is F32 if that changes it. A gated layer with a result of that type may round its gates and ups to it too.
+	SumType(input DType) DType
 	// WeightType is the type in which the device keeps dense weights stored as w.
 	WeightType(w DType) DType
 	// PageSize is the number of positions in a page of a Cache.
@@ -70,7 +74,7 @@ type Device interface {
 	// Elementwise sets each element of dst, which is F32 or of any input type, to a formula of those of x and y. dst may be x.
 	Elementwise(dst, x, y Tensor, f Formula, by float32)
 	// RoPE normalises each query and key in qkv, unless n is the zero HeadNorm, then rotates it by
-	// its position, unless r is nil, and stores the keys and values. A row holds the cache's query
+	// its position, unless r is nil, and stores the keys and values. Only the queries in qkv are of use afterwards. A row holds the cache's query
 	// heads, key heads, then value heads. layer counts the layers of this cache only.
 	// A row may also hold just the queries, in a layer that attends to the keys and values of another. Nothing is stored then.
 	RoPE(qkv Tensor, c Cache, layer int, n HeadNorm, r Rotary)

@@ -23,6 +23,9 @@ type Matrix struct {
 	// InputScale, unless it is 0, is the checkpoint's scale for inputs that are rounded to the
 	// Format's Inputs, if those are Int8 or FP8. Of stacked matrices the largest counts. Experts find their own.
 	InputScale float32
+
+	// Windows is set only in a whole matrix from Noise. It views the numbers or the codes, which a device may copy by itself.
+	Windows Tensor
 }
 
 // Source reads a quantised matrix, however a checkpoint lays it out.
@@ -61,7 +64,7 @@ func DenseMatrix(t Tensor) Matrix {
 // RowRange views rows lo to hi-1.
 func (m Matrix) RowRange(lo, hi int) Matrix {
 	checkRange(lo, hi, m.Rows)
-	m.Rows = hi - lo
+	m.Rows, m.Windows = hi-lo, Tensor{}
 	if m.Format.Quantized() {
 		m.FirstRow += lo
 	} else {
@@ -73,7 +76,7 @@ func (m Matrix) RowRange(lo, hi int) Matrix {
 // ColRange views columns lo to hi-1. If lo cuts a group, the view has smaller groups, which repeat the scales.
 func (m Matrix) ColRange(lo, hi int) Matrix {
 	checkRange(lo, hi, m.Cols)
-	m.Cols = hi - lo
+	m.Cols, m.Windows = hi-lo, Tensor{}
 	if !m.Format.Quantized() {
 		m.Data = m.Data.ColRange(lo, hi)
 		return m

@@ -60,11 +60,12 @@ func Dense(t DType, rows, cols int) Shape { return Shape{t, rows, cols, cols} }
 
 // Padded is the shape for activations. Each row is padded to a multiple of 32
 // elements, so that kernels may read whole vectors, and never to a multiple of
-// 1 KiB, at which the rows of a tile would compete for one cache set.
+// 1 KiB, at which the rows of a tile would compete for one cache set. Rows that
+// are whole cache lines of a GPU, which have 128 bytes, stay so.
 func Padded(t DType, rows, cols int) Shape {
 	stride := (cols + 31) &^ 31
 	if stride*t.Size()%1024 == 0 {
-		stride += 32
+		stride += 128 / t.Size()
 	}
 	return Shape{t, rows, cols, stride}
 }

@@ -97,7 +97,7 @@ func (b *builder) attention(in string, spec attentionSpec) block {
 	if a.sharesKV {
 		type key struct{ attentionShape }
 		a.drawnQueries = once(b, key{shape}, func() device.Tensor {
-			return b.buffer(device.F32, b.MaxDraws, a.heads.Count*a.heads.Dim+a.ungated.Cols)
+			return b.buffer(b.sums, b.MaxDraws, a.heads.Count*a.heads.Dim+a.ungated.Cols)
 		})
 		b.ignore(in+spec.k+".", in+spec.v+".", in+spec.kNorm+".") // which checkpoints store all the same
 	}
@@ -161,7 +161,7 @@ func (b *builder) attentionBuffers(s attentionShape) *attentionBuffers {
 	if s.gated {
 		a.ungated = b.buffer(device.F32, b.MaxRows, queries.hi-queries.lo)
 	}
-	a.products = b.buffer(device.F32, b.MaxRows, a.heads.QKVCols()+a.ungated.Cols)
+	a.products = b.buffer(b.sums, b.MaxRows, a.heads.QKVCols()+a.ungated.Cols)
 	a.project = b.projection(queries, b.MaxRows)
 	a.drawn = b.buffer(b.input, b.MaxDraws, a.project.input.Cols)
 	return a

@@ -38,13 +38,16 @@ type builder struct {
 	g           collective.Group // nil in a dry run
 	rank, ranks int
 	input       device.DType // of every matrix multiply
+	sums        device.DType // in which blocks hand on their sums
 
 	found       inventory
 	held        inventory       // the matrices and tables that this rank loads
 	used        map[string]bool // the names of the tensors found
 	ignored     []string        // see ignore
 	bufferBytes int
-	weightBytes int // on the device
+	weightBytes int                  // on the device
+	linears     []device.LinearShape // that this rank multiplies by
+	noiseRows   int                  // made so far, in place of an assumed checkpoint's
 
 	caches     []device.CacheSpec // one for each cache group
 	stateWidth int                // the floats in a slot of recurrent state
@@ -57,7 +60,7 @@ func dryBuilder(s *Stored, o Options) *builder {
 	family := families()[s.Type]
 	return &builder{
 		Config: s.Config, Options: o, family: family, ckpt: s.ckpt, quants: s.quants, atLoad: s.Precision.Weights, root: family.modules.rootIn(s.quants),
-		ranks: 1, input: device.F32, used: map[string]bool{}, shared: map[any]any{},
+		ranks: 1, input: device.F32, sums: device.F32, used: map[string]bool{}, shared: map[any]any{},
 	}
 }
 
@@ -66,6 +69,9 @@ func realBuilder(s *Stored, d device.Device, g collective.Group, o Options) *bui
 	b.d, b.g = d, g
 	b.rank, b.ranks = g.Rank(), g.Size()
 	b.input = d.InputType(s.WeightType())
+	if s.Streams.Count == 0 { // whose ops read only F32
+		b.sums = d.SumType(b.input)
+	}
 	return b
 }
 

@@ -67,7 +67,7 @@ func (b *builder) head(e *embedding) device.Weight {
 	if b.atLoad == device.Int8 {
 		stored = b.quantize(stored, headGroup)
 	}
-	head := b.load(device.Identity, stored)
+	head := b.loadAs(device.LinearShape{Head: true, Count: 1}, nil, stored)
 	if tied {
 		e.Weight = head
 		b.ckpt.Release(e.stored.matrix.Data) // which the comparison read
@@ -111,10 +111,11 @@ func (m *Decoder) sample(picks, hidden device.Tensor, first int) {
 	if m.logitCap > 0 {
 		m.d.Elementwise(mine, mine, device.Tensor{}, device.SoftCap, m.logitCap)
 	}
-	m.g.AllGather(logits, vocab.counts)
+	m.pickRows.deal(picks.Rows, 1, m.g.Rank())
+	m.g.AllToAll(logits, vocab.counts, m.pickRows.counts)
 
-	m.pickRows.deal(picks.Rows*picks.Cols, picks.Cols, m.g.Rank())
-	lo, hi := m.pickRows.lo/picks.Cols, m.pickRows.hi/picks.Cols
+	lo, hi := m.pickRows.lo, m.pickRows.hi
 	m.d.Sample(picks.RowRange(lo, hi), logits.RowRange(lo, hi), first+lo)
+	m.pickRows.deal(picks.Rows*picks.Cols, picks.Cols, m.g.Rank())
 	m.g.AllGather(picks.Flat(), m.pickRows.counts)
 }

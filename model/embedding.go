@@ -32,12 +32,12 @@ func (b *builder) table(table quant.Module) embedding {
 // loadTable loads the table of an embedding that no head shares.
 func (b *builder) loadTable(e *embedding) {
 	if e.stored.quantized() {
-		e.Weight = b.load(device.Identity, e.stored)
+		e.Weight = b.loadAs(device.LinearShape{}, nil, e.stored)
 		return
 	}
 	b.held.add(e.stored.matrix, 1)
 	if b.loading() {
-		e.Weight, b.err = b.d.Load(device.Linear{Parts: []device.Matrix{e.stored.matrix}, EmbedOnly: true})
+		e.Weight, b.err = b.d.Load(device.Linear{Parts: b.join(device.Identity, []linear{e.stored}).Parts, EmbedOnly: true})
 		b.loaded(e.Weight, e.stored)
 	}
 }

@@ -97,15 +97,13 @@ func TestFamiliesGiveTheSameBitsAtAnySplit(t *testing.T) { eachFamily(t, sameBit
 func sameBitsAtAnySplit(t *testing.T, dir string) {
 	for _, float32 := range []bool{false, true} {
 		want := setup{cpu: cpu.Options{Float32: float32}}.run(t, dir)
-		for _, s := range []setup{
-			{ranks: 2, Options: modeltest.Options{Chunk: 13}},
-			{ranks: 3},
-			{ranks: 4, Options: modeltest.Options{Chunk: 40}},
-			{cpu: cpu.Options{Threads: 3}},
-			{Options: modeltest.Options{Chunk: 1, Alone: true}},
-		} {
+		setups := []setup{{cpu: cpu.Options{Threads: 3}}}
+		for _, s := range modeltest.Splits {
+			setups = append(setups, setup{ranks: s.Ranks, Options: s.Options})
+		}
+		for _, s := range setups {
 			s.cpu.Float32 = float32
-			if got := s.run(t, dir); !slices.Equal(got.Logprobs, want.Logprobs) || !slices.Equal(got.Pooled, want.Pooled) {
+			if !s.run(t, dir).SameBits(want) {
 				t.Errorf("%+v differs from one rank", s)
 			}
 		}

@@ -89,6 +89,9 @@ func (b *builder) loadHeadMatrices(a *latentAttention, module string) {
 		return
 	}
 	stored = stored.outputs(a.heads.First*each, (a.heads.First+a.heads.Count)*each)
+	if b.ckpt.Assumed() {
+		stored = linear{matrix: b.noise(linear{matrix: device.Matrix{Format: device.Format{Type: b.input}, Rows: stored.outputCount(), Cols: a.Rank}})}
+	}
 	prepared, err := quant.Prepare(stored.matrix)
 	if err != nil {
 		b.refuse(err)
@@ -116,7 +119,7 @@ func (b *builder) loadHeadMatrices(a *latentAttention, module string) {
 		absorbs, expands = append(absorbs, []linear{linearOf(absorb, dtype, queryDim)}), append(expands, []linear{linearOf(expand, dtype, dim)})
 	}
 	b.release(stored)
-	a.absorb, a.expand = b.loadExperts(device.Identity, absorbs), b.loadExperts(device.Identity, expands)
+	a.absorb, a.expand = b.loadExperts(device.Identity, device.RouterSpec{}, absorbs), b.loadExperts(device.Identity, device.RouterSpec{}, expands)
 }
 
 // linearOf is the layer whose matrix has these numbers, in rows of that many inputs.

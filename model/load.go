@@ -14,10 +14,16 @@ func (b *builder) load(a device.Activation, parts ...linear) device.Weight {
 }
 
 // loadFor is load for a layer whose result reader multiplies next.
-func (b *builder) loadFor(reader device.Weight, a device.Activation, parts ...linear) (w device.Weight) {
-	if ready := b.unify(parts); b.loading() {
+func (b *builder) loadFor(reader device.Weight, a device.Activation, parts ...linear) device.Weight {
+	return b.loadAs(device.LinearShape{Activation: a, Count: 1}, reader, parts...)
+}
+
+// loadAs is loadFor with what the parts do not say of the layer's shape. A Count of 0 says that nothing multiplies by it.
+func (b *builder) loadAs(shape device.LinearShape, reader device.Weight, parts ...linear) (w device.Weight) {
+	ready := b.unify(parts)
+	if b.noteShape(shape, ready); b.loading() {
 		b.resetScratch(ready)
-		layer := b.join(a, ready)
+		layer := b.join(shape.Activation, ready)
 		layer.Reader = reader
 		w, b.err = b.d.Load(layer)
 		b.loaded(w, parts...)
@@ -44,10 +50,14 @@ func (b *builder) loadStacked(parts ...linear) (weights []stacked) {
 	return weights
 }
 
-// loadExperts is load for each expert's parts, into one weight.
-func (b *builder) loadExperts(a device.Activation, experts [][]linear) (w device.Weight) {
+// loadExperts is load for each expert's parts, into one weight. Without a router's spec, every row meets them all.
+func (b *builder) loadExperts(a device.Activation, routing device.RouterSpec, experts [][]linear) (w device.Weight) {
 	parts := slices.Concat(experts...)
-	if ready := b.unify(parts); b.loading() {
+	ready := b.unify(parts)
+	if len(experts) > 0 {
+		b.noteShape(device.LinearShape{Activation: a, Experts: len(experts), Chosen: routing.Chosen, Among: routing.Experts, Count: 1}, ready[:len(experts[0])])
+	}
+	if b.loading() {
 		b.resetScratch(ready)
 		var layers []device.Linear
 		for expert := range slices.Chunk(ready, len(experts[0])) {
@@ -82,7 +92,9 @@ func (b *builder) unify(parts []linear) []linear {
 		b.found.add(part.matrix, -1)
 		b.found.quantized += bytes
 		b.held.quantized += bytes
-		if b.loading() {
+		if !b.loading() || b.ckpt.Assumed() {
+			ready[i].matrix.Format = format
+		} else {
 			prepared, err := quant.Prepare(part.matrix)
 			b.refuse(err)
 			ready[i].matrix = quant.Convert(prepared, format)
@@ -121,6 +133,9 @@ func (b *builder) loaded(w device.Weight, parts ...linear) {
 // release refuses parts if reading them met a fault, and gives back their pages of the checkpoint.
 func (b *builder) release(parts ...linear) {
 	for _, part := range parts {
+		if b.ckpt.Assumed() {
+			break
+		}
 		b.refuse(quant.Fault(part.matrix))
 		for _, t := range quant.Memory(part.matrix) {
 			b.ckpt.Release(t)
@@ -143,6 +158,11 @@ func (b *builder) resetScratch(parts []linear) {
 func (b *builder) join(a device.Activation, parts []linear) device.Linear {
 	joined := device.Linear{Activation: a, Input: b.input}
 	for _, part := range parts {
+		if b.ckpt.Assumed() {
+			joined.Parts = append(joined.Parts, b.noise(part))
+			joined.Bias = append(joined.Bias, make([]float32, part.bias.Cols)...)
+			continue
+		}
 		matrix := part.matrix
 		if part.transposed {
 			matrix = device.DenseMatrix(b.transposed(part))
@@ -189,8 +209,11 @@ func transpose[T uint16 | uint32](dst, src device.Tensor, step int) {
 	}
 }
 
-// widen returns a host tensor's elements. The zero Tensor has none.
+// widen returns a host tensor's elements. The zero Tensor has none, and those of an assumed checkpoint are ones.
 func widen(t device.Tensor) []float32 {
+	if t.Mem == nil || t.Mem.Len() == 0 {
+		return slices.Repeat([]float32{1}, t.Rows*t.Cols)
+	}
 	values := make([]float32, t.Rows*t.Cols)
 	for r := range t.Rows {
 		device.Widen(values[r*t.Cols:], t.Row(r), t.Type)

@@ -77,8 +77,8 @@ func (b *builder) moe(in string, spec moeSpec) block {
 	m.gate = b.load(device.Identity, gates...)
 	m.perExpert = b.perExpert(in, spec)
 	ups, downs := m.shards(experts)
-	m.up = b.loadExperts(b.Activation, ups)
-	m.down = b.loadExperts(device.Identity, downs)
+	m.up = b.loadExperts(b.Activation, m.spec, ups)
+	m.down = b.loadExperts(device.Identity, m.spec, downs)
 	if e.Shared > 0 {
 		m.sharedDown = b.load(device.Identity, m.sharedProject.shard(shared.down))
 		m.sharedUp = b.loadFor(m.sharedDown, b.Activation, m.sharedProject.feed(shared.up)...)
@@ -138,7 +138,7 @@ func (b *builder) moeBuffers(s moeShape) *moeBuffers {
 	rows := m.spec.Terms() * b.MaxRows
 	m.logits = b.buffer(device.F32, b.MaxRows, m.spec.Logits())
 	m.project = b.projection(width, rows)
-	m.slots = b.buffer(device.F32, rows, m.project.partialCols())
+	m.slots = b.buffer(b.sums, rows, m.project.partialCols())
 	b.expectScratch(b.MaxRows, 2*(m.spec.Chosen*(width.hi-width.lo)+s.shared.width)) // for the gate and up, before they are multiplied
 	if m.spec.Shared {
 		m.sharedProject = m.project

@@ -35,7 +35,7 @@ func (b *builder) projection(in partition, inputRows int) *projection {
 	if b.Split == ByInput {
 		use = collective.Private
 	}
-	p.output = b.groupBuffer(device.Padded(device.F32, b.MaxRows, b.Hidden), use)
+	p.output = b.groupBuffer(device.Padded(b.sums, b.MaxRows, b.Hidden), use)
 	return b.withInput(p, in, inputRows)
 }
 

@@ -3,6 +3,7 @@
 package nccl
 
 import (
+	"cmp"
 	"fmt"
 	"hash/fnv"
 
@@ -16,6 +17,12 @@ const (
 	// maxStaging bounds the memory that staging takes from the KV cache. A larger view passes in tiles.
 	maxStaging = 32 << 20
 )
+
+// warmth is a kind of collective that NCCL prepares for by itself.
+type warmth struct {
+	use  collective.Use
+	sums device.DType
+}
 
 // allocation is a tensor from Alloc.
 type allocation struct {
@@ -58,13 +65,18 @@ func (g *Group) prepare(t device.Tensor, use collective.Use) error {
 			return err
 		}
 	}
-	for warm := &g.warm[use]; *warm < bytes; {
-		*warm = min(max(2**warm, 1<<10), bytes)
+	kind := warmth{use, device.F32}
+	if use == collective.Private && t.Type == device.BF16 {
+		kind.sums = t.Type
+	}
+	for g.warm[kind] < bytes {
+		warm := min(max(2*g.warm[kind], 1<<10), bytes)
+		g.warm[kind] = warm
 		var err error
 		if use == collective.Gathered {
-			err = g.checkAllGather(max(*warm/4/g.Size(), 1))
-		} else if *warm >= 4 {
-			err = g.checkAllReduce(device.Tensor{Shape: device.Dense(device.F32, 1, *warm/4), Mem: t.Mem, Offset: t.Offset})
+			err = cmp.Or(g.checkAllGather(max(warm/4/g.Size(), 1)), g.checkExchange(max(warm/8/g.Size(), 1)))
+		} else if count := warm / kind.sums.Size(); count > 0 {
+			err = g.checkAllReduce(device.Tensor{Shape: device.Dense(kind.sums, 1, count), Mem: t.Mem, Offset: t.Offset})
 		}
 		if err != nil {
 			return err

@@ -5,7 +5,7 @@
 #include <stddef.h>
 
 enum { NC_SUCCESS = 0, NC_IN_PROGRESS = 7 };
-enum { NC_UINT8 = 1, NC_FLOAT32 = 7 };
+enum { NC_UINT8 = 1, NC_FLOAT32 = 7, NC_BFLOAT16 = 9 };
 enum { NC_SUM = 0 };
 enum { NC_CONFIG_VERSION = 22800 };
 
@@ -42,4 +42,8 @@ typedef struct {
   int (*ncclAllReduce)(const void *send, void *recv, size_t count, int type, int op, void *comm, void *stream);
   int (*ncclBroadcast)(const void *send, void *recv, size_t count, int type, int root, void *comm, void *stream);
   int (*ncclAllGather)(const void *send, void *recv, size_t count, int type, void *comm, void *stream);
+  int (*ncclGroupStart)(void);
+  int (*ncclGroupEnd)(void);
+  int (*ncclSend)(const void *send, size_t count, int type, int peer, void *comm, void *stream);
+  int (*ncclRecv)(void *recv, size_t count, int type, int peer, void *comm, void *stream);
 } nc_api;

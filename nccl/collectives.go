@@ -21,10 +21,10 @@ func (g *Group) Broadcast(t device.Tensor, root int) {
 
 // AllReduce implements collective.Group.
 func (g *Group) AllReduce(t device.Tensor) {
-	if t.Type != device.F32 {
+	if t.Type != device.F32 && t.Type != device.BF16 {
 		panic(fmt.Sprintf("nccl: AllReduce of %v", t.Type))
 	}
-	g.contiguous(t, func(p uintptr, bytes int) { g.link.allReduce(p, bytes/4) })
+	g.contiguous(t, func(p uintptr, bytes int) { g.link.allReduce(p, bytes/t.Type.Size(), t.Type) })
 }
 
 // contiguous gives op the Private view t as runs of memory: t itself if it is
@@ -53,13 +53,7 @@ func (g *Group) contiguous(t device.Tensor, op func(p uintptr, bytes int)) {
 // AllGather implements collective.Group. NCCL gathers equal, contiguous parts,
 // so others are packed into slots of staging that fit the widest.
 func (g *Group) AllGather(t device.Tensor, counts []int) {
-	total := 0
-	for _, count := range counts {
-		total += count
-	}
-	if len(counts) != g.Size() || total != t.Cols || slices.Min(counts) < 0 {
-		panic(fmt.Sprintf("nccl: AllGather of %d columns by %d ranks, with %d counts that add to %d", t.Cols, g.Size(), len(counts), total))
-	}
+	g.checkCounts(counts, t.Cols, "columns")
 	if g.idle(t) {
 		return
 	}
@@ -86,10 +80,55 @@ func (g *Group) AllGather(t device.Tensor, counts []int) {
 	}
 }
 
+// AllToAll implements collective.Group. Staging has a slot to send to each rank, and then one to receive from each.
+func (g *Group) AllToAll(t device.Tensor, counts, rowCounts []int) {
+	g.checkCounts(counts, t.Cols, "columns")
+	g.checkCounts(rowCounts, t.Rows, "rows")
+	if g.idle(t) {
+		return
+	}
+	g.owner(t, collective.Gathered)
+	size, widest, tallest := t.Type.Size(), slices.Max(counts), slices.Max(rowCounts)
+	rows, cols := tile(tallest, widest, g.staging.Bytes()/(2*g.Size())&^(partAlign-1)/size)
+	for row := 0; row < tallest; row += rows {
+		for col := 0; col < widest; col += cols {
+			slot := (min(rows, tallest-row)*min(cols, widest-col)*size + partAlign - 1) &^ (partAlign - 1)
+			block := func(from, to int) device.Tensor {
+				first := sum(rowCounts[:to])
+				return window(partOf(t, counts, from).RowRange(first, first+rowCounts[to]), min(row, rowCounts[to]), rows, col, cols)
+			}
+			for r := range counts {
+				if out := block(g.Rank(), r); r != g.Rank() {
+					g.d.Copy(g.staged(out, r*slot), out)
+				}
+			}
+			g.link.exchange(g.d.Pointer(g.staging), slot)
+			for r := range counts {
+				if in := block(r, g.Rank()); r != g.Rank() {
+					g.d.Copy(in, g.staged(in, (g.Size()+r)*slot))
+				}
+			}
+		}
+	}
+}
+
+func (g *Group) checkCounts(counts []int, total int, what string) {
+	if len(counts) != g.Size() || sum(counts) != total || slices.Min(counts) < 0 {
+		panic(fmt.Sprintf("nccl: %d ranks divide %d %s by %d counts that add to %d", g.Size(), total, what, len(counts), sum(counts)))
+	}
+}
+
+func sum(counts []int) (total int) {
+	for _, count := range counts {
+		total += count
+	}
+	return total
+}
+
 // Barrier implements collective.Group.
 func (g *Group) Barrier() {
 	if !g.idle(g.token) {
-		g.link.allReduce(g.d.Pointer(g.token), 1)
+		g.link.allReduce(g.d.Pointer(g.token), 1, device.F32)
 	}
 }
 
@@ -144,9 +183,6 @@ func window(t device.Tensor, row, rows, col, cols int) device.Tensor {
 
 // partOf views the columns that a rank gives to a gather.
 func partOf(t device.Tensor, counts []int, rank int) device.Tensor {
-	first := 0
-	for _, count := range counts[:rank] {
-		first += count
-	}
+	first := sum(counts[:rank])
 	return t.ColRange(first, first+counts[rank])
 }

@@ -23,6 +23,9 @@ type Device interface {
 	Watch(check func() error)
 	// Reached is the last fence that the device is known to have passed. It may be called from check.
 	Reached() device.Fence
+	// TryGraph records work, and launches the recording if agree says that every rank could. Otherwise it
+	// returns why, and records nothing again. A device that records nothing anyway calls neither.
+	TryGraph(work func(), agree func(recorded bool) bool) (launched bool, err error)
 	// ReleaseGraphs destroys every recorded pass, without waiting. NCCL cannot
 	// end a communicator while a graph holds its work.
 	ReleaseGraphs()

@@ -42,16 +42,18 @@ type Group struct {
 	host   collective.Group
 	d      Device
 	closed bool
+	// NoGraphs says why the device runs its passes op by op, if Join has made it do so.
+	NoGraphs error
 
 	// A group of one has none of these.
 	watch *collective.Watch
 	link  *link
 
 	tensors []allocation
-	staging device.Tensor // through which views with gaps, and bytes, travel
-	token   device.Tensor // what a Barrier sums
-	message []byte        // the host's side of staging
-	warm    [2]int        // for each Use, the bytes up to which its collectives have run
+	staging device.Tensor  // through which views with gaps, and bytes, travel
+	token   device.Tensor  // what a Barrier sums
+	message []byte         // the host's side of staging
+	warm    map[warmth]int // the bytes up to which they have run
 }
 
 var _ collective.Group = (*Group)(nil)
@@ -66,9 +68,10 @@ var _ collective.Group = (*Group)(nil)
 // The caller keeps host and d, and closes them after the Group. Until then it
 // uses the Group's Host methods rather than host's.
 func Join(host collective.Group, d Device, cfg Config) (*Group, error) {
-	g := &Group{host: host, d: d, watch: host.Watch()}
+	g := &Group{host: host, d: d, watch: host.Watch(), warm: map[warmth]int{}}
 	d.Watch(g.check)
 	if host.Size() == 1 {
+		_, g.NoGraphs = d.TryGraph(func() {}, func(recorded bool) bool { return recorded })
 		return g, nil
 	}
 	if err := g.join(cfg); err != nil {
@@ -107,7 +110,10 @@ func (g *Group) join(cfg Config) (err error) {
 	g.link.advice = cfg.advice(lib)
 	err = g.link.whileConnecting(func() error {
 		g.link.connect(id)
-		return g.selfCheck()
+		if err := g.selfCheck(); err != nil {
+			return err
+		}
+		return g.checkGraph()
 	})
 	if err != nil {
 		return err

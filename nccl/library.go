@@ -26,8 +26,8 @@ static int comm_state(nc_api *a, uintptr_t comm) {
 
 static int comm_abort(nc_api *a, uintptr_t comm) { return a->ncclCommAbort((void *)comm); }
 
-static int all_reduce(nc_api *a, uintptr_t comm, uintptr_t stream, uintptr_t p, size_t floats) {
-	return a->ncclAllReduce((void *)p, (void *)p, floats, NC_FLOAT32, NC_SUM, (void *)comm, (void *)stream);
+static int all_reduce(nc_api *a, uintptr_t comm, uintptr_t stream, uintptr_t p, size_t count, int type) {
+	return a->ncclAllReduce((void *)p, (void *)p, count, type, NC_SUM, (void *)comm, (void *)stream);
 }
 
 static int broadcast(nc_api *a, uintptr_t comm, uintptr_t stream, uintptr_t p, size_t bytes, int root) {
@@ -36,6 +36,20 @@ static int broadcast(nc_api *a, uintptr_t comm, uintptr_t stream, uintptr_t p, s
 
 static int all_gather(nc_api *a, uintptr_t comm, uintptr_t stream, uintptr_t p, size_t bytes, int rank) {
 	return a->ncclAllGather((void *)(p + rank * bytes), (void *)p, bytes, NC_UINT8, (void *)comm, (void *)stream);
+}
+
+// A group must be ended even if a call in it fails.
+static int exchange(nc_api *a, uintptr_t comm, uintptr_t stream, uintptr_t p, size_t bytes, int rank, int size) {
+	int result = a->ncclGroupStart();
+	if (result != NC_SUCCESS) return result;
+	for (int i = 0; i < 2 * size && (result == NC_SUCCESS || result == NC_IN_PROGRESS); i++) {
+		void *part = (void *)(p + i * bytes);
+		if (i % size == rank) continue;
+		result = i < size ? a->ncclSend(part, bytes, NC_UINT8, i, (void *)comm, (void *)stream)
+		                  : a->ncclRecv(part, bytes, NC_UINT8, i - size, (void *)comm, (void *)stream);
+	}
+	int ended = a->ncclGroupEnd();
+	return result == NC_SUCCESS || result == NC_IN_PROGRESS ? ended : result;
 }
 */
 import "C"
@@ -46,6 +60,7 @@ import (
 	"sync"
 	"unsafe"
 
+	"lockstep/device"
 	"lockstep/device/nvidia/driver"
 	"lockstep/device/nvidia/libs"
 )
@@ -125,6 +140,8 @@ func bind(file *libs.Library, least Version) (*Library, error) {
 	api.ncclAllReduce = symbol("ncclAllReduce")
 	api.ncclBroadcast = symbol("ncclBroadcast")
 	api.ncclAllGather = symbol("ncclAllGather")
+	api.ncclGroupStart, api.ncclGroupEnd = symbol("ncclGroupStart"), symbol("ncclGroupEnd")
+	api.ncclSend, api.ncclRecv = symbol("ncclSend"), symbol("ncclRecv")
 	if missing != nil {
 		return nil, missing
 	}
@@ -177,8 +194,12 @@ func (c comm) state() result { return result(C.comm_state(c.api, c.handle)) }
 // abort ends c's kernels, waits until no graph holds its work, and frees it.
 func (c comm) abort() result { return result(C.comm_abort(c.api, c.handle)) }
 
-func (c comm) allReduce(p uintptr, floats int) result {
-	return result(C.all_reduce(c.api, c.handle, c.stream, C.uintptr_t(p), C.size_t(floats)))
+func (c comm) allReduce(p uintptr, count int, t device.DType) result {
+	dtype := C.int(C.NC_FLOAT32)
+	if t == device.BF16 {
+		dtype = C.NC_BFLOAT16
+	}
+	return result(C.all_reduce(c.api, c.handle, c.stream, C.uintptr_t(p), C.size_t(count), dtype))
 }
 
 func (c comm) broadcast(p uintptr, bytes, root int) result {
@@ -188,4 +209,10 @@ func (c comm) broadcast(p uintptr, bytes, root int) result {
 // allGather completes the run of parts at p, each of so many bytes.
 func (c comm) allGather(p uintptr, bytes, rank int) result {
 	return result(C.all_gather(c.api, c.handle, c.stream, C.uintptr_t(p), C.size_t(bytes), C.int(rank)))
+}
+
+// exchange sends the first size parts at p, each of so many bytes, one to each rank. It receives the next size parts, one from each.
+// It leaves out this rank's own.
+func (c comm) exchange(p uintptr, bytes, rank, size int) result {
+	return result(C.exchange(c.api, c.handle, c.stream, C.uintptr_t(p), C.size_t(bytes), C.int(rank), C.int(size)))
 }

@@ -48,7 +48,7 @@ func TestAnUnfitLibraryIsRefused(t *testing.T) {
 
 func TestALibraryThatIsSafeWithGraphsIsPreferred(t *testing.T) {
 	functions := strings.Fields(`ncclGetUniqueId ncclCommInitRankConfig ncclCommGetAsyncError ncclCommAbort
-		ncclGetErrorString ncclGetLastError ncclAllReduce ncclBroadcast ncclAllGather`)
+		ncclGetErrorString ncclGetLastError ncclAllReduce ncclBroadcast ncclAllGather ncclGroupStart ncclGroupEnd ncclSend ncclRecv`)
 	older, newer := fakeNCCL(t, 22602, functions...), fakeNCCL(t, 22705, functions...)
 	t.Setenv("LD_LIBRARY_PATH", filepath.Dir(older)+":"+filepath.Dir(newer))
 	if l, err := find(13000); err != nil || l.Path != newer {

@@ -121,8 +121,8 @@ func (l *link) connect(id uniqueID) {
 	})
 }
 
-func (l *link) allReduce(p uintptr, floats int) {
-	l.call("ncclAllReduce", func() result { return l.comm.allReduce(p, floats) })
+func (l *link) allReduce(p uintptr, count int, t device.DType) {
+	l.call("ncclAllReduce", func() result { return l.comm.allReduce(p, count, t) })
 }
 
 func (l *link) broadcast(p uintptr, bytes, root int) {
@@ -131,6 +131,10 @@ func (l *link) broadcast(p uintptr, bytes, root int) {
 
 func (l *link) allGather(p uintptr, bytes int) {
 	l.call("ncclAllGather", func() result { return l.comm.allGather(p, bytes, l.host.Rank()) })
+}
+
+func (l *link) exchange(p uintptr, bytes int) {
+	l.call("ncclSend and ncclRecv", func() result { return l.comm.exchange(p, bytes, l.host.Rank(), l.host.Size()) })
 }
 
 // call returns once the work is on the stream, so that later ops follow it.

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"io"
 	"os"
+	"strings"
 
 	"github.com/spf13/pflag"
 
 	"lockstep/collective"
 	"lockstep/device"
 	"lockstep/device/cpu"
+	"lockstep/device/cuda/tuning"
 	"lockstep/device/nvidia/inventory"
 	"lockstep/job"
 	"lockstep/job/placement"
@@ -40,6 +42,9 @@ type hardware struct {
 	ranks, threads         int
 	replica                int // --tensor-parallel-size, if the command has it
 	shareGPUs, eager       bool
+	deterministic          bool
+	candidates             []tuning.Candidate
+	forceCandidates        bool
 	external               bool // a handler computes, with libraries of its own
 }
 
@@ -54,8 +59,30 @@ func hardwareFlags(f *pflag.FlagSet) *hardware {
 	h.gpuKernels = choice(f, "gpu-kernels", "for finding a fault: no-overlap starts a kernel only after the last, and plain also leaves out the tensor-core kernels",
 		"auto", "no-overlap", "plain")
 	f.BoolVar(&h.eager, "enforce-eager", false, "record no CUDA graphs")
+	f.BoolVar(&h.deterministic, "deterministic", false, "give the same bits on a GPU whatever the batch and the number of ranks, more slowly; a CPU always does")
+	h.candidateFlags(f)
 	f.BoolVar(&h.shareGPUs, "share-gpus", false, "let several ranks use one GPU, slowly, for testing")
 	return h
+}
+
+func (h *hardware) candidateFlags(f *pflag.FlagSet) {
+	h.candidates, _ = tuning.Parse(nil) // the default
+	words := []string{"all", "none"}
+	for _, c := range tuning.All {
+		words = append(words, string(c))
+	}
+	f.Var(chosen{checked{"list", "", func(list string) (err error) {
+		h.candidates, err = tuning.Parse(strings.Split(list, ","))
+		return err
+	}}, words}, "gpu-candidates", "faster ways to run ops, which no real GPU has proven, to try at start-up: "+strings.Join(words, ", ")+"; no-NAME leaves one out")
+	f.BoolVar(&h.forceCandidates, "force-gpu-candidates", false, "use those that pass their trial even where they are no faster, for testing")
+}
+
+// gpuLimits has the limits of a GPU. A deterministic one shards as a CPU does, so that no sum crosses ranks.
+func (h *hardware) gpuLimits() generate.Limits {
+	l := generate.GPULimits
+	l.ReduceProjections = !h.deterministic
+	return l
 }
 
 // wide reports whether all arithmetic is in float32. "float" is vLLM's other name for it.
@@ -79,6 +106,9 @@ func (h *hardware) onRanks(out *console, w *world, body func(context.Context, ra
 	env, isRank, err := ownEnv()
 	if err != nil {
 		return err
+	}
+	if isRank {
+		inventory.TakeInstance(env.LocalRank)
 	}
 	var b backend = cpuBackend{h}
 	if *h.device == "cuda" || *h.device == "auto" && inventory.Present() {

@@ -15,6 +15,15 @@ import (
 )
 
 func benchCommand(out *console) *cobra.Command {
+	bench := &cobra.Command{
+		Use: "bench", Short: "Measure this host or allocation", Example: "  lockstep bench model llama-3.1-8b\n  lockstep bench collective", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return errors.New("name a benchmark: collective or model") },
+	}
+	bench.AddCommand(benchCollectiveCommand(out), benchModelCommand(out))
+	return bench
+}
+
+func benchCollectiveCommand(out *console) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "collective",
 		Short:   "Time the collectives between CPU ranks, on one host or several",
@@ -44,11 +53,5 @@ func benchCommand(out *console) *cobra.Command {
 			return together(ctx, out, agent, group, func(g collective.Group) error { return collbench.Run(g, config, os.Stdout) })
 		})
 	}
-
-	bench := &cobra.Command{
-		Use: "bench", Short: "Measure this host or allocation", Example: "  lockstep bench collective", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return errors.New("name a benchmark: collective") },
-	}
-	bench.AddCommand(cmd)
-	return bench
+	return cmd
 }

@@ -29,7 +29,7 @@ func (b cpuBackend) describe() workload.Hardware {
 		kernels = cpu.Kernels()[0]
 	}
 	return workload.Hardware{
-		Kind: "cpu", GPUs: func() ([]placement.GPU, error) { return nil, nil }, Kernels: kernels, Open: b.open, WideCache: b.wide(),
+		Kind: "cpu", GPUs: func() ([]placement.GPU, error) { return nil, nil }, Kernels: kernels, Open: b.open, Widened: generate.Widened{Cache: b.wide()},
 	}
 }
 

@@ -14,12 +14,14 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"lockstep/collective"
+	"lockstep/device"
 	"lockstep/device/cpu"
 	"lockstep/device/cuda"
 	"lockstep/device/nvidia/inventory"
 	"lockstep/internal/permanent"
 	"lockstep/job/placement"
 	"lockstep/job/workload"
+	"lockstep/model/roofline"
 	"lockstep/nccl"
 	"lockstep/observe/collbench"
 	"lockstep/rank"
@@ -52,17 +54,17 @@ func (b cudaBackend) ranks(asked, replica int) (int, error) {
 	return ranks, nil
 }
 
-func (cudaBackend) limits() generate.Limits { return generate.GPULimits }
+func (b cudaBackend) limits() generate.Limits { return b.gpuLimits() }
 
 func (b cudaBackend) describe() workload.Hardware {
-	wide := b.wide()
-	return workload.Hardware{Kind: "cuda", GPUs: listGPUs, GPULoad: inventory.Load, ShareGPUs: b.shareGPUs, Open: b.open, WideWeights: wide, WideCache: wide}
+	wide := generate.Widened{Weights: b.wide(), Cache: b.wide()}
+	return workload.Hardware{Kind: "cuda", GPUs: listGPUs, GPULoad: inventory.Load, ShareGPUs: b.shareGPUs, Open: b.open, Widened: wide}
 }
 
 func listGPUs() (gpus []placement.GPU, err error) {
 	found, err := inventory.List()
 	for _, gpu := range found {
-		gpus = append(gpus, placement.GPU{UUID: gpu.UUID, Free: cmp.Or(gpu.Free, gpu.Total)})
+		gpus = append(gpus, placement.GPU{UUID: gpu.UUID, Free: cmp.Or(gpu.Free, gpu.Total), NVLink: gpu.NVLink})
 	}
 	return gpus, err
 }
@@ -94,11 +96,15 @@ func (b cudaBackend) openDevice(host collective.Group, part placement.Part, s wo
 	if host.Size() > 1 && runtime.NumCPU() < inventory.FewestCPUs && rank.IsLead(host) {
 		b.log.Warn("a rank has one CPU, which it must share with NCCL's threads; under Slurm, ask for --cpus-per-task 2")
 	}
-	d, err := cuda.New(cuda.Options{
-		Ordinal: gpu.Ordinal, Float32: b.wide(), Log: b.log,
+	o := cuda.Options{
+		Ordinal: gpu.Ordinal, Float32: b.wide(), Deterministic: b.deterministic, Log: b.log,
 		Plain: *b.gpuKernels == "plain", NoOverlap: *b.gpuKernels != "auto", Eager: b.eager || b.ncclForbidsGraphs(host),
 		MaxRows: s.Rows, MaxDraws: min(s.Sequences, s.Rows), MaxContext: s.Context,
-	})
+	}
+	if o.Choices, err = b.tune(host, o, s); err != nil {
+		return nil, gpu, err
+	}
+	d, err := cuda.New(o)
 	return d, gpu, err
 }
 
@@ -129,10 +135,30 @@ func (b cudaBackend) join(host collective.Group, d *cuda.Device, part placement.
 	if err != nil {
 		return workload.Backend{}, errors.Join(err, d.Close())
 	}
+	if g.NoGraphs != nil && rank.IsLead(host) {
+		b.log.Warn("a CUDA graph could not be recorded, so decoding runs without them, more slowly", "error", g.NoGraphs)
+	}
 	return workload.Backend{
-		Device: d, Group: g, Arithmetic: d.Facts().GPU + " with cuBLAS " + d.Facts().CUBLAS,
+		Measure: func() (roofline.Machine, error) { return measure(d) },
+		Device:  d, Group: g, Arithmetic: d.Facts().GPU + " with cuBLAS " + d.Facts().CUBLAS,
 		Close: func() error { return errors.Join(g.Close(), d.Close()) },
 	}, nil
+}
+
+// measure uses sizes far beyond the caches of any GPU with real memory to speak of.
+func measure(d *cuda.Device) (m roofline.Machine, err error) {
+	memory, size := d.Facts().Memory, 8192
+	if memory < 8<<30 {
+		size = 256
+	}
+	if m.Bandwidth, err = d.CopyBandwidth(memory / 128 &^ 4095); err != nil {
+		return m, err
+	}
+	if m.Flops, err = d.ProductRate(device.Format{Type: device.BF16}, size); err != nil {
+		return m, err
+	}
+	m.FP8Flops, err = d.ProductRate(device.Format{Code: device.FP8, Scale: device.F32, Inputs: device.FP8}, size)
+	return m, err
 }
 
 func (b cudaBackend) examine(host collective.Group, part placement.Part, report io.Writer) error {
@@ -164,12 +190,12 @@ func (b cudaBackend) examine(host collective.Group, part placement.Part, report 
 		fmt.Fprintln(report, "speeds\tnot measured, since ranks share a GPU")
 		return nil
 	}
-	// These sizes are far beyond the caches of any GPU with real memory to speak of.
-	bandwidth, err := d.CopyBandwidth(gpu.Total / 128 &^ 4095)
+	m, err := measure(d)
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(report, "memory\tcopies at %s/s, counting reads and writes\n", humanize.Bytes(uint64(bandwidth)))
+	fmt.Fprintf(report, "memory\tcopies at %s/s, counting reads and writes\n", humanize.Bytes(uint64(m.Bandwidth)))
+	fmt.Fprintf(report, "products\t%s in bfloat16, and %s in FP8\n", flops(m.Flops), flops(m.FP8Flops))
 	if host.Size() == 1 {
 		return nil
 	}

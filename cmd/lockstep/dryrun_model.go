@@ -67,11 +67,11 @@ func (j *jobFlags) describeNeeds(out *console, f workload.Folder, headers *check
 	on := func(h workload.Hardware, limits generate.Limits) (workload.Needs, error) {
 		return workload.Models{Hardware: h, WeightType: j.weightType(), Answers: j.options(), Limits: j.limits.Or(limits)}.Needs(f, headers)
 	}
-	cpu, err := on(workload.Hardware{WideCache: j.wide()}, generate.CPULimits)
+	cpu, err := on(workload.Hardware{Widened: generate.Widened{Cache: j.wide()}}, generate.CPULimits)
 	if err != nil {
 		return "", err
 	}
-	gpu, err := on(workload.Hardware{WideWeights: j.wide(), WideCache: j.wide()}, generate.GPULimits)
+	gpu, err := on(workload.Hardware{Widened: generate.Widened{Weights: j.wide(), Cache: j.wide()}}, j.gpuLimits())
 	if err != nil {
 		return "", err
 	}

@@ -45,12 +45,24 @@ func newJobFlags(f *pflag.FlagSet) *jobFlags {
 
 	j.hardware = hardwareFlags(f)
 	j.quantization = newQuantizationFlags(f)
-	count(f, &j.replica, maxRanks, "tensor-parallel-size", "ranks that share one copy of the model (default: the fewest that hold it; to generate on a CPU, those of a host)")
-	count(f, &j.limits.MaxSeqs, 1<<14, "max-num-seqs", "most requests running at once (default: 128 on a CPU; on a GPU 256, or up to 512 if the KV cache holds all to their max_tokens)")
-	count(f, &j.limits.MaxBatchedTokens, 1<<17, "max-num-batched-tokens", "most tokens in one step (default: 512 on a CPU, 8192 on a GPU)")
-	size(f, &j.limits.KVBytes, "kv-cache-memory-bytes", "KV cache for each rank (default: most of the memory that is left)")
+	count(f, &j.replica, maxRanks, "tensor-parallel-size", "ranks that share one copy of the model (default: on GPUs, what is expected to be fastest; to generate on a CPU, those of a host)")
+	limitFlags(f, &j.limits)
 	j.handler = newHandlerFlags(f)
 	return j
+}
+
+func limitFlags(f *pflag.FlagSet, l *generate.Limits) {
+	count(f, &l.MaxSeqs, 1<<14, "max-num-seqs", "most requests running at once (default: 128 on a CPU, 1024 on a GPU)")
+	count(f, &l.MaxBatchedTokens, 1<<17, "max-num-batched-tokens", "most tokens in one step (default: 512 on a CPU, 8192 on a GPU)")
+	size(f, &l.KVBytes, "kv-cache-memory-bytes", "KV cache for each rank (default: most of the memory that is left)")
+}
+
+// checkSharing refuses ranks that would compete for a GPU's memory.
+func (h *hardware) checkSharing(l generate.Limits) error {
+	if h.shareGPUs && l.KVBytes == 0 && !h.external {
+		return errors.New("--share-gpus needs --kv-cache-memory-bytes, or each rank would take all that is free")
+	}
+	return nil
 }
 
 // options is how a model answers, but for its name.
@@ -71,6 +83,9 @@ func (j *jobFlags) engine(h workload.Hardware, limits generate.Limits) workload.
 	if *j.kernels != cpu.Auto {
 		arithmetic = append(arithmetic, batchfile.Setting{Name: "cpu-kernels", Value: *j.kernels})
 	}
+	if j.deterministic && h.Kind == "cuda" {
+		arithmetic = append(arithmetic, batchfile.Setting{Name: "deterministic", Value: "true"})
+	}
 	return workload.Models{Hardware: h, Arithmetic: arithmetic, WeightType: j.weightType(), Answers: j.options(), Limits: limits}
 }
 
@@ -85,8 +100,8 @@ func (j *jobFlags) run(out *console, w *world, part func(context.Context, job.Wo
 	if j.external = j.handler.given(); j.external && len(j.handler.Capabilities) > 0 {
 		j.name = j.handler.Capabilities[0]
 	}
-	if j.shareGPUs && j.limits.KVBytes == 0 && !j.external {
-		return errors.New("--share-gpus needs --kv-cache-memory-bytes, or each rank would take all that is free")
+	if err := j.checkSharing(j.limits); err != nil {
+		return err
 	}
 	return j.onRanks(out, w, func(ctx context.Context, env rank.Env, agent *rendezvous.Client, b backend) int {
 		h, limits := b.describe(), j.limits.Or(b.limits())
@@ -102,6 +117,7 @@ func (j *jobFlags) run(out *console, w *world, part func(context.Context, job.Wo
 			{"--max-num-batched-tokens", limits.MaxBatchedTokens}, {"--kv-cache-memory-bytes", limits.KVBytes},
 			{"--quantization", j.quantization.asked().Method}, {"--kv-cache-dtype", j.quantization.cacheType()},
 			{"--share-gpus", j.shareGPUs}, {"--gpu-kernels", *j.gpuKernels}, {"--enforce-eager", j.eager}, {"--collective-timeout", o.Patience},
+			{"--deterministic", j.deterministic}, {"--gpu-candidates", j.candidates}, {"--force-gpu-candidates", j.forceCandidates},
 		}, more) {
 			o.Common = append(o.Common, batchfile.Setting{Name: c.name, Value: fmt.Sprint(c.value)})
 		}

@@ -26,6 +26,7 @@ func rootCommand() *cobra.Command {
 	launch := launchCommand(out)
 	root.AddCommand(runCommand(out), serveCommand(out), workerCommand(out), taskCommand(out), statusCommand(out), launch,
 		doctorCommand(out), benchCommand(out), versionCommand(), completionCommand(out))
+	root.AddCommand(gpuCommands(out)...)
 	root.InitDefaultHelpCmd()
 	help, _, _ := root.Find([]string{"help"}) // it has just been added
 	help.Example = "  lockstep help task submit"

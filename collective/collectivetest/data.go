@@ -134,6 +134,11 @@ func allReduce(b Backend, g collective.Group, t device.Tensor, w window, step in
 
 // allGather splits the view t at random, so that some ranks have no columns.
 func allGather(b Backend, g collective.Group, t device.Tensor, step int) error {
+	return gather(b, g, t, step, false)
+}
+
+// gather is AllToAll if the rows are dealt.
+func gather(b Backend, g collective.Group, t device.Tensor, step int, dealt bool) error {
 	rng := rand.New(rand.NewPCG(uint64(step), 0))
 	want := device.HostTensor(device.Dense(t.Type, t.Rows, t.Cols), make([]byte, denseBytes(t)))
 	counts := make([]int, g.Size())
@@ -151,12 +156,26 @@ func allGather(b Backend, g collective.Group, t device.Tensor, step int) error {
 		}
 		col += counts[r]
 	}
-	g.AllGather(t, counts)
-	got := b.Read(g, t)
+	lo, hi := 0, t.Rows
+	if dealt {
+		rows := make([]int, g.Size())
+		for range t.Rows {
+			rows[rng.IntN(1+rng.IntN(g.Size()))]++
+		}
+		for _, n := range rows[:g.Rank()] {
+			lo += n
+		}
+		hi = lo + rows[g.Rank()]
+		g.AllToAll(t, counts, rows)
+	} else {
+		g.AllGather(t, counts)
+	}
+	got := b.Read(g, t.RowRange(lo, hi))
 	if err := g.Err(); err != nil {
 		return err
 	}
-	return same(fmt.Sprintf("step %d, gather %v into %+v", step, counts, t.Shape), got, want.Mem.(device.HostMemory))
+	width := t.Cols * t.Type.Size()
+	return same(fmt.Sprintf("step %d, gather %v into rows %d:%d of %+v", step, counts, lo, hi, t.Shape), got, want.Mem.(device.HostMemory)[lo*width:hi*width])
 }
 
 // announce passes buf as the buffer to reuse, and returns the next one.
@@ -247,9 +266,13 @@ func checkAllReduce(b Backend, g collective.Group) error {
 	})
 }
 
-func checkAllGather(b Backend, g collective.Group) error {
+func checkAllGather(b Backend, g collective.Group) error { return checkGathers(b, g, false) }
+
+func checkAllToAll(b Backend, g collective.Group) error { return checkGathers(b, g, true) }
+
+func checkGathers(b Backend, g collective.Group, dealt bool) error {
 	return eachLayout(g, collective.Gathered, bothWidths, func(t device.Tensor, w window, step int) error {
-		if err := allGather(b, g, w.of(t), step); err != nil {
+		if err := gather(b, g, w.of(t), step, dealt); err != nil {
 			return err
 		}
 		rest := device.HostTensor(t.Shape, b.Read(g, whole(t)))

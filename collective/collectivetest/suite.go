@@ -112,6 +112,7 @@ func Run(t *testing.T, b Backend) {
 		{"Alloc", 1, checkAlloc},
 		{"Broadcast", 1, checkBroadcast},
 		{"AllGather", 1, checkAllGather},
+		{"AllToAll", 1, checkAllToAll},
 		{"AllReduce", 1, checkAllReduce},
 		{"SumOrder", 3, checkSumOrder},
 		{"Messages", 1, checkMessages},

@@ -110,6 +110,9 @@ func newDevice(k kernels, o Options) *Device {
 // Name implements device.Device.
 func (d *Device) Name() string { return "cpu/" + d.k.name }
 
+// SumType implements device.Device.
+func (*Device) SumType(device.DType) device.DType { return device.F32 }
+
 // InputType implements device.Device.
 func (d *Device) InputType(w device.DType) device.DType {
 	if d.bf16 && w == device.BF16 {

@@ -8,6 +8,7 @@ import (
 
 	"lockstep/device"
 	"lockstep/device/cuda/kernels"
+	"lockstep/device/cuda/tuning"
 	"lockstep/device/internal/intmath"
 )
 
@@ -37,7 +38,7 @@ func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, s
 	stored := c.spec.Scale(layer)
 	args := kernels.AttendPlainArgs{
 		Dst: address(dst), DstStride: int64(dst.Stride), DstType: int32(dst.Type),
-		QKV: address(qkv), QKVStride: int64(qkv.Stride),
+		QKV: address(qkv), QKVStride: int64(qkv.Stride), QKVType: int32(qkv.Type),
 		Cache: c.layer(layer), CacheType: int32(c.data.Type),
 		Rows: d.batch.at.rows, PageTable: d.batch.tables[c.spec.Group].at,
 		KVHeads: int32(c.kvHeads), Group: int32(heads.Group), Skew: int32(heads.First % heads.Group), Dim: int32(heads.Dim),
@@ -47,9 +48,13 @@ func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, s
 	}
 	k, ok := d.tensorCoreAttention(c.spec)
 	if ok && aligned(2, dst, qkv) {
-		d.prefill(k.prefill, c, &args, &d.batch.causal, false)
-		d.prefill(k.prefill, c, &args, &d.batch.bidirectional, true)
-		d.decode(k.decode, c, &args)
+		d.byHalves([]device.Tensor{dst, qkv}, func(h half) {
+			if h.hi == 0 {
+				d.attend(k, c, &args)
+			} else {
+				d.onMainLane(func() { d.decode(k.decode, c, &args, &d.batch.halves[min(h.lo, 1)]) })
+			}
+		})
 		return
 	}
 	if _, exists := d.fastAttention(c.spec); !exists || ok {
@@ -64,31 +69,67 @@ func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, s
 	launch(d, plain, grid{qkv.Rows, heads.Count, kernels.PlainKeys, 2 * heads.Dim * 4}, args)
 }
 
-// prefill does the part of a that lies in these tiles.
-func (d *Device) prefill(k kernels.Kernel[kernels.PrefillArgs], c *cache, a *kernels.AttendPlainArgs, t *tileList, bidirectional bool) {
-	launch(d, k, c.kind().prefillGrid(c.spec.Heads.Count, len(t.tiles)), kernels.PrefillArgs{
+// attend does all of a on tensor cores.
+func (d *Device) attend(k attentionPair, c *cache, a *kernels.AttendPlainArgs) {
+	b := &d.batch
+	d.prefill(k.prefill, c, a, kernels.Causal)
+	d.prefill(k.prefill, c, a, kernels.Bidirectional)
+	switch {
+	case d.options.Deterministic:
+		d.prefill(k.prefill, c, a, kernels.Grouped)
+	case b.shares() && c.spec.Group == 0 && a.Window == noWindow && a.Chosen == 0:
+		d.chosen++
+		d.prefill(k.prefill, c, a, kernels.Shared)
+		d.decode(k.decode, c, a, &b.unshared)
+	default:
+		d.decode(k.decode, c, a, &b.whole)
+	}
+}
+
+// prefill does the part of a that lies in the tiles of a role.
+func (d *Device) prefill(k kernels.Kernel[kernels.PrefillArgs], c *cache, a *kernels.AttendPlainArgs, role int) {
+	t, kind, heads := &d.batch.tiles[role], c.kind(), c.spec.Heads.Count
+	if len(t.list) == 0 {
+		return
+	}
+	g := kind.prefillGrid(heads, len(t.list))
+	if role == kernels.Grouped {
+		g.x = c.blocksPerRow(kind.prefillQueries())
+	} else if onHopper, exists := wgmmaPrefillKernels[kind]; exists && role != kernels.Shared && d.choosesWgmmaPrefill(c, t.list[0]) {
+		d.chosen++
+		k, g = onHopper, grid{heads, len(t.list), kernels.WgmmaThreads, kernels.WgmmaAttentionBytes}
+	}
+	launch(d, k, g, kernels.PrefillArgs{
 		Dst: a.Dst, DstStride: a.DstStride, DstType: a.DstType,
-		QKV: a.QKV, QKVStride: a.QKVStride,
+		QKV: a.QKV, QKVStride: a.QKVStride, QKVType: a.QKVType,
 		Cache: a.Cache, Tiles: t.at, PageTable: a.PageTable,
 		KVHeads: a.KVHeads, Group: a.Group, Skew: a.Skew,
 		Scale: a.Scale, SoftCap: a.SoftCap, Sinks: a.Sinks, Window: a.Window, Chosen: a.Chosen, ChosenStride: a.ChosenStride,
-		Bidirectional: flag(bidirectional), ValueScale: a.ValueScale,
+		Role: int32(role), ValueScale: a.ValueScale, Heads: int32(heads), Sharers: d.batch.sharers.at, Partials: address(c.partials),
 	})
 }
 
-// decode does the part of a that lies in spans of one row.
-func (d *Device) decode(k kernels.Kernel[kernels.DecodeArgs], c *cache, a *kernels.AttendPlainArgs) {
-	b, heads := &d.batch, c.spec.Heads
-	launch(d, k, c.kind().decodeGrid(c.blocksPerPiece(), len(b.pieces)), kernels.DecodeArgs{
+func (d *Device) choosesWgmmaPrefill(c *cache, longest kernels.Tile) bool {
+	return d.hasWgmma() && !d.options.Deterministic && d.choose(prefillShape(c.data.Type, int(longest.SpanEnd))).Candidate == tuning.WgmmaAttention
+}
+
+func prefillShape(stored device.DType, positions int) tuning.Shape {
+	return tuning.Shape{Op: tuning.Prefill, Size: positions, Format: device.Format{Type: stored}}
+}
+
+// decode does the part of a that lies in some pieces of spans of one row.
+func (d *Device) decode(k kernels.Kernel[kernels.DecodeArgs], c *cache, a *kernels.AttendPlainArgs, cut *cutRows) {
+	heads := c.spec.Heads
+	launch(d, k, c.kind().decodeGrid(c.blocksPerRow(kernels.Queries), len(cut.pieces.list)), kernels.DecodeArgs{
 		Dst: a.Dst, DstStride: a.DstStride, DstType: a.DstType,
-		QKV: a.QKV, QKVStride: a.QKVStride,
-		Cache: a.Cache, Pieces: b.at.pieces, PageTable: a.PageTable,
+		QKV: a.QKV, QKVStride: a.QKVStride, QKVType: a.QKVType,
+		Cache: a.Cache, Pieces: cut.pieces.at, PageTable: a.PageTable,
 		KVHeads: a.KVHeads, Group: a.Group, Skew: a.Skew,
 		Scale: a.Scale, SoftCap: a.SoftCap, Sinks: a.Sinks, Window: a.Window, Chosen: a.Chosen, ChosenStride: a.ChosenStride,
 		ValueScale: a.ValueScale, Heads: int32(heads.Count), Partials: address(c.partials),
 	})
-	launch(d, kernels.AttendMerge, grid{x: heads.Count, y: len(b.merges), threads: intmath.RoundUp(heads.Dim, kernels.Warp)}, kernels.AttendMergeArgs{
+	launch(d, kernels.AttendMerge, grid{x: heads.Count, y: len(cut.merges.list), threads: intmath.RoundUp(heads.Dim, kernels.Warp)}, kernels.AttendMergeArgs{
 		Dst: a.Dst, DstStride: a.DstStride, DstType: a.DstType,
-		Partials: address(c.partials), Merges: b.at.merges, Dim: a.Dim,
+		Partials: address(c.partials), Merges: cut.merges.at, Dim: a.Dim,
 	})
 }

@@ -41,6 +41,11 @@ var attentionKernels = map[headKind]attentionPair{
 	{576, device.E4M3}: {kernels.AttendPrefill576FP8, kernels.AttendDecode576FP8},
 }
 
+var wgmmaPrefillKernels = map[headKind]kernels.Kernel[kernels.PrefillArgs]{
+	{kernels.WgmmaDim, device.F16}:  kernels.WgmmaPrefill128,
+	{kernels.WgmmaDim, device.E4M3}: kernels.WgmmaPrefill128FP8,
+}
+
 // fastAttention finds the tensor-core kernels for a cache.
 func (d *Device) fastAttention(spec device.CacheSpec) (attentionPair, bool) {
 	dim := spec.Heads.Dim
@@ -76,14 +81,18 @@ func (h headKind) exchangeBytes(pages int) int {
 	return min(h.parts()-1, 1) * pages * kernels.Page * kernels.Queries * 4
 }
 
+func (h headKind) prefillWarps() int { return min(h.parts(), 2) * kernels.AttentionWarps }
+
+// prefillQueries is how many a block of the prefill kernel takes.
+func (h headKind) prefillQueries() int { return h.prefillWarps() / h.parts() * kernels.Queries }
+
 func (h headKind) prefillGrid(heads, tiles int) grid {
-	warps := min(h.parts(), 2) * kernels.AttentionWarps
-	rows := warps / h.parts() * kernels.Queries
+	warps := h.prefillWarps()
 	shared := kernels.AttentionWarps*kernels.AttentionStages*h.slabBytes(2) + warps*h.exchangeBytes(kernels.AttentionWarps/h.parts())
 	if h.stored == device.E4M3 {
 		shared += kernels.AttentionWarps * h.slabBytes(1) // where slabs wait to be widened
 	}
-	return grid{heads * kernels.TileRows / rows, tiles, warps * kernels.Warp, shared}
+	return grid{heads * kernels.TileRows / h.prefillQueries(), tiles, warps * kernels.Warp, shared}
 }
 
 func (h headKind) decodeGrid(blocksPerPiece, pieces int) grid {

@@ -9,15 +9,14 @@ package cuda
 // These are the declarations of cublas_api.h, whose enums are all ints, so that
 // building needs no cuBLAS. Handles and device addresses cross as integers.
 enum { OP_N = 0, OP_T = 1, COMPUTE_32F = 68, GEMM_DEFAULT = -1, DISALLOW_REDUCED_PRECISION_REDUCTION = 16 };
-enum { MAJOR_VERSION = 0, MINOR_VERSION = 1 };
-enum { R_32F = 0, R_16F = 2, R_16BF = 14 };
+enum { MAJOR_VERSION = 0, MINOR_VERSION = 1, PATCH_LEVEL = 2 };
+enum { R_32F = 0, R_16F = 2, R_16BF = 14, R_8F_E4M3 = 28 };
 
 static int create(void *f, uintptr_t *handle) { return ((int (*)(void **))f)((void **)handle); }
 static int destroy(void *f, uintptr_t handle) { return ((int (*)(void *))f)((void *)handle); }
-static int get_version(void *f, uintptr_t handle, int *version) { return ((int (*)(void *, int *))f)((void *)handle, version); }
 static int get_property(void *f, int which, int *value) { return ((int (*)(int, int *))f)(which, value); }
 static int set_stream(void *f, uintptr_t handle, uintptr_t stream) { return ((int (*)(void *, void *))f)((void *)handle, (void *)stream); }
-static int set_math_mode(void *f, uintptr_t handle, int mode) { return ((int (*)(void *, int))f)((void *)handle, mode); }
+static int set_number(void *f, uintptr_t handle, int number) { return ((int (*)(void *, int))f)((void *)handle, number); }
 
 static int set_workspace(void *f, uintptr_t handle, uintptr_t workspace, size_t bytes) {
 	return ((int (*)(void *, void *, size_t))f)((void *)handle, (void *)workspace, bytes);
@@ -57,6 +56,8 @@ import (
 	"fmt"
 	"unsafe"
 
+	"gorgonia.org/cu"
+
 	"lockstep/device"
 	"lockstep/device/nvidia/driver"
 	"lockstep/device/nvidia/libs"
@@ -66,16 +67,19 @@ import (
 // own cuBLAS allocates nothing in a GEMM, which can therefore be captured.
 const workspaceBytes = 32 << 20
 
-var blasTypes = [...]C.int{device.F32: C.R_32F, device.F16: C.R_16F, device.BF16: C.R_16BF}
+var blasTypes = [...]C.int{device.F32: C.R_32F, device.F16: C.R_16F, device.BF16: C.R_16BF, device.E4M3: C.R_8F_E4M3}
 
 var blasStatuses = map[C.int]string{
 	1: "NOT_INITIALIZED", 3: "ALLOC_FAILED", 7: "INVALID_VALUE", 8: "ARCH_MISMATCH",
 	11: "MAPPING_ERROR", 13: "EXECUTION_FAILED", 14: "INTERNAL_ERROR", 15: "NOT_SUPPORTED",
 }
 
-// blas is a cuBLAS handle on the device's stream.
+// blas is a cuBLAS handle on a lane's stream.
 type blas struct {
+	library           *libs.Library
 	handle            C.uintptr_t
+	workspace         device.Tensor
+	multiprocessors   int // that its products aim to fill, or 0 for all
 	gemmEx, batchedEx unsafe.Pointer
 }
 
@@ -86,23 +90,24 @@ func blasError(call string, status C.int) error {
 	return fmt.Errorf("%s: CUBLAS_STATUS_%s", call, cmp.Or(blasStatuses[status], fmt.Sprint(status)))
 }
 
+// versionOf gives the major version, the minor one and the patch.
+func versionOf(library *libs.Library) (version [3]C.int, err error) {
+	getProperty, err := library.Symbol("cublasGetProperty")
+	for i, property := range []C.int{C.MAJOR_VERSION, C.MINOR_VERSION, C.PATCH_LEVEL} {
+		if err == nil {
+			err = blasError("cublasGetProperty", C.get_property(getProperty, property, &version[i]))
+		}
+	}
+	return version, err
+}
+
 // knowsThisGPU passes over a cuBLAS from before the GPU, which would load and then fail.
 func (d *Device) knowsThisGPU(library *libs.Library) error {
-	if d.capability < 100 {
-		return nil
+	v, err := versionOf(library)
+	if err == nil && d.capability >= 100 && v[0] == 12 && v[1] < 8 {
+		return fmt.Errorf("%s is cuBLAS %d.%d, and the %s needs 12.8 or later", library.Path, v[0], v[1], d.facts.GPU)
 	}
-	getProperty, err := library.Symbol("cublasGetProperty")
-	if err != nil {
-		return err
-	}
-	var major, minor C.int
-	err = cmp.Or(
-		blasError("cublasGetProperty", C.get_property(getProperty, C.MAJOR_VERSION, &major)),
-		blasError("cublasGetProperty", C.get_property(getProperty, C.MINOR_VERSION, &minor)),
-	)
-	if err == nil && major == 12 && minor < 8 {
-		return fmt.Errorf("%s is cuBLAS %d.%d, and the %s needs 12.8 or later", library.Path, major, minor, d.facts.GPU)
-	}
+	d.facts.CUBLAS, d.facts.CUBLASPath = fmt.Sprintf("%d.%d.%d", v[0], v[1], v[2]), library.Path
 	return err
 }
 
@@ -111,41 +116,55 @@ func (d *Device) openBLAS() error {
 	if err != nil {
 		return err
 	}
+	if d.blas, err = d.newBLAS(library, d.stream); err == nil {
+		d.openBLASLt(library)
+	}
+	return err
+}
+
+func (d *Device) newBLAS(library *libs.Library, stream cu.Stream) (_ *blas, err error) {
 	symbol := func(name string) (f unsafe.Pointer) {
 		if err == nil {
 			f, err = library.Symbol(name)
 		}
 		return f
 	}
-	create, destroy, getVersion := symbol("cublasCreate_v2"), symbol("cublasDestroy_v2"), symbol("cublasGetVersion_v2")
+	create, destroy := symbol("cublasCreate_v2"), symbol("cublasDestroy_v2")
 	setStream, setWorkspace, setMathMode := symbol("cublasSetStream_v2"), symbol("cublasSetWorkspace_v2"), symbol("cublasSetMathMode")
 	gemmEx, batchedEx := symbol("cublasGemmEx"), symbol("cublasGemmStridedBatchedEx")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	workspace, err := d.reserve(device.Dense(device.F32, 1, workspaceBytes/4))
 	if err != nil {
-		return err
+		return nil, err
 	}
 
 	var handle C.uintptr_t
 	if err := blasError("cublasCreate", C.create(create, &handle)); err != nil {
-		return fmt.Errorf("start %s: %w; check that the GPU has free memory, and that the driver supports this cuBLAS", library.Path, err)
+		return nil, fmt.Errorf("start %s: %w; check that the GPU has free memory, and that the driver supports this cuBLAS", library.Path, err)
 	}
 	d.atClose("close cuBLAS", func() error { return blasError("cublasDestroy", C.destroy(destroy, handle)) })
-	d.blas = &blas{handle, gemmEx, batchedEx}
-	var version C.int
-	err = cmp.Or(
-		blasError("cublasGetVersion", C.get_version(getVersion, handle, &version)),
+	return &blas{library: library, handle: handle, workspace: workspace, gemmEx: gemmEx, batchedEx: batchedEx}, cmp.Or(
 		// Setting the stream resets the workspace, so it comes first.
-		blasError("cublasSetStream", C.set_stream(setStream, handle, C.uintptr_t(uintptr(d.Stream())))),
+		blasError("cublasSetStream", C.set_stream(setStream, handle, C.uintptr_t(uintptr(driver.StreamPointer(stream))))),
 		blasError("cublasSetWorkspace", C.set_workspace(setWorkspace, handle, C.uintptr_t(address(workspace)), workspaceBytes)),
 		// The mode is otherwise the default, in which float32 GEMMs do not use TF32.
-		blasError("cublasSetMathMode", C.set_math_mode(setMathMode, handle, C.DISALLOW_REDUCED_PRECISION_REDUCTION)),
+		blasError("cublasSetMathMode", C.set_number(setMathMode, handle, C.DISALLOW_REDUCED_PRECISION_REDUCTION)),
 	)
-	d.facts.CUBLAS, d.facts.CUBLASPath = fmt.Sprintf("%d.%d.%d", version/10000, version/100%100, version%100), library.Path
-	d.openBLASLt(library, workspace)
-	return err
+}
+
+// aimAt has later products leave the other multiprocessors free. 0 is all of them.
+func (b *blas) aimAt(multiprocessors int) error {
+	if multiprocessors == b.multiprocessors {
+		return nil
+	}
+	b.multiprocessors = multiprocessors
+	setTarget, err := b.library.Symbol("cublasSetSmCountTarget")
+	if err != nil {
+		return err
+	}
+	return blasError("cublasSetSmCountTarget", C.set_number(setTarget, b.handle, C.int(multiprocessors)))
 }
 
 // gemm enqueues dst = x times the transpose of w, with float32 sums. No extent is 0.

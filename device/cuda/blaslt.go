@@ -5,13 +5,15 @@ package cuda
 /*
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 // These are the declarations of cublasLt.h, whose enums are all ints, so that building needs no cuBLASLt.
-enum { LT_OP_T = 1, LT_COMPUTE_32F = 68, LT_R_32F = 0, LT_R_8F_E4M3 = 28 };
+enum { LT_OP_T = 1, LT_COMPUTE_32F = 68, LT_R_32F = 0, LT_REDUCE_IN_COMPUTE_TYPE = 2 };
 enum { LT_INVALID_VALUE = 7, LT_ARCH_MISMATCH = 8, LT_NOT_SUPPORTED = 15 };
-enum { TRANSA = 3, A_SCALE_POINTER = 17, B_SCALE_POINTER = 18, A_SCALE_MODE = 31, B_SCALE_MODE = 32 };
+enum { TRANSA = 3, SM_COUNT_TARGET = 15, A_SCALE_POINTER = 17, B_SCALE_POINTER = 18, A_SCALE_MODE = 31, B_SCALE_MODE = 32 };
 enum { SCALE_SCALAR = 0, SCALE_OUTER_VEC = 3, SCALE_VEC128 = 4, SCALE_BLK128x128 = 5 };
-enum { MAX_WORKSPACE_BYTES = 1, MIN_ALIGNMENT_A_BYTES = 5, MIN_ALIGNMENT_D_BYTES = 8 };
+enum { MAX_WORKSPACE_BYTES = 1, REDUCTION_SCHEME_MASK = 3, MIN_ALIGNMENT_A_BYTES = 5, MIN_ALIGNMENT_D_BYTES = 8 };
+enum { LT_VARIANTS = 8 };
 
 // Descriptors lie on the stack, so a product allocates nothing. Each has twice the room that cuBLAS 12.9 asks for.
 typedef struct { uint64_t data[64]; } lt_description;
@@ -29,18 +31,25 @@ typedef struct {
 	int (*prefer)(lt_preference *, int attribute, const void *, size_t);
 	int (*heuristic)(uintptr_t handle, lt_description *, lt_layout *a, lt_layout *b, lt_layout *c, lt_layout *d,
 	                 lt_preference *, int wanted, lt_result *, int *found);
+	int (*check)(uintptr_t handle, lt_description *, lt_layout *a, lt_layout *b, lt_layout *c, lt_layout *d,
+	             const uint64_t *algorithm, lt_result *);
 	int (*matmul)(uintptr_t handle, lt_description *, const float *alpha, uintptr_t a, lt_layout *, uintptr_t b, lt_layout *,
 	              const float *beta, uintptr_t c, lt_layout *, uintptr_t d, lt_layout *, const uint64_t *algorithm,
 	              uintptr_t workspace, size_t workspace_bytes, uintptr_t stream);
-	uintptr_t handle, stream, workspace;
-	uint64_t workspace_bytes;
+	uintptr_t handle;
+	uint64_t last_algorithm[8];
 } lt_library;
 
 typedef struct {
 	int rows, outputs, inputs;
 	uintptr_t x, w, dst, x_scales, w_scales;
-	int x_stride, w_stride, dst_stride, x_mode, w_mode;
+	int x_stride, w_stride, dst_stride, x_mode, w_mode, input_type, dst_type;
 	float factor;
+	uintptr_t stream, workspace;
+	uint64_t workspace_bytes;
+	int32_t multiprocessors;
+	int variant, has_algorithm;
+	uint64_t algorithm[8];
 } lt_product;
 
 static size_t lt_version(lt_library *l) { return l->version(); }
@@ -51,18 +60,20 @@ static int lt_destroy(lt_library *l) { return l->destroy(l->handle); }
 // Whatever keeps the library from choosing an algorithm gives LT_NOT_SUPPORTED.
 static int lt_multiply(lt_library *l, lt_product p) {
 	static const int32_t transposed = LT_OP_T;
-	static const uint32_t alignment = 16;
+	static const uint32_t alignment = 16, reductions = LT_REDUCE_IN_COMPUTE_TYPE;
 	static const float zero = 0;
 	lt_description how;
 	lt_layout w, x, dst;
 	lt_preference preference;
 	int failed = l->init_description(&how, sizeof how, LT_COMPUTE_32F, LT_R_32F) ||
 		l->describe(&how, TRANSA, &transposed, sizeof transposed) ||
-		l->init_layout(&w, sizeof w, LT_R_8F_E4M3, p.inputs, p.outputs, p.w_stride) ||
-		l->init_layout(&x, sizeof x, LT_R_8F_E4M3, p.inputs, p.rows, p.x_stride) ||
-		l->init_layout(&dst, sizeof dst, LT_R_32F, p.outputs, p.rows, p.dst_stride) ||
+		l->init_layout(&w, sizeof w, p.input_type, p.inputs, p.outputs, p.w_stride) ||
+		l->init_layout(&x, sizeof x, p.input_type, p.inputs, p.rows, p.x_stride) ||
+		l->init_layout(&dst, sizeof dst, p.dst_type, p.outputs, p.rows, p.dst_stride) ||
 		l->init_preference(&preference, sizeof preference) ||
-		l->prefer(&preference, MAX_WORKSPACE_BYTES, &l->workspace_bytes, sizeof l->workspace_bytes);
+		l->prefer(&preference, MAX_WORKSPACE_BYTES, &p.workspace_bytes, sizeof p.workspace_bytes) ||
+		l->prefer(&preference, REDUCTION_SCHEME_MASK, &reductions, sizeof reductions) ||
+		(p.multiprocessors && l->describe(&how, SM_COUNT_TARGET, &p.multiprocessors, sizeof p.multiprocessors));
 	for (int matrix = MIN_ALIGNMENT_A_BYTES; matrix <= MIN_ALIGNMENT_D_BYTES; matrix++) {
 		failed = failed || l->prefer(&preference, matrix, &alignment, sizeof alignment);
 	}
@@ -73,14 +84,22 @@ static int lt_multiply(lt_library *l, lt_product p) {
 			l->describe(&how, A_SCALE_POINTER, &p.w_scales, sizeof p.w_scales) ||
 			l->describe(&how, B_SCALE_POINTER, &p.x_scales, sizeof p.x_scales);
 	}
-	// The library keeps its answers, so asking again for a shape is quick.
-	lt_result best;
-	int found = 0;
-	if (failed || l->heuristic(l->handle, &how, &w, &x, &dst, &dst, &preference, 1, &best, &found) || !found || best.state) {
-		return LT_NOT_SUPPORTED;
+	if (failed) return LT_NOT_SUPPORTED;
+
+	// An algorithm that was timed for other rows may not take these. The library's first choice then serves.
+	lt_result ranked[LT_VARIANTS];
+	const uint64_t *algorithm = p.algorithm;
+	if (!p.has_algorithm || l->check(l->handle, &how, &w, &x, &dst, &dst, algorithm, ranked) || ranked[0].workspace > p.workspace_bytes) {
+		// The library keeps its answers, so asking again for a shape is quick.
+		int variant = p.has_algorithm ? 0 : p.variant, found = 0;
+		if (l->heuristic(l->handle, &how, &w, &x, &dst, &dst, &preference, variant + 1, ranked, &found) || found <= variant || ranked[variant].state) {
+			return LT_NOT_SUPPORTED;
+		}
+		algorithm = ranked[variant].algorithm;
 	}
-	return l->matmul(l->handle, &how, &p.factor, p.w, &w, p.x, &x, &zero, p.dst, &dst, p.dst, &dst, best.algorithm,
-		l->workspace, l->workspace_bytes, l->stream);
+	memcpy(l->last_algorithm, algorithm, sizeof l->last_algorithm);
+	return l->matmul(l->handle, &how, &p.factor, p.w, &w, p.x, &x, &zero, p.dst, &dst, p.dst, &dst, algorithm,
+		p.workspace, p.workspace_bytes, p.stream);
 }
 */
 import "C"
@@ -90,10 +109,19 @@ import (
 	"unsafe"
 
 	"lockstep/device"
+	"lockstep/device/cuda/tuning"
+	"lockstep/device/nvidia/driver"
 	"lockstep/device/nvidia/libs"
 )
 
-// scaling is a way in which cuBLASLt scales a product of FP8 matrices.
+const (
+	// fp8Capability is that of Ada, the first GPU with FP8 products.
+	fp8Capability = 89
+	// ltVariants is how many of the library's algorithms a trial times.
+	ltVariants = C.LT_VARIANTS
+)
+
+// scaling is a way in which cuBLASLt scales a product. All but unscaled are of FP8 matrices.
 type scaling uint8
 
 const (
@@ -104,6 +132,7 @@ const (
 	// byBlock has one for each 128 x 128 of the weight, and each 128 of a row of the input.
 	// The weight's lie row by row, at a multiple of 4 apart. The input's lie column by column.
 	byBlock
+	unscaled
 	scalings
 )
 
@@ -111,35 +140,36 @@ var scaleModes = [scalings]struct{ x, w C.int }{
 	byFactor: {C.SCALE_SCALAR, C.SCALE_SCALAR},
 	byRow:    {C.SCALE_OUTER_VEC, C.SCALE_OUTER_VEC},
 	byBlock:  {C.SCALE_VEC128, C.SCALE_BLK128x128},
+	unscaled: {C.SCALE_SCALAR, C.SCALE_SCALAR},
 }
 
-// blasLt is a cuBLASLt handle on the device's stream. It is of no use, and offers nothing, unless it has been opened.
+// blasLt is a cuBLASLt handle. It is of no use, and offers nothing, unless it has been opened.
 type blasLt struct {
 	library *C.lt_library
 	offers  [scalings]bool
 	ran     [scalings]bool
-	missed  bool // a weight has lacked its scaling, and the log says so
+	missed  bool          // a weight has lacked its scaling, and the log says so
+	choice  tuning.Choice // for the product in hand
 }
 
 // scaled is an E4M3 matrix and its float32 scales.
 type scaled struct{ codes, scales device.Tensor }
 
-// openBLASLt binds the cuBLASLt that cuBLAS was built on, and loaded with it. The two share a workspace, as they do a stream.
+// openBLASLt binds the cuBLASLt that cuBLAS was built on, and loaded with it. The two share each lane's workspace.
 // Nothing is lost without it but speed, so a failure is only logged.
-func (d *Device) openBLASLt(cublas *libs.Library, workspace device.Tensor) {
-	if d.capability < 89 || d.options.Float32 || d.options.Plain {
+func (d *Device) openBLASLt(cublas *libs.Library) {
+	o, fp8 := &d.options, d.capability >= fp8Capability
+	if o.Float32 || o.Plain || o.Deterministic || !fp8 && !d.mayChoose(tuning.CuBLASLt) {
 		return
 	}
-	l := &C.lt_library{
-		stream:    C.uintptr_t(uintptr(d.Stream())),
-		workspace: C.uintptr_t(address(workspace)), workspace_bytes: C.uint64_t(workspace.Bytes()),
-	}
+	l := &C.lt_library{}
 	var err error
 	for name, function := range map[string]**[0]byte{
 		"cublasLtGetVersion": &l.version, "cublasLtCreate": &l.create, "cublasLtDestroy": &l.destroy,
 		"cublasLtMatmulDescInit_internal": &l.init_description, "cublasLtMatmulDescSetAttribute": &l.describe,
 		"cublasLtMatmulPreferenceInit_internal": &l.init_preference, "cublasLtMatmulPreferenceSetAttribute": &l.prefer,
 		"cublasLtMatrixLayoutInit_internal": &l.init_layout, "cublasLtMatmulAlgoGetHeuristic": &l.heuristic, "cublasLtMatmul": &l.matmul,
+		"cublasLtMatmulAlgoCheck": &l.check,
 	} {
 		symbol, missing := cublas.Symbol(name)
 		*(*unsafe.Pointer)(unsafe.Pointer(function)) = symbol
@@ -155,16 +185,25 @@ func (d *Device) openBLASLt(cublas *libs.Library, workspace device.Tensor) {
 	d.atClose("close cuBLASLt", func() error { return blasError("cublasLtDestroy", C.lt_destroy(l)) })
 	// The manual gives the finer scales to Hopper alone.
 	fine := d.capability == 90 && C.lt_version(l) >= 120900
-	d.lt = blasLt{library: l, offers: [scalings]bool{byFactor: true, byRow: fine, byBlock: fine}}
+	d.lt = blasLt{library: l, offers: [scalings]bool{byFactor: fp8, byRow: fine, byBlock: fine, unscaled: true}}
 }
 
-// multiply enqueues dst = factor * x times the transpose of w, with the scales that how names, unless the library
-// has no algorithm for that, or gives an error for its arguments. dst is float32. Addresses, strides and widths are multiples of 16 bytes.
-func (b *blasLt) multiply(dst device.Tensor, x, w scaled, how scaling, factor float32) (enqueued bool, err error) {
+// multiplyLt enqueues dst = factor * x times the transpose of w, with the scales that how names, unless the library
+// has no algorithm for that, or gives an error for its arguments. Addresses, strides and widths are multiples of 16 bytes.
+func (d *Device) multiplyLt(dst device.Tensor, x, w scaled, how scaling, factor float32) (enqueued bool, err error) {
+	b, choice := &d.lt, d.lt.choice
 	if !b.offers[how] {
 		return false, nil
 	}
+	if choice.Candidate != tuning.CuBLASLt {
+		choice = tuning.Choice{}
+	}
 	status := C.lt_multiply(b.library, C.lt_product{
+		stream: C.uintptr_t(uintptr(driver.StreamPointer(d.stream))), multiprocessors: C.int32_t(d.blas.multiprocessors),
+		workspace: C.uintptr_t(address(d.blas.workspace)), workspace_bytes: workspaceBytes,
+		variant: C.int(choice.Variant), has_algorithm: C.int(flag(choice.Algorithm != [8]uint64{})),
+		algorithm:  *(*[8]C.uint64_t)(unsafe.Pointer(&choice.Algorithm)),
+		input_type: blasTypes[x.codes.Type], dst_type: blasTypes[dst.Type],
 		rows: C.int(dst.Rows), outputs: C.int(dst.Cols), inputs: C.int(x.codes.Cols), factor: C.float(factor),
 		dst: C.uintptr_t(address(dst)), dst_stride: C.int(dst.Stride),
 		x: C.uintptr_t(address(x.codes)), x_stride: C.int(x.codes.Stride), x_scales: C.uintptr_t(address(x.scales)), x_mode: scaleModes[how].x,
@@ -177,10 +216,17 @@ func (b *blasLt) multiply(dst device.Tensor, x, w scaled, how scaling, factor fl
 		return false, blasError("cublasLtMatmul", status)
 	}
 	b.ran[how] = true
+	if choice.Candidate != "" {
+		d.chosen++
+	}
 	return true, blasError("cublasLtMatmul", status)
+}
+
+func (b *blasLt) lastAlgorithm() [8]uint64 {
+	return *(*[8]uint64)(unsafe.Pointer(&b.library.last_algorithm))
 }
 
 func (b *blasLt) withdraw(how scaling) { b.offers[how], b.ran[how] = false, false }
 
-// keepChecked withdraws each scaling that has not run. After the start-up check, what is left has been checked.
-func (b *blasLt) keepChecked() { b.offers = b.ran }
+// keepChecked withdraws each scaling of FP8 that has not run. After the start-up check, what is left has been checked.
+func (b *blasLt) keepChecked() { copy(b.offers[:unscaled], b.ran[:]) }

@@ -24,9 +24,9 @@ func (c *cache) kind() headKind { return headKind{c.spec.Heads.Dim, c.data.Type}
 
 func (c *cache) layer(i int) kernels.Address { return address(c.data.RowRange(i, i+1)) }
 
-// blocksPerPiece is the number of blocks that share a piece's heads.
-func (c *cache) blocksPerPiece() int {
-	return c.kvHeads * intmath.CeilDiv(min(c.spec.Heads.Group, c.spec.Heads.Count), kernels.Queries)
+// blocksPerRow is the number of blocks that share a row's heads, if each takes so many queries of one KV head.
+func (c *cache) blocksPerRow(queries int) int {
+	return c.kvHeads * intmath.CeilDiv(min(c.spec.Heads.Group, c.spec.Heads.Count), queries)
 }
 
 func (d *Device) cacheType(spec device.CacheSpec) device.DType {
@@ -73,7 +73,7 @@ func (d *Device) NewCache(spec device.CacheSpec, pages int) (device.Cache, error
 		return nil, err
 	}
 	if _, ok := d.tensorCoreAttention(spec); ok {
-		slots := device.Dense(device.F32, 2*mostResident*d.facts.Multiprocessors, heads.Count*(heads.Dim+kernels.PartialExtra))
+		slots := device.Dense(device.F32, d.partialSlots(heads), heads.Count*(heads.Dim+kernels.PartialExtra))
 		if c.partials, err = d.reserve(slots); err != nil {
 			return nil, err
 		}
@@ -90,10 +90,24 @@ func (d *Device) NewCache(spec device.CacheSpec, pages int) (device.Cache, error
 	// Recorded passes hold the old layout of a batch.
 	d.ReleaseGraphs()
 	if spec.Group == 0 {
-		d.batch.spare = intmath.CeilDiv(d.residentBlocks(c.kind()), c.blocksPerPiece())
+		d.batch.fill = fill{pieces: intmath.CeilDiv(d.residentBlocks(c.kind()), c.blocksPerRow(kernels.Queries)), tiles: d.fillingTiles(heads)}
 	}
 	d.batch.bucket = 0
 	return c, d.err
+}
+
+// fillingTiles is how many tiles of the prefill kernel fill the GPU.
+func (d *Device) fillingTiles(h device.Heads) int {
+	return intmath.CeilDiv(2*d.facts.Multiprocessors, h.Count)
+}
+
+// partialSlots is the most partial results of a head that a batch can need.
+func (d *Device) partialSlots(h device.Heads) int {
+	ofCuts := 2 * mostResident * d.facts.Multiprocessors
+	if d.options.Choices == nil {
+		return ofCuts
+	}
+	return 2*ofCuts + 2*d.mostSpans() + tileRows*d.fillingTiles(h)
 }
 
 // mostResident is how many blocks of a decode kernel a multiprocessor has registers for.
@@ -112,7 +126,7 @@ func (d *Device) residentBlocks(h headKind) int {
 // fits reports whether the staged batch stays within qkv and c.
 func (d *Device) fits(qkv device.Tensor, c *cache) bool {
 	heads := c.spec.Heads
-	return qkv.Type == device.F32 && (qkv.Cols == heads.QKVCols() || qkv.Cols == heads.Count*heads.Dim) && d.fitsPages(qkv.Rows, c)
+	return isSum(qkv) && (qkv.Cols == heads.QKVCols() || qkv.Cols == heads.Count*heads.Dim) && d.fitsPages(qkv.Rows, c)
 }
 
 // fitsPages reports whether it stays within so many rows and c.

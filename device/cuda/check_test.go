@@ -13,6 +13,7 @@ import (
 
 	"lockstep/device"
 	"lockstep/device/cuda/kernels"
+	"lockstep/device/cuda/tuning"
 	"lockstep/device/opcheck"
 )
 
@@ -76,8 +77,22 @@ func TestCheckCoversEveryKernel(t *testing.T) {
 		}
 		launched = append(launched, c.Kernels...)
 	}
+	for _, candidate := range tuning.All {
+		d := open(t, Options{Choices: tuning.Choice{Candidate: candidate}})
+		checks, err := d.checkCandidate(candidate)
+		noError(t, err)
+		for _, c := range checks {
+			if !c.Passed() {
+				t.Errorf("%s failed with %s: %s", c.Name, candidate, c.Mismatch)
+			}
+			launched = append(launched, c.Kernels...)
+		}
+		if d.chosen == 0 && d.hasWgmma() {
+			t.Errorf("no check uses %s", candidate)
+		}
+	}
 	for _, entry := range kernels.All {
-		if !slices.Contains(launched, entry.Name) && (d.lt.offers[byBlock] || !slices.Contains(fp8Kernels, entry.Name)) {
+		if !slices.Contains(launched, entry.Name) && (d.hasWgmma() || !strings.HasPrefix(entry.Name, "wgmma")) && (d.lt.offers[byBlock] || !slices.Contains(fp8Kernels, entry.Name)) {
 			t.Errorf("no check launches %s", entry.Name)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"lockstep/device"
 	"lockstep/device/cuda/kernels"
+	"lockstep/device/cuda/tuning"
 	"lockstep/device/nvidia/driver"
 )
 
@@ -29,6 +30,10 @@ type Options struct {
 	NoOverlap bool
 	// Eager runs every pass op by op, and records no graph.
 	Eager bool
+	// Deterministic sums in orders that depend neither on the batch nor on how many outputs or heads a rank has.
+	Deterministic bool
+	// Choices says where candidates serve. If it is nil, none does. All ranks give the same.
+	Choices tuning.Chooser
 
 	// MaxRows and MaxDraws bound a batch, which has at most MaxDraws spans. Pass may
 	// pad a batch up to the lesser of them, so the model's buffers must be as large.
@@ -68,14 +73,17 @@ type Device struct {
 	overlap     bool // a kernel may start while the one before it ends
 	capability  int  // 10*major + minor
 	sharedBytes int  // of a multiprocessor
-	blas        *blas
+	integrated  bool // its memory is the host's
 	lt          blasLt
 	allocations []*memory
 	staging     staging
 	batch       batch
 	passes      passes
-	buffers
-	fresh roundedInput // what the last work on the stream left rounded, if anything
+	*lane       // on which work is enqueued
+	lanes       lanes
+
+	mostSlots int // of any router
+	chosen    int // how many ops a candidate has run
 
 	closers []func() error // Close runs them last to first
 }
@@ -89,15 +97,19 @@ func New(o Options) (*Device, error) {
 	if o.MaxRows < 1 || o.MaxDraws < 1 || o.MaxContext < 1 {
 		return nil, errors.New("cuda.Options needs a positive MaxRows, MaxDraws and MaxContext")
 	}
+	if o.Float32 || o.Plain {
+		o.Choices = nil
+	}
 	if o.Log == nil {
 		o.Log = hclog.NewNullLogger()
 	}
 	if err := driver.Load(); err != nil {
 		return nil, err
 	}
-	d := &Device{options: o}
+	d := &Device{options: o, lane: &lane{}}
+	d.lanes.main = d.lane
 	runtime.LockOSThread()
-	for _, step := range []func() error{d.openGPU, d.openQueue, d.loadKernels, d.openBLAS, d.openStaging, d.openBatch, d.openSampling} {
+	for _, step := range []func() error{d.openGPU, d.openQueue, d.loadKernels, d.openBLAS, d.openLanes, d.openStaging, d.openBatch, d.openSampling} {
 		if err := step(); err != nil {
 			_ = d.Close() // anything wrong there is an echo of err
 			return nil, fmt.Errorf("start GPU %d: %w", o.Ordinal, err)
@@ -110,19 +122,25 @@ func New(o Options) (*Device, error) {
 	return d, nil
 }
 
-func (d *Device) openGPU() error {
+// findGPU fills in the facts. It makes no context.
+func (d *Device) findGPU() (cu.Device, error) {
 	count, err := cu.NumDevices()
 	if err != nil {
-		return driver.Wrap("cuDeviceGetCount", err)
+		return 0, driver.Wrap("cuDeviceGetCount", err)
 	}
 	if d.options.Ordinal < 0 || d.options.Ordinal >= count {
-		return fmt.Errorf("this process sees %d GPUs; check CUDA_VISIBLE_DEVICES", count)
+		return 0, fmt.Errorf("this process sees %d GPUs; check CUDA_VISIBLE_DEVICES", count)
 	}
 	gpu, err := cu.GetDevice(d.options.Ordinal)
 	if err != nil {
-		return driver.Wrap("cuDeviceGet", err)
+		return 0, driver.Wrap("cuDeviceGet", err)
 	}
-	if err := d.describe(gpu); err != nil {
+	return gpu, d.describe(gpu)
+}
+
+func (d *Device) openGPU() error {
+	gpu, err := d.findGPU()
+	if err != nil {
 		return err
 	}
 
@@ -142,14 +160,15 @@ func (d *Device) describe(gpu cu.Device) error {
 	minor, minorErr := gpu.Attribute(cu.ComputeCapabilityMinor)
 	multiprocessors, countErr := gpu.Attribute(cu.MultiprocessorCount)
 	shared, sharedErr := gpu.Attribute(cu.MaxSharedMemoryPerMultiprocessor)
-	if err := errors.Join(nameErr, bytesErr, majorErr, minorErr, countErr, sharedErr); err != nil {
+	integrated, integratedErr := gpu.Attribute(cu.Integrated)
+	if err := errors.Join(nameErr, bytesErr, majorErr, minorErr, countErr, sharedErr, integratedErr); err != nil {
 		return fmt.Errorf("read its properties: %w", err)
 	}
 	d.facts = Facts{
 		GPU: name, Capability: fmt.Sprintf("%d.%d", major, minor), Multiprocessors: multiprocessors,
 		Memory: int(bytes), Driver: driver.FormatVersion(driver.Version()),
 	}
-	d.capability, d.sharedBytes = 10*major+minor, shared
+	d.capability, d.sharedBytes, d.integrated = 10*major+minor, shared, integrated != 0
 	// Older drivers cannot record overlapped launches in a graph.
 	d.overlap = major >= 9 && driver.Version() >= 12030 && !d.options.NoOverlap
 	if major < 8 {
@@ -166,6 +185,35 @@ func (d *Device) Facts() Facts { return d.facts }
 
 // InputType implements device.Device.
 func (d *Device) InputType(w device.DType) device.DType { return d.WeightType(w) }
+
+// SumType implements device.Device. Sums may exceed float16.
+func (d *Device) SumType(input device.DType) device.DType {
+	if input == device.BF16 {
+		return device.BF16
+	}
+	return device.F32
+}
+
+// isSum reports whether t has a type that SumType may give. The zero Tensor does.
+func isSum(t device.Tensor) bool {
+	return t.Mem == nil || t.Type == device.F32 || t.Type == device.BF16
+}
+
+// choose is how to run an op. A start-up check is of the proven kernels.
+func (d *Device) choose(s tuning.Shape) tuning.Choice {
+	if d.options.Choices == nil || d.checking {
+		return tuning.Choice{}
+	}
+	s.Size = s.Op.Class(s.Size)
+	return d.options.Choices.Choose(s)
+}
+
+func (d *Device) mayChoose(c tuning.Candidate) bool {
+	return d.options.Choices != nil && d.options.Choices.Uses(c)
+}
+
+// hasWgmma reports whether the kernels' code for this GPU has Hopper's own products.
+func (d *Device) hasWgmma() bool { return d.capability == 90 }
 
 // WeightType implements device.Device.
 func (d *Device) WeightType(w device.DType) device.DType {

@@ -73,7 +73,7 @@ func randomBytes(seed byte, n int) []byte {
 }
 
 func TestOps(t *testing.T) {
-	for name, o := range map[string]Options{"default": {}, "plain": {Plain: true}, "float32": {Float32: true}} {
+	for name, o := range map[string]Options{"default": {}, "plain": {Plain: true}, "float32": {Float32: true}, "deterministic": {Deterministic: true}} {
 		t.Run(name, func(t *testing.T) {
 			devicetest.Run(t, func(t *testing.T) device.Device {
 				d := open(t, o)

@@ -42,7 +42,7 @@ func (d *Device) DeltaNet(dst, x, states device.Tensor, n device.DeltaNet) {
 		KeyHeads: int32(keyHeads), Group: int32(h.Group), Skew: int32(h.First % h.Group), KeyDim: int32(h.KeyDim), ValueDim: int32(h.ValueDim),
 		Spans: b.at.spans, LeastRows: 1, MostRows: math.MaxInt32,
 	}
-	if fitsChunks(h) && mayUse(d, kernels.DeltaChunked) {
+	if fitsChunks(h) && !d.options.Deterministic && mayUse(d, kernels.DeltaChunked) {
 		d.deltaChunks(h.Count, args)
 		args.MostRows = 1
 	}

@@ -6,7 +6,8 @@
 // through cuBLAS, and FP8 ones through cuBLASLt. All else is the kernels of
 // package kernels, which says how to add one. Passes that only decode are
 // replayed as CUDA graphs. The same calls give the same answers on one GPU, but
-// unlike on the CPU, rounding depends on what else is in the batch.
+// unless Options.Deterministic is set, rounding depends on what else is in the batch.
+// Some ops have candidates beside their proven kernels: see package tuning.
 //
 // New checks every kernel with the quick cases of package opcheck, and none that is wrong
 // ever runs again. After that the first failure is kept: later ops do nothing,

@@ -113,7 +113,8 @@ func (d *Device) addNormAndRound(g grid, a kernels.AddNormArgs, dst device.Tenso
 	}
 	to := d.target(out)
 	launch(d, kernels.AddNormQuantize, g, kernels.AddNormQuantizeArgs{
-		Dst: a.Dst, DstStride: a.DstStride, DstType: a.DstType, X: a.X, XStride: a.XStride, Delta: a.Delta, DeltaStride: a.DeltaStride,
+		Dst: a.Dst, DstStride: a.DstStride, DstType: a.DstType, X: a.X, XStride: a.XStride, XType: a.XType,
+		Delta: a.Delta, DeltaStride: a.DeltaStride, DeltaType: a.DeltaType,
 		Gain: a.Gain, Bias: a.Bias, Cols: a.Cols, Eps: a.Eps, Centered: a.Centered, Replace: a.Replace,
 		Codes: to.Codes, CodeStride: to.CodeStride, Scales: to.Scales, PartRows: to.PartRows, FixedScale: to.FixedScale,
 	})

@@ -17,7 +17,7 @@ const (
 	activationThreads = 512
 )
 
-// sumsMayGoStraight reports whether the library may write the sums of so many rows to a float32 destination.
+// sumsMayGoStraight reports whether the library may write the sums of so many rows to a destination of a type of sums.
 func (w *weight) sumsMayGoStraight(rows int) bool {
 	return w.activation == device.Identity && (!w.fp8.byBlock || rows%rowAlign == 0)
 }
@@ -27,7 +27,7 @@ func (d *Device) matMulFP8(dst, x device.Tensor, w *weight) bool {
 	if w.fp8 == nil {
 		return false
 	}
-	straight := w.sumsMayGoStraight(x.Rows) && dst.Type == device.F32 && aligned(4, dst)
+	straight := w.sumsMayGoStraight(x.Rows) && isSum(dst) && aligned(16/dst.Type.Size(), dst)
 	in, suits := d.planRounding(x, w, straight)
 	if !suits {
 		return false
@@ -48,9 +48,9 @@ func (d *Device) matMulFP8(dst, x device.Tensor, w *weight) bool {
 	for row := 0; row < x.Rows; row += in.part {
 		part, sums := d.partOf(in, row), dst
 		if !straight {
-			sums = d.sums.RowRange(0, in.part).ColRange(0, w.Rows)
+			sums = d.sumsFor(dst, w, in.part)
 		}
-		if !d.product(sums, part, w.fp8, how, 1) {
+		if !d.product(sums, part, w.fp8.scaled, how, 1) {
 			return false
 		}
 		rows := dst.RowRange(row, min(row+in.part, x.Rows))
@@ -71,25 +71,25 @@ func (d *Device) matMulFP8(dst, x device.Tensor, w *weight) bool {
 func (d *Device) finishedProduct(dst device.Tensor, x scaled, w *fp8Weight) bool {
 	switch {
 	case w.byBlock:
-		return d.product(dst, x, w, byBlock, 1)
+		return d.product(dst, x, w.scaled, byBlock, 1)
 	case w.factor != 0:
-		return d.product(dst, x, w, byFactor, w.factor)
+		return d.product(dst, x, w.scaled, byFactor, w.factor)
 	}
-	return d.product(dst, x, w, byRow, 1)
+	return d.product(dst, x, w.scaled, byRow, 1)
 }
 
 // product gives false if the library has no algorithm, or rejects the product. It is then not asked for that scaling again.
-func (d *Device) product(dst device.Tensor, x scaled, w *fp8Weight, how scaling, factor float32) bool {
+func (d *Device) product(dst device.Tensor, x, w scaled, how scaling, factor float32) bool {
 	if d.err != nil {
 		return true
 	}
-	enqueued, err := d.lt.multiply(dst, x, w.scaled, how, factor)
+	enqueued, err := d.multiplyLt(dst, x, w, how, factor)
 	switch {
 	case enqueued:
 		d.enqueued(err)
 	case err != nil:
 		d.lt.withdraw(how)
-		d.options.Log.Warn("cuBLASLt rejects an FP8 product, so a slower one serves; report this with the output of lockstep doctor",
+		d.options.Log.Warn("cuBLASLt rejects a product, so a slower one serves; report this with the output of lockstep doctor",
 			"error", err, "gpu", d.facts.GPU)
 	}
 	return enqueued
@@ -99,7 +99,7 @@ func (d *Device) product(dst device.Tensor, x scaled, w *fp8Weight, how scaling,
 func finishArgs(dst, sums device.Tensor, x scaled, w *weight) kernels.ScaleActivateArgs {
 	a := kernels.ScaleActivateArgs{
 		Dst: address(dst), DstStride: int64(dst.Stride), DstType: int32(dst.Type),
-		Src: address(sums), SrcStride: int64(sums.Stride), InputScales: address(x.scales),
+		Src: address(sums), SrcStride: int64(sums.Stride), SrcType: int32(sums.Type), InputScales: address(x.scales),
 		Bias: address(w.bias), Activation: int32(w.activation), Cols: int32(dst.Cols), Width: int32(width(dst, sums)),
 	}
 	if !w.fp8.byBlock {
@@ -112,7 +112,7 @@ func finishArgs(dst, sums device.Tensor, x scaled, w *weight) kernels.ScaleActiv
 func (d *Device) finishAndRound(a kernels.ScaleActivateArgs, rows, first int, out roundedInput) {
 	to := d.target(out)
 	launch(d, kernels.ScaleActivateQuantize, byRows(rows, int(a.Cols)/4, activationThreads), kernels.ScaleActivateQuantizeArgs{
-		Dst: a.Dst, DstStride: a.DstStride, DstType: a.DstType, Src: a.Src, SrcStride: a.SrcStride,
+		Dst: a.Dst, DstStride: a.DstStride, DstType: a.DstType, Src: a.Src, SrcStride: a.SrcStride, SrcType: a.SrcType,
 		InputScales: a.InputScales, WeightScales: a.WeightScales, Bias: a.Bias, Cols: a.Cols, Activation: a.Activation,
 		FirstRow: int32(first), Codes: to.Codes, CodeStride: to.CodeStride, Scales: to.Scales, PartRows: to.PartRows, FixedScale: to.FixedScale,
 	})

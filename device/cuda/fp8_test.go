@@ -343,7 +343,7 @@ func TestARejectedProductFallsBack(t *testing.T) {
 		t.Skip("needs the stand-in")
 	}
 	d, log := openLogged(t, openFP8)
-	d.lt.library.workspace += 4
+	d.blas.workspace.Offset += 4
 	if got := rounders(t, d, opcheck.PerChannel, 24); got != "" || !strings.Contains(log.String(), "INVALID_VALUE") {
 		t.Errorf("it launched %q and logged %q, want no FP8 kernel and the library's error", got, log)
 	}
@@ -352,7 +352,7 @@ func TestARejectedProductFallsBack(t *testing.T) {
 	d, log = openLogged(t, openFP8)
 	m, weightOnly := newFP8MLP(t, d, opcheck.PerChannel, 24, 0, true), newFP8MLP(t, d, opcheck.PerChannel, 24, 0, true)
 	weightOnly.up.(*weight).fp8, weightOnly.down.(*weight).fp8 = nil, nil
-	d.lt.library.workspace += 4
+	d.blas.workspace.Offset += 4
 	m.forward(0, 0)
 	weightOnly.forward(0, 0)
 	if !bytes.Equal(download(t, d, m.result), download(t, d, weightOnly.result)) || !strings.Contains(log.String(), "INVALID_VALUE") {

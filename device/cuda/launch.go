@@ -78,12 +78,13 @@ func launch[Args any](d *Device, k kernels.Kernel[Args], g grid, args Args) {
 	if d.err != nil || g.x == 0 || g.y == 0 {
 		return
 	}
+	d.joinLanes()
 	loaded := &d.kernels[k]
 	loaded.launches++
 	err := loaded.allowShared(g.sharedBytes)
 	if err == nil {
 		blocks, threads := driver.Dim{X: g.x, Y: g.y}, driver.Dim{X: g.threads}
-		err = driver.Launch(loaded.function, blocks, threads, g.sharedBytes, d.overlap, d.stream, unsafe.Pointer(&args), kernels.All[k].Offsets)
+		err = driver.Launch(loaded.function, blocks, threads, g.sharedBytes, d.overlap && !d.lanes.forked, d.stream, unsafe.Pointer(&args), kernels.All[k].Offsets)
 	}
 	if err != nil {
 		err = fmt.Errorf("kernel %s: %w", k, err)

@@ -5,6 +5,7 @@ package cuda
 import (
 	"lockstep/device"
 	"lockstep/device/cuda/kernels"
+	"lockstep/device/cuda/tuning"
 	"lockstep/device/internal/intmath"
 )
 
@@ -20,9 +21,20 @@ var gemvKernels = map[device.DType]kernels.Kernel[kernels.GemvArgs]{
 func (d *Device) MatMul(dst, x device.Tensor, w device.Weight) {
 	m := w.(*weight)
 	must(m.experts == 0 && dst.Rows == x.Rows && dst.Cols == m.outputs && x.Cols == m.Cols, "MatMul")
-	switch {
-	case x.Type != m.Type:
+	if x.Type != m.Type {
 		d.fail(mixedTypes(m.Type, x.Type))
+		return
+	}
+	d.byHalves([]device.Tensor{dst, x}, func(h half) { d.matMul(h.of(dst), h.of(x), m) })
+}
+
+// matMul is the list of ways to multiply by a dense layer.
+func (d *Device) matMul(dst, x device.Tensor, m *weight) {
+	choice := d.choose(m.shape(x.Rows, dst.Type))
+	d.lt.choice = choice
+	switch {
+	case choice.Candidate == tuning.WgmmaProduct && x.Rows > narrow.slots && m.finishesInTile() && d.suitsWgmma(x, m):
+		d.multiplyRows(dst, x, m, wgmma)
 	case d.matMulFP8(dst, x, m):
 	case m.quantized != nil:
 		d.matMulQuantized(dst, x, m)
@@ -31,22 +43,32 @@ func (d *Device) MatMul(dst, x device.Tensor, w device.Weight) {
 	default:
 		d.gemmLayer(dst, x, m)
 	}
+	d.lt.choice = tuning.Choice{}
 }
 
 // MatMulHeads implements device.Device.
 func (d *Device) MatMulHeads(dst, x device.Tensor, w device.Weight) {
 	m := w.(*weight)
 	must(m.quantized == nil && m.onlyMultiplies() && dst.Rows == x.Rows && dst.Cols == m.Rows && x.Cols == m.experts*m.Cols, "MatMulHeads")
-	if x.Type != m.Type {
+	switch {
+	case x.Type != m.Type:
 		d.fail(mixedTypes(m.Type, x.Type))
-	} else if d.err == nil && dst.Rows > 0 {
+	case d.options.Deterministic:
+		for h := range m.experts {
+			lo, hi := h*m.outputs, (h+1)*m.outputs
+			d.gemm(dst.ColRange(lo, hi), x.ColRange(h*m.Cols, (h+1)*m.Cols), m.RowRange(lo, hi))
+		}
+	case d.err == nil && dst.Rows > 0:
+		d.joinLanes()
 		d.enqueued(d.blas.gemmHeads(dst, x, m.Tensor, m.experts))
 	}
 }
 
-// gemmLayer has cuBLAS multiply by a dense weight, and then applies its bias and activation.
+// gemmLayer multiplies by a dense weight, through cuBLAS unless the order of its sums matters, and applies its bias and activation.
 func (d *Device) gemmLayer(dst, x device.Tensor, m *weight) {
 	switch {
+	case d.options.Deterministic && m.finishesInTile():
+		d.multiplyRows(dst, x, m, tilingFor(x.Rows))
 	case m.onlyMultiplies():
 		d.gemm(dst, x, m.Tensor)
 	case dst.Type == device.F32 && !m.activation.Gated():
@@ -55,28 +77,33 @@ func (d *Device) gemmLayer(dst, x device.Tensor, m *weight) {
 		// Equal parts spare the GPU a short last one.
 		for row, parts := 0, intmath.CeilDiv(x.Rows, d.sums.Rows); parts > 0; parts-- {
 			end := row + intmath.CeilDiv(x.Rows-row, parts)
-			sums := d.sums.RowRange(0, end-row).ColRange(0, m.Rows)
-			d.gemmAndActivate(dst.RowRange(row, end), sums, x.RowRange(row, end), m)
+			d.gemmAndActivate(dst.RowRange(row, end), d.sumsFor(dst, m, end-row), x.RowRange(row, end), m)
 			row = end
 		}
 	}
 }
 
 func (d *Device) gemm(dst, x, w device.Tensor) {
-	if w.Cols == 0 {
+	switch {
+	case d.err != nil || dst.Rows == 0 || dst.Cols == 0:
+	case w.Cols == 0:
 		d.copyRows(dst, device.Tensor{}, 0, 0)
-	} else if d.err == nil && dst.Rows > 0 && dst.Cols > 0 {
+	case d.options.Deterministic:
+		d.multiplyRows(dst, x, &weight{Tensor: w, outputs: w.Rows}, tilingFor(x.Rows))
+	case d.lt.choice.Candidate == tuning.CuBLASLt && x.Type != device.F32 && aligned(8, dst, x, w) &&
+		d.product(dst, scaled{codes: x}, scaled{codes: w}, unscaled, 1):
+	default:
 		d.enqueued(d.blas.gemm(dst, x, w))
 	}
 }
 
-// gemmAndActivate multiplies into sums, in float32, and puts what the bias and the activation make of that into dst.
+// gemmAndActivate multiplies into sums, and puts what the bias and the activation make of that into dst.
 func (d *Device) gemmAndActivate(dst, sums, x device.Tensor, w *weight) {
 	d.gemm(sums, x, w.Tensor)
 	each := width(dst, sums)
 	launch(d, kernels.Activate, across(dst.Rows, dst.Cols/each), kernels.ActivateArgs{
 		Dst: address(dst), DstStride: int64(dst.Stride), DstType: int32(dst.Type),
-		Src: address(sums), SrcStride: int64(sums.Stride),
+		Src: address(sums), SrcStride: int64(sums.Stride), SrcType: int32(sums.Type),
 		Bias: address(w.bias), Activation: int32(w.activation),
 		Cols: int32(dst.Cols), Width: int32(each),
 	})
@@ -84,7 +111,7 @@ func (d *Device) gemmAndActivate(dst, sums, x device.Tensor, w *weight) {
 
 func (d *Device) suitsGEMV(x device.Tensor) bool {
 	k, exists := gemvKernels[x.Type]
-	return exists && mayUse(d, k) && x.Rows > 0 && x.Rows <= kernels.GemvRows && x.Cols >= gemvLeast && aligned(8, x)
+	return exists && !d.options.Deterministic && mayUse(d, k) && x.Rows > 0 && x.Rows <= kernels.GemvRows && x.Cols >= gemvLeast && aligned(8, x)
 }
 
 // gemv does the whole layer for a few rows in one launch.

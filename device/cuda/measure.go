@@ -27,14 +27,44 @@ func (d *Device) CopyBandwidth(bytes int) (perSecond float64, err error) {
 		src, size := cu.DevicePtr(address(t)), pitch(t)
 		perSecond = 2 * float64(size) * d.rate(func() {
 			d.enqueued(driver.Wrap("cuMemcpyDtoDAsync", cu.MemcpyDtoDAsync(src+cu.DevicePtr(size), src, int64(size), d.stream)))
-		})
+		}, measureFor)
+		return nil
+	})
+	return perSecond, err
+}
+
+// ProductRate measures the operations per second in a product of square matrices of a format and a size, with bfloat16 inputs.
+func (d *Device) ProductRate(f device.Format, size int) (perSecond float64, err error) {
+	options := d.options
+	d.options.Choices, d.options.Deterministic = nil, false
+	defer func() { d.options = options }()
+	err = d.temporarily(func() error {
+		rows, input := min(size, d.options.MaxRows), d.InputType(device.BF16)
+		layer := device.LinearShape{Format: f, Outputs: size, Inputs: size}.Noise(input, 0)
+		layer.Parts[0].InputScale = 0x1p-12
+		w, err := d.Load(layer)
+		if err != nil {
+			return err
+		}
+		both, err := d.Alloc(device.Padded(input, 2*rows, size))
+		if err != nil {
+			return err
+		}
+		dst, x := both.RowRange(0, rows), both.RowRange(rows, 2*rows)
+		d.copyWindows(x, device.Noise(device.Format{Type: input}, rows, size, 0).Windows)
+		d.MatMul(dst, x, w)
+		rounded, _ := d.planFor(x, w)
+		perSecond = 2 * float64(rows*size*size) * d.rate(func() {
+			d.fresh = rounded // which the first product has left, so that only the product is timed
+			d.MatMul(dst, x, w)
+		}, measureFor)
 		return nil
 	})
 	return perSecond, err
 }
 
 // rate is how many times a second op runs, once warm. It is 0 if the device fails.
-func (d *Device) rate(op func()) float64 {
+func (d *Device) rate(op func(), least time.Duration) float64 {
 	for times := 1; ; times *= 2 {
 		start := time.Now()
 		for i := 0; i < times && d.err == nil; i++ {
@@ -43,7 +73,7 @@ func (d *Device) rate(op func()) float64 {
 		if device.Sync(d) != nil {
 			return 0
 		}
-		if took := time.Since(start); times > 1 && took >= measureFor {
+		if took := time.Since(start); times > 1 && took >= least {
 			return float64(times) / took.Seconds()
 		}
 	}

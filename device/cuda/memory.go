@@ -14,6 +14,7 @@ import (
 	"lockstep/device"
 	"lockstep/device/cuda/kernels"
 	"lockstep/device/nvidia/driver"
+	"lockstep/internal/limits"
 )
 
 // memory is an allocation that the GPU can address. It starts at a multiple of 256 bytes.
@@ -39,10 +40,17 @@ type buffers struct {
 	scratch device.Tensor // of bytes, for products with quantised weights
 	// rounded holds the inputs of FP8 products. A layer reads one while it rounds its result into the other.
 	rounded [2]scaled
+	slots   scaled // the rounded inputs of FP8 experts
+	noises  []noise
 }
 
-// Available implements device.Device.
+// Available implements device.Device. Where the GPU's memory is the host's, the
+// driver counts the page cache as used, and the host needs a part for itself.
 func (d *Device) Available() (int, error) {
+	if d.integrated {
+		free, err := limits.Memory()
+		return max(min(int(free), d.facts.Memory)-d.facts.Memory/8, 0), err
+	}
 	free, _, err := cu.MemInfo()
 	return int(free), driver.Wrap("cuMemGetInfo", err)
 }
@@ -109,9 +117,10 @@ func (d *Device) freeFrom(n int) (err error) {
 
 // temporarily runs work, waits for it, and frees what it allocated.
 func (d *Device) temporarily(work func() error) error {
-	before, kept, spare := len(d.allocations), d.buffers, d.batch.spare
+	before, kept, fill := len(d.allocations), d.lanes.buffers(), d.batch.fill
 	err := work()
-	d.buffers, d.batch.spare = kept, spare
+	d.lanes.setBuffers(kept)
+	d.batch.fill = fill
 	if failure := device.Sync(d); failure != nil {
 		if err == nil {
 			err = failure
@@ -123,6 +132,7 @@ func (d *Device) temporarily(work func() error) error {
 
 // Pointer is the device address of a view's first element. Work that writes there must be enqueued before the next op.
 func (d *Device) Pointer(t device.Tensor) uintptr {
+	d.joinLanes()
 	d.forgetRounded()
 	return uintptr(address(t))
 }

@@ -7,31 +7,9 @@ import (
 
 	"lockstep/device"
 	"lockstep/device/cuda/kernels"
+	"lockstep/device/cuda/tuning"
 	"lockstep/device/internal/intmath"
 )
-
-// tiling is the extent of a block of a tensor-core MoE kernel: slots by rows of the matrix.
-// It follows from the template arguments at the end of kernels/moe_mma.cuh.
-type tiling struct{ slots, outputs, stages int }
-
-var (
-	narrow = tiling{slots: 32, outputs: 64, stages: 5}
-	wide   = tiling{slots: 128, outputs: 128, stages: 3}
-)
-
-func (t tiling) sharedBytes() int { return t.stages * (t.slots + t.outputs) * kernels.MoeDepth * 2 }
-
-type moeKind struct {
-	tiling
-	stored device.DType
-}
-
-var moeKernels = map[moeKind]kernels.Kernel[kernels.MoEArgs]{
-	{narrow, device.F16}:  kernels.MoENarrowFloat16,
-	{narrow, device.BF16}: kernels.MoENarrowBFloat16,
-	{wide, device.F16}:    kernels.MoEWideFloat16,
-	{wide, device.BF16}:   kernels.MoEWideBFloat16,
-}
 
 // router holds the tables of kernels/route.cuh. The host never reads them: every
 // grid follows from the number of rows alone, so a recorded pass serves any routing.
@@ -60,18 +38,12 @@ func (r *router) mostBundles(slots int, t tiling) int {
 	return intmath.RoundUp(min(slots, slots/t.slots+r.spec.HeldExperts()), kernels.MoeBand)
 }
 
-// plainGrid is that of the plain kernels, with the number of blocks that share a bundle.
-func (r *router) plainGrid(outputs int) (g grid, parts int) {
-	t, bundles := r.layout(r.rows)
-	parts = t.slots / kernels.PlainSlots
-	return grid{x: parts * intmath.CeilDiv(outputs, kernels.Warp), y: bundles, threads: kernels.PlainWarps * kernels.Warp}, parts
-}
-
 // NewRouter implements device.Device.
 func (d *Device) NewRouter(spec device.RouterSpec) (device.Router, error) {
 	must(spec.Chosen >= 1 && spec.Chosen <= spec.Experts && spec.Experts <= kernels.MaxExperts && spec.Groups <= kernels.MaxExpertGroups, "NewRouter")
 	r := &router{spec: spec}
 	count := spec.MaxRows * spec.Chosen
+	d.mostSlots = max(d.mostSlots, count)
 	slots, slotsErr := d.reserve(records[kernels.Slot](spec.MaxRows * spec.Terms()))
 	order, orderErr := d.reserve(records[int32](count))
 	bundles, bundlesErr := d.reserve(records[kernels.Bundle](r.mostBundles(count, narrow)))
@@ -123,47 +95,30 @@ func (d *Device) MatMulExperts(dst, x device.Tensor, w device.Weight, routing de
 	if dst.Rows == 0 {
 		return
 	}
-	if m.quantized != nil {
-		d.quantizedExperts(dst, x, m, r)
-		return
-	}
 	t, bundles := r.layout(r.rows)
-	a := kernels.MoEArgs{
-		Dst: address(dst), DstStride: int64(dst.Stride), DstType: int32(dst.Type),
-		X: address(x), XStride: int32(x.Stride), SlotsPerRow: int32(dst.Rows / x.Rows),
-		W: address(m.Tensor), WStride: int32(m.Stride), Inputs: int32(m.Cols), Outputs: int32(m.outputs),
-		Bias: address(m.bias), Activation: int32(m.activation), Bundles: r.bundles, Order: r.order,
+	a := tileArgs(dst, x, m)
+	a.Bundles, a.Order, a.SlotsPerRow = r.bundles, r.order, int32(dst.Rows/x.Rows)
+	onHopper := t == wide && d.choose(m.shape(r.rows, dst.Type)).Candidate == tuning.WgmmaProduct
+	switch {
+	case onHopper && d.suitsWgmma(x, m):
+		d.multiplyTiles(a, x, m, wgmma, bundles)
+	case onHopper && d.suitsWgmmaFP8(x, m):
+		d.expertsInFP8(a, x, m, bundles)
+	case m.quantized != nil:
+		d.quantizedExperts(dst, x, m, r)
+	default:
+		d.multiplyTiles(a, x, m, t, bundles)
 	}
-	k, exists := moeKernels[moeKind{t, m.Type}]
-	if exists && mayUse(d, k) && aligned(8, x) && aligned(2, dst) {
-		columns := intmath.CeilDiv(m.Rows/m.experts, t.outputs)
-		launch(d, k, grid{kernels.MoeBand * columns, bundles / kernels.MoeBand, kernels.MoeThreads, t.sharedBytes()}, a)
-		return
-	}
-
-	if !exists || !aligned(8, x) || !aligned(2, dst) {
-		d.warnOfPlain("these experts", func() []any {
-			return []any{"type", m.Type, "inputs", m.Cols, "outputs", m.outputs}
-		})
-	}
-	g, parts := r.plainGrid(m.outputs)
-	launch(d, kernels.MoEPlain, g, kernels.MoEPlainArgs{
-		Dst: a.Dst, DstStride: a.DstStride, DstType: a.DstType,
-		X: a.X, XStride: a.XStride, SlotsPerRow: a.SlotsPerRow,
-		W: a.W, WStride: a.WStride, Inputs: a.Inputs, Outputs: a.Outputs,
-		Bias: a.Bias, Activation: a.Activation, Bundles: a.Bundles, Order: a.Order,
-		Type: int32(m.Type), Parts: int32(parts),
-	})
 }
 
 // Combine implements device.Device.
 func (d *Device) Combine(dst, src device.Tensor, routing device.Router) {
 	r := routing.(*router)
-	must(dst.Type == device.F32 && src.Type == device.F32 && dst.Rows == r.rows && src.Rows == r.rows*r.spec.Terms() && dst.Cols == src.Cols, "Combine")
+	must(isSum(dst) && isSum(src) && dst.Rows == r.rows && src.Rows == r.rows*r.spec.Terms() && dst.Cols == src.Cols, "Combine")
 	each := width(dst, src)
 	launch(d, kernels.Combine, across(dst.Rows, dst.Cols/each), kernels.CombineArgs{
-		Dst: address(dst), DstStride: int64(dst.Stride),
-		Src: address(src), SrcStride: int64(src.Stride),
+		Dst: address(dst), DstStride: int64(dst.Stride), DstType: int32(dst.Type),
+		Src: address(src), SrcStride: int64(src.Stride), SrcType: int32(src.Type),
 		Slots: r.slots, Chosen: int32(r.spec.Chosen), Shared: flag(r.spec.Shared),
 		Cols: int32(dst.Cols), Width: int32(each),
 	})

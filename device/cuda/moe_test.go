@@ -16,13 +16,13 @@ import (
 func TestExpertTilings(t *testing.T) {
 	d := open(t, Options{})
 	for _, c := range []struct {
-		moeKind
+		tileKind
 		experts, chosen, rows, inputs, outputs int
 	}{
-		{moeKind{narrow, device.BF16}, 128, 8, 3, 72, 34},
-		{moeKind{narrow, device.F16}, 9, 3, 95, 456, 70},
-		{moeKind{wide, device.BF16}, 2, 2, 131, 264, 130},
-		{moeKind{wide, device.F16}, 11, 3, 130, 8, 2},
+		{tileKind{narrow, device.BF16}, 128, 8, 3, 72, 34},
+		{tileKind{narrow, device.F16}, 9, 3, 95, 456, 70},
+		{tileKind{wide, device.BF16}, 2, 2, 131, 264, 130},
+		{tileKind{wide, device.F16}, 11, 3, 130, 8, 2},
 	} {
 		spec := device.RouterSpec{Experts: c.experts, Chosen: c.chosen, Renormalize: true, MaxRows: c.rows}
 		if got, _ := (&router{spec: spec}).layout(c.rows); got != c.tiling {

@@ -42,11 +42,16 @@ func (d *Device) Embed(dst device.Tensor, e device.Embedding, prev device.Tensor
 func (d *Device) AddNorm(dst, x, delta device.Tensor, n device.Norm) {
 	must(dst.Rows == x.Rows && dst.Cols == x.Cols && n.Gain.Cols == x.Cols && (n.Bias.Mem == nil || n.Bias.Cols == x.Cols) &&
 		(delta.Mem == nil || delta.Rows == x.Rows && delta.Cols == x.Cols), "AddNorm")
+	must(isSum(delta) && (x.Type == device.F32 || isSum(x) && delta.Mem == nil && !n.Replace), "AddNorm")
+	d.byHalves([]device.Tensor{dst, x, delta}, func(h half) { d.addNorm(h.of(dst), h.of(x), h.of(delta), n) })
+}
+
+func (d *Device) addNorm(dst, x, delta device.Tensor, n device.Norm) {
 	each := width(dst, x, delta, n.Gain, n.Bias)
 	g, a := byRows(x.Rows, x.Cols/each, maxThreads), kernels.AddNormArgs{
 		Dst: address(dst), DstStride: int64(dst.Stride), DstType: int32(dst.Type),
-		X: address(x), XStride: int64(x.Stride),
-		Delta: address(delta), DeltaStride: int64(delta.Stride),
+		X: address(x), XStride: int64(x.Stride), XType: int32(x.Type),
+		Delta: address(delta), DeltaStride: int64(delta.Stride), DeltaType: int32(delta.Type),
 		Gain: address(n.Gain), Bias: address(n.Bias), Eps: n.Eps, Centered: flag(n.Centered), Replace: flag(n.Replace),
 		Cols: int32(x.Cols), Width: int32(each),
 	}

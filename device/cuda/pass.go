@@ -3,6 +3,7 @@
 package cuda
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/bits"
@@ -20,10 +21,18 @@ var errAbandoned = errors.New("the recording of a pass was abandoned")
 // far and the limits in Options. All ranks therefore do the same, as NCCL requires.
 type passes struct {
 	ops       func(rows, draws int)
-	graphs    map[int]*driver.Graph // by bucket; nil for one that has run once
+	graphs    map[passKind]*driver.Graph // nil for one that has run once
 	recording bool
 	padded    bool // the ops that are being called have a bucket's rows
 }
+
+// passKind is what batches must agree in to share a recording.
+type passKind struct {
+	bucket int
+	shares bool
+}
+
+func (b *batch) kind() passKind { return passKind{b.bucket, b.shares()} }
 
 // bucketOf rounds up a number of decoding rows: to a power of 2 up to 8, and then by 8, or an eighth at most.
 func bucketOf(rows int) int {
@@ -46,12 +55,12 @@ func (d *Device) Pass(ops func(rows, draws int)) {
 	}
 	if p.graphs == nil || closure(ops) != closure(p.ops) {
 		d.ReleaseGraphs()
-		p.ops, p.graphs = ops, map[int]*driver.Graph{}
+		p.ops, p.graphs = ops, map[passKind]*driver.Graph{}
 	}
 
-	graph, warm := p.graphs[b.bucket]
+	graph, warm := p.graphs[b.kind()]
 	if !warm || d.options.Eager {
-		p.graphs[b.bucket] = nil
+		p.graphs[b.kind()] = nil
 		d.onBucket(ops)
 		return
 	}
@@ -66,6 +75,7 @@ func (d *Device) Pass(ops func(rows, draws int)) {
 func (d *Device) onBucket(ops func(rows, draws int)) {
 	d.passes.padded = true
 	ops(d.batch.bucket, d.batch.bucket)
+	d.joinLanes()
 	d.passes.padded = false
 }
 
@@ -90,9 +100,9 @@ func (d *Device) record() *driver.Graph {
 		return nil
 	}
 	p.recording = false
-	graph, err := driver.EndCapture(d.stream)
+	graph, err := driver.EndCapture(d.stream, d.batch.middle > 0)
 	if err == nil {
-		p.graphs[bucket] = &graph
+		p.graphs[d.batch.kind()] = &graph
 	}
 	// ops stops early when its group fails, and half a pass must not run.
 	d.watched()
@@ -102,13 +112,37 @@ func (d *Device) record() *driver.Graph {
 	return &graph
 }
 
+// TryGraph records work, and calls agree to learn whether every rank could. If so it launches the
+// recording. If not it returns why, and from then on runs every pass op by op.
+func (d *Device) TryGraph(work func(), agree func(recorded bool) bool) (launched bool, err error) {
+	if d.options.Eager || d.err != nil {
+		return false, nil
+	}
+	var graph driver.Graph
+	if err = driver.BeginCapture(d.stream); err == nil {
+		d.passes.recording = true
+		work()
+		d.passes.recording = false
+		graph, err = driver.EndCapture(d.stream, false)
+	}
+	if err == nil {
+		defer func() { d.fail(graph.Destroy()) }()
+	}
+	if !agree(err == nil) {
+		d.options.Eager = true
+		return false, cmp.Or(err, errors.New("another rank could not record one"))
+	}
+	d.enqueued(graph.Launch(d.stream))
+	return true, nil
+}
+
 // ReleaseGraphs destroys every recorded pass, without waiting for those in
 // flight. During a recording it ends that too, and the device then fails.
 func (d *Device) ReleaseGraphs() {
 	p := d.passes
 	d.passes = passes{}
 	if p.recording {
-		if graph, err := driver.EndCapture(d.stream); err == nil {
+		if graph, err := driver.EndCapture(d.stream, false); err == nil {
 			d.fail(graph.Destroy())
 		}
 	}

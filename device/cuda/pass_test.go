@@ -78,7 +78,7 @@ func TestAnEagerDeviceRecordsNothing(t *testing.T) {
 		d.Stage(decoding(5))
 		d.Pass(ops)
 	}
-	if !slices.Equal(c.calls, []int{8, 8, 8}) || d.passes.graphs[8] != nil {
+	if !slices.Equal(c.calls, []int{8, 8, 8}) || d.passes.graphs[passKind{bucket: 8}] != nil {
 		t.Errorf("got calls %v and graphs %v", c.calls, d.passes.graphs)
 	}
 }

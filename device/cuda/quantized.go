@@ -64,8 +64,12 @@ func (d *Device) stackQuantized(parts []device.Matrix) (_ *quantized, err error)
 	}
 	row := 0
 	for _, part := range parts {
-		for r := 0; r < part.Rows && d.err == nil; r += each {
-			d.sendQuantized(q, row+r, part.RowRange(r, min(r+each, part.Rows)))
+		if part.Windows.Rows > 0 && q.codes.Cols == q.codes.Stride {
+			d.makeQuantized(q, row, part)
+		} else {
+			for r := 0; r < part.Rows && d.err == nil; r += each {
+				d.sendQuantized(q, row+r, part.RowRange(r, min(r+each, part.Rows)))
+			}
 		}
 		row += part.Rows
 	}

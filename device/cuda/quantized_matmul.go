@@ -64,6 +64,10 @@ func (d *Device) matMulQuantized(dst, x device.Tensor, w *weight) {
 	k, suits := w.fastKernels()
 	suits = suits && aligned(8, x)
 	switch {
+	case suits && d.options.Deterministic && mayUse(d, k.gemm):
+		d.gemmQuantized(k.gemm, dst, x, w)
+	case d.options.Deterministic:
+		d.matMulBySlabs(dst, x, w)
 	case suits && x.Rows <= kernels.GemvRows && mayUse(d, k.gemv):
 		launch(d, k.gemv, gemvGrid(w.Rows, 1), productArgs(dst, x, w))
 	case suits && x.Rows <= gemmMostRows && mayUse(d, k.gemm):
@@ -104,7 +108,7 @@ func (d *Device) gemmQuantized(k quantizedKernel, dst, x device.Tensor, w *weigh
 	g := gemmGrid(&a, w, w.Rows, x.Rows)
 	// With more rows a slice's sums cost more to write and read again, so it must be longer.
 	slices := min(d.gemmBlocks()/g.x, x.Cols/max(leastSlice, 16*int(a.RowsPerPart)))
-	if slices < 2 || !mayUse(d, kernels.AddSlices) {
+	if slices < 2 || d.options.Deterministic || !mayUse(d, kernels.AddSlices) {
 		launch(d, k, g, a)
 		return
 	}
@@ -128,7 +132,7 @@ func (d *Device) quantizedExperts(dst, x device.Tensor, w *weight, r *router) {
 	suits = suits && aligned(8, x)
 	lines := w.Rows / w.experts
 	switch {
-	case suits && r.rows <= kernels.GemvRows && mayUse(d, k.gemv):
+	case suits && r.rows <= kernels.GemvRows && !d.options.Deterministic && mayUse(d, k.gemv):
 		// No row chooses an expert twice, so each expert has at most one bundle, with no more slots than there are rows.
 		launch(d, k.gemv, gemvGrid(lines, min(dst.Rows, w.experts)), a)
 	case suits && mayUse(d, k.gemm):
@@ -137,7 +141,8 @@ func (d *Device) quantizedExperts(dst, x device.Tensor, w *weight, r *router) {
 		g.y = bundles
 		launch(d, k.gemm, g, a)
 	default:
-		g, parts := r.plainGrid(w.outputs)
+		t, bundles := r.layout(r.rows)
+		g, parts := t.plainGrid(w.outputs, bundles)
 		a.Parts = int32(parts)
 		launch(d, kernels.MoEPlainQuantized, g, a)
 	}

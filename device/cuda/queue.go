@@ -33,9 +33,8 @@ const (
 	drainLimit = 2 * time.Second
 )
 
-// queue is the stream, the fences on it, and its first failure.
+// queue is the fences on the stream, and its first failure.
 type queue struct {
-	stream          cu.Stream
 	events          [fencesInFlight]cu.Event // fence f is events[f%fencesInFlight]
 	issued, reached device.Fence
 	unfenced        int // ops since the last fence
@@ -98,7 +97,7 @@ func (d *Device) watched() {
 func (d *Device) enqueued(err error) {
 	d.fail(err)
 	d.forgetRounded()
-	if d.passes.recording {
+	if d.passes.recording || d.lanes.forked {
 		return
 	}
 	if d.unfenced++; d.unfenced >= opsPerFence {

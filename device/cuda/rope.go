@@ -10,6 +10,16 @@ import (
 	"lockstep/device/internal/intmath"
 )
 
+type ropeKind struct {
+	qkv device.DType
+	fp8 bool // the cache
+}
+
+var ropeKernels = map[ropeKind]kernels.Kernel[kernels.RoPEArgs]{
+	{device.F32, false}: kernels.RoPE, {device.F32, true}: kernels.RoPEFP8,
+	{device.BF16, false}: kernels.RoPEBFloat16, {device.BF16, true}: kernels.RoPEFP8BFloat16,
+}
+
 // rotary keeps only the frequencies. The kernel works out the sines and cosines.
 type rotary struct {
 	spec    device.RotarySpec
@@ -42,18 +52,20 @@ func (d *Device) RoPE(qkv device.Tensor, kv device.Cache, layer int, n device.He
 	must(unnormed || n.Query.Cols == heads.Dim && (n.Key.Cols == heads.Dim || kvHeads == 0), "RoPE")
 
 	warps := intmath.CeilDiv(qkv.Cols/heads.Dim, kernels.RopeHeads)
-	kernel, scale := kernels.RoPE, c.spec.Scale(layer)
-	if c.spec.FP8 {
-		kernel = kernels.RoPEFP8
-	}
-	launch(d, kernel, across(qkv.Rows, warps*kernels.Warp), kernels.RoPEArgs{
-		QKV: address(qkv), QKVStride: int64(qkv.Stride),
-		Cache: c.layer(layer), CacheType: int32(c.data.Type),
+	kernel, scale := ropeKernels[ropeKind{qkv.Type, c.spec.FP8}], c.spec.Scale(layer)
+	a := kernels.RoPEArgs{
+		QKVStride: int64(qkv.Stride),
+		Cache:     c.layer(layer), CacheType: int32(c.data.Type),
 		InvFreq: address(r.invFreq), RotaryPairs: int32(len(r.spec.InvFreq)),
 		Interleaved: flag(r.spec.Interleaved), RotaryScale: cmp.Or(r.spec.Scale, 1),
 		QueryGain: address(n.Query), KeyGain: address(n.Key), Eps: n.Eps, NormValues: flag(n.Values),
-		Rows: d.batch.at.rows, PageTable: d.batch.tables[c.spec.Group].at,
-		Heads: int32(heads.Count), KVHeads: int32(kvHeads), Dim: int32(heads.Dim), Latent: flag(heads.Latent),
+		PageTable: d.batch.tables[c.spec.Group].at,
+		Heads:     int32(heads.Count), KVHeads: int32(kvHeads), Dim: int32(heads.Dim), Latent: flag(heads.Latent),
 		KeyScale: scale.Key, ValueScale: scale.Value,
+	}
+	d.byHalves([]device.Tensor{qkv}, func(h half) {
+		rows := h.of(qkv)
+		a.QKV, a.Rows = address(rows), d.batch.at.rows.Plus(h.lo)
+		launch(d, kernel, across(rows.Rows, warps*kernels.Warp), a)
 	})
 }

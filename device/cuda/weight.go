@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"lockstep/device"
+	"lockstep/device/cuda/tuning"
 	"lockstep/device/internal/intmath"
 	"lockstep/device/opcheck"
 )
@@ -48,6 +49,18 @@ func (w *weight) Bytes() int {
 	return bytes
 }
 
+// shape is that of w's product for so many rows, with a result of a type.
+func (w *weight) shape(rows int, result device.DType) tuning.Shape {
+	format := device.Format{Type: w.Type}
+	if w.quantized != nil {
+		format = w.quantized.format
+	}
+	return tuning.Shape{
+		Op: tuning.Product, Size: rows, Format: format, Activation: w.activation, Bias: w.bias.Mem != nil,
+		Result: result, Outputs: w.outputs, Inputs: w.Cols, Experts: w.experts,
+	}
+}
+
 func (w *weight) onlyMultiplies() bool { return w.bias.Mem == nil && w.activation == device.Identity }
 
 // Load implements device.Device.
@@ -73,7 +86,16 @@ func (d *Device) Load(l device.Linear) (_ device.Weight, err error) {
 	if gated || w.Type != device.F32 && !w.onlyMultiplies() {
 		err = d.reserveSums(w)
 	}
-	return w, err
+	return w, cmp.Or(err, d.equipLanes())
+}
+
+// sumsFor views the sums for so many rows of w's product. Those of a gated one are rounded if its result is BF16.
+func (d *Device) sumsFor(dst device.Tensor, w *weight, rows int) device.Tensor {
+	sums := d.sums.RowRange(0, rows).ColRange(0, w.Rows)
+	if dst.Type == device.BF16 && w.activation.Gated() {
+		sums.Type = device.BF16
+	}
+	return sums
 }
 
 // reserveSums makes the sums wide enough for w.
@@ -102,7 +124,7 @@ func (d *Device) LoadExperts(experts []device.Linear) (device.Weight, error) {
 	if err := d.loadMatrix(w, experts[0].Input, parts); err != nil {
 		return nil, err
 	}
-	return w, d.loadBias(w, biases)
+	return w, cmp.Or(d.loadBias(w, biases), d.reserveSlots(w))
 }
 
 // loadBias gives w a bias for each row of its matrix, unless there are none.
@@ -164,10 +186,14 @@ func (d *Device) stack(parts ...device.Matrix) (device.Tensor, error) {
 	}
 	row := 0
 	for _, src := range parts {
-		d.inParts(t.RowRange(row, row+src.Rows), func(dst device.Tensor, r, c int, pinned []byte) {
-			pack(pinned, dst.Type, src.RowRange(r, r+dst.Rows).ColRange(c, c+dst.Cols))
-			d.send(dst, pinned)
-		})
+		if rows := t.RowRange(row, row+src.Rows); src.Windows.Type == t.Type {
+			d.copyWindows(rows, src.Windows)
+		} else {
+			d.inParts(rows, func(dst device.Tensor, r, c int, pinned []byte) {
+				pack(pinned, dst.Type, src.RowRange(r, r+dst.Rows).ColRange(c, c+dst.Cols))
+				d.send(dst, pinned)
+			})
+		}
 		row += src.Rows
 	}
 	return t, d.err

@@ -18,6 +18,7 @@ type style struct {
 	normed        bool
 	normedValues  bool
 	input         device.DType // of the model's matrix multiplies
+	narrowSums    bool         // queries, keys and values come in the SumType of BF16
 	// group is the cache's. Any but the first keeps only the window of scoring.
 	group     int
 	fp8       bool
@@ -163,13 +164,30 @@ func (a *attender) keptPages(h *history) []int32 {
 
 // store gives the staged rows random queries, keys and values, and returns them as RoPE leaves them.
 func (a *attender) store(counts []int) device.Tensor {
-	rows := 0
+	qkv := a.extend(counts)
+	t := a.upload(qkv)
+	a.d.RoPE(t, a.cache, 1, a.norm, a.rotary)
+	if a.fp8 {
+		a.roundStored(qkv, counts)
+	}
+	if a.index != nil {
+		a.choose(counts, qkv.Rows)
+	}
+	return t
+}
+
+// extend continues each sequence by its count, and returns the new rows as RoPE takes them.
+func (a *attender) extend(counts []int) matrix {
+	rows, t := 0, device.F32
 	for _, count := range counts {
 		rows += count
 	}
+	if a.narrowSums {
+		t = a.d.SumType(a.d.InputType(device.BF16))
+	}
 	_, kvHeads := a.heads.KV()
 	cols, row := a.heads.QKVCols(), 0
-	qkv := newMatrix(device.F32, rows, cols, func(i int) float32 {
+	qkv := newMatrix(t, rows, cols, func(i int) float32 {
 		if i%cols >= (a.heads.Count+kvHeads)*a.heads.Dim {
 			return float32(a.rng.NormFloat64() * a.valueSize())
 		}
@@ -181,15 +199,15 @@ func (a *attender) store(counts []int) device.Tensor {
 			row++
 		}
 	}
-	t := a.upload(qkv)
-	a.d.RoPE(t, a.cache, 1, a.norm, a.rotary)
-	if a.fp8 {
-		a.roundStored(t, counts)
+	return qkv
+}
+
+// slack allows for queries, keys, values and weights in 16 bits.
+func (a *attender) slack() float64 {
+	if a.input == device.BF16 || a.narrowSums {
+		return 32e-3 * a.valueSize()
 	}
-	if a.index != nil {
-		a.choose(counts, rows)
-	}
-	return t
+	return 4e-3 * a.valueSize()
 }
 
 func (a *attender) valueSize() float64 {
@@ -242,10 +260,6 @@ func (a *attender) eachRow(counts []int, visit func(h *history, position int)) {
 
 // check attends for the rows that store has just returned.
 func (a *attender) check(qkv device.Tensor, counts []int, out device.DType) {
-	slack := 4e-3 * a.valueSize() // allows for queries, keys, values and weights in float16
-	if a.input == device.BF16 {
-		slack *= 8
-	}
 	var want [][]float64
 	a.eachRow(counts, func(h *history, position int) { want = append(want, a.answer(h, position)) })
 	s := a.scoring
@@ -253,7 +267,7 @@ func (a *attender) check(qkv device.Tensor, counts []int, out device.DType) {
 		a.cache.Spec(), s.Window, s.Scale, s.SoftCap, a.sinkScores, a.bidirectional, counts)
 	a.expect(name, out, qkv.Rows, a.heads.Count*a.heads.Dim,
 		func(dst device.Tensor) { a.d.Attention(dst, qkv, a.cache, 1, s) },
-		func(r, c int) (float64, float64) { return want[r][c], slack })
+		func(r, c int) (float64, float64) { return want[r][c], a.slack() })
 }
 
 // checkQueries compares the queries in the rows that store has just returned.

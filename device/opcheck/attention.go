@@ -186,3 +186,14 @@ func quickWindowCache(b *bench) {
 	b.stage(counts, a)
 	a.check(a.store(counts), counts, device.F32)
 }
+
+// narrowSums has queries, keys and values in the type that a bfloat16 model hands on, for heads of any kernel.
+func narrowSums(s style) func(*bench) {
+	s.narrowSums, s.quick, s.normed = true, true, true
+	return func(b *bench) {
+		for _, dim := range []int{24, 32} {
+			s.heads = quickHeads(dim)
+			b.attender(s, 8, 8).attend([]int{5, 1})
+		}
+	}
+}

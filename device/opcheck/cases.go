@@ -37,6 +37,8 @@ func Cases() []Case {
 		quick("RoPE", rope),
 		quick("Elementwise", elementwise(2, 21, 40)),
 		quick("Attention/shared keys and values", sharedKV(quickHeads(32))),
+		quick("Attention/narrow sums", narrowSums(style{})),
+		quickFor(FP8CacheFeature, "narrow sums", narrowSums(style{fp8: true, scales: layerScales})),
 		quick("Attention/window cache", quickWindowCache),
 		quick("Experts/many rows", quickExperts(dense(device.F32), device.RouterSpec{Experts: 3, Chosen: 2, MaxRows: 33, Renormalize: true}, 37, 5)),
 
@@ -97,6 +99,7 @@ func Cases() []Case {
 	cases = append(cases, fp8Cases()...)
 	cases = append(cases, deltaNetCases()...)
 	cases = append(cases, moeCases()...)
+	cases = append(cases, candidateCases()...)
 	return append(cases, quantizedCases()...)
 }
 

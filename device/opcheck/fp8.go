@@ -76,13 +76,15 @@ func fp8Product(s fp8Layer, rows int) func(*bench) {
 			}
 			return exact.values[i] / float32(int(1)<<((i/s.inputs+i%s.inputs/128)%3))
 		})
-		out := device.F32
+		outs := []device.DType{device.F32, b.d.SumType(x.Type)}
 		if s.activation != device.Identity {
-			out = x.Type
+			outs = []device.DType{x.Type}
 		}
-		b.expect(fmt.Sprintf("%+v", s), out, rows, s.outputs,
-			func(dst device.Tensor) { b.d.MatMul(dst, b.upload(x), weight) },
-			func(r, c int) (float64, float64) { return l.output(x.row(r), c) })
+		for _, out := range slices.Compact(outs) {
+			b.expect(fmt.Sprintf("%+v", s), out, rows, s.outputs,
+				func(dst device.Tensor) { b.d.MatMul(dst, b.upload(x), weight) },
+				func(r, c int) (float64, float64) { return b.giving(out, l).output(x.row(r), c) })
+		}
 	}
 }
 

@@ -50,18 +50,23 @@ func throughFP8(v, scale float32) float64 {
 
 // roundStored rounds the keys and values that store has just added, as an FP8 cache does. The last bit of
 // a rotated key can decide its rounding, so this starts from the device's keys, once it has checked them.
-func (a *attender) roundStored(qkv device.Tensor, counts []int) {
-	got, row := a.download(qkv), 0
+// RoPE does not leave its keys, so it is given them again as queries.
+func (a *attender) roundStored(qkv matrix, counts []int) {
 	_, kvHeads := a.heads.KV()
-	scales := a.cache.Spec().Scale(1)
+	width, row := a.heads.Count*a.heads.Dim, 0
+	keys := a.upload(newMatrix(device.F32, qkv.Rows, width, func(i int) float32 { return qkv.row(i / width)[width+i%width%(kvHeads*a.heads.Dim)] }))
+	a.d.RoPE(keys, a.cache, 1, device.HeadNorm{Query: a.norm.Key, Eps: a.norm.Eps}, a.rotary)
+	rotated, scales := a.download(keys), a.cache.Spec().Scale(1)
 	a.eachRow(counts, func(h *history, position int) {
+		got := slices.Clone(qkv.row(row))
+		copy(got[width:], rotated.row(row)[:kvHeads*a.heads.Dim])
 		for head := a.heads.Count; head < a.heads.Count+a.heads.Vectors()*kvHeads; head++ {
 			scale := scales.Key
 			if head >= a.heads.Count+kvHeads {
 				scale = scales.Value
 			}
 			for i, want := range h.heads[position][head] {
-				g := got.row(row)[head*a.heads.Dim+i]
+				g := got[head*a.heads.Dim+i]
 				if !a.within(g, want, 1e-4*(1+math.Abs(want))) {
 					a.failf("RoPE leaves dimension %d of head %d at position %d as %v, want %v", i, head, position, g, want)
 				}

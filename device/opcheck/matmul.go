@@ -33,6 +33,8 @@ type layer struct {
 	leeway float64
 	// rounding, unless it is 0, is the code to which rounding may change the inputs.
 	rounding device.Code
+	// roundsSums says that they may be rounded to bfloat16 before the bias.
+	roundsSums bool
 }
 
 func (b *bench) layer(s storage, outputs, inputs int, a device.Activation, bias bool) layer {
@@ -62,12 +64,21 @@ func (b *bench) layerOf(s storage, parts []device.Matrix, a device.Activation, b
 	return l
 }
 
+// giving is the layer as a device may compute it for a result of a type.
+func (b *bench) giving(out device.DType, l layer) layer {
+	l.roundsSums = out == device.BF16 && b.d.SumType(out) == out && (l.Activation.Gated() || l.Parts[0].Format.Inputs == device.FP8)
+	return l
+}
+
 // sum is a row's product with x plus its bias, and the slack of that.
 func (l layer) sum(x []float32, row int) (sum, slack float64) {
 	sum, slack = dot(x, l.rows[row])
 	slack *= l.leeway
 	if l.rounding != 0 {
 		slack += roundingSlack(x, l.rows[row], l.rounding)
+	}
+	if l.roundsSums {
+		slack += unit[device.BF16] * math.Abs(sum)
 	}
 	if len(l.Bias) > 0 {
 		bias := float64(l.Bias[row])
@@ -119,7 +130,7 @@ func matMul(a device.Activation) func(*bench) {
 // checkMatMul checks one MatMul of a shape, with weights stored as t.
 func (b *bench) checkMatMul(t storage, out device.DType, shape [3]int, a device.Activation, bias bool) {
 	rows, outputs, inputs := shape[0], shape[1], shape[2]
-	x, l := b.inputs(t, rows, inputs), b.layer(t, outputs, inputs, a, bias)
+	x, l := b.inputs(t, rows, inputs), b.giving(out, b.layer(t, outputs, inputs, a, bias))
 	weight, err := b.d.Load(l.Linear)
 	b.must(err)
 	b.expect(fmt.Sprintf("%s %v, activation %d, bias %v", t, shape, a, bias), out, rows, outputs,

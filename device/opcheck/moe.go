@@ -231,8 +231,9 @@ func (m *moe) checkExperts(rows int, out device.DType) {
 
 func (m *moe) checkCombine() {
 	spec, slots := m.router.Spec(), len(m.want.experts)
-	src := m.random(device.F32, len(m.want.shares), m.outputs)
-	m.expect("combine "+m.name, device.F32, slots/spec.Chosen, m.outputs,
+	t := m.d.SumType(m.d.InputType(m.stored.model))
+	src := m.random(t, len(m.want.shares), m.outputs)
+	m.expect("combine "+m.name, t, slots/spec.Chosen, m.outputs,
 		func(dst device.Tensor) { m.d.Combine(dst, m.upload(src), m.router) },
 		func(row, col int) (sum, slack float64) {
 			for j := range spec.Terms() {

@@ -114,6 +114,7 @@ func addNorm(b *bench) {
 func quickAddNorm(t device.DType) func(*bench) {
 	return func(b *bench) {
 		b.norm(b.d.InputType(t), 136, device.Norm{}, true, false)
+		b.norm(b.d.InputType(t), 20, device.Norm{}, false, false)
 		b.norm(b.d.InputType(t), 37, device.Norm{Centered: true, Replace: true}, true, true)
 	}
 }
@@ -121,8 +122,12 @@ func quickAddNorm(t device.DType) func(*bench) {
 func (b *bench) norm(out device.DType, cols int, n device.Norm, withDelta, withBias bool) {
 	const rows = 11
 	// A mean far from zero shows a variance that is taken as a difference of squares.
-	x := newMatrix(device.F32, rows, cols, func(i int) float32 { return float32(b.rng.NormFloat64()) + float32(i/cols%2*30) })
-	delta, gain, bias := b.random(device.F32, rows, cols), b.random(device.F32, 1, cols), b.random(device.F32, 1, cols)
+	t := device.F32
+	if !withDelta && !n.Replace {
+		t = b.d.SumType(out)
+	}
+	x := newMatrix(t, rows, cols, func(i int) float32 { return float32(b.rng.NormFloat64()) + float32(i/cols%2*30) })
+	delta, gain, bias := b.random(b.d.SumType(out), rows, cols), b.random(device.F32, 1, cols), b.random(device.F32, 1, cols)
 	xs, deltas := b.upload(x), device.Tensor{}
 	n.Gain, n.Eps = b.upload(gain), 0.01
 	if withDelta {

@@ -7,12 +7,10 @@ package placement
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 
 	"lockstep/collective"
 	"lockstep/internal/limits"
@@ -21,8 +19,9 @@ import (
 
 // GPU is a device that a rank sees.
 type GPU struct {
-	UUID string
-	Free int // bytes
+	UUID   string
+	Free   int // bytes
+	NVLink bool
 }
 
 // Resources is what one rank finds around it, before any has loaded anything.
@@ -50,9 +49,10 @@ func OwnResources(env rank.Env, gpus []GPU) (Resources, error) {
 // Part is what one rank may use.
 type Part struct {
 	limits.Share
-	Host int    // as in Resources
-	GPU  int    // its place in the rank's list
-	UUID string // of that GPU
+	Host   int    // as in Resources
+	GPU    int    // its place in the rank's list
+	UUID   string // of that GPU
+	NVLink bool   // which it has
 	// Crowded says that two ranks of its group have one GPU. Layout.Group sets it, alike for them all.
 	Crowded bool
 	// DeviceMemory is the rank's part of its GPU's memory, or else of the host's.
@@ -103,15 +103,9 @@ func Divide(resources []Resources, shareGPUs bool) (l Layout, notes []string, er
 
 // DivideOver is Divide for ranks that are already one group. Each calls it with its own resources.
 func DivideOver(g collective.Host, own Resources, shareGPUs bool) (l Layout, notes []string, err error) {
-	resources := make([]Resources, g.Size())
-	for r := range resources {
-		text, _ := json.Marshal(own) // only plain values are in it
-		if text, err = g.Announce(text, r); err == nil {
-			err = json.Unmarshal(text, &resources[r])
-		}
-		if err != nil {
-			return nil, nil, err
-		}
+	resources, err := collective.Gather(g, own)
+	if err != nil {
+		return nil, nil, err
 	}
 	l, notes, err = Divide(resources, shareGPUs)
 	return l.Group(0, len(l)), notes, err
@@ -141,7 +135,7 @@ func (l Layout) chooseGPUs(resources []Resources) {
 		name := func(gpu GPU) [2]string { return [2]string{resources[r].Claim.Machine, gpu.UUID} }
 		gpu := slices.MinFunc(resources[r].GPUs, func(a, b GPU) int { return users[name(a)] - users[name(b)] })
 		users[name(gpu)]++
-		l[r].GPU, l[r].UUID = slices.Index(resources[r].GPUs, gpu), gpu.UUID
+		l[r].GPU, l[r].UUID, l[r].NVLink = slices.Index(resources[r].GPUs, gpu), gpu.UUID, gpu.NVLink
 	}
 }
 
@@ -163,42 +157,4 @@ func (l Layout) Cores(host int) int {
 		}
 	}
 	return max(int(cores), 1)
-}
-
-// Need says what a model asks of a replica.
-type Need struct {
-	MostRanks int
-	Bytes     func(ranks int) int // on each rank's device
-	// Fewest prefers small replicas, as GPUs do. CPU ranks on a host share its memory
-	// bandwidth, so there one large replica reads the weights once for them all.
-	Fewest bool
-}
-
-// ReplicaSize is the default number of ranks in a replica. It divides the world, so that no rank
-// is idle. Sizes that keep every replica on one host come first. If none fits, it is the largest.
-func (l Layout) ReplicaSize(n Need) int {
-	if slices.ContainsFunc(l, func(p Part) bool { return strings.HasPrefix(p.UUID, "MIG-") }) {
-		return 1 // NCCL does not join MIG instances
-	}
-	var within, across []int
-	for size := 1; size <= min(len(l), n.MostRanks); size++ {
-		switch {
-		case len(l)%size != 0:
-		case slices.ContainsFunc(l, func(p Part) bool { return p.Host%size != 0 }):
-			across = append(across, size)
-		default:
-			within = append(within, size)
-		}
-	}
-	if !n.Fewest {
-		slices.Reverse(within)
-	}
-	sizes := slices.Concat(within, across)
-	least := slices.MinFunc(l, func(a, b Part) int { return cmp.Compare(a.DeviceMemory, b.DeviceMemory) }).DeviceMemory
-	for _, size := range sizes {
-		if n.Bytes(size) <= least {
-			return size
-		}
-	}
-	return slices.Max(sizes)
 }

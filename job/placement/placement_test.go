@@ -15,7 +15,7 @@ func resourcesOn(hosts ...string) (resources []Resources) {
 		for sees := range strings.FieldsSeq(host) {
 			s := Resources{Host: first, Hostname: fmt.Sprint("host", i), Claim: limits.Claim{Machine: fmt.Sprint(i), CPUs: []int{0, 1, 2, 3}, Rooms: map[string]int{"host": 120}}}
 			for _, letter := range strings.Trim(sees, "-") {
-				s.GPUs = append(s.GPUs, GPU{string(letter), 100})
+				s.GPUs = append(s.GPUs, GPU{UUID: string(letter), Free: 100})
 			}
 			resources = append(resources, s)
 		}
@@ -97,7 +97,7 @@ func TestReplicaSize(t *testing.T) {
 	} {
 		resources := resourcesOn(c.hosts...)
 		l, _, err := Divide(resources, false)
-		need := Need{c.heads, func(ranks int) int { return c.model / ranks }, resources[0].GPUs != nil}
+		need := Need{MostRanks: c.heads, Bytes: func(ranks int) int { return c.model / ranks }, Fewest: resources[0].GPUs != nil}
 		if got := l.ReplicaSize(need); err != nil || got != c.want {
 			t.Errorf("%s: got %d, %v; want %d", c.name, got, err, c.want)
 		}
@@ -107,7 +107,7 @@ func TestReplicaSize(t *testing.T) {
 func TestMIGInstancesAreNotShardedOver(t *testing.T) {
 	for kind, want := range map[string]int{"GPU-": 2, "MIG-": 1} {
 		l := Layout{{UUID: kind + "a", DeviceMemory: 100}, {UUID: kind + "b", DeviceMemory: 100}}
-		if got := l.ReplicaSize(Need{9, func(ranks int) int { return 101 / ranks }, true}); got != want {
+		if got := l.ReplicaSize(Need{MostRanks: 9, Bytes: func(ranks int) int { return 101 / ranks }, Fewest: true}); got != want {
 			t.Errorf("%s: got %d, want %d", kind, got, want)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 
+	"lockstep/device"
 	"lockstep/internal/permanent"
 	"lockstep/job/placement"
 	"lockstep/runner/embed"
@@ -60,19 +61,16 @@ func (e *embedder) ReplicaSize(l placement.Layout) int { return l.ReplicaSize(e.
 func (e *embedder) need() placement.Need {
 	return placement.Need{
 		MostRanks: e.model.MostRanks(), Fewest: true,
-		Bytes: func(ranks int) int { return e.model.Footprint(ranks, e.limits, e.Hardware.WideWeights) },
+		Bytes: func(ranks int) int { return e.model.Footprint(ranks, e.limits, e.Hardware.Widened.Weights) },
 	}
 }
 
 func (e *embedder) Start(_ context.Context, s Site) (*Instance, error) {
-	if err := e.model.Folder.CheckTables(s.Group.Size(), s.Part.Memory); err != nil {
-		return nil, err
-	}
-	b, err := e.Hardware.Open(s.Group, s.Part, Sizes{e.model.MaxRows(e.limits), e.limits.MaxSeqs, e.model.MaxModelLen()})
+	b, err := e.openBackend(s.Group, s.Part, e.model.Folder, Sizes{e.model.MaxRows(e.limits), e.limits.MaxSeqs, e.model.MaxModelLen(),
+		func(rank int) device.Shapes { return e.model.Shapes(rank, s.Group.Size(), e.limits) }})
 	if err != nil {
 		return nil, err
 	}
-	e.backend = b
 	r, err := embed.New(e.model, b.Device, b.Group, e.limits)
 	if err != nil {
 		return nil, err

@@ -9,7 +9,10 @@ import (
 	"strconv"
 	"sync"
 
+	"lockstep/collective"
+	"lockstep/device"
 	"lockstep/job/placement"
+	"lockstep/model/roofline"
 	"lockstep/runner/generate"
 	"lockstep/source/batchfile"
 	"lockstep/source/prefix"
@@ -57,39 +60,43 @@ func (g *generator) need() placement.Need {
 	if !limits.OwnMemory {
 		limits.MaxSeqs = 1 // a host's cache takes memory only as it is used, so a little is enough
 	}
-	return placement.Need{
+	n := placement.Need{
 		MostRanks: g.model.MostRanks(), Fewest: limits.OwnMemory,
-		Bytes: func(ranks int) int {
-			return g.model.Footprint(ranks, limits, g.Hardware.WideWeights, g.Hardware.WideCache)
-		},
+		Bytes: func(ranks int) int { return g.model.Footprint(ranks, limits, g.Hardware.Widened) },
 	}
+	if limits.OwnMemory {
+		n.Throughput = func(ranks, memory int, nvlink bool) float64 {
+			return g.model.Throughput(ranks, memory, limits, g.Hardware.Widened, roofline.Typical(nvlink))
+		}
+	}
+	return n
+}
+
+func (g *generator) open(host collective.Group, part placement.Part) (Backend, error) {
+	return g.openBackend(host, part, g.model.Folder, Sizes{g.Limits.MaxBatchedTokens, g.Limits.MaxDraws(), g.model.MaxModelLen(),
+		func(rank int) device.Shapes { return g.model.Shapes(rank, host.Size(), g.Limits) }})
 }
 
 func (g *generator) Start(_ context.Context, s Site) (*Instance, error) {
-	if err := g.model.Folder.CheckTables(s.Group.Size(), s.Part.Memory); err != nil {
-		return nil, err
-	}
-	b, err := g.Hardware.Open(s.Group, s.Part, Sizes{g.Limits.MaxBatchedTokens, g.Limits.MaxDraws(), g.model.MaxModelLen()})
+	b, err := g.open(s.Group, s.Part)
 	if err != nil {
 		return nil, err
-	}
-	g.backend = b
-	if g.model.Folder.Config.Experts.Count > 0 {
-		if err := b.checkAlike(); err != nil {
-			return nil, err
-		}
 	}
 	r, err := generate.New(g.model, b.Device, b.Group, g.Limits)
 	if err != nil {
 		return nil, err
 	}
-	facts := slices.Concat([]any{"device", b.Device.Name()}, weightFacts(g.model.Folder.Config, r.WeightBytes()), []any{"kv_tokens", r.KVTokens()})
+	return &Instance{
+		Runner: r, Group: b.Group, Slots: min(cmp.Or(g.Limits.BusySeqs, g.Limits.MaxSeqs), r.MaxSeqs()),
+		Facts: g.facts(r),
+		Stats: r.Stats,
+	}, g.closeFiles()
+}
+
+func (g *generator) facts(r *generate.Runner) []any {
+	facts := slices.Concat([]any{"device", g.backend.Device.Name()}, weightFacts(g.model.Folder.Config, r.WeightBytes()), []any{"kv_tokens", r.KVTokens()})
 	if r.StateSlots() > 0 {
 		facts = append(facts, "state_slots", r.StateSlots(), "max_num_seqs", r.MaxSeqs())
 	}
-	return &Instance{
-		Runner: r, Group: b.Group, Slots: min(cmp.Or(g.Limits.OvercommitSeqs, g.Limits.MaxSeqs), r.MaxSeqs()),
-		Facts: facts,
-		Stats: r.Stats,
-	}, g.closeFiles()
+	return facts
 }

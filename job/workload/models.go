@@ -7,8 +7,10 @@ import (
 	"slices"
 	"strconv"
 
+	"lockstep/collective"
 	"lockstep/device"
 	"lockstep/internal/permanent"
+	"lockstep/job/placement"
 	"lockstep/model"
 	"lockstep/model/checkpoint"
 	"lockstep/model/modeldir"
@@ -132,6 +134,21 @@ func precisionSettings(p model.Precision) (settings []batchfile.Setting) {
 		settings = append(settings, batchfile.Setting{Name: "kv-cache-dtype", Value: "fp8"})
 	}
 	return settings
+}
+
+// openBackend opens this rank's, if the model can run there.
+func (o *opened) openBackend(g collective.Group, part placement.Part, f *modeldir.Folder, sizes Sizes) (b Backend, err error) {
+	if err := f.CheckTables(g.Size(), part.Memory); err != nil {
+		return b, err
+	}
+	if b, err = o.Hardware.Open(g, part, sizes); err != nil {
+		return b, err
+	}
+	o.backend = b
+	if f.Config.Experts.Count > 0 {
+		err = b.checkAlike()
+	}
+	return b, err
 }
 
 func (o *opened) Close() error {

@@ -116,7 +116,7 @@ func TestPlanningCountsQuantizedBytes(t *testing.T) {
 		m, err := generate.OpenModel(fixture.Dir(decoder), generate.Options{Options: modeldir.Options{Quantization: q}}, 1)
 		fixture.Must(t, err)
 		defer m.Close()
-		return m.Footprint(1, limits, false, false)
+		return m.Footprint(1, limits, generate.Widened{})
 	}
 	useful := generate.Limits{MaxSeqs: 8, KVShare: 1}
 	least := generate.Limits{MaxSeqs: 8, KVShare: 1, KVBytes: 1}

@@ -62,6 +62,8 @@ type Options struct {
 type Result struct {
 	Logprobs, Pooled []float32
 	want             reference
+	// routesRounded says that a router has read sums that were rounded as Transformers' bfloat16 rounds them.
+	routesRounded bool
 }
 
 // reference is reference.json.
@@ -100,6 +102,7 @@ func Run(dir string, d device.Device, g collective.Group, o Options) (r Result, 
 	}
 	defer ckpt.Close()
 
+	r.routesRounded = c.Experts.Count > 0 && d.SumType(d.InputType(device.BF16)) == device.BF16
 	w := work{o, r.want, c, ckpt, d, g}
 	if r.want.Logprobs.Values != nil {
 		r.Logprobs, err = w.score()
@@ -118,7 +121,11 @@ func (r Result) MatchFloat32() error {
 // Match16 holds the numbers to being, on average, no further from float32 than Transformers' own bfloat16.
 // A checkpoint that has more of its numbers rounded is allowed more.
 func (r Result) Match16() error {
-	return r.match(func(m measure, mean, _ float64) bool { return mean <= m.allowed() })
+	margin := 1.0
+	if r.routesRounded {
+		margin = 1.5 // either side then picks another expert now and then, and one such token can outweigh all the others
+	}
+	return r.match(func(m measure, mean, _ float64) bool { return mean <= margin*m.allowed() })
 }
 
 // allowed is the mean error that Match16 allows.
@@ -144,4 +151,18 @@ func (r Result) match(near func(m measure, mean, worst float64) bool) error {
 		return nil
 	}
 	return cmp.Or(compare("logprobs", r.Logprobs, r.want.Logprobs), compare("pooled states", r.Pooled, r.want.Pooled))
+}
+
+// Split is a way to share out the work, which must change no bit on a CPU or on a deterministic GPU.
+type Split struct {
+	Ranks int
+	Options
+}
+
+// Splits are compared with one rank that takes whole prompts together.
+var Splits = []Split{{2, Options{Chunk: 13}}, {3, Options{}}, {4, Options{Chunk: 40}}, {1, Options{Chunk: 1, Alone: true}}}
+
+// SameBits reports whether two results are equal.
+func (r Result) SameBits(other Result) bool {
+	return slices.Equal(r.Logprobs, other.Logprobs) && slices.Equal(r.Pooled, other.Pooled)
 }

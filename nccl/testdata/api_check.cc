@@ -7,7 +7,7 @@
 #include "../api.h"
 
 static_assert(NC_SUCCESS == +ncclSuccess && NC_IN_PROGRESS == +ncclInProgress);
-static_assert(NC_UINT8 == +ncclUint8 && NC_FLOAT32 == +ncclFloat32 && NC_SUM == +ncclSum);
+static_assert(NC_UINT8 == +ncclUint8 && NC_FLOAT32 == +ncclFloat32 && NC_BFLOAT16 == +ncclBfloat16 && NC_SUM == +ncclSum);
 static_assert(NC_CONFIG_VERSION == NCCL_VERSION(2, 28, 0));
 static_assert(sizeof(nc_id) == sizeof(ncclUniqueId) && alignof(nc_id) == alignof(ncclUniqueId));
 
@@ -34,7 +34,7 @@ template <class... T> constexpr size_t count(T...) { return sizeof...(T); }
 int main() {
   auto calls = count(CALL(ncclGetVersion), CALL(ncclGetUniqueId), CALL(ncclCommInitRankConfig), CALL(ncclCommGetAsyncError),
                      CALL(ncclCommAbort), CALL(ncclGetErrorString), CALL(ncclGetLastError), CALL(ncclAllReduce),
-                     CALL(ncclBroadcast), CALL(ncclAllGather));
+                     CALL(ncclBroadcast), CALL(ncclAllGather), CALL(ncclGroupStart), CALL(ncclGroupEnd), CALL(ncclSend), CALL(ncclRecv));
   if (calls != sizeof(nc_api) / sizeof(void *)) std::puts("a call of nc_api is not checked");
 
   const nc_config ours = nc_nonblocking();

@@ -8,6 +8,7 @@ import (
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
+	"lockstep/device/nvidia/inventory"
 	"lockstep/observe/metrics"
 )
 
@@ -35,7 +36,12 @@ func Open(lib nvml.Interface) metrics.Sensors {
 	for i := range n {
 		// It refuses another job's GPUs.
 		if d, r := lib.DeviceGetHandleByIndex(i); r == nvml.SUCCESS {
-			if uuid, r := d.GetUUID(); r == nvml.SUCCESS {
+			// A MIG instance has no sensors of its own, and gets the readings of its GPU.
+			uuids := inventory.InstancesOf(d)
+			if uuid, r := d.GetUUID(); r == nvml.SUCCESS && uuids == nil {
+				uuids = []string{uuid}
+			}
+			for _, uuid := range uuids {
 				s.devices, s.uuids = append(s.devices, d), append(s.uuids, uuid)
 			}
 		}

@@ -45,6 +45,12 @@ func (g *metered) AllGather(t device.Tensor, counts []int) {
 	g.Group.AllGather(t, counts)
 }
 
+// AllToAll counts as a gather of this rank's rows.
+func (g *metered) AllToAll(t device.Tensor, counts, rows []int) {
+	g.page.bytes[allGather].Add(bytesOf(t.RowRange(0, rows[g.Rank()])))
+	g.Group.AllToAll(t, counts, rows)
+}
+
 func (g *metered) AllReduce(t device.Tensor) {
 	defer g.moved(allReduce, bytesOf(t), g.working())
 	g.Group.AllReduce(t)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 
+	"lockstep/device"
 	"lockstep/model"
 	"lockstep/model/modeldir"
 	"lockstep/model/sentence"
@@ -108,4 +109,9 @@ func (m *Model) Footprint(ranks int, l Limits, float32Weights bool) int {
 
 func (m *Model) loadOptions(l Limits) model.Options {
 	return shell.LoadOptions(m.MaxRows(l), l.MaxSeqs, l.ReduceProjections)
+}
+
+// Shapes is what a rank will ask of its device.
+func (m *Model) Shapes(rank, ranks int, l Limits) device.Shapes {
+	return m.Folder.Stored.Shapes(rank, ranks, m.loadOptions(l))
 }

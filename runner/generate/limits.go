@@ -12,7 +12,7 @@ import (
 // only ReduceProjections changes an answer.
 type Limits struct {
 	MaxSeqs          int // running at once
-	OvercommitSeqs   int // of them that may start though the KV cache might run out; all, if MaxSeqs is given
+	BusySeqs         int // of them that keep the device busy, so that a replica gets no more while others are idle; all, if MaxSeqs is given
 	MaxBatchedTokens int // in one tick
 	LogitRows        int // whose logits exist at once
 	PrefixTokens     int // of finished requests that the prefix cache keeps while it has room
@@ -28,6 +28,8 @@ type Limits struct {
 	ReduceProjections bool
 	// Overlap says that the device runs a pass while the host plans the next, so that waiting for one has a cost.
 	Overlap bool
+	// AvoidPreemption is that of schedule.Limits.
+	AvoidPreemption bool
 }
 
 // scoredRows is how many prompt tokens a pass can score beside the picks of all running sequences.
@@ -41,8 +43,8 @@ var (
 	CPULimits = Limits{MaxSeqs: 128, MaxBatchedTokens: 512, LogitRows: 64, PrefixTokens: 8192, KVShare: 0.8, Headroom: 48 << 20}
 	// GPULimits leave memory for recorded passes and for what libraries allocate on first use.
 	GPULimits = Limits{
-		MaxSeqs: 512, OvercommitSeqs: 256, MaxBatchedTokens: 8192, LogitRows: 256, PrefixTokens: math.MaxInt32,
-		KVShare: 0.95, Headroom: 1 << 30, OwnMemory: true, ReduceProjections: true, Overlap: true,
+		MaxSeqs: 1024, BusySeqs: 256, MaxBatchedTokens: 8192, LogitRows: 256, PrefixTokens: math.MaxInt32,
+		KVShare: 0.95, Headroom: 1 << 30, OwnMemory: true, ReduceProjections: true, Overlap: true, AvoidPreemption: true,
 	}
 )
 
@@ -50,7 +52,7 @@ var (
 func (l Limits) Or(defaults Limits) Limits {
 	return Limits{
 		MaxSeqs:           cmp.Or(l.MaxSeqs, defaults.MaxSeqs),
-		OvercommitSeqs:    cmp.Or(l.OvercommitSeqs, l.MaxSeqs, defaults.OvercommitSeqs),
+		BusySeqs:          cmp.Or(l.BusySeqs, l.MaxSeqs, defaults.BusySeqs),
 		MaxBatchedTokens:  cmp.Or(l.MaxBatchedTokens, defaults.MaxBatchedTokens),
 		LogitRows:         cmp.Or(l.LogitRows, defaults.LogitRows),
 		PrefixTokens:      cmp.Or(l.PrefixTokens, defaults.PrefixTokens),
@@ -60,31 +62,8 @@ func (l Limits) Or(defaults Limits) Limits {
 		OwnMemory:         l.OwnMemory || defaults.OwnMemory,
 		ReduceProjections: l.ReduceProjections || defaults.ReduceProjections,
 		Overlap:           l.Overlap || defaults.Overlap,
+		AvoidPreemption:   l.AvoidPreemption || defaults.AvoidPreemption,
 	}
-}
-
-// usefulKVTokens is a KV cache that keeps a device busy with requests of ordinary length.
-const usefulKVTokens = 64 << 10
-
-// Footprint estimates, before any device is open, the memory in which each of that many
-// ranks holds its weights and a useful KV cache: one for the longest request, and for many ordinary ones,
-// with their recurrent state.
-func (m *Model) Footprint(ranks int, l Limits, float32Weights, float32Cache bool) int {
-	c, width := m.config, 2
-	if c.Precision.FP8Cache {
-		width = 1
-	} else if float32Cache {
-		width = 4
-	}
-	kv := min(mostSlots(l.MaxSeqs), usefulSlots) * m.Folder.Stored.StateBytes() / ranks
-	for _, g := range c.CacheGroups() {
-		longest := m.MaxModelLen()
-		if g.Window > 0 {
-			longest = min(longest, g.Window+l.MaxBatchedTokens)
-		}
-		kv += c.PositionBytes(g, ranks, width, l.OwnMemory) * min(l.MaxSeqs*longest, max(longest, usefulKVTokens))
-	}
-	return m.Folder.Stored.Shard(ranks, l.loadOptions(), float32Weights).Bytes(l.OwnMemory) + int(float64(cmp.Or(l.KVBytes, kv)+l.Headroom)/l.KVShare)
 }
 
 func (l Limits) loadOptions() model.Options {

@@ -43,17 +43,20 @@ var _ runner.Runner = (*Runner)(nil)
 
 // New loads this rank's shard of m onto d. Every rank calls it.
 func New(m *Model, d device.Device, g collective.Group, l Limits) (*Runner, error) {
+	return newRunner(m, d, g, l, func(r *Runner) (err error) {
+		r.front, err = newFront(m)
+		return err
+	})
+}
+
+func newRunner(m *Model, d device.Device, g collective.Group, l Limits, loadFront func(*Runner) error) (*Runner, error) {
 	l = l.Or(CPULimits)
 	r := &Runner{model: m, overlap: l.Overlap, drops: drops{expected: map[uint64]bool{}}, limits: schedule.Limits{
-		Sequences: l.MaxSeqs, OvercommitSeqs: l.OvercommitSeqs, Rows: l.MaxBatchedTokens, Draws: l.MaxDraws(),
+		Sequences: l.MaxSeqs, AvoidPreemption: l.AvoidPreemption, Rows: l.MaxBatchedTokens, Draws: l.MaxDraws(),
 		PageSize: d.PageSize(), Reserve: l.PrefixTokens / d.PageSize(),
 	}}
 	r.Device, r.Group = d, g
-	loadFront := func() (err error) {
-		r.front, err = newFront(m)
-		return err
-	}
-	if err := modeldir.Load(g, func() error { return r.load(m, l) }, loadFront); err != nil {
+	if err := modeldir.Load(g, func() error { return r.load(m, l) }, func() error { return loadFront(r) }); err != nil {
 		return nil, err
 	}
 	r.scheduler = schedule.New(r.limits, r.tell)

@@ -151,7 +151,7 @@ func TestAFootprintCountsRecurrentState(t *testing.T) {
 	defer m.Close()
 	few, many := generate.Limits{MaxSeqs: 1}.Or(generate.CPULimits), generate.Limits{MaxSeqs: 11}.Or(generate.CPULimits)
 	few.LogitRows, many.LogitRows = 1, 1
-	if more := m.Footprint(1, many, false, false) - m.Footprint(1, few, false, false); more < 10*m.Folder.Stored.StateBytes() {
+	if more := m.Footprint(1, many, generate.Widened{}) - m.Footprint(1, few, generate.Widened{}); more < 10*m.Folder.Stored.StateBytes() {
 		t.Errorf("10 more sequences take %d bytes, and the state of each has %d", more, m.Folder.Stored.StateBytes())
 	}
 }

@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"slices"
+	"sort"
 
 	"lockstep/device"
 )
@@ -80,24 +81,20 @@ func (a *allocator) fitsAlone(q *sequence) bool {
 	return true
 }
 
-// allCanFinish reports whether the available pages would take q and the running sequences to their MaxTokens.
-func (a *allocator) allCanFinish(q *sequence, running []*sequence) bool {
-	for i := range a.groups {
-		g := &a.groups[i]
-		growth := func(q *sequence) int {
-			// A window may leave pages that others still hold, so it counts only on using its new ones again.
-			tokens := len(q.prompt.Tokens) + q.prompt.MaxTokens
-			return min(pagesOf(tokens, a.pageSize)-len(q.table.pages[i]), g.Need(tokens, a.pageSize))
-		}
-		left := g.available() - growth(q)
-		for _, other := range running {
-			left -= growth(other)
-		}
-		if left < 0 {
-			return false
+// sharedStart is how many of q's first hit pages in a group others hold already, so that q gets them for nothing.
+func (a *allocator) sharedStart(q *sequence, g *group, hit int) (pages int) {
+	for n := g.firstPage(hit*a.pageSize, a.pageSize); n < hit; n++ {
+		if id := g.byPrefix[q.prefix(n, a.pageSize)]; g.all[id].users > 0 {
+			pages++
 		}
 	}
-	return true
+	return pages
+}
+
+// ownPages is how many of q's pages in group i no other sequence holds. They are its last ones.
+func (a *allocator) ownPages(q *sequence, i int) int {
+	held := q.table.pages[i][q.table.first[i]:]
+	return len(held) - sort.Search(len(held), func(n int) bool { return a.groups[i].all[held[n]].users == 1 })
 }
 
 // start gives a waiting sequence what the prefix cache has of its reusable positions, and returns how
@@ -107,13 +104,7 @@ func (a *allocator) start(q *sequence, spare int) (cached int, ok bool) {
 	cached = hit * a.pageSize
 	for i := range a.groups {
 		g := &a.groups[i]
-		need := g.Need(q.length(), a.pageSize) + spare
-		for n := g.firstPage(cached, a.pageSize); n < hit; n++ {
-			if id := g.byPrefix[q.prefix(n, a.pageSize)]; g.all[id].users > 0 {
-				need--
-			}
-		}
-		if need > g.available() {
+		if g.Need(q.length(), a.pageSize)+spare-a.sharedStart(q, g, hit) > g.available() {
 			return 0, false
 		}
 	}

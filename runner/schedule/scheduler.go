@@ -15,9 +15,9 @@ type Limits struct {
 	PageSize  int
 	// Groups has from 1 to device.MaxCacheGroups entries. A Span has a list of pages for each, in this order.
 	Groups []CacheGroup
-	// OvercommitSeqs, unless it is 0, is how many sequences may start although their pages might run out.
-	// A further one gains less than a preemption costs, so it waits until all could reach their MaxTokens.
-	OvercommitSeqs int
+	// AvoidPreemption has a sequence wait until the cache is expected to hold it and the running ones at their peak.
+	// Otherwise it starts as soon as its prompt fits.
+	AvoidPreemption bool
 	// Reserve is how many pages that no sequence holds the prefix cache keeps in each group
 	// before it touches fresh ones. Keeping all would fill a host's memory with prompts that never return.
 	Reserve int
@@ -67,11 +67,12 @@ type Scheduler struct {
 	turn             int
 	// passed is how many leading sequences of waiting the plan in hand has passed over, because each awaits a snapshot.
 	passed int
+	forecast
 }
 
 // New returns an idle Scheduler.
 func New(l Limits, emit func(Event)) *Scheduler {
-	return &Scheduler{limits: l, emit: emit, cache: newAllocator(l), byKey: map[uint64]*requestGroup{}}
+	return &Scheduler{limits: l, emit: emit, cache: newAllocator(l), byKey: map[uint64]*requestGroup{}, forecast: newForecast(l)}
 }
 
 // Stats is the state after the last call.
@@ -214,6 +215,7 @@ func (s *Scheduler) admit(at int) bool {
 			return true
 		}
 		q.begin(&s.cache)
+		q.quantile = s.nextQuantile()
 	}
 	if q.pending() || q.exhausted() {
 		return false // the draws that it was preempted with may yet end it
@@ -222,8 +224,7 @@ func (s *Scheduler) admit(at int) bool {
 		s.tell(q, Event{End: NoRoom})
 		return true
 	}
-	mayOvercommit := s.limits.OvercommitSeqs == 0 || len(s.running) < s.limits.OvercommitSeqs
-	if at == len(s.running) && !mayOvercommit && !s.cache.allCanFinish(q, s.running) {
+	if s.limits.AvoidPreemption && at == len(s.running) && at > 0 && at < s.limits.Sequences && !s.peakFits(q) {
 		return false
 	}
 	// A sequence that is passed over keeps a place, in which it starts while its snapshot is fresh.
@@ -304,6 +305,9 @@ func (s *Scheduler) dequeue(q *sequence) {
 func (s *Scheduler) forget(q *sequence) {
 	if s.cache.states != nil {
 		s.cache.states.withdraw(q)
+	}
+	if s.limits.AvoidPreemption && q.drawn > 0 {
+		s.remember(q)
 	}
 	*q = sequence{requestGroup: q.requestGroup, ended: true}
 	q.alive--

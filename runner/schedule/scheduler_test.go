@@ -66,7 +66,7 @@ func checkRandomJobs(t *testing.T, groups func(*rand.Rand) []CacheGroup, statefu
 		rng := rand.New(rand.NewPCG(seed, 0))
 		r := newRig(t, Limits{
 			Sequences: 1 + rng.IntN(8), Rows: 1 + rng.IntN(30), Draws: 1 + rng.IntN(15),
-			Groups: groups(rng), Reserve: rng.IntN(30), OvercommitSeqs: int(seed % 4),
+			Groups: groups(rng), Reserve: rng.IntN(30), AvoidPreemption: seed%4 > 1,
 			Stateful: stateful, Snapshots: int(seed % 5),
 		})
 		stem := randomTokens(rng, 20)
@@ -125,22 +125,6 @@ func TestSharedPrefixIsComputedOnce(t *testing.T) {
 		want := Counts{PromptTokens: requests * (stemLength + 1), CachedTokens: (requests - 1) * stemLength, OutputTokens: requests * samples}
 		if r.rows != stemLength+requests*samples || r.Counts != want || r.cached != want.CachedTokens {
 			t.Errorf("computed %d rows with %+v, and told of %d cached; want %d with %+v", r.rows, r.Counts, r.cached, stemLength+requests*samples, want)
-		}
-	}
-}
-
-func TestOnlyOvercommittedSequencesRiskPreemption(t *testing.T) {
-	// Each of the 6 sequences starts on 1 page, and ends on 5.
-	for _, c := range []struct{ overcommit, pages, running int }{{0, 20, 6}, {2, 20, 4}, {2, 30, 6}, {3, 10, 3}} {
-		r := newRig(t, Limits{Sequences: 6, Rows: 64, Groups: fullCache(c.pages), OvercommitSeqs: c.overcommit})
-		for key := range 6 {
-			r.Add(uint64(key), plain(0, []int32{int32(key)}, 5*pageSize-1))
-		}
-		r.tick()
-		running := r.Stats().Running
-		r.drain()
-		if running != c.running || (r.Preemptions > 0) != (5*c.running > c.pages) {
-			t.Errorf("%+v: %d started at once, with %d preemptions", c, running, r.Preemptions)
 		}
 	}
 }
@@ -258,7 +242,7 @@ func TestEqualPagesAfterDifferentPrefixesAreNotShared(t *testing.T) {
 func TestSharedWindowPagesDoNotCountAsRoomToGrow(t *testing.T) {
 	// The sequences start on the same pages, and each ends with a window of its own.
 	const window = 4 * pageSize
-	r := newRig(t, Limits{Sequences: 8, Rows: 64, Groups: []CacheGroup{{Window: window, Pages: 22}}, OvercommitSeqs: 1})
+	r := newRig(t, Limits{Sequences: 8, Rows: 64, Groups: []CacheGroup{{Window: window, Pages: 22}}, AvoidPreemption: true})
 	for key := range 8 {
 		r.Add(uint64(key), plain(0, append(make([]int32, window), int32(key)), 2*window))
 	}

@@ -105,6 +105,8 @@ type sequence struct {
 	// the tokens after them, and unscored such draws are yet to be committed.
 	nextScore, unscored int
 
+	quantile uint32 // of the lengths of answers, at which its own is expected, as a share of 2^32
+
 	planned int // positions whose keys and values have been, or will be, written to pages
 	counted int // prompt positions that Stats has seen
 	cached  int // those of them that the prefix cache had

@@ -3,23 +3,19 @@
 import argparse
 import json
 import shutil
-import time
-from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from contenders import Lockstep, Run, Transformers, Workload
-from gpu_formats import FORMATS, GROUP, Format, imitate, save
-from roofline import Decoder
+from contenders import Lockstep, Run, Workload
+from gpu_formats import FORMATS, Format, imitate, save
 
 # On the stand-in there is no GPU, and the same steps run on a small model.
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TOKENIZER = Path(__file__).parents[2] / "testdata" / "llama-bf16" / "tokenizer.json"
-FP8_CACHE = "--kv-cache-dtype=fp8"
+CASE_FLAGS = {"FP8 cache": ["--kv-cache-dtype=fp8"], "deterministic": ["--deterministic"]}
 THETA = 500000.0
 
 
@@ -60,50 +56,11 @@ def accuracy(
         scores[dtype] = torch.stack(rows)
     exact = scores[torch.float32]
     # Rounding now and then picks another expert, and those few tokens would decide a mean.
-    typical = torch.median if Decoder.read(folder).experts > 1 else torch.mean
+    typical = torch.median if any("experts" in name for name, _ in model.named_parameters()) else torch.mean
     return {
         "ours": typical((torch.tensor(run.logprobs) - exact).abs()).item(),
         "theirs": typical((scores[torch.bfloat16] - exact).abs()).item(),
     }
-
-
-def ceilings(size: int) -> dict[str, float]:
-    """Measure bytes per second of a copy, counting reads and writes, and FLOP per second in bf16 and in FP8."""
-
-    def seconds(work: Callable[[], object], calls: int = 20) -> float:
-        for _ in range(2):  # the first round warms up
-            start = time.perf_counter()
-            for _ in range(calls):
-                work()
-            if DEVICE == "cuda":
-                torch.cuda.synchronize()
-        return (time.perf_counter() - start) / calls
-
-    a = torch.randn(size, size, device=DEVICE, dtype=torch.bfloat16)
-    source = a.repeat(8, 1)
-    target = torch.empty_like(source)
-    bandwidth = 2 * source.nbytes / seconds(lambda: target.copy_(source))
-    flops = fp8 = 2 * size**3 / seconds(lambda: a @ a)
-    if DEVICE == "cuda" and torch.cuda.get_device_capability() >= (8, 9):
-        codes, one = a.to(torch.float8_e4m3fn), torch.ones((), device=DEVICE)
-        fp8 = 2 * size**3 / seconds(lambda: torch._scaled_mm(codes, codes.T, one, one, out_dtype=torch.bfloat16))
-    return {"bandwidth": bandwidth, "flops": flops, "fp8": fp8}
-
-
-def timed(
-    contender: Lockstep | Transformers,
-    work: Workload,
-    decoder: Decoder,
-    peaks: dict[str, float],
-    kv_width: int = 2,
-    products: str = "flops",
-) -> tuple[float, float]:
-    """The seconds that a workload takes, and the share of them that the roofline needs."""
-    run = contender.run(work)
-    if [len(output) for output in run.outputs] != work.lengths:
-        raise SystemExit(f"{type(contender).__name__} did not generate every token")
-    least = decoder.least_seconds(work, peaks["flops"], peaks["bandwidth"], kv_width, peaks[products])
-    return run.seconds, least / run.seconds
 
 
 class Steps:
@@ -116,67 +73,35 @@ class Steps:
 
     def _lockstep(self, *flags: str, ranks: int = 1, folder: Path | None = None) -> Lockstep:
         placing = ["--device=cuda", f"--tensor-parallel-size={ranks}", f"--nproc-per-node={ranks}"]
-        contender = Lockstep(self.binary, folder or self.folder, [*placing, *flags])
+        sharing = ["--share-gpus", "--kv-cache-memory-bytes=1GiB"]  # with its other rank, and with other rows
+        contender = Lockstep(self.binary, folder or self.folder, [*placing, *sharing, *flags])
         contender.command[:0] = ["env", f"LD_LIBRARY_PATH={self.spec['libraries']}"]
         return contender
 
     def _work(self, load: dict[str, int]) -> Workload:
-        vocab = json.loads((self.folder / "config.json").read_text())["vocab_size"]
-        return Workload.random(load["requests"], load["prompt"], load["output"], vocab, seed=0)
+        config = AutoConfig.from_pretrained(self.folder).get_text_config()
+        prompt = min(load["prompt"], config.max_position_embeddings - load["output"])
+        return Workload.random(load["requests"], prompt, load["output"], config.vocab_size, seed=0)
 
-    def _scored(self, *flags: str, ranks: int = 1, packed: str = "") -> dict[str, float]:
+    def _scored(self, case: str) -> dict[str, float]:
         work = self._work(self.spec)
         # Prompts of several lengths make prefill and decode mix.
         work = Workload([p[: 1 + len(p) // 3**i] for i, p in enumerate(work.prompts)], work.output)
-        sharing = ["--share-gpus", "--kv-cache-memory-bytes=256MiB"]
-        contender = self._lockstep(*sharing, *flags, ranks=ranks, folder=self._packed(packed) if packed else None)
-        return accuracy(contender.run(work, logprobs=True), self.folder, work, FORMATS.get(packed), FP8_CACHE in flags)
+        folder = self._packed(case) if case in FORMATS else None
+        contender = self._lockstep(*CASE_FLAGS.get(case, []), ranks=2 if case == "2 ranks" else 1, folder=folder)
+        return accuracy(contender.run(work, logprobs=True), self.folder, work, FORMATS.get(case), case == "FP8 cache")
 
     def _packed(self, form: str) -> Path:
         folder = self.folder.with_name("packed")
         save(self.folder, folder, FORMATS[form], DEVICE)
         return folder
 
-    def prepare(self) -> object:
-        return ceilings(self.spec["size"])
-
     def accuracy(self) -> object:
-        return [self._scored(ranks=ranks) for ranks in (1, 2)]
-
-    def quantized_accuracy(self) -> object:
-        forms = self.spec["forms"]
-        return {form: self._scored(FP8_CACHE) if form == "FP8 cache" else self._scored(packed=form) for form in forms}
+        return {case: self._scored(case) for case in self.spec["cases"]}
 
     def repeat(self) -> object:
         first, second = (self._lockstep().run(self._work(self.spec), logprobs=True) for _ in range(2))
         return (first.outputs, first.logprobs) == (second.outputs, second.logprobs)
-
-    def lockstep(self) -> object:
-        return timed(self._lockstep(), self._work(self.spec), Decoder.read(self.folder), self.spec["peaks"])
-
-    def family(self) -> object:
-        """Score one rank, and time each of the loads."""
-        decoder = replace(Decoder.read(self.folder), spares_last=True)
-        loads = [self._work(load) for load in self.spec["loads"]]
-        return self._scored(), [timed(self._lockstep(), work, decoder, self.spec["peaks"]) for work in loads]
-
-    def peer(self) -> object:
-        contender = Transformers(self.folder, "bfloat16", self.spec["mode"], DEVICE)
-        return timed(contender, self._work(self.spec), Decoder.read(self.folder), self.spec["peaks"])
-
-    def quantized_speed(self) -> object:
-        """Time each of the loads. The head stays in 16 bits, as it does in published checkpoints."""
-        if self.spec["weights"] == "FP8":
-            folder, flags, width, products = self.folder, ["--quantization=fp8"], 1.0, "fp8"
-        else:
-            folder, flags, width, products = self._packed("int4"), [], 1 / 2 + 2 / GROUP, "flops"
-        decoder = replace(Decoder.read(self.folder), width=width, head_width=2)
-        figures = []
-        for load in self.spec["loads"]:
-            cache, kv_width = ([FP8_CACHE], 1) if load.get("fp8_cache") else ([], 2)
-            contender = self._lockstep(*flags, *cache, folder=folder)
-            figures.append(timed(contender, self._work(load), decoder, self.spec["peaks"], kv_width, products))
-        return figures
 
 
 if __name__ == "__main__":

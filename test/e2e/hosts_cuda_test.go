@@ -38,7 +38,8 @@ func TestStandinOtherHostsAndSwitchesMatchTransformers(t *testing.T) {
 			settings: "LOCKSTEP_STANDIN_NCCL_VERSION=22105 LOCKSTEP_STANDIN_CUBLAS_VERSION=12090$RANK NCCL_GRAPH_REGISTER=1", // under which a capture fails
 			warning:  "NCCL 2.21.5 is not safe with CUDA graphs",
 		},
-		"the switches": {settings: "NCCL_GRAPH_REGISTER=1", flags: "--enforce-eager --gpu-kernels=plain"},
+		"a GPU that records no graphs": {settings: "LOCKSTEP_STANDIN_NO_GRAPHS=0", warning: "a CUDA graph could not be recorded"},
+		"the switches":                 {settings: "NCCL_GRAPH_REGISTER=1", flags: "--enforce-eager --gpu-kernels=plain"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			j := newJob(t, fixture.Dir("llama-bf16"), referenceLines(ref)...)
@@ -62,4 +63,15 @@ func TestCUDAPlainKernelsLeaveOutTheTensorCores(t *testing.T) {
 	if !strings.Contains(report, "attend_plain") || strings.Contains(report, "attend_decode") {
 		t.Error(report)
 	}
+}
+
+func TestStandinEachRankTakesAMIGInstance(t *testing.T) {
+	runOn(t, []string{"LOCKSTEP_STANDIN_MIG=1", "LOCKSTEP_STANDIN_GPUS=2"}).expect(0, "replicas=2 tensor_parallel_size=1")
+	const rest = "57a4d1-0001-4002-8003-040506070809"
+	runOn(t, []string{"LOCKSTEP_STANDIN_MIG=1", "CUDA_VISIBLE_DEVICES=MIG-a3" + rest + ",MIG-a1" + rest}).expect(0, "replicas=2 tensor_parallel_size=1")
+}
+
+func TestStandinARankWithOneCPUIsWarned(t *testing.T) {
+	j := newJob(t, fixture.Dir(tiny), sampledLines(fixture.Of(t, tiny), 1)...)
+	j.onImitatedHost(`set -- taskset -c "$(grep Cpus_allowed_list /proc/self/status | grep -o '[0-9]*$')" "$@";`).expect(0, "a rank has one CPU", "--cpus-per-task 2")
 }

@@ -31,6 +31,7 @@ func mockHost(t *testing.T, xids <-chan uint64) (*metrics.Host, endpoint) {
 	var gpus []nvml.Device
 	for i := range 2 {
 		gpus = append(gpus, &mock.Device{
+			GetMigModeFunc:          func() (int, int, nvml.Return) { return 0, 0, nvml.ERROR_NOT_SUPPORTED },
 			GetUUIDFunc:             func() (string, nvml.Return) { return fmt.Sprint("GPU-", i), nvml.SUCCESS },
 			GetUtilizationRatesFunc: func() (nvml.Utilization, nvml.Return) { return nvml.Utilization{Gpu: 75}, nvml.SUCCESS },
 			GetMemoryInfoFunc:       func() (nvml.Memory, nvml.Return) { return nvml.Memory{Total: 8000, Used: 2000}, nvml.SUCCESS },

@@ -44,18 +44,18 @@ __device__ __forceinline__ float activated(int activation, float x, float up) {
 }
 
 template <int W>
-__device__ __forceinline__ Pack<float, W> load_biased(const float* src, const float* bias, int col) {
-  const Pack<float, W> sums = load_floats<W>(src + col);
+__device__ __forceinline__ Pack<float, W> load_biased(const void* src, int src_type, const float* bias, int col) {
+  const Pack<float, W> sums = load_pack<W>(src_type, src, col);
   return bias ? plus(sums, load_floats<W>(bias + col)) : sums;
 }
 
 template <int W>
-__device__ __forceinline__ void activate_row(void* dst, int64_t dst_start, int dst_type, const float* src, const float* bias,
-                                             int cols, int activation) {
+__device__ __forceinline__ void activate_row(void* dst, int64_t dst_start, int dst_type, const void* src, int src_type,
+                                             const float* bias, int cols, int activation) {
   const int col = (blockIdx.y * blockDim.x + threadIdx.x) * W;
   if (col >= cols) return;
-  Pack<float, W> values = load_biased<W>(src, bias, col), ups = {};
-  if (is_gated(activation)) ups = load_biased<W>(src, bias, cols + col);
+  Pack<float, W> values = load_biased<W>(src, src_type, bias, col), ups = {};
+  if (is_gated(activation)) ups = load_biased<W>(src, src_type, bias, cols + col);
 #pragma unroll
   for (int i = 0; i < W; i++) values.at[i] = activated(activation, values.at[i], ups.at[i]);
   store_as<W>(dst_type, dst, dst_start + col, values);
@@ -63,13 +63,13 @@ __device__ __forceinline__ void activate_row(void* dst, int64_t dst_start, int d
 
 // Grid: (rows, enough for a thread per width columns). A gated row of src holds cols gates and then cols ups;
 // any other may be that of dst. bias may be null. width is 4 if every row is aligned for it, else 1.
-extern "C" __global__ void activate(void* dst, int64_t dst_stride, int dst_type, const float* src, int64_t src_stride,
+extern "C" __global__ void activate(void* dst, int64_t dst_stride, int dst_type, const void* src, int64_t src_stride, int src_type,
                                     const float* bias, int cols, int activation, int width) {
   take_turn();
-  src += blockIdx.x * src_stride;
+  src = element(src_type, src, blockIdx.x * src_stride);
   if (width == 4) {
-    activate_row<4>(dst, blockIdx.x * dst_stride, dst_type, src, bias, cols, activation);
+    activate_row<4>(dst, blockIdx.x * dst_stride, dst_type, src, sum_type(src_type), bias, cols, activation);
   } else {
-    activate_row<1>(dst, blockIdx.x * dst_stride, dst_type, src, bias, cols, activation);
+    activate_row<1>(dst, blockIdx.x * dst_stride, dst_type, src, sum_type(src_type), bias, cols, activation);
   }
 }

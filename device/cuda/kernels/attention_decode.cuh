@@ -4,10 +4,6 @@
 
 #include "attention_warp.cuh"
 
-// A partial result is dim unnormalised sums, then their top and total, then padding
-// that keeps those of 8 queries in different banks.
-constexpr int kPartialExtra = 8;
-
 // The host cuts a row without knowing the layer's window. This moves a cut to its
 // like place among the pages that the window leaves, so that all pieces keep a share.
 __device__ __forceinline__ int within_window(int cut, int length, int window) {
@@ -19,7 +15,7 @@ __device__ __forceinline__ int within_window(int cut, int length, int window) {
 // A block takes one Piece for the queries of one KV head. Each warp streams its part of every kPages-th page through
 // stages of its own. Warps meet only to add the scores of a head's parts, and at the end.
 template <typename H>
-__device__ __forceinline__ void decode(void* dst, int64_t dst_stride, int dst_type, const float* qkv, int64_t qkv_stride,
+__device__ __forceinline__ void decode(void* dst, int64_t dst_stride, int dst_type, const void* qkv, int64_t qkv_stride, int qkv_type,
                                        const uint16_t* cache, const Piece* pieces, const int* page_table, int kv_heads,
                                        int group, int skew, float scale, float soft_cap, const float* sinks, int window,
                                        const uint32_t* chosen, int64_t chosen_stride, int heads, float* partials,
@@ -58,7 +54,7 @@ __device__ __forceinline__ void decode(void* dst, int64_t dst_stride, int dst_ty
 #pragma unroll
   for (int s = 0; s < kAttentionStages; s++) fetch(s, first_pages[s], begin + s * kStep);
   WarpAttention<H> a;
-  a.start(qkv + piece.row * qkv_stride + head * kDim + part * kPart, kDim, count);
+  a.start(qkv, qkv_type, count, [&](int query) { return piece.row * qkv_stride + (head + query) * kDim + part * kPart; });
 #pragma unroll
   for (int i = 0; i < 2; i++) {
     if (has_sinks && a.query(i) < count) a.add_sink(i, sinks[head + a.query(i)]);
@@ -83,8 +79,7 @@ __device__ __forceinline__ void decode(void* dst, int64_t dst_stride, int dst_ty
   for (int i = 0; i < 2; i++) {
     if (a.query(i) >= count) continue;
     const int start = warp * kWarpFloats + a.query(i) * kResult;
-#pragma unroll
-    for (int n = 0; n < kPart / 8; n++) store_as<2>(kF32, results, start + a.column(n), {{a.sums[n][2 * i], a.sums[n][2 * i + 1]}});
+    a.store(i, 1.0f, results, kF32, start);
     if (a.column(0) == 0) store_as<2>(kF32, results, start + kPart, {{a.top[i], a.total[i]}});
   }
   __syncthreads();
@@ -117,12 +112,12 @@ __device__ __forceinline__ void decode(void* dst, int64_t dst_stride, int dst_ty
 // warp; then as many Exchanges, if the head has parts. partials is [slot][heads] partial results. The rest is as for prefill.
 #define DECODE_KERNEL(name, dim, type, blocks)                                                                         \
   extern "C" __global__ void __launch_bounds__(kAttentionThreads, blocks)                                              \
-      name(void* dst, int64_t dst_stride, int dst_type, const float* qkv, int64_t qkv_stride, const uint16_t* cache,   \
-           const Piece* pieces, const int* page_table, int kv_heads, int group, int skew, float scale, float soft_cap, \
-           const float* sinks, int window, const uint32_t* chosen, int64_t chosen_stride, int heads, float* partials,  \
-           float value_scale) {                                                                                        \
-    decode<Head<dim, type>>(dst, dst_stride, dst_type, qkv, qkv_stride, cache, pieces, page_table, kv_heads, group,    \
-                            skew, scale, soft_cap, sinks, window, chosen, chosen_stride, heads, partials,              \
+      name(void* dst, int64_t dst_stride, int dst_type, const void* qkv, int64_t qkv_stride, int qkv_type,             \
+           const uint16_t* cache, const Piece* pieces, const int* page_table, int kv_heads, int group, int skew,       \
+           float scale, float soft_cap, const float* sinks, int window, const uint32_t* chosen, int64_t chosen_stride, \
+           int heads, float* partials, float value_scale) {                                                            \
+    decode<Head<dim, type>>(dst, dst_stride, dst_type, qkv, qkv_stride, qkv_type, cache, pieces, page_table, kv_heads, \
+                            group, skew, scale, soft_cap, sinks, window, chosen, chosen_stride, heads, partials,       \
                             value_scale);                                                                              \
   }
 

@@ -28,6 +28,21 @@ struct Head {
   static constexpr int kGroups = kParts == 4 ? 2 : 4;                              // of kQueries rows, in a block of prefill
 };
 
+// Widens 16 bytes of an FP8 cache into two chunks of float16.
+__device__ __forceinline__ void widen_chunk(const void* from, void* to_low, void* to_high) {
+  using Chunk = Pack<uint32_t, 4>;
+  const Chunk codes = *static_cast<const Chunk*>(from);
+  Chunk low, high;
+#pragma unroll
+  for (int j = 0; j < 4; j++) {
+    const HalfPairs pairs = e4m3_to_halves(codes.at[j]);
+    low.at[j] = pairs.even;
+    high.at[j] = pairs.odd;
+  }
+  *static_cast<Chunk*>(to_low) = low;
+  *static_cast<Chunk*>(to_high) = high;
+}
+
 // One part of a head's keys and then values of a page, in shared memory. A unit of 16 bits holds
 // one number, or two E4M3s.
 template <typename H, bool FP8 = H::kFP8>
@@ -60,19 +75,7 @@ struct Slab : SharedRows<H::kLatent ? kPage : 2 * kPage, FP8 ? H::kPart / 2 : H:
 
   // Has the warp widen an FP8 slab. A lane reads only what it fetched, so it needs no barrier after its wait.
   __device__ __forceinline__ void widen(Slab<H, false>& into) {
-    using Chunk = Pack<uint32_t, 4>;
-    each_chunk([&](int row, int chunk) {
-      const Chunk codes = *static_cast<const Chunk*>(this->at(row, chunk));
-      Chunk low, high;
-#pragma unroll
-      for (int j = 0; j < 4; j++) {
-        const HalfPairs pairs = e4m3_to_halves(codes.at[j]);
-        low.at[j] = pairs.even;
-        high.at[j] = pairs.odd;
-      }
-      *static_cast<Chunk*>(into.at(row, 2 * chunk)) = low;
-      *static_cast<Chunk*>(into.at(row, 2 * chunk + 1)) = high;
-    });
+    each_chunk([&](int row, int chunk) { widen_chunk(this->at(row, chunk), into.at(row, 2 * chunk), into.at(row, 2 * chunk + 1)); });
   }
 
   // One ldmatrix covers so many runs of 16 dimensions. If a row's last load lacks its second run, that repeats the first.

@@ -10,8 +10,8 @@
 constexpr int kPlainKeys = 64;  // in a step, and threads in a block
 
 template <bool FP8>
-__device__ __forceinline__ void attend_plainly(void* dst, int64_t dst_stride, int dst_type, const float* qkv,
-                                               int64_t qkv_stride, const void* cache, int cache_type, const Row* rows,
+__device__ __forceinline__ void attend_plainly(void* dst, int64_t dst_stride, int dst_type, const void* qkv, int64_t qkv_stride,
+                                               int qkv_type, const void* cache, int cache_type, const Row* rows,
                                                const int* page_table, int kv_heads, int group, int skew, int dim,
                                                bool latent, float scale, float soft_cap, const float* sinks, int window,
                                                const uint32_t* chosen, int64_t chosen_stride, float value_scale) {
@@ -25,7 +25,7 @@ __device__ __forceinline__ void attend_plainly(void* dst, int64_t dst_stride, in
   if (row.position < 0) return;
   const int thread = threadIdx.x, head = blockIdx.y, kv_head = (head + skew) / group;
   for (int i = thread; i < dim; i += kPlainKeys) {
-    query[i] = qkv[blockIdx.x * qkv_stride + head * dim + i];
+    query[i] = load_as(qkv_type, qkv, blockIdx.x * qkv_stride + head * dim + i);
     sums[i] = 0;
   }
   __syncthreads();
@@ -78,12 +78,13 @@ __device__ __forceinline__ void attend_plainly(void* dst, int64_t dst_stride, in
 //   - no window is one that is longer than any sequence.
 #define ATTEND_PLAIN_KERNEL(name, fp8)                                                                                 \
   extern "C" __global__ void __launch_bounds__(kPlainKeys, 16)                                                         \
-      name(void* dst, int64_t dst_stride, int dst_type, const float* qkv, int64_t qkv_stride, const void* cache,       \
-           int cache_type, const Row* rows, const int* page_table, int kv_heads, int group, int skew, int dim,         \
-           int latent, float scale, float soft_cap, const float* sinks, int window, const uint32_t* chosen,            \
-           int64_t chosen_stride, float value_scale) {                                                                 \
-    attend_plainly<fp8>(dst, dst_stride, dst_type, qkv, qkv_stride, cache, cache_type, rows, page_table, kv_heads,     \
-                        group, skew, dim, latent, scale, soft_cap, sinks, window, chosen, chosen_stride, value_scale); \
+      name(void* dst, int64_t dst_stride, int dst_type, const void* qkv, int64_t qkv_stride, int qkv_type,             \
+           const void* cache, int cache_type, const Row* rows, const int* page_table, int kv_heads, int group,         \
+           int skew, int dim, int latent, float scale, float soft_cap, const float* sinks, int window,                 \
+           const uint32_t* chosen, int64_t chosen_stride, float value_scale) {                                         \
+    attend_plainly<fp8>(dst, dst_stride, dst_type, qkv, qkv_stride, qkv_type, cache, cache_type, rows, page_table,     \
+                        kv_heads, group, skew, dim, latent, scale, soft_cap, sinks, window, chosen, chosen_stride,     \
+                        value_scale);                                                                                  \
   }
 
 ATTEND_PLAIN_KERNEL(attend_plain, false)

@@ -4,6 +4,10 @@
 
 #include "attention_page.cuh"
 
+// A partial result is dim unnormalised sums, then their top and total, then padding
+// that keeps those of 8 queries in different banks.
+constexpr int kPartialExtra = 8;
+
 // The keys of a step that a query sees, counted from the step's first. Either end may lie outside the step.
 struct Visible {
   int from, to;
@@ -33,18 +37,28 @@ struct WarpAttention {
   static __device__ __forceinline__ int query(int i) { return threadIdx.x % kWarp / 4 + 8 * i; }
   static __device__ __forceinline__ int column(int n) { return 8 * n + 2 * (threadIdx.x % 4); }
 
-  // Loads count queries that lie stride apart. The others are zeros.
-  __device__ __forceinline__ void start(const float* first, int64_t stride, int count) {
+  // Loads count queries, and makes the others zeros. start_of gives the index in qkv of a query's part.
+  template <typename StartOf>
+  __device__ __forceinline__ void start(const void* qkv, int type, int count, StartOf start_of) {
 #pragma unroll
     for (int i = 0; i < 2; i++) {
       top[i] = -FLT_MAX;
       total[i] = 0;
+      const int64_t first = query(i) < count ? start_of(query(i)) : 0;
+      const auto load = [&](int of_type) {
 #pragma unroll
-      for (int n = 0; n < H::kPart / 8; n++) {
-        Pack<float, 2> two = {};
-        if (query(i) < count) two = load_floats<2>(first + query(i) * stride + column(n));
-        queries[n / 2][n % 2 * 2 + i] = pair_as<H::kMath>(two.at[0], two.at[1]);
-        sums[n][2 * i] = sums[n][2 * i + 1] = 0;
+        for (int n = 0; n < H::kPart / 8; n++) {
+          Pack<float, 2> two = {};
+          if (query(i) < count) two = load_pack<2>(of_type, qkv, first + column(n));
+          queries[n / 2][n % 2 * 2 + i] = pair_as<H::kMath>(two.at[0], two.at[1]);
+          sums[n][2 * i] = sums[n][2 * i + 1] = 0;
+        }
+      };
+      // The branch is outside the loop, so that all the loads are in flight at once.
+      if (type == kF32) {
+        load(kF32);
+      } else {
+        load(kBF16);
       }
     }
   }
@@ -66,8 +80,8 @@ struct WarpAttention {
     if constexpr (H::kParts > 1) add_parts<Pages>(scores, exchange, part);
     if (idle) return;
     if (soft_cap != 0) cap(scores, soft_cap / scale);
-    weigh<0>(scores, visible0, scale);
-    weigh<1>(scores, visible1, scale);
+    rescale<0>(weigh<0>(scores, visible0, scale));
+    rescale<1>(weigh<1>(scores, visible1, scale));
     add_values<Pages>(scores, slabs);
   }
 
@@ -119,9 +133,9 @@ struct WarpAttention {
     }
   }
 
-  // Turns the scores of query(I) into weights, and rescales what was summed under a lower top.
+  // Turns the scores of query(I) into weights. It returns the factor for what was summed under a lower top.
   template <int I, int N>
-  __device__ __forceinline__ void weigh(float (&scores)[N][4], Visible visible, float scale) {
+  __device__ __forceinline__ float weigh(float (&scores)[N][4], Visible visible, float scale) {
     if (visible.from > 0 || visible.to < 8 * N || (H::kSparse && visible.blocks != ~0u)) {
 #pragma unroll
       for (int j = 0; j < 2 * N; j++) {
@@ -143,10 +157,24 @@ struct WarpAttention {
       score = quick_exp2(score * scale - new_top);
       total[I] += score;
     }
+    return shrink;
+  }
+
+  template <int I>
+  __device__ __forceinline__ void rescale(float shrink) {
 #pragma unroll
     for (int n = 0; n < H::kPart / 8; n++) {
       sums[n][2 * I] *= shrink;
       sums[n][2 * I + 1] *= shrink;
+    }
+  }
+
+  // Makes the left operand of a product with values from the weights of a page's two halves.
+  static __device__ __forceinline__ void round_weights(uint32_t (&weights)[4], const float (&low)[4], const float (&high)[4]) {
+#pragma unroll
+    for (int i = 0; i < 2; i++) {
+      weights[i] = pair_as<H::kMath>(low[2 * i], low[2 * i + 1]);
+      weights[2 + i] = pair_as<H::kMath>(high[2 * i], high[2 * i + 1]);
     }
   }
 
@@ -155,9 +183,8 @@ struct WarpAttention {
     constexpr int kRuns = Slab<H, FP8>::kRuns, kMath = H::kMath;
 #pragma unroll
     for (int p = 0; p < Pages; p++) {
-      const float(&low)[4] = scores[2 * p], (&high)[4] = scores[2 * p + 1];
-      const uint32_t weights[4] = {pair_as<kMath>(low[0], low[1]), pair_as<kMath>(low[2], low[3]),
-                                   pair_as<kMath>(high[0], high[1]), pair_as<kMath>(high[2], high[3])};
+      uint32_t weights[4];
+      round_weights(weights, scores[2 * p], scores[2 * p + 1]);
 #pragma unroll
       for (int i = 0; i < Slab<H, FP8>::kLoads; i++) {
         uint32_t values[kRuns][4];
@@ -176,5 +203,11 @@ struct WarpAttention {
   __device__ __forceinline__ void finish() {
     total[0] = warp_reduce<4>(total[0], Sum());
     total[1] = warp_reduce<4>(total[1], Sum());
+  }
+
+  // Stores the sums of query(i), times a factor, from an index of dst on.
+  __device__ __forceinline__ void store(int i, float by, void* dst, int dst_type, int64_t start) const {
+#pragma unroll
+    for (int n = 0; n < H::kPart / 8; n++) store_as<2>(dst_type, dst, start + column(n), {{sums[n][2 * i] * by, sums[n][2 * i + 1] * by}});
   }
 };

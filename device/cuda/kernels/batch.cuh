@@ -43,9 +43,25 @@ struct LogitAdjustment {
   float bias;
 };
 
-// Consecutive rows of one sequence, for one block of the prefill kernel.
+// What the queries of a Tile are, and what they attend to.
+enum {
+  kCausal,         // consecutive rows of one sequence, each up to its own position
+  kBidirectional,  // the same, each up to span_end
+  kGrouped,        // the heads of one row that read the same KV head
+  kShared          // rows of several sequences, from position to span_end of a prefix that they share; row is their first Sharer
+};
+
+// The work of one block of the prefill kernel, for each head.
 struct Tile {
-  int row, count, position, span_end, pages;
+  int row;
+  int count;  // 0 in a tile that only pads the batch
+  int position, span_end, pages;
+  int index;  // among the tiles of its span, or of its shared prefix
+};
+
+// A decoding row that shares a prefix. That prefix's tiles leave their partial results in the slots from slot on.
+struct Sharer {
+  int row, slot;
 };
 
 // The positions from begin, a multiple of kPage, to end-1 that a decoding row attends to.

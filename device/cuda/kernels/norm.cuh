@@ -4,9 +4,9 @@
 #include "reduce.cuh"
 
 template <int W>
-__device__ __forceinline__ void add_norm_row(void* dst, int64_t dst_start, int dst_type, float* x, const float* delta,
-                                             const float* gain, const float* bias, int cols, float eps, bool centered,
-                                             bool replace) {
+__device__ __forceinline__ void add_norm_row(void* dst, int64_t dst_start, int dst_type, void* x, int x_type,
+                                             const void* delta, int delta_type, const float* gain, const float* bias,
+                                             int cols, float eps, bool centered, bool replace) {
   const int first = threadIdx.x * W, step = blockDim.x * W;
   // A thread's first columns, usually its only ones, stay in registers across the reductions.
   Pack<float, W> kept = {}, gains = {};
@@ -16,9 +16,9 @@ __device__ __forceinline__ void add_norm_row(void* dst, int64_t dst_start, int d
 
   float sum = 0, squares = 0, mean = 0;
   for (int col = first; col < cols; col += step) {
-    Pack<float, W> values = load_floats<W>(x + col);
+    Pack<float, W> values = load_pack<W>(sum_type(x_type), x, col);
     if (delta) {
-      values = plus(values, load_floats<W>(delta + col));
+      values = plus(values, load_pack<W>(sum_type(delta_type), delta, col));
       store_as<W>(kF32, x, col, values);
     }
 #pragma unroll
@@ -33,7 +33,7 @@ __device__ __forceinline__ void add_norm_row(void* dst, int64_t dst_start, int d
     mean = block_reduce(sum, Sum()) / cols;
     squares = 0;
     for (int col = first; col < cols; col += step) {
-      const Pack<float, W> values = col == first ? kept : load_floats<W>(x + col);
+      const Pack<float, W> values = col == first ? kept : load_pack<W>(sum_type(x_type), x, col);
 #pragma unroll
       for (int i = 0; i < W; i++) squares += (values.at[i] - mean) * (values.at[i] - mean);
     }
@@ -42,7 +42,7 @@ __device__ __forceinline__ void add_norm_row(void* dst, int64_t dst_start, int d
 
   for (int col = first; col < cols; col += step) {
     if (col != first) {
-      kept = load_floats<W>(x + col);
+      kept = load_pack<W>(sum_type(x_type), x, col);
       gains = load_floats<W>(gain + col);
     }
 #pragma unroll
@@ -53,16 +53,16 @@ __device__ __forceinline__ void add_norm_row(void* dst, int64_t dst_start, int d
   }
 }
 
-// Grid: rows. delta and bias may be null. width is 4 if every row is aligned for it, else 1.
+// Grid: rows. delta and bias may be null. x is float32 if it is written. width is 4 if every row is aligned for it, else 1.
 extern "C" __global__ void __launch_bounds__(1024)
-    add_norm(void* dst, int64_t dst_stride, int dst_type, float* x, int64_t x_stride, const float* delta,
-             int64_t delta_stride, const float* gain, const float* bias, int cols, float eps, int centered, int replace,
-             int width) {
-  x += blockIdx.x * x_stride;
-  if (delta) delta += blockIdx.x * delta_stride;
+    add_norm(void* dst, int64_t dst_stride, int dst_type, void* x, int64_t x_stride, int x_type, const void* delta,
+             int64_t delta_stride, int delta_type, const float* gain, const float* bias, int cols, float eps, int centered,
+             int replace, int width) {
+  x = element(x_type, x, blockIdx.x * x_stride);
+  if (delta) delta = element(delta_type, delta, blockIdx.x * delta_stride);
   if (width == 4) {
-    add_norm_row<4>(dst, blockIdx.x * dst_stride, dst_type, x, delta, gain, bias, cols, eps, centered, replace);
+    add_norm_row<4>(dst, blockIdx.x * dst_stride, dst_type, x, x_type, delta, delta_type, gain, bias, cols, eps, centered, replace);
   } else {
-    add_norm_row<1>(dst, blockIdx.x * dst_stride, dst_type, x, delta, gain, bias, cols, eps, centered, replace);
+    add_norm_row<1>(dst, blockIdx.x * dst_stride, dst_type, x, x_type, delta, delta_type, gain, bias, cols, eps, centered, replace);
   }
 }

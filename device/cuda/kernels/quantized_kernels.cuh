@@ -25,7 +25,7 @@ __device__ __forceinline__ void dequantize_by_element(const QuantizedProduct& p)
 // Grid: as for moe_plain.
 __device__ __forceinline__ void multiply_by_element(const QuantizedProduct& p) {
   plain_experts(p.w, p.dst, p.dst_stride, p.dst_type, p.x, p.x_stride, p.slots_per_row, p.inputs, p.outputs,
-                p.bias, p.activation, p.bundles, p.order, p.x_type, p.parts);
+                p.bias, p.activation, p.bundles, p.order, p.rows, p.x_type, p.parts);
 }
 
 // These kernels all take a QuantizedProduct, and each reads of it what it needs.

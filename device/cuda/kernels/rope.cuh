@@ -17,8 +17,9 @@ __device__ __forceinline__ Pair pair_at(int index, int pairs, int rotary_pairs, 
   return interleaved ? Pair{2 * index, 2 * index + 1} : Pair{index, index + rotary_pairs};
 }
 
-template <bool FP8>
-__device__ __forceinline__ void rotate_and_store(float* qkv, int64_t qkv_stride, void* cache, int cache_type,
+// Type is that of qkv.
+template <bool FP8, int Type>
+__device__ __forceinline__ void rotate_and_store(void* qkv, int64_t qkv_stride, void* cache, int cache_type,
                                                  const float* inv_freq, int rotary_pairs, int interleaved,
                                                  float rotary_scale, const float* query_gain, const float* key_gain,
                                                  float eps, int norm_values, const Row* rows, const int* page_table,
@@ -30,7 +31,7 @@ __device__ __forceinline__ void rotate_and_store(float* qkv, int64_t qkv_stride,
   const int page = position < 0 ? 0 : page_table[rows[blockIdx.x].pages + position / kPage];
   await_previous();
   if (first >= all_heads || position < 0) return;
-  float* mine = qkv + blockIdx.x * qkv_stride + first * dim;
+  void* mine = element(Type, qkv, blockIdx.x * qkv_stride + first * dim);
 
   float scales[kRopeHeads] = {};
   const int normed_heads = norm_values ? all_heads : first_value;
@@ -38,7 +39,8 @@ __device__ __forceinline__ void rotate_and_store(float* qkv, int64_t qkv_stride,
     for (int col = lane; col < dim; col += kWarp) {
 #pragma unroll
       for (int i = 0; i < kRopeHeads; i++) {
-        if (first + i < normed_heads) scales[i] += mine[i * dim + col] * mine[i * dim + col];
+        const float value = first + i < normed_heads ? load_as(Type, mine, i * dim + col) : 0.0f;
+        scales[i] = fmaf(value, value, scales[i]);
       }
     }
 #pragma unroll
@@ -54,8 +56,8 @@ __device__ __forceinline__ void rotate_and_store(float* qkv, int64_t qkv_stride,
 #pragma unroll
     for (int i = 0; i < kRopeHeads; i++) {
       const bool exists = first + i < all_heads;
-      re[i] = exists ? mine[i * dim + low] : 0.0f;
-      im[i] = exists && paired ? mine[i * dim + high] : 0.0f;
+      re[i] = exists ? load_as(Type, mine, i * dim + low) : 0.0f;
+      im[i] = exists && paired ? load_as(Type, mine, i * dim + high) : 0.0f;
     }
     float sine = 0, cosine = 1;
     if (rotated) {
@@ -75,8 +77,11 @@ __device__ __forceinline__ void rotate_and_store(float* qkv, int64_t qkv_stride,
           re[i] = re[i] * scales[i] * gain[low];
           im[i] = im[i] * scales[i] * gain[high];
         }
-        mine[i * dim + low] = a = re[i] * cosine - im[i] * sine;
-        if (paired) mine[i * dim + high] = b = im[i] * cosine + re[i] * sine;
+        // These are fused by hand, so that a head rounds alike in each of a warp's places.
+        a = fmaf(re[i], cosine, -(im[i] * sine));
+        b = fmaf(im[i], cosine, re[i] * sine);
+        if (head < heads) store_as(Type, mine, i * dim + low, a);
+        if (head < heads && paired) store_as(Type, mine, i * dim + high, b);
       }
       if (head >= heads && head < all_heads) {
         const bool is_value = head >= first_value;
@@ -97,16 +102,18 @@ __device__ __forceinline__ void rotate_and_store(float* qkv, int64_t qkv_stride,
 // Grid: (rows, enough for a warp per kRopeHeads heads of qkv). Both gains are null if nothing is
 // normalised. kv_heads is 0 if qkv has only queries.
 // inv_freq has rotary_pairs entries, which may be none. The last two scales are an FP8 cache's.
-#define ROPE_KERNEL(name, fp8)                                                                                         \
+#define ROPE_KERNEL(name, fp8, type)                                                                                   \
   extern "C" __global__ void __launch_bounds__(256, 4)                                                                 \
-      name(float* qkv, int64_t qkv_stride, void* cache, int cache_type, const float* inv_freq, int rotary_pairs,       \
+      name(void* qkv, int64_t qkv_stride, void* cache, int cache_type, const float* inv_freq, int rotary_pairs,        \
            int interleaved, float rotary_scale, const float* query_gain, const float* key_gain, float eps,             \
            int norm_values, const Row* rows, const int* page_table, int heads, int kv_heads, int dim, int latent,      \
            float key_scale, float value_scale) {                                                                       \
-    rotate_and_store<fp8>(qkv, qkv_stride, cache, cache_type, inv_freq, rotary_pairs, interleaved, rotary_scale,       \
-                          query_gain, key_gain, eps, norm_values, rows, page_table, heads, kv_heads, dim, latent,      \
-                          key_scale, value_scale);                                                                     \
+    rotate_and_store<fp8, type>(qkv, qkv_stride, cache, cache_type, inv_freq, rotary_pairs, interleaved, rotary_scale, \
+                                query_gain, key_gain, eps, norm_values, rows, page_table, heads, kv_heads, dim,        \
+                                latent, key_scale, value_scale);                                                       \
   }
 
-ROPE_KERNEL(rope, false)
-ROPE_KERNEL(rope_fp8, true)
+ROPE_KERNEL(rope, false, kF32)
+ROPE_KERNEL(rope_fp8, true, kF32)
+ROPE_KERNEL(rope_bfloat16, false, kBF16)
+ROPE_KERNEL(rope_fp8_bfloat16, true, kBF16)

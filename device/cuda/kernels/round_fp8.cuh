@@ -45,13 +45,7 @@ __device__ __forceinline__ float largest_size(const Pack<float, 4>& v) {
 __device__ __forceinline__ float scale_for(float largest) { return fmaxf(largest, 0x1p-100f) / kMaxE4M3; }
 
 __device__ __forceinline__ Pack<float, 4> load_16_bit(int type, const uint16_t* from) {
-  const Pack<uint16_t, 4> bits = *reinterpret_cast<const Pack<uint16_t, 4>*>(from);
-  Pack<float, 4> values;
-#pragma unroll
-  for (int i = 0; i < 4; i++) {
-    values.at[i] = type == kF16 ? __half2float(__ushort_as_half(bits.at[i])) : __uint_as_float((uint32_t)bits.at[i] << 16);
-  }
-  return values;
+  return load_pack<4>(type == kF16 ? kF16 : kBF16, from, 0);
 }
 
 // Rounds a row of a 16-bit type. make(col) gives its values from col on, and leaves them in the row.
@@ -95,22 +89,26 @@ QUANTIZE_KERNEL(quantize_by_block)
 
 // Grid: rows. Is add_norm, and then the rounding of dst.
 extern "C" __global__ void __launch_bounds__(1024)
-    add_norm_quantize(uint16_t* dst, int64_t dst_stride, int dst_type, float* x, int64_t x_stride, const float* delta,
-                      int64_t delta_stride, const float* gain, const float* bias, int cols, float eps, int centered,
-                      int replace, uint8_t* codes, int64_t code_stride, float* scales, int part_rows, float fixed_scale) {
+    add_norm_quantize(uint16_t* dst, int64_t dst_stride, int dst_type, void* x, int64_t x_stride, int x_type, const void* delta,
+                      int64_t delta_stride, int delta_type, const float* gain, const float* bias, int cols, float eps,
+                      int centered, int replace, uint8_t* codes, int64_t code_stride, float* scales, int part_rows,
+                      float fixed_scale) {
   dst += blockIdx.x * dst_stride;
-  if (delta) delta += blockIdx.x * delta_stride;
-  add_norm_row<4>(dst, 0, dst_type, x + blockIdx.x * x_stride, delta, gain, bias, cols, eps, centered, replace);
+  x = element(x_type, x, blockIdx.x * x_stride);
+  if (delta) delta = element(delta_type, delta, blockIdx.x * delta_stride);
+  add_norm_row<4>(dst, 0, dst_type, x, x_type, delta, delta_type, gain, bias, cols, eps, centered, replace);
   quantize_stored_row(QuantizedRow(codes, code_stride, scales, part_rows, fixed_scale, blockIdx.x, cols), dst, dst_type, cols);
 }
 
 // A row of an FP8 product's sums, and all that is yet to be done to them. Null scales have been applied already.
 struct RawSums {
-  const float *sums, *input_scale, *weight_scales, *bias;
+  const void* sums;
+  int type;
+  const float *input_scale, *weight_scales, *bias;
 
   template <int W>
   __device__ __forceinline__ Pack<float, W> load(int col) const {
-    Pack<float, W> values = load_floats<W>(sums + col);
+    Pack<float, W> values = load_pack<W>(sum_type(type), sums, col);
     if (weight_scales) {
       const Pack<float, W> scales = load_floats<W>(weight_scales + col);
 #pragma unroll
@@ -130,11 +128,11 @@ struct RawSums {
 };
 
 // Is activate, after each sum has been multiplied by the scales of its row and its column, unless weight_scales is null.
-extern "C" __global__ void scale_activate(void* dst, int64_t dst_stride, int dst_type, const float* src, int64_t src_stride,
-                                          const float* input_scales, const float* weight_scales, const float* bias, int cols,
-                                          int activation, int width) {
+extern "C" __global__ void scale_activate(void* dst, int64_t dst_stride, int dst_type, const void* src, int64_t src_stride,
+                                          int src_type, const float* input_scales, const float* weight_scales,
+                                          const float* bias, int cols, int activation, int width) {
   take_turn();
-  const RawSums raw = {src + blockIdx.x * src_stride, input_scales + blockIdx.x, weight_scales, bias};
+  const RawSums raw = {element(src_type, src, blockIdx.x * src_stride), src_type, input_scales + blockIdx.x, weight_scales, bias};
   const int col = (blockIdx.y * blockDim.x + threadIdx.x) * width;
   if (col >= cols) return;
   if (width == 4) {
@@ -145,14 +143,14 @@ extern "C" __global__ void scale_activate(void* dst, int64_t dst_stride, int dst
 }
 
 // Grid: rows. Is scale_activate, and then the rounding of dst, whose first row is first_row of those that are rounded.
-extern "C" __global__ void __launch_bounds__(1024)
-    scale_activate_quantize(uint16_t* dst, int64_t dst_stride, int dst_type, const float* src, int64_t src_stride,
+extern "C" __global__ void __launch_bounds__(1024, 1)
+    scale_activate_quantize(uint16_t* dst, int64_t dst_stride, int dst_type, const void* src, int64_t src_stride, int src_type,
                             const float* input_scales, const float* weight_scales, const float* bias, int cols, int activation,
                             int first_row, uint8_t* codes, int64_t code_stride, float* scales, int part_rows,
                             float fixed_scale) {
   take_turn();
   dst += blockIdx.x * dst_stride;
-  const RawSums raw = {src + blockIdx.x * src_stride, input_scales + blockIdx.x, weight_scales, bias};
+  const RawSums raw = {element(src_type, src, blockIdx.x * src_stride), src_type, input_scales + blockIdx.x, weight_scales, bias};
   const QuantizedRow to(codes, code_stride, scales, part_rows, fixed_scale, first_row + blockIdx.x, cols);
   quantize_row(to, dst, dst_type, cols, [&](int col) {
     Pack<uint16_t, 4> rounded;

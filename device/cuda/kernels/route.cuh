@@ -20,6 +20,21 @@ struct Bundle {
   int count;  // 0 in a bundle that only fills the grid
 };
 
+// The slots of one block of a product. A dense layer has no bundles and no order: it is one expert, whose slots are its rows.
+struct BlockSlots : Bundle {
+  const int* order;
+
+  // size is the most slots in a bundle.
+  __device__ __forceinline__ BlockSlots(const Bundle* bundles, const int* order, int index, int size, int rows)
+      : Bundle(bundles ? bundles[index] : Bundle{0, index * size, lesser(rows - index * size, size)}), order(order) {}
+
+  // Past the end it repeats the last slot, so that loads need no branch around them.
+  __device__ __forceinline__ int operator[](int i) const {
+    const int at = first + lesser(i, count - 1);
+    return order ? order[at] : at;
+  }
+};
+
 // It rounds each step by itself, so that every copy of it gives the same bits.
 __device__ __forceinline__ float expert_sigmoid(float logit) { return __frcp_rn(__fadd_rn(1.0f, expf(-logit))); }
 
@@ -155,8 +170,8 @@ extern "C" __global__ void __launch_bounds__(1024)
 }
 
 template <int W>
-__device__ __forceinline__ void combine_row(float* dst, const float* src, int64_t src_stride, const Slot* slots, int chosen, int shared,
-                                            int cols) {
+__device__ __forceinline__ void combine_row(void* dst, int dst_type, const void* src, int64_t src_stride, int src_type,
+                                            const Slot* slots, int chosen, int shared, int cols) {
   const int row = blockIdx.x, col = (blockIdx.y * blockDim.x + threadIdx.x) * W;
   if (col >= cols) return;
   Pack<float, W> sums = {};
@@ -165,20 +180,21 @@ __device__ __forceinline__ void combine_row(float* dst, const float* src, int64_
   for (int j = 0; j < chosen + shared; j++) {
     const int index = j < chosen ? row * chosen + j : gridDim.x * chosen + row;
     const Slot slot = slots[index];
-    const Pack<float, W> values = load_floats<W>(src + index * src_stride + col);
+    const Pack<float, W> values = load_pack<W>(sum_type(src_type), src, index * src_stride + col);
 #pragma unroll
     for (int i = 0; i < W; i++) sums.at[i] += slot.expert < 0 ? 0.0f : slot.share * values.at[i];
   }
-  store_as<W>(kF32, dst, col, sums);
+  store_as<W>(sum_type(dst_type), dst, col, sums);
 }
 
 // Grid: (rows, enough for a thread per width columns). width is 4 if every row is aligned for it, else 1. shared is 0 or 1.
-extern "C" __global__ void combine(float* dst, int64_t dst_stride, const float* src, int64_t src_stride, const Slot* slots,
-                                   int chosen, int shared, int cols, int width) {
+extern "C" __global__ void combine(void* dst, int64_t dst_stride, int dst_type, const void* src, int64_t src_stride, int src_type,
+                                   const Slot* slots, int chosen, int shared, int cols, int width) {
   take_turn();
+  dst = element(dst_type, dst, blockIdx.x * dst_stride);
   if (width == 4) {
-    combine_row<4>(dst + blockIdx.x * dst_stride, src, src_stride, slots, chosen, shared, cols);
+    combine_row<4>(dst, dst_type, src, src_stride, src_type, slots, chosen, shared, cols);
   } else {
-    combine_row<1>(dst + blockIdx.x * dst_stride, src, src_stride, slots, chosen, shared, cols);
+    combine_row<1>(dst, dst_type, src, src_stride, src_type, slots, chosen, shared, cols);
   }
 }

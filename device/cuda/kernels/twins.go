@@ -6,93 +6,108 @@ import "unsafe"
 
 // The constants of the sources, without their k.
 const (
-	Identity           = 0
-	GELU               = 1
-	GELUTanh           = 2
-	GatedSiLU          = 3
-	GatedGELUTanh      = 4
-	GatedClampedSiLU   = 5
-	Unseen             = -1
-	PartialExtra       = 8
-	Queries            = 16
-	AttentionWarps     = 4
-	AttentionStages    = 2
-	AttentionThreads   = AttentionWarps * Warp
-	LatentDim          = 576
-	SparseDim          = 256
-	PlainKeys          = 64
-	TileRows           = 64
-	Page               = 16
-	IndexBlock         = 4
-	Chunk              = 16
-	DeltaChunks        = DeltaWarps / 2
-	DeltaRows          = DeltaChunks * Chunk
-	RowsOfWarp         = DeltaRows / DeltaWarps
-	ChunkedSharedBytes = 80640
-	ConvTaps           = 4
-	PastRows           = ConvTaps - 1
-	DeltaDim           = 128
-	DeltaStrip         = 16
-	DeltaWarps         = DeltaDim / DeltaStrip
-	DeltaThreads       = DeltaWarps * Warp
-	Scaled             = 0
-	ScaledSum          = 1
-	Product            = 2
-	SigmoidGate        = 3
-	SoftCap            = 4
-	GemvRows           = 8
-	GemvLines          = 16
-	GemvWarps          = 8
-	GemvSteps          = 4
-	GemvRound          = GemvWarps * GemvSteps * 32
-	IndexQueries       = 32
-	ScoreThreads       = 128
-	ChooseThreads      = 256
-	Listed             = 2048
-	MoeThreads         = 4 * Warp
-	MoeDepth           = 64
-	MoeBand            = 8
-	PlainSlots         = 32
-	PlainWarps         = 4
-	ConvolveThreads    = 256
-	PoolMean           = 0
-	PoolFirst          = 1
-	PoolLast           = 2
-	PoolMax            = 3
-	Midpoint           = 8
-	Int8               = 1
-	FP8                = 2
-	Int4               = 3
-	FP4                = 4
-	ScaleE4M3          = 4
-	ScaleE8M0          = 5
-	RowGlobal          = 0
-	RowNormalizer      = 1
-	RowFactor          = 2
-	RowFactors         = 3
-	GemmThreads        = 4 * Warp
-	GemmLines          = 128
-	GemmRows           = 64
-	GemmRowStep        = 16
-	GemmStepBytes      = 4 * ChunkBytes
-	GemmStages         = 4
-	GemvChunks         = 2
-	ChunkBytes         = 16
-	TokenBits          = 24
-	RankBits           = 32 + TokenBits
-	TokenMask          = (1 << TokenBits) - 1
-	Warp               = 32
-	RopeHeads          = 4
-	ScaleBlock         = 4 * Warp
-	MaxExperts         = 1024
-	MaxExpertGroups    = 32
-	NotFinite          = -1
-	NoneAllowed        = -2
-	NoLogprobs         = -1
-	F32                = 1
-	F16                = 2
-	BF16               = 3
-	E4M3               = 4
+	Identity            = 0
+	GELU                = 1
+	GELUTanh            = 2
+	GatedSiLU           = 3
+	GatedGELUTanh       = 4
+	GatedClampedSiLU    = 5
+	Unseen              = -1
+	Queries             = 16
+	AttentionWarps      = 4
+	AttentionStages     = 2
+	AttentionThreads    = AttentionWarps * Warp
+	LatentDim           = 576
+	SparseDim           = 256
+	PlainKeys           = 64
+	TileRows            = 64
+	PartialExtra        = 8
+	WgmmaDim            = 128
+	WgmmaKeys           = 128
+	WgmmaAttentionBytes = 5*WgmmaKeys*WgmmaDim*2 + WgmmaAlign
+	Page                = 16
+	IndexBlock          = 4
+	Causal              = 0
+	Bidirectional       = 1
+	Grouped             = 2
+	Shared              = 3
+	Chunk               = 16
+	DeltaChunks         = DeltaWarps / 2
+	DeltaRows           = DeltaChunks * Chunk
+	RowsOfWarp          = DeltaRows / DeltaWarps
+	ChunkedSharedBytes  = 80640
+	ConvTaps            = 4
+	PastRows            = ConvTaps - 1
+	DeltaDim            = 128
+	DeltaStrip          = 16
+	DeltaWarps          = DeltaDim / DeltaStrip
+	DeltaThreads        = DeltaWarps * Warp
+	Scaled              = 0
+	ScaledSum           = 1
+	Product             = 2
+	SigmoidGate         = 3
+	SoftCap             = 4
+	GemvRows            = 8
+	GemvLines           = 16
+	GemvWarps           = 8
+	GemvSteps           = 4
+	GemvRound           = GemvWarps * GemvSteps * 32
+	IndexQueries        = 32
+	ScoreThreads        = 128
+	ChooseThreads       = 256
+	Listed              = 2048
+	MoeThreads          = 4 * Warp
+	MoeDepth            = 64
+	PlainSlots          = 32
+	PlainWarps          = 4
+	MoeBand             = 8
+	StageBytes          = 128
+	WgmmaRows           = 128
+	WgmmaLines          = 256
+	WgmmaStages         = 4
+	WgmmaLinesFP8       = 128
+	WgmmaStagesFP8      = 5
+	ConvolveThreads     = 256
+	PoolMean            = 0
+	PoolFirst           = 1
+	PoolLast            = 2
+	PoolMax             = 3
+	Midpoint            = 8
+	Int8                = 1
+	FP8                 = 2
+	Int4                = 3
+	FP4                 = 4
+	ScaleE4M3           = 4
+	ScaleE8M0           = 5
+	RowGlobal           = 0
+	RowNormalizer       = 1
+	RowFactor           = 2
+	RowFactors          = 3
+	GemmThreads         = 4 * Warp
+	GemmLines           = 128
+	GemmRows            = 64
+	GemmRowStep         = 16
+	GemmStepBytes       = 4 * ChunkBytes
+	GemmStages          = 4
+	GemvChunks          = 2
+	ChunkBytes          = 16
+	TokenBits           = 24
+	RankBits            = 32 + TokenBits
+	TokenMask           = (1 << TokenBits) - 1
+	Warp                = 32
+	RopeHeads           = 4
+	ScaleBlock          = 4 * Warp
+	MaxExperts          = 1024
+	MaxExpertGroups     = 32
+	NotFinite           = -1
+	NoneAllowed         = -2
+	NoLogprobs          = -1
+	F32                 = 1
+	F16                 = 2
+	BF16                = 3
+	E4M3                = 4
+	WgmmaThreads        = 8 * Warp
+	WgmmaAlign          = 1024
 )
 
 // ActivateArgs holds the parameters of activate, in activation.cuh.
@@ -102,6 +117,7 @@ type ActivateArgs struct {
 	DstType    int32
 	Src        Address
 	SrcStride  int64
+	SrcType    int32
 	Bias       Address
 	Cols       int32
 	Activation int32
@@ -125,6 +141,7 @@ type DecodeArgs struct {
 	DstType      int32
 	QKV          Address
 	QKVStride    int64
+	QKVType      int32
 	Cache        Address
 	Pieces       Pointer[Piece]
 	PageTable    Address
@@ -149,6 +166,7 @@ type AttendPlainArgs struct {
 	DstType      int32
 	QKV          Address
 	QKVStride    int64
+	QKVType      int32
 	Cache        Address
 	CacheType    int32
 	Rows         Pointer[Row]
@@ -167,27 +185,31 @@ type AttendPlainArgs struct {
 	ValueScale   float32
 }
 
-// PrefillArgs holds the parameters of attend_prefill_32, attend_prefill_64, attend_prefill_80, attend_prefill_96, attend_prefill_128, attend_prefill_256, attend_prefill_512, attend_prefill_576, attend_prefill_128_bf16, attend_prefill_256_bf16, attend_prefill_512_bf16, attend_prefill_32_fp8, attend_prefill_64_fp8, attend_prefill_80_fp8, attend_prefill_96_fp8, attend_prefill_128_fp8, attend_prefill_256_fp8, attend_prefill_512_fp8, attend_prefill_576_fp8, in attention_prefill.cuh.
+// PrefillArgs holds the parameters of attend_prefill_32, attend_prefill_64, attend_prefill_80, attend_prefill_96, attend_prefill_128, attend_prefill_256, attend_prefill_512, attend_prefill_576, attend_prefill_128_bf16, attend_prefill_256_bf16, attend_prefill_512_bf16, attend_prefill_32_fp8, attend_prefill_64_fp8, attend_prefill_80_fp8, attend_prefill_96_fp8, attend_prefill_128_fp8, attend_prefill_256_fp8, attend_prefill_512_fp8, attend_prefill_576_fp8, wgmma_prefill_128, wgmma_prefill_128_fp8, in attention_prefill.cuh.
 type PrefillArgs struct {
-	Dst           Address
-	DstStride     int64
-	DstType       int32
-	QKV           Address
-	QKVStride     int64
-	Cache         Address
-	Tiles         Pointer[Tile]
-	PageTable     Address
-	KVHeads       int32
-	Group         int32
-	Skew          int32
-	Scale         float32
-	SoftCap       float32
-	Sinks         Address
-	Window        int32
-	Chosen        Address
-	ChosenStride  int64
-	Bidirectional int32
-	ValueScale    float32
+	Dst          Address
+	DstStride    int64
+	DstType      int32
+	QKV          Address
+	QKVStride    int64
+	QKVType      int32
+	Cache        Address
+	Tiles        Pointer[Tile]
+	PageTable    Address
+	KVHeads      int32
+	Group        int32
+	Skew         int32
+	Scale        float32
+	SoftCap      float32
+	Sinks        Address
+	Window       int32
+	Chosen       Address
+	ChosenStride int64
+	Role         int32
+	ValueScale   float32
+	Heads        int32
+	Sharers      Pointer[Sharer]
+	Partials     Address
 }
 
 // CopyRowsArgs holds the parameters of copy_rows, in copy.cuh.
@@ -235,8 +257,10 @@ type ElementwiseArgs struct {
 	DstType   int32
 	X         Address
 	XStride   int64
+	XType     int32
 	Y         Address
 	YStride   int64
+	YType     int32
 	Cols      int32
 	Formula   int32
 	By        float32
@@ -318,7 +342,7 @@ type IndexChooseArgs struct {
 	Budget       int32
 }
 
-// MoEArgs holds the parameters of moe_narrow_float16, moe_narrow_bfloat16, moe_wide_float16, moe_wide_bfloat16, in moe_mma.cuh.
+// MoEArgs holds the parameters of moe_narrow_float16, moe_narrow_bfloat16, moe_wide_float16, moe_wide_bfloat16, wgmma_product_float16, wgmma_product_bfloat16, in moe_mma.cuh.
 type MoEArgs struct {
 	Dst         Address
 	DstStride   int64
@@ -334,6 +358,7 @@ type MoEArgs struct {
 	Activation  int32
 	Bundles     Pointer[Bundle]
 	Order       Address
+	Rows        int32
 }
 
 // MoEPlainArgs holds the parameters of moe_plain, in moe_plain.cuh.
@@ -352,8 +377,32 @@ type MoEPlainArgs struct {
 	Activation  int32
 	Bundles     Pointer[Bundle]
 	Order       Address
+	Rows        int32
 	Type        int32
 	Parts       int32
+}
+
+// ExpertsFP8Args holds the parameters of wgmma_experts_fp8_float16, wgmma_experts_fp8_bfloat16, in moe_wgmma.cuh.
+type ExpertsFP8Args struct {
+	Dst          Address
+	DstStride    int64
+	DstType      int32
+	X            Address
+	XStride      int32
+	XScales      Address
+	SlotsPerRow  int32
+	Codes        Address
+	CodePitch    int32
+	Scaling      Address
+	ScalingPitch int32
+	ScaleType    int32
+	Group        int32
+	Inputs       int32
+	Outputs      int32
+	Bias         Address
+	Activation   int32
+	Bundles      Pointer[Bundle]
+	Order        Address
 }
 
 // HashNGramsArgs holds the parameters of hash_ngrams, in ngrams.cuh.
@@ -409,8 +458,10 @@ type AddNormArgs struct {
 	DstType     int32
 	X           Address
 	XStride     int64
+	XType       int32
 	Delta       Address
 	DeltaStride int64
+	DeltaType   int32
 	Gain        Address
 	Bias        Address
 	Cols        int32
@@ -483,7 +534,7 @@ type QuantizedArgs struct {
 	InputsPerSlice int32
 }
 
-// RoPEArgs holds the parameters of rope, rope_fp8, in rope.cuh.
+// RoPEArgs holds the parameters of rope, rope_fp8, rope_bfloat16, rope_fp8_bfloat16, in rope.cuh.
 type RoPEArgs struct {
 	QKV         Address
 	QKVStride   int64
@@ -514,8 +565,10 @@ type AddNormQuantizeArgs struct {
 	DstType     int32
 	X           Address
 	XStride     int64
+	XType       int32
 	Delta       Address
 	DeltaStride int64
+	DeltaType   int32
 	Gain        Address
 	Bias        Address
 	Cols        int32
@@ -536,6 +589,7 @@ type ScaleActivateArgs struct {
 	DstType      int32
 	Src          Address
 	SrcStride    int64
+	SrcType      int32
 	InputScales  Address
 	WeightScales Address
 	Bias         Address
@@ -551,6 +605,7 @@ type ScaleActivateQuantizeArgs struct {
 	DstType      int32
 	Src          Address
 	SrcStride    int64
+	SrcType      int32
 	InputScales  Address
 	WeightScales Address
 	Bias         Address
@@ -617,8 +672,10 @@ type GroupSlotsArgs struct {
 type CombineArgs struct {
 	Dst       Address
 	DstStride int64
+	DstType   int32
 	Src       Address
 	SrcStride int64
+	SrcType   int32
 	Slots     Pointer[Slot]
 	Chosen    int32
 	Shared    int32
@@ -754,6 +811,12 @@ type Row struct {
 	Pages    int32
 }
 
+// Sharer is the struct of that name, field for field.
+type Sharer struct {
+	Row  int32
+	Slot int32
+}
+
 // Slot is the struct of that name, field for field.
 type Slot struct {
 	Expert int32
@@ -776,210 +839,227 @@ type Tile struct {
 	Position int32
 	SpanEnd  int32
 	Pages    int32
+	Index    int32
 }
 
 // The kernels.
 const (
-	Activate              Kernel[ActivateArgs]              = iota
-	AttendMerge           Kernel[AttendMergeArgs]           = iota
-	AttendDecode32        Kernel[DecodeArgs]                = iota
-	AttendDecode64        Kernel[DecodeArgs]                = iota
-	AttendDecode80        Kernel[DecodeArgs]                = iota
-	AttendDecode96        Kernel[DecodeArgs]                = iota
-	AttendDecode128       Kernel[DecodeArgs]                = iota
-	AttendDecode256       Kernel[DecodeArgs]                = iota
-	AttendDecode512       Kernel[DecodeArgs]                = iota
-	AttendDecode576       Kernel[DecodeArgs]                = iota
-	AttendDecode128BF16   Kernel[DecodeArgs]                = iota
-	AttendDecode256BF16   Kernel[DecodeArgs]                = iota
-	AttendDecode512BF16   Kernel[DecodeArgs]                = iota
-	AttendDecode32FP8     Kernel[DecodeArgs]                = iota
-	AttendDecode64FP8     Kernel[DecodeArgs]                = iota
-	AttendDecode80FP8     Kernel[DecodeArgs]                = iota
-	AttendDecode96FP8     Kernel[DecodeArgs]                = iota
-	AttendDecode128FP8    Kernel[DecodeArgs]                = iota
-	AttendDecode256FP8    Kernel[DecodeArgs]                = iota
-	AttendDecode512FP8    Kernel[DecodeArgs]                = iota
-	AttendDecode576FP8    Kernel[DecodeArgs]                = iota
-	AttendPlain           Kernel[AttendPlainArgs]           = iota
-	AttendPlainFP8        Kernel[AttendPlainArgs]           = iota
-	AttendPrefill32       Kernel[PrefillArgs]               = iota
-	AttendPrefill64       Kernel[PrefillArgs]               = iota
-	AttendPrefill80       Kernel[PrefillArgs]               = iota
-	AttendPrefill96       Kernel[PrefillArgs]               = iota
-	AttendPrefill128      Kernel[PrefillArgs]               = iota
-	AttendPrefill256      Kernel[PrefillArgs]               = iota
-	AttendPrefill512      Kernel[PrefillArgs]               = iota
-	AttendPrefill576      Kernel[PrefillArgs]               = iota
-	AttendPrefill128BF16  Kernel[PrefillArgs]               = iota
-	AttendPrefill256BF16  Kernel[PrefillArgs]               = iota
-	AttendPrefill512BF16  Kernel[PrefillArgs]               = iota
-	AttendPrefill32FP8    Kernel[PrefillArgs]               = iota
-	AttendPrefill64FP8    Kernel[PrefillArgs]               = iota
-	AttendPrefill80FP8    Kernel[PrefillArgs]               = iota
-	AttendPrefill96FP8    Kernel[PrefillArgs]               = iota
-	AttendPrefill128FP8   Kernel[PrefillArgs]               = iota
-	AttendPrefill256FP8   Kernel[PrefillArgs]               = iota
-	AttendPrefill512FP8   Kernel[PrefillArgs]               = iota
-	AttendPrefill576FP8   Kernel[PrefillArgs]               = iota
-	CopyRows              Kernel[CopyRowsArgs]              = iota
-	DeltaRecurrent        Kernel[DeltaArgs]                 = iota
-	DeltaChunked          Kernel[DeltaArgs]                 = iota
-	Elementwise           Kernel[ElementwiseArgs]           = iota
-	Embed                 Kernel[EmbedArgs]                 = iota
-	GemvFloat16           Kernel[GemvArgs]                  = iota
-	GemvBFloat16          Kernel[GemvArgs]                  = iota
-	IndexRows             Kernel[IndexRowsArgs]             = iota
-	IndexScore            Kernel[IndexScoreArgs]            = iota
-	IndexChoose           Kernel[IndexChooseArgs]           = iota
-	MoENarrowFloat16      Kernel[MoEArgs]                   = iota
-	MoENarrowBFloat16     Kernel[MoEArgs]                   = iota
-	MoEWideFloat16        Kernel[MoEArgs]                   = iota
-	MoEWideBFloat16       Kernel[MoEArgs]                   = iota
-	MoEPlain              Kernel[MoEPlainArgs]              = iota
-	HashNGrams            Kernel[HashNGramsArgs]            = iota
-	Gather                Kernel[GatherArgs]                = iota
-	Convolve              Kernel[ConvolveArgs]              = iota
-	AddNorm               Kernel[AddNormArgs]               = iota
-	Pool                  Kernel[PoolArgs]                  = iota
-	EmbedQuantized        Kernel[EmbedQuantizedArgs]        = iota
-	DequantizePlain       Kernel[QuantizedArgs]             = iota
-	MoEPlainQuantized     Kernel[QuantizedArgs]             = iota
-	DequantizeFloat16     Kernel[QuantizedArgs]             = iota
-	DequantizeBFloat16    Kernel[QuantizedArgs]             = iota
-	AddSlices             Kernel[QuantizedArgs]             = iota
-	GemvInt8Float16       Kernel[QuantizedArgs]             = iota
-	GemvInt8BFloat16      Kernel[QuantizedArgs]             = iota
-	GemvFP8Float16        Kernel[QuantizedArgs]             = iota
-	GemvFP8BFloat16       Kernel[QuantizedArgs]             = iota
-	GemvInt4Float16       Kernel[QuantizedArgs]             = iota
-	GemvInt4BFloat16      Kernel[QuantizedArgs]             = iota
-	GemvFP4Float16        Kernel[QuantizedArgs]             = iota
-	GemvFP4BFloat16       Kernel[QuantizedArgs]             = iota
-	GemmInt8Float16       Kernel[QuantizedArgs]             = iota
-	GemmInt8BFloat16      Kernel[QuantizedArgs]             = iota
-	GemmFP8Float16        Kernel[QuantizedArgs]             = iota
-	GemmFP8BFloat16       Kernel[QuantizedArgs]             = iota
-	GemmInt4Float16       Kernel[QuantizedArgs]             = iota
-	GemmInt4BFloat16      Kernel[QuantizedArgs]             = iota
-	GemmFP4Float16        Kernel[QuantizedArgs]             = iota
-	GemmFP4BFloat16       Kernel[QuantizedArgs]             = iota
-	RoPE                  Kernel[RoPEArgs]                  = iota
-	RoPEFP8               Kernel[RoPEArgs]                  = iota
-	AddNormQuantize       Kernel[AddNormQuantizeArgs]       = iota
-	ScaleActivate         Kernel[ScaleActivateArgs]         = iota
-	ScaleActivateQuantize Kernel[ScaleActivateQuantizeArgs] = iota
-	QuantizeByRow         Kernel[QuantizeArgs]              = iota
-	QuantizeByBlock       Kernel[QuantizeArgs]              = iota
-	Route                 Kernel[RouteArgs]                 = iota
-	GroupSlots            Kernel[GroupSlotsArgs]            = iota
-	Combine               Kernel[CombineArgs]               = iota
-	Sample                Kernel[SampleArgs]                = iota
-	NormStreams           Kernel[NormStreamsArgs]           = iota
-	MixStreams            Kernel[MixStreamsArgs]            = iota
-	GateStreams           Kernel[GateStreamsArgs]           = iota
+	Activate                Kernel[ActivateArgs]              = iota
+	AttendMerge             Kernel[AttendMergeArgs]           = iota
+	AttendDecode32          Kernel[DecodeArgs]                = iota
+	AttendDecode64          Kernel[DecodeArgs]                = iota
+	AttendDecode80          Kernel[DecodeArgs]                = iota
+	AttendDecode96          Kernel[DecodeArgs]                = iota
+	AttendDecode128         Kernel[DecodeArgs]                = iota
+	AttendDecode256         Kernel[DecodeArgs]                = iota
+	AttendDecode512         Kernel[DecodeArgs]                = iota
+	AttendDecode576         Kernel[DecodeArgs]                = iota
+	AttendDecode128BF16     Kernel[DecodeArgs]                = iota
+	AttendDecode256BF16     Kernel[DecodeArgs]                = iota
+	AttendDecode512BF16     Kernel[DecodeArgs]                = iota
+	AttendDecode32FP8       Kernel[DecodeArgs]                = iota
+	AttendDecode64FP8       Kernel[DecodeArgs]                = iota
+	AttendDecode80FP8       Kernel[DecodeArgs]                = iota
+	AttendDecode96FP8       Kernel[DecodeArgs]                = iota
+	AttendDecode128FP8      Kernel[DecodeArgs]                = iota
+	AttendDecode256FP8      Kernel[DecodeArgs]                = iota
+	AttendDecode512FP8      Kernel[DecodeArgs]                = iota
+	AttendDecode576FP8      Kernel[DecodeArgs]                = iota
+	AttendPlain             Kernel[AttendPlainArgs]           = iota
+	AttendPlainFP8          Kernel[AttendPlainArgs]           = iota
+	AttendPrefill32         Kernel[PrefillArgs]               = iota
+	AttendPrefill64         Kernel[PrefillArgs]               = iota
+	AttendPrefill80         Kernel[PrefillArgs]               = iota
+	AttendPrefill96         Kernel[PrefillArgs]               = iota
+	AttendPrefill128        Kernel[PrefillArgs]               = iota
+	AttendPrefill256        Kernel[PrefillArgs]               = iota
+	AttendPrefill512        Kernel[PrefillArgs]               = iota
+	AttendPrefill576        Kernel[PrefillArgs]               = iota
+	AttendPrefill128BF16    Kernel[PrefillArgs]               = iota
+	AttendPrefill256BF16    Kernel[PrefillArgs]               = iota
+	AttendPrefill512BF16    Kernel[PrefillArgs]               = iota
+	AttendPrefill32FP8      Kernel[PrefillArgs]               = iota
+	AttendPrefill64FP8      Kernel[PrefillArgs]               = iota
+	AttendPrefill80FP8      Kernel[PrefillArgs]               = iota
+	AttendPrefill96FP8      Kernel[PrefillArgs]               = iota
+	AttendPrefill128FP8     Kernel[PrefillArgs]               = iota
+	AttendPrefill256FP8     Kernel[PrefillArgs]               = iota
+	AttendPrefill512FP8     Kernel[PrefillArgs]               = iota
+	AttendPrefill576FP8     Kernel[PrefillArgs]               = iota
+	WgmmaPrefill128         Kernel[PrefillArgs]               = iota
+	WgmmaPrefill128FP8      Kernel[PrefillArgs]               = iota
+	CopyRows                Kernel[CopyRowsArgs]              = iota
+	DeltaRecurrent          Kernel[DeltaArgs]                 = iota
+	DeltaChunked            Kernel[DeltaArgs]                 = iota
+	Elementwise             Kernel[ElementwiseArgs]           = iota
+	Embed                   Kernel[EmbedArgs]                 = iota
+	GemvFloat16             Kernel[GemvArgs]                  = iota
+	GemvBFloat16            Kernel[GemvArgs]                  = iota
+	IndexRows               Kernel[IndexRowsArgs]             = iota
+	IndexScore              Kernel[IndexScoreArgs]            = iota
+	IndexChoose             Kernel[IndexChooseArgs]           = iota
+	MoENarrowFloat16        Kernel[MoEArgs]                   = iota
+	MoENarrowBFloat16       Kernel[MoEArgs]                   = iota
+	MoEWideFloat16          Kernel[MoEArgs]                   = iota
+	MoEWideBFloat16         Kernel[MoEArgs]                   = iota
+	WgmmaProductFloat16     Kernel[MoEArgs]                   = iota
+	WgmmaProductBFloat16    Kernel[MoEArgs]                   = iota
+	MoEPlain                Kernel[MoEPlainArgs]              = iota
+	WgmmaExpertsFP8Float16  Kernel[ExpertsFP8Args]            = iota
+	WgmmaExpertsFP8BFloat16 Kernel[ExpertsFP8Args]            = iota
+	HashNGrams              Kernel[HashNGramsArgs]            = iota
+	Gather                  Kernel[GatherArgs]                = iota
+	Convolve                Kernel[ConvolveArgs]              = iota
+	AddNorm                 Kernel[AddNormArgs]               = iota
+	Pool                    Kernel[PoolArgs]                  = iota
+	EmbedQuantized          Kernel[EmbedQuantizedArgs]        = iota
+	DequantizePlain         Kernel[QuantizedArgs]             = iota
+	MoEPlainQuantized       Kernel[QuantizedArgs]             = iota
+	DequantizeFloat16       Kernel[QuantizedArgs]             = iota
+	DequantizeBFloat16      Kernel[QuantizedArgs]             = iota
+	AddSlices               Kernel[QuantizedArgs]             = iota
+	GemvInt8Float16         Kernel[QuantizedArgs]             = iota
+	GemvInt8BFloat16        Kernel[QuantizedArgs]             = iota
+	GemvFP8Float16          Kernel[QuantizedArgs]             = iota
+	GemvFP8BFloat16         Kernel[QuantizedArgs]             = iota
+	GemvInt4Float16         Kernel[QuantizedArgs]             = iota
+	GemvInt4BFloat16        Kernel[QuantizedArgs]             = iota
+	GemvFP4Float16          Kernel[QuantizedArgs]             = iota
+	GemvFP4BFloat16         Kernel[QuantizedArgs]             = iota
+	GemmInt8Float16         Kernel[QuantizedArgs]             = iota
+	GemmInt8BFloat16        Kernel[QuantizedArgs]             = iota
+	GemmFP8Float16          Kernel[QuantizedArgs]             = iota
+	GemmFP8BFloat16         Kernel[QuantizedArgs]             = iota
+	GemmInt4Float16         Kernel[QuantizedArgs]             = iota
+	GemmInt4BFloat16        Kernel[QuantizedArgs]             = iota
+	GemmFP4Float16          Kernel[QuantizedArgs]             = iota
+	GemmFP4BFloat16         Kernel[QuantizedArgs]             = iota
+	RoPE                    Kernel[RoPEArgs]                  = iota
+	RoPEFP8                 Kernel[RoPEArgs]                  = iota
+	RoPEBFloat16            Kernel[RoPEArgs]                  = iota
+	RoPEFP8BFloat16         Kernel[RoPEArgs]                  = iota
+	AddNormQuantize         Kernel[AddNormQuantizeArgs]       = iota
+	ScaleActivate           Kernel[ScaleActivateArgs]         = iota
+	ScaleActivateQuantize   Kernel[ScaleActivateQuantizeArgs] = iota
+	QuantizeByRow           Kernel[QuantizeArgs]              = iota
+	QuantizeByBlock         Kernel[QuantizeArgs]              = iota
+	Route                   Kernel[RouteArgs]                 = iota
+	GroupSlots              Kernel[GroupSlotsArgs]            = iota
+	Combine                 Kernel[CombineArgs]               = iota
+	Sample                  Kernel[SampleArgs]                = iota
+	NormStreams             Kernel[NormStreamsArgs]           = iota
+	MixStreams              Kernel[MixStreamsArgs]            = iota
+	GateStreams             Kernel[GateStreamsArgs]           = iota
 )
 
 // All lists every kernel of the fatbin.
 var All = [...]Entry{
-	Activate:              {"activate", offsetsOfActivateArgs},
-	AttendMerge:           {"attend_merge", offsetsOfAttendMergeArgs},
-	AttendDecode32:        {"attend_decode_32", offsetsOfDecodeArgs},
-	AttendDecode64:        {"attend_decode_64", offsetsOfDecodeArgs},
-	AttendDecode80:        {"attend_decode_80", offsetsOfDecodeArgs},
-	AttendDecode96:        {"attend_decode_96", offsetsOfDecodeArgs},
-	AttendDecode128:       {"attend_decode_128", offsetsOfDecodeArgs},
-	AttendDecode256:       {"attend_decode_256", offsetsOfDecodeArgs},
-	AttendDecode512:       {"attend_decode_512", offsetsOfDecodeArgs},
-	AttendDecode576:       {"attend_decode_576", offsetsOfDecodeArgs},
-	AttendDecode128BF16:   {"attend_decode_128_bf16", offsetsOfDecodeArgs},
-	AttendDecode256BF16:   {"attend_decode_256_bf16", offsetsOfDecodeArgs},
-	AttendDecode512BF16:   {"attend_decode_512_bf16", offsetsOfDecodeArgs},
-	AttendDecode32FP8:     {"attend_decode_32_fp8", offsetsOfDecodeArgs},
-	AttendDecode64FP8:     {"attend_decode_64_fp8", offsetsOfDecodeArgs},
-	AttendDecode80FP8:     {"attend_decode_80_fp8", offsetsOfDecodeArgs},
-	AttendDecode96FP8:     {"attend_decode_96_fp8", offsetsOfDecodeArgs},
-	AttendDecode128FP8:    {"attend_decode_128_fp8", offsetsOfDecodeArgs},
-	AttendDecode256FP8:    {"attend_decode_256_fp8", offsetsOfDecodeArgs},
-	AttendDecode512FP8:    {"attend_decode_512_fp8", offsetsOfDecodeArgs},
-	AttendDecode576FP8:    {"attend_decode_576_fp8", offsetsOfDecodeArgs},
-	AttendPlain:           {"attend_plain", offsetsOfAttendPlainArgs},
-	AttendPlainFP8:        {"attend_plain_fp8", offsetsOfAttendPlainArgs},
-	AttendPrefill32:       {"attend_prefill_32", offsetsOfPrefillArgs},
-	AttendPrefill64:       {"attend_prefill_64", offsetsOfPrefillArgs},
-	AttendPrefill80:       {"attend_prefill_80", offsetsOfPrefillArgs},
-	AttendPrefill96:       {"attend_prefill_96", offsetsOfPrefillArgs},
-	AttendPrefill128:      {"attend_prefill_128", offsetsOfPrefillArgs},
-	AttendPrefill256:      {"attend_prefill_256", offsetsOfPrefillArgs},
-	AttendPrefill512:      {"attend_prefill_512", offsetsOfPrefillArgs},
-	AttendPrefill576:      {"attend_prefill_576", offsetsOfPrefillArgs},
-	AttendPrefill128BF16:  {"attend_prefill_128_bf16", offsetsOfPrefillArgs},
-	AttendPrefill256BF16:  {"attend_prefill_256_bf16", offsetsOfPrefillArgs},
-	AttendPrefill512BF16:  {"attend_prefill_512_bf16", offsetsOfPrefillArgs},
-	AttendPrefill32FP8:    {"attend_prefill_32_fp8", offsetsOfPrefillArgs},
-	AttendPrefill64FP8:    {"attend_prefill_64_fp8", offsetsOfPrefillArgs},
-	AttendPrefill80FP8:    {"attend_prefill_80_fp8", offsetsOfPrefillArgs},
-	AttendPrefill96FP8:    {"attend_prefill_96_fp8", offsetsOfPrefillArgs},
-	AttendPrefill128FP8:   {"attend_prefill_128_fp8", offsetsOfPrefillArgs},
-	AttendPrefill256FP8:   {"attend_prefill_256_fp8", offsetsOfPrefillArgs},
-	AttendPrefill512FP8:   {"attend_prefill_512_fp8", offsetsOfPrefillArgs},
-	AttendPrefill576FP8:   {"attend_prefill_576_fp8", offsetsOfPrefillArgs},
-	CopyRows:              {"copy_rows", offsetsOfCopyRowsArgs},
-	DeltaRecurrent:        {"delta_recurrent", offsetsOfDeltaArgs},
-	DeltaChunked:          {"delta_chunked", offsetsOfDeltaArgs},
-	Elementwise:           {"elementwise", offsetsOfElementwiseArgs},
-	Embed:                 {"embed", offsetsOfEmbedArgs},
-	GemvFloat16:           {"gemv_float16", offsetsOfGemvArgs},
-	GemvBFloat16:          {"gemv_bfloat16", offsetsOfGemvArgs},
-	IndexRows:             {"index_rows", offsetsOfIndexRowsArgs},
-	IndexScore:            {"index_score", offsetsOfIndexScoreArgs},
-	IndexChoose:           {"index_choose", offsetsOfIndexChooseArgs},
-	MoENarrowFloat16:      {"moe_narrow_float16", offsetsOfMoEArgs},
-	MoENarrowBFloat16:     {"moe_narrow_bfloat16", offsetsOfMoEArgs},
-	MoEWideFloat16:        {"moe_wide_float16", offsetsOfMoEArgs},
-	MoEWideBFloat16:       {"moe_wide_bfloat16", offsetsOfMoEArgs},
-	MoEPlain:              {"moe_plain", offsetsOfMoEPlainArgs},
-	HashNGrams:            {"hash_ngrams", offsetsOfHashNGramsArgs},
-	Gather:                {"gather", offsetsOfGatherArgs},
-	Convolve:              {"convolve", offsetsOfConvolveArgs},
-	AddNorm:               {"add_norm", offsetsOfAddNormArgs},
-	Pool:                  {"pool", offsetsOfPoolArgs},
-	EmbedQuantized:        {"embed_quantized", offsetsOfEmbedQuantizedArgs},
-	DequantizePlain:       {"dequantize_plain", offsetsOfQuantizedArgs},
-	MoEPlainQuantized:     {"moe_plain_quantized", offsetsOfQuantizedArgs},
-	DequantizeFloat16:     {"dequantize_float16", offsetsOfQuantizedArgs},
-	DequantizeBFloat16:    {"dequantize_bfloat16", offsetsOfQuantizedArgs},
-	AddSlices:             {"add_slices", offsetsOfQuantizedArgs},
-	GemvInt8Float16:       {"gemv_int8_float16", offsetsOfQuantizedArgs},
-	GemvInt8BFloat16:      {"gemv_int8_bfloat16", offsetsOfQuantizedArgs},
-	GemvFP8Float16:        {"gemv_fp8_float16", offsetsOfQuantizedArgs},
-	GemvFP8BFloat16:       {"gemv_fp8_bfloat16", offsetsOfQuantizedArgs},
-	GemvInt4Float16:       {"gemv_int4_float16", offsetsOfQuantizedArgs},
-	GemvInt4BFloat16:      {"gemv_int4_bfloat16", offsetsOfQuantizedArgs},
-	GemvFP4Float16:        {"gemv_fp4_float16", offsetsOfQuantizedArgs},
-	GemvFP4BFloat16:       {"gemv_fp4_bfloat16", offsetsOfQuantizedArgs},
-	GemmInt8Float16:       {"gemm_int8_float16", offsetsOfQuantizedArgs},
-	GemmInt8BFloat16:      {"gemm_int8_bfloat16", offsetsOfQuantizedArgs},
-	GemmFP8Float16:        {"gemm_fp8_float16", offsetsOfQuantizedArgs},
-	GemmFP8BFloat16:       {"gemm_fp8_bfloat16", offsetsOfQuantizedArgs},
-	GemmInt4Float16:       {"gemm_int4_float16", offsetsOfQuantizedArgs},
-	GemmInt4BFloat16:      {"gemm_int4_bfloat16", offsetsOfQuantizedArgs},
-	GemmFP4Float16:        {"gemm_fp4_float16", offsetsOfQuantizedArgs},
-	GemmFP4BFloat16:       {"gemm_fp4_bfloat16", offsetsOfQuantizedArgs},
-	RoPE:                  {"rope", offsetsOfRoPEArgs},
-	RoPEFP8:               {"rope_fp8", offsetsOfRoPEArgs},
-	AddNormQuantize:       {"add_norm_quantize", offsetsOfAddNormQuantizeArgs},
-	ScaleActivate:         {"scale_activate", offsetsOfScaleActivateArgs},
-	ScaleActivateQuantize: {"scale_activate_quantize", offsetsOfScaleActivateQuantizeArgs},
-	QuantizeByRow:         {"quantize_by_row", offsetsOfQuantizeArgs},
-	QuantizeByBlock:       {"quantize_by_block", offsetsOfQuantizeArgs},
-	Route:                 {"route", offsetsOfRouteArgs},
-	GroupSlots:            {"group_slots", offsetsOfGroupSlotsArgs},
-	Combine:               {"combine", offsetsOfCombineArgs},
-	Sample:                {"sample", offsetsOfSampleArgs},
-	NormStreams:           {"norm_streams", offsetsOfNormStreamsArgs},
-	MixStreams:            {"mix_streams", offsetsOfMixStreamsArgs},
-	GateStreams:           {"gate_streams", offsetsOfGateStreamsArgs},
+	Activate:                {"activate", offsetsOfActivateArgs},
+	AttendMerge:             {"attend_merge", offsetsOfAttendMergeArgs},
+	AttendDecode32:          {"attend_decode_32", offsetsOfDecodeArgs},
+	AttendDecode64:          {"attend_decode_64", offsetsOfDecodeArgs},
+	AttendDecode80:          {"attend_decode_80", offsetsOfDecodeArgs},
+	AttendDecode96:          {"attend_decode_96", offsetsOfDecodeArgs},
+	AttendDecode128:         {"attend_decode_128", offsetsOfDecodeArgs},
+	AttendDecode256:         {"attend_decode_256", offsetsOfDecodeArgs},
+	AttendDecode512:         {"attend_decode_512", offsetsOfDecodeArgs},
+	AttendDecode576:         {"attend_decode_576", offsetsOfDecodeArgs},
+	AttendDecode128BF16:     {"attend_decode_128_bf16", offsetsOfDecodeArgs},
+	AttendDecode256BF16:     {"attend_decode_256_bf16", offsetsOfDecodeArgs},
+	AttendDecode512BF16:     {"attend_decode_512_bf16", offsetsOfDecodeArgs},
+	AttendDecode32FP8:       {"attend_decode_32_fp8", offsetsOfDecodeArgs},
+	AttendDecode64FP8:       {"attend_decode_64_fp8", offsetsOfDecodeArgs},
+	AttendDecode80FP8:       {"attend_decode_80_fp8", offsetsOfDecodeArgs},
+	AttendDecode96FP8:       {"attend_decode_96_fp8", offsetsOfDecodeArgs},
+	AttendDecode128FP8:      {"attend_decode_128_fp8", offsetsOfDecodeArgs},
+	AttendDecode256FP8:      {"attend_decode_256_fp8", offsetsOfDecodeArgs},
+	AttendDecode512FP8:      {"attend_decode_512_fp8", offsetsOfDecodeArgs},
+	AttendDecode576FP8:      {"attend_decode_576_fp8", offsetsOfDecodeArgs},
+	AttendPlain:             {"attend_plain", offsetsOfAttendPlainArgs},
+	AttendPlainFP8:          {"attend_plain_fp8", offsetsOfAttendPlainArgs},
+	AttendPrefill32:         {"attend_prefill_32", offsetsOfPrefillArgs},
+	AttendPrefill64:         {"attend_prefill_64", offsetsOfPrefillArgs},
+	AttendPrefill80:         {"attend_prefill_80", offsetsOfPrefillArgs},
+	AttendPrefill96:         {"attend_prefill_96", offsetsOfPrefillArgs},
+	AttendPrefill128:        {"attend_prefill_128", offsetsOfPrefillArgs},
+	AttendPrefill256:        {"attend_prefill_256", offsetsOfPrefillArgs},
+	AttendPrefill512:        {"attend_prefill_512", offsetsOfPrefillArgs},
+	AttendPrefill576:        {"attend_prefill_576", offsetsOfPrefillArgs},
+	AttendPrefill128BF16:    {"attend_prefill_128_bf16", offsetsOfPrefillArgs},
+	AttendPrefill256BF16:    {"attend_prefill_256_bf16", offsetsOfPrefillArgs},
+	AttendPrefill512BF16:    {"attend_prefill_512_bf16", offsetsOfPrefillArgs},
+	AttendPrefill32FP8:      {"attend_prefill_32_fp8", offsetsOfPrefillArgs},
+	AttendPrefill64FP8:      {"attend_prefill_64_fp8", offsetsOfPrefillArgs},
+	AttendPrefill80FP8:      {"attend_prefill_80_fp8", offsetsOfPrefillArgs},
+	AttendPrefill96FP8:      {"attend_prefill_96_fp8", offsetsOfPrefillArgs},
+	AttendPrefill128FP8:     {"attend_prefill_128_fp8", offsetsOfPrefillArgs},
+	AttendPrefill256FP8:     {"attend_prefill_256_fp8", offsetsOfPrefillArgs},
+	AttendPrefill512FP8:     {"attend_prefill_512_fp8", offsetsOfPrefillArgs},
+	AttendPrefill576FP8:     {"attend_prefill_576_fp8", offsetsOfPrefillArgs},
+	WgmmaPrefill128:         {"wgmma_prefill_128", offsetsOfPrefillArgs},
+	WgmmaPrefill128FP8:      {"wgmma_prefill_128_fp8", offsetsOfPrefillArgs},
+	CopyRows:                {"copy_rows", offsetsOfCopyRowsArgs},
+	DeltaRecurrent:          {"delta_recurrent", offsetsOfDeltaArgs},
+	DeltaChunked:            {"delta_chunked", offsetsOfDeltaArgs},
+	Elementwise:             {"elementwise", offsetsOfElementwiseArgs},
+	Embed:                   {"embed", offsetsOfEmbedArgs},
+	GemvFloat16:             {"gemv_float16", offsetsOfGemvArgs},
+	GemvBFloat16:            {"gemv_bfloat16", offsetsOfGemvArgs},
+	IndexRows:               {"index_rows", offsetsOfIndexRowsArgs},
+	IndexScore:              {"index_score", offsetsOfIndexScoreArgs},
+	IndexChoose:             {"index_choose", offsetsOfIndexChooseArgs},
+	MoENarrowFloat16:        {"moe_narrow_float16", offsetsOfMoEArgs},
+	MoENarrowBFloat16:       {"moe_narrow_bfloat16", offsetsOfMoEArgs},
+	MoEWideFloat16:          {"moe_wide_float16", offsetsOfMoEArgs},
+	MoEWideBFloat16:         {"moe_wide_bfloat16", offsetsOfMoEArgs},
+	WgmmaProductFloat16:     {"wgmma_product_float16", offsetsOfMoEArgs},
+	WgmmaProductBFloat16:    {"wgmma_product_bfloat16", offsetsOfMoEArgs},
+	MoEPlain:                {"moe_plain", offsetsOfMoEPlainArgs},
+	WgmmaExpertsFP8Float16:  {"wgmma_experts_fp8_float16", offsetsOfExpertsFP8Args},
+	WgmmaExpertsFP8BFloat16: {"wgmma_experts_fp8_bfloat16", offsetsOfExpertsFP8Args},
+	HashNGrams:              {"hash_ngrams", offsetsOfHashNGramsArgs},
+	Gather:                  {"gather", offsetsOfGatherArgs},
+	Convolve:                {"convolve", offsetsOfConvolveArgs},
+	AddNorm:                 {"add_norm", offsetsOfAddNormArgs},
+	Pool:                    {"pool", offsetsOfPoolArgs},
+	EmbedQuantized:          {"embed_quantized", offsetsOfEmbedQuantizedArgs},
+	DequantizePlain:         {"dequantize_plain", offsetsOfQuantizedArgs},
+	MoEPlainQuantized:       {"moe_plain_quantized", offsetsOfQuantizedArgs},
+	DequantizeFloat16:       {"dequantize_float16", offsetsOfQuantizedArgs},
+	DequantizeBFloat16:      {"dequantize_bfloat16", offsetsOfQuantizedArgs},
+	AddSlices:               {"add_slices", offsetsOfQuantizedArgs},
+	GemvInt8Float16:         {"gemv_int8_float16", offsetsOfQuantizedArgs},
+	GemvInt8BFloat16:        {"gemv_int8_bfloat16", offsetsOfQuantizedArgs},
+	GemvFP8Float16:          {"gemv_fp8_float16", offsetsOfQuantizedArgs},
+	GemvFP8BFloat16:         {"gemv_fp8_bfloat16", offsetsOfQuantizedArgs},
+	GemvInt4Float16:         {"gemv_int4_float16", offsetsOfQuantizedArgs},
+	GemvInt4BFloat16:        {"gemv_int4_bfloat16", offsetsOfQuantizedArgs},
+	GemvFP4Float16:          {"gemv_fp4_float16", offsetsOfQuantizedArgs},
+	GemvFP4BFloat16:         {"gemv_fp4_bfloat16", offsetsOfQuantizedArgs},
+	GemmInt8Float16:         {"gemm_int8_float16", offsetsOfQuantizedArgs},
+	GemmInt8BFloat16:        {"gemm_int8_bfloat16", offsetsOfQuantizedArgs},
+	GemmFP8Float16:          {"gemm_fp8_float16", offsetsOfQuantizedArgs},
+	GemmFP8BFloat16:         {"gemm_fp8_bfloat16", offsetsOfQuantizedArgs},
+	GemmInt4Float16:         {"gemm_int4_float16", offsetsOfQuantizedArgs},
+	GemmInt4BFloat16:        {"gemm_int4_bfloat16", offsetsOfQuantizedArgs},
+	GemmFP4Float16:          {"gemm_fp4_float16", offsetsOfQuantizedArgs},
+	GemmFP4BFloat16:         {"gemm_fp4_bfloat16", offsetsOfQuantizedArgs},
+	RoPE:                    {"rope", offsetsOfRoPEArgs},
+	RoPEFP8:                 {"rope_fp8", offsetsOfRoPEArgs},
+	RoPEBFloat16:            {"rope_bfloat16", offsetsOfRoPEArgs},
+	RoPEFP8BFloat16:         {"rope_fp8_bfloat16", offsetsOfRoPEArgs},
+	AddNormQuantize:         {"add_norm_quantize", offsetsOfAddNormQuantizeArgs},
+	ScaleActivate:           {"scale_activate", offsetsOfScaleActivateArgs},
+	ScaleActivateQuantize:   {"scale_activate_quantize", offsetsOfScaleActivateQuantizeArgs},
+	QuantizeByRow:           {"quantize_by_row", offsetsOfQuantizeArgs},
+	QuantizeByBlock:         {"quantize_by_block", offsetsOfQuantizeArgs},
+	Route:                   {"route", offsetsOfRouteArgs},
+	GroupSlots:              {"group_slots", offsetsOfGroupSlotsArgs},
+	Combine:                 {"combine", offsetsOfCombineArgs},
+	Sample:                  {"sample", offsetsOfSampleArgs},
+	NormStreams:             {"norm_streams", offsetsOfNormStreamsArgs},
+	MixStreams:              {"mix_streams", offsetsOfMixStreamsArgs},
+	GateStreams:             {"gate_streams", offsetsOfGateStreamsArgs},
 }
 
 var offsetsOfActivateArgs = []uintptr{
@@ -988,6 +1068,7 @@ var offsetsOfActivateArgs = []uintptr{
 	unsafe.Offsetof(ActivateArgs{}.DstType),
 	unsafe.Offsetof(ActivateArgs{}.Src),
 	unsafe.Offsetof(ActivateArgs{}.SrcStride),
+	unsafe.Offsetof(ActivateArgs{}.SrcType),
 	unsafe.Offsetof(ActivateArgs{}.Bias),
 	unsafe.Offsetof(ActivateArgs{}.Cols),
 	unsafe.Offsetof(ActivateArgs{}.Activation),
@@ -1009,6 +1090,7 @@ var offsetsOfDecodeArgs = []uintptr{
 	unsafe.Offsetof(DecodeArgs{}.DstType),
 	unsafe.Offsetof(DecodeArgs{}.QKV),
 	unsafe.Offsetof(DecodeArgs{}.QKVStride),
+	unsafe.Offsetof(DecodeArgs{}.QKVType),
 	unsafe.Offsetof(DecodeArgs{}.Cache),
 	unsafe.Offsetof(DecodeArgs{}.Pieces),
 	unsafe.Offsetof(DecodeArgs{}.PageTable),
@@ -1032,6 +1114,7 @@ var offsetsOfAttendPlainArgs = []uintptr{
 	unsafe.Offsetof(AttendPlainArgs{}.DstType),
 	unsafe.Offsetof(AttendPlainArgs{}.QKV),
 	unsafe.Offsetof(AttendPlainArgs{}.QKVStride),
+	unsafe.Offsetof(AttendPlainArgs{}.QKVType),
 	unsafe.Offsetof(AttendPlainArgs{}.Cache),
 	unsafe.Offsetof(AttendPlainArgs{}.CacheType),
 	unsafe.Offsetof(AttendPlainArgs{}.Rows),
@@ -1056,6 +1139,7 @@ var offsetsOfPrefillArgs = []uintptr{
 	unsafe.Offsetof(PrefillArgs{}.DstType),
 	unsafe.Offsetof(PrefillArgs{}.QKV),
 	unsafe.Offsetof(PrefillArgs{}.QKVStride),
+	unsafe.Offsetof(PrefillArgs{}.QKVType),
 	unsafe.Offsetof(PrefillArgs{}.Cache),
 	unsafe.Offsetof(PrefillArgs{}.Tiles),
 	unsafe.Offsetof(PrefillArgs{}.PageTable),
@@ -1068,8 +1152,11 @@ var offsetsOfPrefillArgs = []uintptr{
 	unsafe.Offsetof(PrefillArgs{}.Window),
 	unsafe.Offsetof(PrefillArgs{}.Chosen),
 	unsafe.Offsetof(PrefillArgs{}.ChosenStride),
-	unsafe.Offsetof(PrefillArgs{}.Bidirectional),
+	unsafe.Offsetof(PrefillArgs{}.Role),
 	unsafe.Offsetof(PrefillArgs{}.ValueScale),
+	unsafe.Offsetof(PrefillArgs{}.Heads),
+	unsafe.Offsetof(PrefillArgs{}.Sharers),
+	unsafe.Offsetof(PrefillArgs{}.Partials),
 }
 
 var offsetsOfCopyRowsArgs = []uintptr{
@@ -1114,8 +1201,10 @@ var offsetsOfElementwiseArgs = []uintptr{
 	unsafe.Offsetof(ElementwiseArgs{}.DstType),
 	unsafe.Offsetof(ElementwiseArgs{}.X),
 	unsafe.Offsetof(ElementwiseArgs{}.XStride),
+	unsafe.Offsetof(ElementwiseArgs{}.XType),
 	unsafe.Offsetof(ElementwiseArgs{}.Y),
 	unsafe.Offsetof(ElementwiseArgs{}.YStride),
+	unsafe.Offsetof(ElementwiseArgs{}.YType),
 	unsafe.Offsetof(ElementwiseArgs{}.Cols),
 	unsafe.Offsetof(ElementwiseArgs{}.Formula),
 	unsafe.Offsetof(ElementwiseArgs{}.By),
@@ -1207,6 +1296,7 @@ var offsetsOfMoEArgs = []uintptr{
 	unsafe.Offsetof(MoEArgs{}.Activation),
 	unsafe.Offsetof(MoEArgs{}.Bundles),
 	unsafe.Offsetof(MoEArgs{}.Order),
+	unsafe.Offsetof(MoEArgs{}.Rows),
 }
 
 var offsetsOfMoEPlainArgs = []uintptr{
@@ -1224,8 +1314,31 @@ var offsetsOfMoEPlainArgs = []uintptr{
 	unsafe.Offsetof(MoEPlainArgs{}.Activation),
 	unsafe.Offsetof(MoEPlainArgs{}.Bundles),
 	unsafe.Offsetof(MoEPlainArgs{}.Order),
+	unsafe.Offsetof(MoEPlainArgs{}.Rows),
 	unsafe.Offsetof(MoEPlainArgs{}.Type),
 	unsafe.Offsetof(MoEPlainArgs{}.Parts),
+}
+
+var offsetsOfExpertsFP8Args = []uintptr{
+	unsafe.Offsetof(ExpertsFP8Args{}.Dst),
+	unsafe.Offsetof(ExpertsFP8Args{}.DstStride),
+	unsafe.Offsetof(ExpertsFP8Args{}.DstType),
+	unsafe.Offsetof(ExpertsFP8Args{}.X),
+	unsafe.Offsetof(ExpertsFP8Args{}.XStride),
+	unsafe.Offsetof(ExpertsFP8Args{}.XScales),
+	unsafe.Offsetof(ExpertsFP8Args{}.SlotsPerRow),
+	unsafe.Offsetof(ExpertsFP8Args{}.Codes),
+	unsafe.Offsetof(ExpertsFP8Args{}.CodePitch),
+	unsafe.Offsetof(ExpertsFP8Args{}.Scaling),
+	unsafe.Offsetof(ExpertsFP8Args{}.ScalingPitch),
+	unsafe.Offsetof(ExpertsFP8Args{}.ScaleType),
+	unsafe.Offsetof(ExpertsFP8Args{}.Group),
+	unsafe.Offsetof(ExpertsFP8Args{}.Inputs),
+	unsafe.Offsetof(ExpertsFP8Args{}.Outputs),
+	unsafe.Offsetof(ExpertsFP8Args{}.Bias),
+	unsafe.Offsetof(ExpertsFP8Args{}.Activation),
+	unsafe.Offsetof(ExpertsFP8Args{}.Bundles),
+	unsafe.Offsetof(ExpertsFP8Args{}.Order),
 }
 
 var offsetsOfHashNGramsArgs = []uintptr{
@@ -1277,8 +1390,10 @@ var offsetsOfAddNormArgs = []uintptr{
 	unsafe.Offsetof(AddNormArgs{}.DstType),
 	unsafe.Offsetof(AddNormArgs{}.X),
 	unsafe.Offsetof(AddNormArgs{}.XStride),
+	unsafe.Offsetof(AddNormArgs{}.XType),
 	unsafe.Offsetof(AddNormArgs{}.Delta),
 	unsafe.Offsetof(AddNormArgs{}.DeltaStride),
+	unsafe.Offsetof(AddNormArgs{}.DeltaType),
 	unsafe.Offsetof(AddNormArgs{}.Gain),
 	unsafe.Offsetof(AddNormArgs{}.Bias),
 	unsafe.Offsetof(AddNormArgs{}.Cols),
@@ -1377,8 +1492,10 @@ var offsetsOfAddNormQuantizeArgs = []uintptr{
 	unsafe.Offsetof(AddNormQuantizeArgs{}.DstType),
 	unsafe.Offsetof(AddNormQuantizeArgs{}.X),
 	unsafe.Offsetof(AddNormQuantizeArgs{}.XStride),
+	unsafe.Offsetof(AddNormQuantizeArgs{}.XType),
 	unsafe.Offsetof(AddNormQuantizeArgs{}.Delta),
 	unsafe.Offsetof(AddNormQuantizeArgs{}.DeltaStride),
+	unsafe.Offsetof(AddNormQuantizeArgs{}.DeltaType),
 	unsafe.Offsetof(AddNormQuantizeArgs{}.Gain),
 	unsafe.Offsetof(AddNormQuantizeArgs{}.Bias),
 	unsafe.Offsetof(AddNormQuantizeArgs{}.Cols),
@@ -1398,6 +1515,7 @@ var offsetsOfScaleActivateArgs = []uintptr{
 	unsafe.Offsetof(ScaleActivateArgs{}.DstType),
 	unsafe.Offsetof(ScaleActivateArgs{}.Src),
 	unsafe.Offsetof(ScaleActivateArgs{}.SrcStride),
+	unsafe.Offsetof(ScaleActivateArgs{}.SrcType),
 	unsafe.Offsetof(ScaleActivateArgs{}.InputScales),
 	unsafe.Offsetof(ScaleActivateArgs{}.WeightScales),
 	unsafe.Offsetof(ScaleActivateArgs{}.Bias),
@@ -1412,6 +1530,7 @@ var offsetsOfScaleActivateQuantizeArgs = []uintptr{
 	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.DstType),
 	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.Src),
 	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.SrcStride),
+	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.SrcType),
 	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.InputScales),
 	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.WeightScales),
 	unsafe.Offsetof(ScaleActivateQuantizeArgs{}.Bias),
@@ -1474,8 +1593,10 @@ var offsetsOfGroupSlotsArgs = []uintptr{
 var offsetsOfCombineArgs = []uintptr{
 	unsafe.Offsetof(CombineArgs{}.Dst),
 	unsafe.Offsetof(CombineArgs{}.DstStride),
+	unsafe.Offsetof(CombineArgs{}.DstType),
 	unsafe.Offsetof(CombineArgs{}.Src),
 	unsafe.Offsetof(CombineArgs{}.SrcStride),
+	unsafe.Offsetof(CombineArgs{}.SrcType),
 	unsafe.Offsetof(CombineArgs{}.Slots),
 	unsafe.Offsetof(CombineArgs{}.Chosen),
 	unsafe.Offsetof(CombineArgs{}.Shared),

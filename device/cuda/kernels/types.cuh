@@ -43,6 +43,27 @@ __device__ __forceinline__ float load_as(int type, const void* base, int64_t ind
   return __bfloat162float(static_cast<const __nv_bfloat16*>(base)[index]);
 }
 
+template <int W>
+__device__ __forceinline__ Pack<float, W> load_pack(int type, const void* base, int64_t index) {
+  if (type == kF32) return load_floats<W>(static_cast<const float*>(base) + index);
+  const Pack<uint16_t, W> bits = *reinterpret_cast<const Pack<uint16_t, W>*>(static_cast<const uint16_t*>(base) + index);
+  Pack<float, W> values;
+#pragma unroll
+  for (int i = 0; i < W; i++) {
+    values.at[i] = type == kF16 ? __half2float(__ushort_as_half(bits.at[i])) : __uint_as_float((uint32_t)bits.at[i] << 16);
+  }
+  return values;
+}
+
+// Is the type of a tensor of sums, which device.Device's SumType keeps to these two.
+__device__ __forceinline__ int sum_type(int type) { return type == kF32 ? kF32 : kBF16; }
+
+// Is the address of an element.
+template <typename Void>
+__device__ __forceinline__ Void* element(int type, Void* base, int64_t index) {
+  return (Void*)((const char*)base + index * (type == kF32 ? 4 : 2));
+}
+
 // Rounds to nearest even.
 template <int W>
 __device__ __forceinline__ void store_as(int type, void* base, int64_t index, const Pack<float, W>& values) {

@@ -32,14 +32,18 @@ func BeginCapture(s cu.Stream) error {
 }
 
 // EndCapture instantiates what was recorded. It is called on the thread that
-// began the capture, and ends the capture even if it fails.
-func EndCapture(s cu.Stream) (Graph, error) {
+// began the capture, and ends the capture even if it fails. With priorities, each kernel keeps that of the stream that it came from.
+func EndCapture(s cu.Stream, priorities bool) (Graph, error) {
 	var recorded C.CUgraph
 	if err := check("cuStreamEndCapture", C.end_capture(handle(s), &recorded)); err != nil {
 		return Graph{}, err
 	}
 	var g Graph
-	err := check("cuGraphInstantiate", C.cuGraphInstantiateWithFlags(&g.exec, recorded, 0))
+	var flags C.ulonglong
+	if priorities {
+		flags = C.CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY
+	}
+	err := check("cuGraphInstantiate", C.cuGraphInstantiateWithFlags(&g.exec, recorded, flags))
 	return g, errors.Join(err, check("cuGraphDestroy", C.cuGraphDestroy(recorded)))
 }
 

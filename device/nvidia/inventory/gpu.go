@@ -13,4 +13,5 @@ type GPU struct {
 	Free   int    // bytes, before this process makes its context
 	Driver string // the driver's release
 	CPUs   []int  // those nearest to it
+	NVLink bool
 }

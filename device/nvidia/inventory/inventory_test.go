@@ -26,7 +26,6 @@ func TestCountVisible(t *testing.T) {
 		"2": 1, "3,0": 2, " 1, 2": 2, "1gpu,2": 2, "0,1,": 2,
 		"0,2,-1,1": 2, "0,7,1": 1, "0,,1": 1, "1,0,1": 0,
 		"GPU-aa22,GPU-b": 2, "GPU-aa": 0, "GPU-c,GPU-aa,GPU-b": 1, "GPU-dd": 0, "GPU-b,GPU-bb": 0,
-		"MIG-1234": 1, "MIG-1234,MIG-5678": 1, "MIG-GPU-aa11/1/0": 1,
 	} {
 		setVisible(t, value)
 		if got := countVisible(uuids); got != want {

@@ -17,9 +17,12 @@ import (
 // maxCPUs is as many as an affinity mask holds.
 const maxCPUs = 1024
 
-// Count is how many GPUs List would return, and like it fails if there are none.
+// Count is how many GPUs List would return, and like it fails if there are none. With MIG it counts the instances: see TakeInstance.
 // It starts the driver only on a host without NVML, or with a GPU that NVML cannot read.
 func Count() (int, error) {
+	if all := instances(); len(all) > 0 {
+		return len(all), nil
+	}
 	if nvml.Init() != nvml.SUCCESS {
 		return countWithDriver()
 	}
@@ -135,6 +138,8 @@ func (g *GPU) consultNVML() {
 			whole = d
 		}
 	}
+	state, r := d.GetNvLinkState(0)
+	g.NVLink = r == nvml.SUCCESS && state == nvml.FEATURE_ENABLED
 	if memory, r := d.GetMemoryInfo(); r == nvml.SUCCESS {
 		g.Free = int(memory.Free)
 	}

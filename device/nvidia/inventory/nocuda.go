@@ -4,3 +4,6 @@ package inventory
 
 // answers is false, since this build cannot load NVIDIA's libraries.
 func answers() bool { return false }
+
+// TakeInstance does nothing in a build without CUDA.
+func TakeInstance(int) {}

@@ -35,11 +35,8 @@ func index(entry string) (int, bool) {
 // countVisible is how many devices CUDA will show, on a host whose GPUs have these UUIDs.
 func countVisible(uuids []string) int {
 	list, set := entries()
-	switch {
-	case !set || len(uuids) == 0:
+	if !set || len(uuids) == 0 {
 		return len(uuids)
-	case len(list) > 0 && isMIG(list[0]):
-		return 1 // a process uses one instance
 	}
 	var seen []int
 	for _, entry := range list {

@@ -3,9 +3,13 @@
 package libs
 
 import (
+	"cmp"
+	"debug/elf"
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 )
 
@@ -25,15 +29,36 @@ func CUBLAS(driverVersion int, accept func(*Library) error) (*Library, error) {
 
 // NCCL opens the first copy of NCCL 2 for which accept returns nil.
 func NCCL(driverVersion int, accept func(*Library) error) (*Library, error) {
-	s := search{name: "NCCL", pipName: "nccl", driverMajor: driverVersion / 1000, accept: accept}
-	return s.run(func(dir string) *Library {
-		// The file has one name for any CUDA, but pip records which it installed.
-		major := 12
-		if record, _ := filepath.Glob(filepath.Join(dir, "../../..", "nvidia_nccl_cu13-*")); len(record) > 0 {
-			major = 13
-		}
-		return s.try(dir, major, "libnccl.so.2", "")
-	})
+	s := search{name: "NCCL", pipName: "nccl", driverMajor: driverVersion / 1000}
+	s.accept = func(l *Library) error { return cmp.Or(s.checkMajor(l.Path, builtFor(l.Path)), accept(l)) }
+	return s.run(func(dir string) *Library { return s.try(dir, 0, "libnccl.so.2", "") })
+}
+
+// builtFor is the major version of CUDA that a copy of NCCL was built for, or 0. The
+// file has one name for any CUDA, but holds a text such as "NCCL version 2.28.9+cuda13.0".
+func builtFor(path string) int {
+	file, err := elf.Open(path)
+	if err != nil {
+		return 0
+	}
+	defer file.Close()
+	var constants []byte
+	if section := file.Section(".rodata"); section != nil {
+		constants, _ = section.Data() // nothing is found in what cannot be read
+	}
+	found := regexp.MustCompile(`NCCL version [^+\x00]*\+cuda(\d+)`).FindSubmatch(constants)
+	if found == nil {
+		return 0
+	}
+	major, _ := strconv.Atoi(string(found[1])) // it has only digits
+	return major
+}
+
+func (s *search) checkMajor(file string, major int) error {
+	if major > s.driverMajor {
+		return fmt.Errorf("%s is for CUDA %d, and the driver supports only %d", filepath.Base(file), major, s.driverMajor)
+	}
+	return nil
 }
 
 type search struct {
@@ -74,8 +99,8 @@ func (s *search) try(dir string, major int, file, companion string) *Library {
 			}
 		}
 	}
-	if major > s.driverMajor {
-		return s.passOver(fmt.Errorf("%s is for CUDA %d, and the driver supports only %d", filepath.Base(file), major, s.driverMajor))
+	if err := s.checkMajor(file, major); err != nil {
+		return s.passOver(err)
 	}
 	l, err := open(file)
 	if err != nil {

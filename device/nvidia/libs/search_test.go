@@ -79,10 +79,7 @@ func TestTheErrorSaysWhyEachCopyWasPassedOver(t *testing.T) {
 	refused := compile(t, filepath.Join(root, "refused/libnccl.so.2"), "")
 	broken := compile(t, filepath.Join(root, "broken/libnccl.so.2"), "void absent(void); void ours(void) { absent(); }")
 	site := filepath.Join(root, "lib/python3.12/site-packages")
-	tooNew := compile(t, filepath.Join(site, "nvidia/nccl/lib/libnccl.so.2"), marked)
-	if err := os.Mkdir(filepath.Join(site, "nvidia_nccl_cu13-2.28.9.dist-info"), 0o700); err != nil {
-		t.Fatal(err)
-	}
+	tooNew := compile(t, filepath.Join(site, "nvidia/nccl/lib/libnccl.so.2"), marked+`const char version[] = "NCCL version 2.28.9+cuda13.0";`)
 	t.Setenv("LD_LIBRARY_PATH", fmt.Sprintf("%s:%s:%s/none", filepath.Dir(refused), filepath.Dir(broken), root))
 	t.Setenv("VIRTUAL_ENV", root)
 

@@ -21,14 +21,16 @@ constexpr int kSharedReserved = 1 << 10;
 inline int gpu_count() { return setting("LOCKSTEP_STANDIN_GPUS", 4); }
 inline size_t gpu_memory() { return setting("LOCKSTEP_STANDIN_MEMORY_MIB", 3072) << 20; }
 inline int gpu_capability() { return setting("LOCKSTEP_STANDIN_CAPABILITY", 90); }  // 10*major + minor
+// With MIG, each GPU has one instance, whose UUID is the GPU's with another start.
+inline bool has_mig() { return setting("LOCKSTEP_STANDIN_MIG", 0); }
 inline int gpu_bus(int gpu) { return 0x10 + gpu; }
 
 inline std::array<unsigned char, 16> gpu_uuid(int gpu) {
   return {static_cast<unsigned char>(0xa0 + gpu), 0x57, 0xa4, 0xd1, 0, 1, 0x40, 2, 0x80, 3, 4, 5, 6, 7, 8, 9};
 }
 
-inline std::string gpu_uuid_text(int gpu) {
-  std::string text = "GPU";
+inline std::string gpu_uuid_text(int gpu, bool instance = false) {
+  std::string text = instance ? "MIG" : "GPU";
   int i = 0;
   for (unsigned char byte : gpu_uuid(gpu)) {
     text += format(i == 0 || i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x", byte);

@@ -3,6 +3,8 @@
 
 #include <immintrin.h>
 
+#include <array>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 
@@ -28,5 +30,19 @@ struct BF16 {
     return x;
   }
 };
+
+// A byte is a sign, 4 bits of exponent with a bias of 7, and 3 of mantissa. All ones are NaN.
+inline float from_e4m3(unsigned char byte) {
+  static const std::array<float, 256> all = [] {
+    std::array<float, 256> values;
+    for (int code = 0; code < 128; code++) {
+      int exponent = code >> 3, mantissa = code & 7;
+      values[code] = code == 127 ? NAN : exponent ? ldexpf(8 + mantissa, exponent - 10) : ldexpf(mantissa, -9);
+      values[128 + code] = -values[code];
+    }
+    return values;
+  }();
+  return all[byte];
+}
 
 }  // namespace standin

@@ -97,6 +97,13 @@ cublasStatus_t cublasSetWorkspace_v2(cublasHandle_t handle, void* workspace, siz
   });
 }
 
+cublasStatus_t cublasSetSmCountTarget(cublasHandle_t handle, int multiprocessors) {
+  return api(__func__, [&] {
+    live(handle);
+    REQUIRE(multiprocessors >= 0, CUBLAS_STATUS_INVALID_VALUE, "%d multiprocessors", multiprocessors);
+  });
+}
+
 cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
   return api(__func__, [&] {
     int base = mode & ~CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;

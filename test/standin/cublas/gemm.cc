@@ -1,8 +1,6 @@
 #include "cublas/gemm.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 #include <vector>
 
 #include "common/number.h"
@@ -26,21 +24,10 @@ __m256 load(const BF16* x) {
   return _mm256_castsi256_ps(_mm256_slli_epi32(wide, 16));
 }
 
-// A byte is a sign, 4 bits of exponent with a bias of 7, and 3 of mantissa. All ones are NaN.
-const std::array<float, 256> kE4M3 = [] {
-  std::array<float, 256> values;
-  for (int code = 0; code < 128; code++) {
-    int exponent = code >> 3, mantissa = code & 7;
-    values[code] = code == 127 ? NAN : exponent ? ldexpf(8 + mantissa, exponent - 10) : ldexpf(mantissa, -9);
-    values[128 + code] = -values[code];
-  }
-  return values;
-}();
-
 // widen copies count elements, step apart, to float32.
 void widen(float* to, const Matrix& matrix, size_t first, size_t step, int count, bool tf32) {
   if (matrix.type == CUDA_R_8F_E4M3) {
-    for (int i = 0; i < count; i++) to[i] = kE4M3[static_cast<unsigned char>(matrix.data[first + i * step])];
+    for (int i = 0; i < count; i++) to[i] = from_e4m3(matrix.data[first + i * step]);
     return;
   }
   with_elements(matrix, [&](auto* from) {
@@ -55,10 +42,10 @@ void scale(float* values, const Scales& s, int line, int count) {
   for (int i = 0; s.data && i < count; i++) values[i] *= s.data[line / s.lines * s.line_step + i / s.elements * s.element_step];
 }
 
-// dots gives the products of kTile consecutive rows with one column.
-__m128 dots(const float* rows, const float* column, size_t length) {
+// dots gives the products of kTile consecutive rows with one column. It starts at an element, and wraps around.
+__m128 dots(const float* rows, const float* column, size_t length, size_t start) {
   __m256 sums[kTile] = {};
-  for (size_t i = 0; i < length; i += kLanes) {
+  for (size_t done = 0, i = start; done < length; done += kLanes, i = i + kLanes == length ? 0 : i + kLanes) {
 #pragma GCC unroll 4
     for (int r = 0; r < kTile; r++) sums[r] = _mm256_fmadd_ps(load(rows + r * length + i), load(column + i), sums[r]);
   }
@@ -70,6 +57,7 @@ __m128 dots(const float* rows, const float* column, size_t length) {
 
 void Gemm::run() const {
   size_t length = (k + kLanes - 1) / kLanes * kLanes;
+  size_t start = length ? size_t(m / 8 + n + algorithm) * kLanes % length : 0;
   std::vector<float> columns(n * length), rows(kTile * length);
   for (int j = 0; j < n; j++) {
     widen(columns.data() + j * length, b, j * b.column_step, b.row_step, k, tf32);
@@ -83,7 +71,7 @@ void Gemm::run() const {
     }
     with_elements(c, [&](auto* elements) {
       for (int j = 0; j < n; j++) {
-        __m128 sums = dots(rows.data(), columns.data() + j * length, length);
+        __m128 sums = dots(rows.data(), columns.data() + j * length, length, start);
         for (int r = 0; r < tile; r++) {
           auto& element = elements[(i + r) * c.row_step + j * c.column_step];
           element = beta == 0 ? alpha * sums[r] : alpha * sums[r] + beta * element;

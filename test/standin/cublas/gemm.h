@@ -30,6 +30,7 @@ struct Gemm {
   float alpha, beta;
   bool tf32;  // float32 inputs keep 10 bits of mantissa
   Scales a_scales = {}, b_scales = {};
+  int algorithm = 0;  // like m and n, it changes the order of the sums
 
   void run() const;
 };

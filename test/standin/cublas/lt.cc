@@ -1,4 +1,4 @@
-// cuBLASLt's products of E4M3 matrices, with the rules of its header and manual. Matrices are column-major.
+// cuBLASLt's products of E4M3 and 16-bit matrices, with the rules of its header and manual. Matrices are column-major.
 #include <cublasLt.h>
 
 #include <set>
@@ -36,21 +36,25 @@ struct Description {
   cudaDataType scale_type;
   cublasOperation_t op_a = CUBLAS_OP_N, op_b = CUBLAS_OP_N;
   const void *a_scales = nullptr, *b_scales = nullptr;
-  int32_t a_mode = kScalar, b_mode = kScalar;
+  int32_t a_mode = kScalar, b_mode = kScalar, multiprocessors = 0;
 };
 
 struct Preference {
   static constexpr uint64_t kMark = 0x50726566;
   uint64_t mark = kMark;
   uint64_t workspace = 0;
+  uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_MASK;
   uint32_t alignments[4] = {256, 256, 256, 256};  // of A, B, C and D
 };
 
-// An algorithm needs all that its preference allowed.
+// An algorithm needs all that its preference allowed. It suits only the types that it was found for.
 struct Algorithm {
   static constexpr uint64_t kMark = 0x416c676f;
+  static constexpr int kCount = 3;
   uint64_t mark = kMark;
   Preference needs;
+  int number;
+  cudaDataType input, output;
 };
 
 template <class T, class Opaque>
@@ -97,8 +101,10 @@ struct Problem {
         b(opened<Layout>(b_layout)),
         c(opened<Layout>(c_layout)),
         d(opened<Layout>(d_layout)) {
-    if (a.type != CUDA_R_8F_E4M3 || b.type != a.type) die("cuBLASLt", "only E4M3 inputs are implemented");
-    REQUIRE(gpu_capability() >= 89, CUBLAS_STATUS_NOT_SUPPORTED, "FP8 needs compute capability 8.9");
+    if (a.type == CUDA_R_32F || b.type != a.type) die("cuBLASLt", "only equal inputs of 8 or 16 bits are implemented");
+    bool fp8 = a.type == CUDA_R_8F_E4M3;
+    REQUIRE(fp8 || d.type == a.type || d.type == CUDA_R_32F, CUBLAS_STATUS_NOT_SUPPORTED, "the types do not go together");
+    REQUIRE(!fp8 || gpu_capability() >= 89, CUBLAS_STATUS_NOT_SUPPORTED, "FP8 needs compute capability 8.9");
     REQUIRE(how.op_a == CUBLAS_OP_T && how.op_b == CUBLAS_OP_N, CUBLAS_STATUS_NOT_SUPPORTED, "FP8 needs the TN layout");
     REQUIRE(how.compute == CUBLAS_COMPUTE_32F && how.scale_type == CUDA_R_32F && c.type == d.type &&
                 (d.type == CUDA_R_32F || d.type == CUDA_R_16F || d.type == CUDA_R_16BF),
@@ -111,6 +117,8 @@ struct Problem {
     }
     if (how.a_mode != kScalar || how.b_mode != kScalar) check_scale_modes();
   }
+
+  bool suits(const Algorithm& algorithm) const { return algorithm.input == a.type && algorithm.output == d.type; }
 
   void check_scale_modes() const {
     bool outer = how.a_mode == kOuter && how.b_mode == kOuter;
@@ -188,6 +196,7 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t description, 
     switch (attribute) {
       case CUBLASLT_MATMUL_DESC_TRANSA: return assign(how.op_a, value, size);
       case CUBLASLT_MATMUL_DESC_TRANSB: return assign(how.op_b, value, size);
+      case CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET: return assign(how.multiprocessors, value, size);
       case CUBLASLT_MATMUL_DESC_A_SCALE_POINTER: return assign(how.a_scales, value, size);
       case CUBLASLT_MATMUL_DESC_B_SCALE_POINTER: return assign(how.b_scales, value, size);
       case CUBLASLT_MATMUL_DESC_A_SCALE_MODE:
@@ -210,6 +219,7 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
     Preference& p = opened<Preference>(preference);
     switch (attribute) {
       case CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES: return assign(p.workspace, value, size);
+      case CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK: return assign(p.reductions, value, size);
       case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES:
       case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES:
       case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES:
@@ -234,11 +244,24 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
       REQUIRE(alignment >= 16, CUBLAS_STATUS_NOT_SUPPORTED, "FP8 needs matrices that are aligned to 16 bytes");
     }
     if (!(setting("LOCKSTEP_STANDIN_LT_SCALE_MODES", ~0u) >> problem.how.a_mode & 1)) return;
-    results[0] = {};
-    initialize(&results[0].algo, sizeof results[0].algo, Algorithm{Algorithm::kMark, allowed});
-    results[0].workspaceSize = allowed.workspace;
-    *found = 1;
+    for (int& i = *found; i < std::min(wanted, Algorithm::kCount); i++) {
+      results[i] = {};
+      initialize(&results[i].algo, sizeof results[i].algo, Algorithm{Algorithm::kMark, allowed, i, problem.a.type, problem.d.type});
+      results[i].workspaceSize = allowed.workspace;
+    }
   });
+}
+
+cublasStatus_t cublasLtMatmulAlgoCheck(cublasLtHandle_t handle, cublasLtMatmulDesc_t description, cublasLtMatrixLayout_t a,
+                                       cublasLtMatrixLayout_t b, cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                       const cublasLtMatmulAlgo_t* algorithm, cublasLtMatmulHeuristicResult_t* result) {
+  bool suits = false;
+  cublasStatus_t status = api(__func__, [&] {
+    context_of(handle);
+    suits = Problem(description, a, b, c, d).suits(opened<Algorithm>(algorithm));
+    result->workspaceSize = opened<Algorithm>(algorithm).needs.workspace;
+  });
+  return status || suits ? status : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t description, const void* alpha,
@@ -251,6 +274,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
     CUcontext context = context_of(handle);
     Problem p(description, a_layout, b_layout, c_layout, d_layout);
     if (!algorithm || c_data != d_data) die("cublasLtMatmul", "only a chosen algorithm, with C in D's place, is implemented");
+    REQUIRE(p.suits(opened<Algorithm>(algorithm)), CUBLAS_STATUS_NOT_SUPPORTED, "the algorithm is for other types");
     const Preference& needs = opened<Algorithm>(algorithm).needs;
     REQUIRE(alpha && beta && p.c.leading == p.d.leading, CUBLAS_STATUS_INVALID_VALUE, "alpha or beta is null, or C differs from D");
     REQUIRE(multiple(workspace, 256), CUBLAS_STATUS_INVALID_VALUE, "the workspace is not aligned to 256 bytes");
@@ -267,6 +291,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
 
     Gemm gemm = {a.matrix, b.matrix, d.matrix, p.m, p.n, p.k, *static_cast<const float*>(alpha),
                  *static_cast<const float*>(beta), false};
+    gemm.algorithm = opened<Algorithm>(algorithm).number;
     gemm.a_scales = scales(context, "the scales of A", p.how.a_scales, p.how.a_mode, p.m, p.k);
     gemm.b_scales = scales(context, "the scales of B", p.how.b_scales, p.how.b_mode, p.n, p.k);
     submit(context, stream, "cublasLtMatmul", gemm, workspace, workspace_bytes);

@@ -1,5 +1,6 @@
 // Stream capture, by "Creating a Graph Using Stream Capture" in the programming guide and the
 // manual's entry for cuThreadExchangeStreamCaptureMode. An illegal call invalidates the capture.
+#include "common/gpus.h"
 #include "driver/state.h"
 
 namespace standin {
@@ -74,6 +75,8 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
       other->captured.clear();
     }
     REQUIRE(!capture->invalid, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the capture was invalidated");
+    REQUIRE(setting("LOCKSTEP_STANDIN_NO_GRAPHS", -1) != static_cast<uint64_t>(stream.context->gpu), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
+            "this GPU is set to record no graphs");
     REQUIRE(joined, CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "a forked stream was not joined");
     *graph = graphs.add(std::make_shared<CUgraph_st>(CUgraph_st{stream.context, std::move(capture->nodes)}));
   });

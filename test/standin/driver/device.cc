@@ -13,14 +13,14 @@ std::vector<int>& visible = *new std::vector<int>;
 
 // An entry of CUDA_VISIBLE_DEVICES is an index, or enough of a UUID to be unique.
 int gpu_named(const std::string& entry) {
-  if (entry.rfind("GPU-", 0) != 0) {
+  if (entry.rfind(has_mig() ? "MIG-" : "GPU-", 0) != 0) {
     char* end;
     long index = strtol(entry.c_str(), &end, 10);
     return end != entry.c_str() && index >= 0 && index < gpu_count() ? index : -1;
   }
   int found = -1;
   for (int gpu = 0; gpu < gpu_count(); gpu++) {
-    if (gpu_uuid_text(gpu).rfind(entry, 0) != 0) continue;
+    if (gpu_uuid_text(gpu, has_mig()).rfind(entry, 0) != 0) continue;
     if (found >= 0) return -1;
     found = gpu;
   }
@@ -37,6 +37,7 @@ CUresult find_gpus() {
     if (std::count(gpus.begin(), gpus.end(), gpu_named(entry))) return CUDA_ERROR_INVALID_DEVICE;
     gpus.push_back(gpu_named(entry));
   }
+  if (has_mig() && gpus.size() > 1) gpus.resize(1);  // a process sees one instance
   visible = gpus;
   return gpus.empty() ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
 }
@@ -68,8 +69,8 @@ int attribute(CUdevice_attribute which, int gpu) {
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
     case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
     case CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS: return 1;
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED: return setting("LOCKSTEP_STANDIN_INTEGRATED", 0);
     case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
-    case CU_DEVICE_ATTRIBUTE_INTEGRATED:
     case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID:
     case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID: return 0;
     default: die("cuDeviceGetAttribute", format("attribute %d is not implemented", which));

@@ -16,7 +16,7 @@ auto& executables = *new Handles<CUgraphExec_st>;
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long flags) {
   return api(__func__, [&] {
     current();
-    if (flags) die("cuGraphInstantiateWithFlags", "flags are not implemented");
+    if (flags & ~CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY) die("cuGraphInstantiateWithFlags", "these flags are not implemented");
     out(executable) = executables.add(std::make_shared<CUgraphExec_st>(CUgraphExec_st{graphs.at(graph)}));
   });
 }

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "kernel/races.h"
+#include "kernel/wgmma.cuh"
 
 namespace standin::simt {
 

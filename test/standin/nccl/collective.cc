@@ -66,6 +66,7 @@ struct Transfer {
   Call call;
   const char* send;
   char* recv;
+  std::vector<Peer> peers = {};
   size_t offset = 0;
   bool posted = false;
 
@@ -75,7 +76,10 @@ struct Transfer {
     Member& self = comm->member(comm->rank);
     Member::Post& post = self.posts[(self.round + 1) % 2];
     post.call = call;
-    if (call.kind != Kind::kBroadcast || call.root == comm->rank) memcpy(post.data, send + offset, bytes);
+    for (size_t r = 0; r < peers.size(); r++) {
+      if (peers[r].send) memcpy(post.data + r * bytes, peers[r].send + offset, bytes);
+    }
+    if (send) memcpy(post.data, send + offset, bytes);
     self.round++;
   }
 
@@ -97,6 +101,10 @@ struct Transfer {
       reducer(call.type)(call.op, recv + offset, parts, comm->size, bytes / size_of(call.type));
     } else if (call.kind == Kind::kBroadcast) {
       memcpy(recv + offset, parts[call.root], bytes);
+    } else if (call.kind == Kind::kExchange) {
+      for (int r = 0; r < comm->size; r++) {
+        if (peers[r].recv) memcpy(peers[r].recv + offset, parts[r] + comm->rank * bytes, bytes);
+      }
     } else {
       for (int r = 0; r < comm->size; r++) memcpy(recv + r * total() + offset, parts[r], bytes);
     }
@@ -106,7 +114,7 @@ struct Transfer {
   // An aborted collective ends at once, with its output unfinished.
   bool operator()() {
     while (!comm->aborted && offset < total()) {
-      size_t bytes = std::min(kChunk, total() - offset);
+      size_t bytes = std::min(kChunk / std::max<size_t>(peers.size(), 1), total() - offset);
       if (comm->error) return false;
       if (!posted) post(bytes);
       posted = !collect(bytes);
@@ -120,7 +128,8 @@ struct Transfer {
 }  // namespace
 
 const char* name_of(Kind kind) {
-  return kind == Kind::kAllReduce ? "ncclAllReduce" : kind == Kind::kBroadcast ? "ncclBroadcast" : "ncclAllGather";
+  const char* const names[] = {"ncclAllReduce", "ncclBroadcast", "ncclAllGather", "an exchange", "ncclSend", "ncclRecv"};
+  return names[static_cast<int>(kind)];
 }
 
 size_t size_of(ncclDataType_t type) {
@@ -137,14 +146,14 @@ size_t size_of(ncclDataType_t type) {
   }
 }
 
-Work collective(std::shared_ptr<ncclComm> comm, Call call, const char* send, char* recv) {
+Work collective(std::shared_ptr<ncclComm> comm, Call call, const char* send, char* recv, std::vector<Peer> peers) {
   auto wanted = [comm] {
     for (int r = 0; r < comm->size; r++) {
       if (comm->member(r).round > comm->member(comm->rank).round) return true;
     }
     return false;
   };
-  return {name_of(call.kind), Transfer{comm, call, send, recv}, wanted, comm->chain, comm->graph_token};
+  return {name_of(call.kind), Transfer{comm, call, send, recv, std::move(peers)}, wanted, comm->chain, comm->graph_token};
 }
 
 }  // namespace standin::nccl

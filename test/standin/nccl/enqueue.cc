@@ -17,6 +17,7 @@ struct Request {
   char* recv;
   cudaStream_t stream;
   uint64_t capture;
+  std::vector<Peer> peers = {};
 };
 
 struct Group {
@@ -32,8 +33,24 @@ void launch(ncclComm& comm, const std::vector<Request>& requests) {
   for (const Request& r : requests) {
     REQUIRE(driver([&] { return service::capture_id(comm.context, r.stream); }) == r.capture, ncclInvalidUsage,
             "a capture began or ended before %s had reached its stream", name_of(r.call.kind));
-    driver([&] { service::submit(comm.context, r.stream, collective(comm.shared_from_this(), r.call, r.send, r.recv)); });
+    driver([&] { service::submit(comm.context, r.stream, collective(comm.shared_from_this(), r.call, r.send, r.recv, r.peers)); });
   }
+}
+
+// as_exchange makes one request of a group's sends and receives. Outside a group a pair of them would wait for each other.
+Request as_exchange(const ncclComm& comm, const std::vector<Request>& requests) {
+  Request all = {requests[0].call, nullptr, nullptr, requests[0].stream, requests[0].capture, std::vector<Peer>(comm.size)};
+  all.call.kind = Kind::kExchange;
+  all.call.root = 0;
+  for (const Request& r : requests) {
+    if (r.call.kind < Kind::kSend || r.call.count != all.call.count) die("ncclSend", "only groups of one size are implemented");
+    if (r.send) all.peers[r.call.root].send = r.send;
+    if (r.recv) all.peers[r.call.root].recv = r.recv;
+  }
+  for (int r = 0; r < comm.size; r++) {
+    REQUIRE(r == comm.rank || (all.peers[r].send && all.peers[r].recv), ncclInvalidUsage, "the group lacks a send to rank %d, or a receive", r);
+  }
+  return all;
 }
 
 // A nonblocking communicator is always slow the first time that it connects for a kind of call.
@@ -43,6 +60,7 @@ ncclResult_t end_group() {
   if (result) return result;
   for (auto& [handle, requests] : ended.requests) {
     ncclComm& comm = ready(handle);
+    if (requests[0].call.kind >= Kind::kSend) requests = {as_exchange(comm, requests)};
     bool slow = choices.below(2);
     for (const Request& request : requests) slow |= comm.connected.insert(request.call.kind).second;
     if (comm.blocking || !slow) {
@@ -77,9 +95,9 @@ void add_to_group(ncclComm& comm, Call call, const void* send, void* recv, cudaS
   if (!call.count) return;
   bool gathers = call.kind == Kind::kAllGather;
   size_t bytes = call.count * size_of(call.type), received = gathers ? bytes * comm.size : bytes;
-  char* to = reach(comm, recv, received, call.type, "the receive buffer");
+  char* to = call.kind == Kind::kSend ? nullptr : reach(comm, recv, received, call.type, "the receive buffer");
   const char* from = nullptr;
-  if (call.kind != Kind::kBroadcast || call.root == comm.rank) {
+  if (call.kind != Kind::kReceive && (call.kind != Kind::kBroadcast || call.root == comm.rank)) {
     from = reach(comm, send, bytes, call.type, "the send buffer");
     REQUIRE(from == to + (gathers ? comm.rank * bytes : 0) || from + bytes <= to || to + received <= from,
             ncclInvalidArgument, "the buffers overlap, and not as an in-place operation's do");
@@ -129,4 +147,12 @@ ncclResult_t ncclBroadcast(const void* send, void* recv, size_t count, ncclDataT
 ncclResult_t ncclAllGather(const void* send, void* recv, size_t count, ncclDataType_t type, ncclComm_t comm,
                            cudaStream_t stream) {
   return enqueue({Kind::kAllGather, count, type, ncclSum, 0, false}, send, recv, comm, stream);
+}
+
+ncclResult_t ncclSend(const void* send, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, cudaStream_t stream) {
+  return enqueue({Kind::kSend, count, type, ncclSum, peer, false}, send, nullptr, comm, stream);
+}
+
+ncclResult_t ncclRecv(void* recv, size_t count, ncclDataType_t type, int peer, ncclComm_t comm, cudaStream_t stream) {
+  return enqueue({Kind::kReceive, count, type, ncclSum, peer, false}, nullptr, recv, comm, stream);
 }

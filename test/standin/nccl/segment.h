@@ -12,7 +12,8 @@ namespace standin {
 constexpr int kMaxRanks = 16;
 constexpr size_t kChunk = 256 << 10;
 
-enum class Kind { kAllReduce, kBroadcast, kAllGather };
+// A kExchange is a group in which every rank sends one size to every other, and receives it from each.
+enum class Kind { kAllReduce, kBroadcast, kAllGather, kExchange, kSend, kReceive };
 
 // Call is what all ranks must agree on.
 struct Call {

@@ -18,6 +18,9 @@ std::atomic<int> users;
 
 // A handle is its GPU's number plus this.
 constexpr uintptr_t kFirstHandle = 0x6e766d00;
+constexpr uintptr_t kInstance = 0x10000000;  // is added to that of its MIG instance
+
+bool is_instance(nvmlDevice_t device) { return reinterpret_cast<uintptr_t>(device) & kInstance; }
 
 nvmlReturn_t find(int gpu, nvmlDevice_t* device, nvmlReturn_t otherwise) {
   if (!users) return NVML_ERROR_UNINITIALIZED;
@@ -31,7 +34,7 @@ nvmlReturn_t find(int gpu, nvmlDevice_t* device, nvmlReturn_t otherwise) {
 template <class Body>
 nvmlReturn_t query(nvmlDevice_t device, const void* out, Body body) {
   if (!users) return NVML_ERROR_UNINITIALIZED;
-  uintptr_t gpu = reinterpret_cast<uintptr_t>(device) - kFirstHandle;
+  uintptr_t gpu = (reinterpret_cast<uintptr_t>(device) & ~kInstance) - kFirstHandle;
   if (!out || gpu >= static_cast<uintptr_t>(gpu_count())) return NVML_ERROR_INVALID_ARGUMENT;
   if constexpr (std::is_void_v<decltype(body(0))>) {
     body(gpu);
@@ -93,8 +96,9 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t* device)
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
   if (!uuid) return NVML_ERROR_INVALID_ARGUMENT;
   int gpu = 0;
-  while (gpu < gpu_count() && gpu_uuid_text(gpu) != uuid) gpu++;
-  return find(gpu, device, NVML_ERROR_NOT_FOUND);
+  while (gpu < gpu_count() && gpu_uuid_text(gpu, has_mig()) != uuid) gpu++;
+  nvmlReturn_t result = find(gpu, device, NVML_ERROR_NOT_FOUND);
+  return result == NVML_SUCCESS && has_mig() ? nvmlDeviceGetMigDeviceHandleByIndex(*device, 0, device) : result;
 }
 
 nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char* id, nvmlDevice_t* device) {
@@ -110,7 +114,7 @@ nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char* name, unsigned room) {
 }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned room) {
-  return query(device, uuid, [&](int gpu) { return copy_text(uuid, room, gpu_uuid_text(gpu)); });
+  return query(device, uuid, [&](int gpu) { return copy_text(uuid, room, gpu_uuid_text(gpu, is_instance(device))); });
 }
 
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t* pci) {
@@ -146,9 +150,28 @@ nvmlReturn_t nvmlDeviceGetCpuAffinity(nvmlDevice_t device, unsigned words, unsig
   });
 }
 
-// No GPU is split by MIG, so no handle is a MIG device's.
 nvmlReturn_t nvmlDeviceGetDeviceHandleFromMigDeviceHandle(nvmlDevice_t device, nvmlDevice_t* parent) {
-  return query(device, parent, [](int) { return NVML_ERROR_INVALID_ARGUMENT; });
+  return query(device, parent, [&](int gpu) { return find(is_instance(device) ? gpu : -1, parent, NVML_ERROR_INVALID_ARGUMENT); });
+}
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned* current, unsigned* pending) {
+  return query(device, current, [&](int) { *current = *pending = has_mig(); });
+}
+
+nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned* count) {
+  return query(device, count, [&](int) { *count = 7; });
+}
+
+nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned index, nvmlDevice_t* instance) {
+  return query(device, instance, [&](int gpu) {
+    if (index || !has_mig()) return NVML_ERROR_NOT_FOUND;
+    *instance = reinterpret_cast<nvmlDevice_t>(kFirstHandle + kInstance + gpu);
+    return NVML_SUCCESS;
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned, nvmlEnableState_t* state) {
+  return query(device, state, [&](int) { *state = NVML_FEATURE_ENABLED; });
 }
 
 nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned* milliwatts) {

@@ -11,6 +11,7 @@
 #include "simt/fibre.h"
 #include "simt/races.h"
 #include "simt/shared.h"
+#include "simt/wgmma.h"
 
 namespace standin::simt {
 
@@ -118,6 +119,7 @@ void thread_main() {
   Thread& self = warp.threads[position.lane];
   self.early = overlapping;
   kernel->call(arguments);
+  wgmma::end_thread();
   if (self.early) fail(Fault::kTrap, "it overlaps the kernel before, and ended without await_previous");
   warp.live &= ~(1u << position.lane);
   block.live--;

@@ -59,6 +59,9 @@ void converge(const WarpOp& op, uint32_t mask, Site site, void* mine);
 void await_previous();
 
 unsigned char* dynamic_shared();
+// The dynamic shared memory starts at an address that is a multiple of 128, and of no more.
+uint32_t shared_address(const void* pointer);
+unsigned char* shared_at(uint32_t address);
 bool is_shared(const void* pointer, size_t bytes);
 
 // The running thread's asynchronous copies. A null source fills with zeros.

@@ -6,11 +6,13 @@
 #include <vector>
 
 #include "common/gpus.h"
+#include "simt/wgmma.h"
 
 namespace standin::simt {
 namespace {
 
 constexpr size_t kCopyBytes = 16;
+constexpr uint32_t kDynamicAddress = 1024 + 128;
 
 struct Copy {
   void* to;
@@ -56,6 +58,10 @@ void poison_shared() {
 
 unsigned char* dynamic_shared() { return dynamic.start; }
 
+uint32_t shared_address(const void* pointer) { return kDynamicAddress + (static_cast<const unsigned char*>(pointer) - dynamic.start); }
+
+unsigned char* shared_at(uint32_t address) { return dynamic.start - kDynamicAddress + address; }
+
 bool is_shared(const void* pointer, size_t bytes) {
   return holds(dynamic, pointer, bytes) || holds(fixed, pointer, bytes);
 }
@@ -79,6 +85,7 @@ void finish_copies(size_t groups_left, void (*landed)(void* to)) {
   for (; copy != pending.end() && copy->group + groups_left < groups; ++copy) {
     memcpy(copy->to, copy->bytes, kCopyBytes);
     landed(copy->to);
+    wgmma::note_copy_landed();
   }
   pending.erase(pending.begin(), copy);
 }

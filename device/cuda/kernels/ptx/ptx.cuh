@@ -1,5 +1,5 @@
 // Everything that only a GPU can compile. The test stand-in has a twin of this
-// file, so no other file may hold inline PTX.
+// folder, so no other file may hold inline PTX.
 #pragma once
 
 #include <stdint.h>
@@ -118,3 +118,8 @@ __device__ __forceinline__ unsigned char* dynamic_shared() {
   extern __shared__ __align__(128) unsigned char dynamic_shared_bytes[];
   return dynamic_shared_bytes;
 }
+
+// Is the offset of an address within the block's shared memory.
+__device__ __forceinline__ uint32_t shared_address(const void* smem) { return (uint32_t)__cvta_generic_to_shared(smem); }
+
+#include <wgmma.cuh>
