@@ -2,18 +2,23 @@ package collective
 
 import "encoding/json"
 
-// Gather returns the value of each rank, which travels as JSON. Every rank calls it.
-func Gather[T any](g Host, own T) ([]T, error) {
-	all := make([]T, g.Size())
+// Tell gives root's value, which travels as JSON, to every rank. Root may take for ever.
+func Tell[T any](g Host, own T, root int) (theirs T, err error) {
+	text, err := json.Marshal(own)
+	if err == nil {
+		text, err = g.Announce(text, root)
+	}
+	if err == nil {
+		err = json.Unmarshal(text, &theirs)
+	}
+	return theirs, err
+}
+
+// Gather returns the value of each rank. Every rank calls it, at about the same time.
+func Gather[T any](g Host, own T) (all []T, err error) {
+	all = make([]T, g.Size())
 	for r := range all {
-		text, err := json.Marshal(own)
-		if err == nil {
-			text, err = g.Announce(text, r)
-		}
-		if err == nil {
-			err = json.Unmarshal(text, &all[r])
-		}
-		if err != nil {
+		if all[r], err = Tell(g, own, r); err != nil {
 			return nil, err
 		}
 	}

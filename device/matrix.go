@@ -24,8 +24,8 @@ type Matrix struct {
 	// Format's Inputs, if those are Int8 or FP8. Of stacked matrices the largest counts. Experts find their own.
 	InputScale float32
 
-	// Windows is set only in a whole matrix from Noise. It views the numbers or the codes, which a device may copy by itself.
-	Windows Tensor
+	// Overlapping is set only in a whole matrix from Noise. It views the numbers or the codes, which a device may copy by itself.
+	Overlapping Tensor
 }
 
 // Source reads a quantised matrix, however a checkpoint lays it out.
@@ -64,7 +64,7 @@ func DenseMatrix(t Tensor) Matrix {
 // RowRange views rows lo to hi-1.
 func (m Matrix) RowRange(lo, hi int) Matrix {
 	checkRange(lo, hi, m.Rows)
-	m.Rows, m.Windows = hi-lo, Tensor{}
+	m.Rows, m.Overlapping = hi-lo, Tensor{}
 	if m.Format.Quantized() {
 		m.FirstRow += lo
 	} else {
@@ -76,7 +76,7 @@ func (m Matrix) RowRange(lo, hi int) Matrix {
 // ColRange views columns lo to hi-1. If lo cuts a group, the view has smaller groups, which repeat the scales.
 func (m Matrix) ColRange(lo, hi int) Matrix {
 	checkRange(lo, hi, m.Cols)
-	m.Cols, m.Windows = hi-lo, Tensor{}
+	m.Cols, m.Overlapping = hi-lo, Tensor{}
 	if !m.Format.Quantized() {
 		m.Data = m.Data.ColRange(lo, hi)
 		return m

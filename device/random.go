@@ -25,7 +25,7 @@ func Noise(f Format, rows, cols, first int) Matrix {
 		t, width = E4M3, f.Code.Bytes(cols)
 	}
 	windows := Tensor{Shape: Shape{t, rows, width, noiseStep / t.Size()}, Mem: noiseOf(f), Offset: first % (1 << 17) * noiseStep}
-	m := Matrix{Format: f, Rows: rows, Cols: cols, Data: windows, Windows: windows}
+	m := Matrix{Format: f, Rows: rows, Cols: cols, Data: windows, Overlapping: windows}
 	if f.Quantized() {
 		m.Data, m.Source = Tensor{}, noiseSource{windows}
 	}

@@ -16,8 +16,9 @@ type LinearShape struct {
 	Experts         int // that the rank holds; 0 in a dense layer
 	// Chosen of Among experts meet each row. Among counts those of all ranks.
 	Chosen, Among int
-	Head          bool // it meets only the rows of draws, and gives F32
-	Count         int
+	// HeadRows is 0 in any layer but the head. That meets only the rows of draws, so many at a time, and gives F32.
+	HeadRows int
+	Count    int
 }
 
 // Lines is the number of rows in the matrix of one layer or one expert.

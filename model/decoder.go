@@ -67,7 +67,7 @@ func (b *builder) head(e *embedding) device.Weight {
 	if b.atLoad == device.Int8 {
 		stored = b.quantize(stored, headGroup)
 	}
-	head := b.loadAs(device.LinearShape{Head: true, Count: 1}, nil, stored)
+	head := b.loadAs(device.LinearShape{HeadRows: min(b.MaxDraws, b.LogitRows), Count: 1}, nil, stored)
 	if tied {
 		e.Weight = head
 		b.ckpt.Release(e.stored.matrix.Data) // which the comparison read

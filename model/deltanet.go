@@ -124,7 +124,7 @@ func (b *builder) deltaConv(name string, h device.DeltaHeads) device.Tensor {
 	}
 	var byChannel []float32
 	for _, c := range b.deltaChannels(h) {
-		byChannel = append(byChannel, widen(stored.RowRange(c.lo, c.lo+c.n))...)
+		byChannel = append(byChannel, b.widen(stored.RowRange(c.lo, c.lo+c.n))...)
 	}
 	byTap := make([]float32, device.ConvTaps*width)
 	for i, weight := range byChannel {

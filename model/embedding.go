@@ -53,9 +53,9 @@ func (b *builder) learnedPositions(module, tokenTypesModule string) device.Tenso
 	if !b.loading() {
 		return device.Tensor{}
 	}
-	values := widen(positions.RowRange(b.FirstPosition, positions.Rows))
+	values := b.widen(positions.RowRange(b.FirstPosition, positions.Rows))
 	if b.TokenTypes > 0 {
-		first := widen(tokenTypes.RowRange(0, 1))
+		first := b.widen(tokenTypes.RowRange(0, 1))
 		for i := range values {
 			values[i] += first[i%b.Hidden]
 		}

@@ -54,7 +54,7 @@ func (b *builder) loadStacked(parts ...linear) (weights []stacked) {
 func (b *builder) loadExperts(a device.Activation, routing device.RouterSpec, experts [][]linear) (w device.Weight) {
 	parts := slices.Concat(experts...)
 	ready := b.unify(parts)
-	if len(experts) > 0 {
+	if routing.Chosen > 0 && len(experts) > 0 {
 		b.noteShape(device.LinearShape{Activation: a, Experts: len(experts), Chosen: routing.Chosen, Among: routing.Experts, Count: 1}, ready[:len(experts[0])])
 	}
 	if b.loading() {
@@ -168,7 +168,7 @@ func (b *builder) join(a device.Activation, parts []linear) device.Linear {
 			matrix = device.DenseMatrix(b.transposed(part))
 		}
 		joined.Parts = append(joined.Parts, matrix)
-		joined.Bias = append(joined.Bias, widen(part.bias)...)
+		joined.Bias = append(joined.Bias, b.widen(part.bias)...)
 	}
 	return joined
 }
@@ -210,8 +210,8 @@ func transpose[T uint16 | uint32](dst, src device.Tensor, step int) {
 }
 
 // widen returns a host tensor's elements. The zero Tensor has none, and those of an assumed checkpoint are ones.
-func widen(t device.Tensor) []float32 {
-	if t.Mem == nil || t.Mem.Len() == 0 {
+func (b *builder) widen(t device.Tensor) []float32 {
+	if b.ckpt.Assumed() {
 		return slices.Repeat([]float32{1}, t.Rows*t.Cols)
 	}
 	values := make([]float32, t.Rows*t.Cols)

@@ -97,7 +97,7 @@ func (b *builder) findFusedBiases(f fused, parts []linear) {
 	if !b.loading() {
 		return
 	}
-	all := widen(stored)
+	all := b.widen(stored)
 	for i := range parts {
 		bias := all[i*f.outputs:][:f.outputs]
 		if f.alternating {

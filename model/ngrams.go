@@ -43,7 +43,7 @@ func (b *builder) nGrams(in string, turn int) *nGrams {
 	b.found.floats += width * c.Taps
 	if b.loading() {
 		byTap := make([]float32, c.Taps*width)
-		for i, weight := range widen(taps) {
+		for i, weight := range b.widen(taps) {
 			byTap[i%c.Taps*width+i/c.Taps] = weight
 		}
 		n.conv = device.Convolution{Taps: b.loadFloats(c.Taps, byTap), Dilation: c.Longest}

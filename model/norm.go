@@ -60,7 +60,7 @@ func (b *builder) readVector(name string, size int) []float32 {
 	if !b.loading() {
 		return nil
 	}
-	return widen(stored)
+	return b.widen(stored)
 }
 
 // readScalar finds a tensor of one number. In a dry run it gives nil.

@@ -63,19 +63,25 @@ func (g *Group) AllGather(t device.Tensor, counts []int) {
 		g.link.allGather(g.d.Pointer(t), widest*size)
 		return
 	}
-	rows, cols := tile(t.Rows, widest, g.staging.Bytes()/g.Size()&^(partAlign-1)/size)
-	for row := 0; row < t.Rows; row += rows {
-		for col := 0; col < widest; col += cols {
-			slot := (min(rows, t.Rows-row)*min(cols, widest-col)*size + partAlign - 1) &^ (partAlign - 1)
-			if mine := window(partOf(t, counts, g.Rank()), row, rows, col, cols); mine.Cols > 0 {
-				g.d.Copy(g.staged(mine, g.Rank()*slot), mine)
+	g.inSlots(t.Rows, widest, size, g.Size(), func(row, rows, col, cols, slot int) {
+		if mine := window(partOf(t, counts, g.Rank()), row, rows, col, cols); mine.Cols > 0 {
+			g.d.Copy(g.staged(mine, g.Rank()*slot), mine)
+		}
+		g.link.allGather(g.d.Pointer(g.staging), slot)
+		for r := range counts {
+			if theirs := window(partOf(t, counts, r), row, rows, col, cols); r != g.Rank() && theirs.Cols > 0 {
+				g.d.Copy(theirs, g.staged(theirs, r*slot))
 			}
-			g.link.allGather(g.d.Pointer(g.staging), slot)
-			for r := range counts {
-				if theirs := window(partOf(t, counts, r), row, rows, col, cols); r != g.Rank() && theirs.Cols > 0 {
-					g.d.Copy(theirs, g.staged(theirs, r*slot))
-				}
-			}
+		}
+	})
+}
+
+// inSlots visits the tiles of a matrix, whose elements have a size. Staging holds so many of each, in slots of so many bytes.
+func (g *Group) inSlots(height, width, size, slots int, visit func(row, rows, col, cols, slot int)) {
+	rows, cols := tile(height, width, g.staging.Bytes()/slots&^(partAlign-1)/size)
+	for row := 0; row < height; row += rows {
+		for col := 0; col < width; col += cols {
+			visit(row, rows, col, cols, (min(rows, height-row)*min(cols, width-col)*size+partAlign-1)&^(partAlign-1))
 		}
 	}
 }
@@ -88,28 +94,23 @@ func (g *Group) AllToAll(t device.Tensor, counts, rowCounts []int) {
 		return
 	}
 	g.owner(t, collective.Gathered)
-	size, widest, tallest := t.Type.Size(), slices.Max(counts), slices.Max(rowCounts)
-	rows, cols := tile(tallest, widest, g.staging.Bytes()/(2*g.Size())&^(partAlign-1)/size)
-	for row := 0; row < tallest; row += rows {
-		for col := 0; col < widest; col += cols {
-			slot := (min(rows, tallest-row)*min(cols, widest-col)*size + partAlign - 1) &^ (partAlign - 1)
-			block := func(from, to int) device.Tensor {
-				first := sum(rowCounts[:to])
-				return window(partOf(t, counts, from).RowRange(first, first+rowCounts[to]), min(row, rowCounts[to]), rows, col, cols)
-			}
-			for r := range counts {
-				if out := block(g.Rank(), r); r != g.Rank() {
-					g.d.Copy(g.staged(out, r*slot), out)
-				}
-			}
-			g.link.exchange(g.d.Pointer(g.staging), slot)
-			for r := range counts {
-				if in := block(r, g.Rank()); r != g.Rank() {
-					g.d.Copy(in, g.staged(in, (g.Size()+r)*slot))
-				}
+	g.inSlots(slices.Max(rowCounts), slices.Max(counts), t.Type.Size(), 2*g.Size(), func(row, rows, col, cols, slot int) {
+		block := func(from, to int) device.Tensor {
+			first := sum(rowCounts[:to])
+			return window(partOf(t, counts, from).RowRange(first, first+rowCounts[to]), min(row, rowCounts[to]), rows, col, cols)
+		}
+		for r := range counts {
+			if out := block(g.Rank(), r); r != g.Rank() {
+				g.d.Copy(g.staged(out, r*slot), out)
 			}
 		}
-	}
+		g.link.exchange(g.d.Pointer(g.staging), slot)
+		for r := range counts {
+			if in := block(r, g.Rank()); r != g.Rank() {
+				g.d.Copy(in, g.staged(in, (g.Size()+r)*slot))
+			}
+		}
+	})
 }
 
 func (g *Group) checkCounts(counts []int, total int, what string) {

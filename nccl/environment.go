@@ -24,6 +24,10 @@ func prepareEnvironment(cfg Config, host collective.Host) error {
 	if os.Getenv("NCCL_GRAPH_REGISTER") == "" {
 		settings["NCCL_GRAPH_REGISTER"] = "0"
 	}
+	// By default, sends and receives between eight H100s take 3 GB of each, for far more channels than logits need.
+	if os.Getenv("NCCL_MAX_P2P_NCHANNELS") == "" {
+		settings["NCCL_MAX_P2P_NCHANNELS"] = "4"
+	}
 	if cfg.ShareGPU {
 		settings["NCCL_HOSTID"], settings["NCCL_NET"] = fmt.Sprint("lockstep-rank-", host.Rank()), "Socket"
 		if slices.Max(host.Hosts()) == 0 {

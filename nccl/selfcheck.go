@@ -20,12 +20,12 @@ const (
 // pattern is what a rank contributes. Its sums over 2,000 ranks are exact in any order.
 func pattern(rank, i int) float32 { return float32((rank%8 + 1) * (i%1021 + 1)) }
 
-// sparsePattern is for bfloat16, whose sums are exact up to 256. Of each 8 ranks, one gives to a value.
-func sparsePattern(rank, i int) float32 {
-	if rank%8 != i%8 || rank >= 64 {
+// smallPattern is for bfloat16, whose sums are exact up to 256. So only 8 of the ranks give to each value.
+func (g *Group) smallPattern(rank, i int) float32 {
+	if rank/8 != i%((g.Size()+7)/8) {
 		return 0
 	}
-	return float32(i%31 + 1)
+	return float32((rank%8 + 1) * (i%7 + 1))
 }
 
 // selfCheck runs each collective once, which also connects it, and compares the
@@ -53,7 +53,7 @@ func (g *Group) checkAllReduce(t device.Tensor) error {
 func (g *Group) verifySum(name string, t device.Tensor, run func()) error {
 	term := pattern
 	if t.Type == device.BF16 {
-		term = sparsePattern
+		term = g.smallPattern
 	}
 	return g.verify(name, t, 1, func(_, i int) float32 { return term(g.Rank(), i) }, run, func(_, i int) (total float32) {
 		for r := range g.Size() {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -44,6 +45,8 @@ type hardware struct {
 	shareGPUs, eager       bool
 	deterministic          bool
 	candidates             []tuning.Candidate
+	trialTimeout           time.Duration
+	oneReplica             bool // the command joins all its ranks
 	forceCandidates        bool
 	external               bool // a handler computes, with libraries of its own
 }
@@ -75,6 +78,8 @@ func (h *hardware) candidateFlags(f *pflag.FlagSet) {
 		h.candidates, err = tuning.Parse(strings.Split(list, ","))
 		return err
 	}}, words}, "gpu-candidates", "faster ways to run ops, which no real GPU has proven, to try at start-up: "+strings.Join(words, ", ")+"; no-NAME leaves one out")
+	h.trialTimeout = 3 * time.Minute
+	duration(f, &h.trialTimeout, h.trialTimeout, time.Second, "gpu-trial-timeout", "time after which a candidate's trial counts as failed")
 	f.BoolVar(&h.forceCandidates, "force-gpu-candidates", false, "use those that pass their trial even where they are no faster, for testing")
 }
 
@@ -107,7 +112,7 @@ func (h *hardware) onRanks(out *console, w *world, body func(context.Context, ra
 	if err != nil {
 		return err
 	}
-	if isRank {
+	if isRank && *h.device != "cpu" {
 		inventory.TakeInstance(env.LocalRank)
 	}
 	var b backend = cpuBackend{h}

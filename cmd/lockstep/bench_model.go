@@ -48,7 +48,7 @@ func benchModelCommand(out *console) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "model SHAPE",
 		Short: "Time a model's shape on random weights, with no download",
-		Long: `Time one replica of a model, sharded over all the ranks, with its queue kept full. SHAPE is a folder with a config.json, or one of:
+		Long: `Time one replica of a model, sharded over all the ranks, with its queue kept full. SHAPE is a folder with a config.json, or else one of:
   ` + strings.Join(preset.Names(), ", ") + `
 It prints the output tokens a second of each load and, on GPUs, their share of the roofline.`,
 		Example: "  lockstep bench model llama-3.1-70b\n  lockstep bench model llama-3.1-8b --nproc-per-node 1 -q fp8 --kv-cache-dtype fp8 --load 3000:128:128",
@@ -56,6 +56,7 @@ It prints the output tokens a second of each load and, on GPUs, their share of t
 	}
 	f := cmd.Flags()
 	m := &modelBench{hardware: hardwareFlags(f), quantization: newQuantizationFlags(f)}
+	m.oneReplica = true
 	limitFlags(f, &m.limits)
 	count(f, &m.maxModelLen, 1<<24, "max-model-len", "most tokens in prompt and output together (default: the model's limit)")
 	f.Var(checked{"N:IN:OUT[:SHARED]", "", m.addLoad}, "load",
@@ -110,8 +111,7 @@ func (m *modelBench) addLoad(text string) error {
 
 func (m *modelBench) open(b backend, ranks int) (*workload.Bench, error) {
 	dir, h := m.shape, b.describe()
-	if slices.Contains(preset.Names(), m.shape) {
-		var err error
+	if _, err := os.Stat(dir); err != nil {
 		if dir, err = os.MkdirTemp("", "lockstep-bench-"); err != nil {
 			return nil, err
 		}

@@ -47,6 +47,9 @@ func newCUDABackend(h *hardware, log hclog.Logger) (backend, error) {
 }
 
 func (b cudaBackend) ranks(asked, replica int) (int, error) {
+	if b.oneReplica && inventory.HasInstances() {
+		asked = cmp.Or(asked, 1)
+	}
 	ranks := cmp.Or(asked, b.gpus-b.gpus%max(replica, 1), replica)
 	if ranks > b.gpus && !b.shareGPUs {
 		return 0, fmt.Errorf("%d ranks need a GPU each, and this process has %d GPUs; lower --nproc-per-node", ranks, b.gpus)
@@ -64,7 +67,7 @@ func (b cudaBackend) describe() workload.Hardware {
 func listGPUs() (gpus []placement.GPU, err error) {
 	found, err := inventory.List()
 	for _, gpu := range found {
-		gpus = append(gpus, placement.GPU{UUID: gpu.UUID, Free: cmp.Or(gpu.Free, gpu.Total), NVLink: gpu.NVLink})
+		gpus = append(gpus, placement.GPU{UUID: gpu.UUID, Free: cmp.Or(gpu.Free, gpu.Total), NVLinked: gpu.NVLinked})
 	}
 	return gpus, err
 }
@@ -90,6 +93,9 @@ func (b cudaBackend) openDevice(host collective.Group, part placement.Part, s wo
 		return nil, inventory.GPU{}, fmt.Errorf("GPU %d has disappeared since the job started; check nvidia-smi", part.GPU)
 	}
 	gpu := gpus[part.GPU]
+	if host.Size() > 1 && strings.HasPrefix(gpu.UUID, "MIG-") {
+		return nil, gpu, permanent.Usage(errors.New("NCCL does not join MIG instances, so a replica there has one rank; use whole GPUs to shard a model"))
+	}
 	if _, err := gpu.Bind(); err != nil {
 		b.log.Warn("a rank could not be bound to the CPUs near its GPU", "rank", host.Rank(), "cause", err)
 	}

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -19,9 +18,6 @@ import (
 	"lockstep/job/workload"
 	"lockstep/rank"
 )
-
-// trialDeadline is several times what the largest model's trial should take.
-const trialDeadline = 3 * time.Minute
 
 // tune has the lead try the candidates before any rank takes its GPU, and gives every rank the same choices, or nil.
 func (b cudaBackend) tune(host collective.Group, o cuda.Options, s workload.Sizes) (tuning.Chooser, error) {
@@ -50,11 +46,11 @@ func (b cudaBackend) tune(host collective.Group, o cuda.Options, s workload.Size
 		}
 		results = b.try(host, r, o.Ordinal)
 	}
-	all, err := collective.Gather(host, results)
-	if err != nil {
+	// The other ranks wait here, where the lead may take as long as it likes.
+	if results, err = collective.Tell(host, results, rank.Lead(host)); err != nil {
 		return nil, err
 	}
-	table := tuning.NewTable(all[host.Size()-1], b.forceCandidates)
+	table := tuning.NewTable(results, b.forceCandidates)
 	if rank.IsLead(host) {
 		b.log.Info("shapes for which each GPU candidate serves", table.Facts(b.candidates)...)
 	}
@@ -71,7 +67,7 @@ func (b cudaBackend) try(host collective.Host, r tuning.Request, ordinal int) (r
 		case <-ctx.Done():
 		}
 	}()
-	trials := tuning.Trials{Command: []string{"/proc/self/exe", "gpu-trial", strconv.Itoa(ordinal)}, Deadline: trialDeadline, Log: b.log}
+	trials := tuning.Trials{Command: []string{"/proc/self/exe", "gpu-trial", strconv.Itoa(ordinal)}, Deadline: b.trialTimeout, Log: b.log}
 	if cache, err := os.UserCacheDir(); err == nil {
 		trials.Cache = filepath.Join(cache, "lockstep", "gpu-trials")
 	}

@@ -33,6 +33,7 @@ the start-up checks of kernels and collectives, and measured link speeds. The ex
 		Args:    cobra.NoArgs,
 	}
 	hardware := hardwareFlags(cmd.Flags())
+	hardware.oneReplica = true
 	world := worldFlags(cmd.Flags(), 0)
 	cmd.RunE = func(*cobra.Command, []string) error {
 		return hardware.onRanks(out, world, func(ctx context.Context, env rank.Env, agent *rendezvous.Client, b backend) int {

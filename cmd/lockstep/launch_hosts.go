@@ -139,6 +139,8 @@ func ranksPerNode(asked string) (n int, err error) {
 	case asked == "gpu", asked == "auto" && inventory.Present():
 		if n, err = inventory.Count(); err == nil && n == 0 {
 			err = errors.New("this process has no NVIDIA GPU")
+		} else if inventory.HasInstances() {
+			n = 1 // each copy of another program would take the first
 		}
 	case asked == "xpu", asked == "auto" && noAMD == nil:
 		err = errors.New("only NVIDIA's GPUs can be counted")

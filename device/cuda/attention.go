@@ -78,7 +78,7 @@ func (d *Device) attend(k attentionPair, c *cache, a *kernels.AttendPlainArgs) {
 	case d.options.Deterministic:
 		d.prefill(k.prefill, c, a, kernels.Grouped)
 	case b.shares() && c.spec.Group == 0 && a.Window == noWindow && a.Chosen == 0:
-		d.chosen++
+		d.candidateOps++
 		d.prefill(k.prefill, c, a, kernels.Shared)
 		d.decode(k.decode, c, a, &b.unshared)
 	default:
@@ -96,7 +96,7 @@ func (d *Device) prefill(k kernels.Kernel[kernels.PrefillArgs], c *cache, a *ker
 	if role == kernels.Grouped {
 		g.x = c.blocksPerRow(kind.prefillQueries())
 	} else if onHopper, exists := wgmmaPrefillKernels[kind]; exists && role != kernels.Shared && d.choosesWgmmaPrefill(c, t.list[0]) {
-		d.chosen++
+		d.candidateOps++
 		k, g = onHopper, grid{heads, len(t.list), kernels.WgmmaThreads, kernels.WgmmaAttentionBytes}
 	}
 	launch(d, k, g, kernels.PrefillArgs{

@@ -44,7 +44,7 @@ func family(rng *rand.Rand) *device.Batch {
 func TestPiecesCoverEachRowWithinTheirBounds(t *testing.T) {
 	rng, sharing := rand.New(rand.NewPCG(1, 2)), 0
 	for range 1500 {
-		from, f := family(rng), fill{1 + rng.IntN(400), 1 + rng.IntN(40)}
+		from, f := family(rng), fill{1 + rng.IntN(400), 1 + rng.IntN(40), 1 + rng.IntN(4)}
 		b := planned(f, tuning.SharedPrefix, from)
 		checkCover(t, from, b.whole, nil, 2*f.pieces)
 		if len(b.whole.pieces.list) != b.bucket+f.pieces || len(b.whole.merges.list) != min(b.bucket, f.pieces) {
@@ -104,7 +104,7 @@ func checkCover(t *testing.T, from *device.Batch, cut cutRows, shared []kernels.
 }
 
 func TestOneLongRowIsSpreadOverTheGPU(t *testing.T) {
-	b := planned(fill{50, 1}, "", &device.Batch{Tokens: []int32{0}, Spans: []device.Span{{Count: 1, Position: 30_000, Pages: device.PageTable{make([]int32, 2000)}}}})
+	b := planned(fill{50, 1, 4}, "", &device.Batch{Tokens: []int32{0}, Spans: []device.Span{{Count: 1, Position: 30_000, Pages: device.PageTable{make([]int32, 2000)}}}})
 	if got := b.whole.merges.list[0].Count; got < 45 {
 		t.Fatalf("%d pieces, want about 50", got)
 	}
@@ -112,7 +112,7 @@ func TestOneLongRowIsSpreadOverTheGPU(t *testing.T) {
 
 // These are the requests of the target: 256 that share 2,000 tokens, with 256 of their own.
 func TestASharedPrefixIsReadOnceForATile(t *testing.T) {
-	b, read := planned(fill{50, 9}, tuning.SharedPrefix, new(trial).batchOf(256, 1, 2256, 2000)), 0
+	b, read := planned(fill{50, 9, 4}, tuning.SharedPrefix, new(trial).batchOf(256, 1, 2256, 2000)), 0
 	for _, p := range b.unshared.pieces.list {
 		read += int(p.End - p.Begin)
 	}
@@ -121,5 +121,11 @@ func TestASharedPrefixIsReadOnceForATile(t *testing.T) {
 	}
 	if want := 256*(256+16) + 4*1984; read != want {
 		t.Errorf("%d positions are read, want %d", read, want)
+	}
+}
+
+func TestAShortSharedPrefixIsNotWorthItsTiles(t *testing.T) {
+	if planned(fill{50, 9, 4}, tuning.SharedPrefix, new(trial).batchOf(64, 1, 8000, 128)).shares() {
+		t.Error("it is read in tiles")
 	}
 }

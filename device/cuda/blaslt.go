@@ -38,6 +38,7 @@ typedef struct {
 	              uintptr_t workspace, size_t workspace_bytes, uintptr_t stream);
 	uintptr_t handle;
 	uint64_t last_algorithm[8];
+	int last_as_asked;
 } lt_library;
 
 typedef struct {
@@ -86,20 +87,25 @@ static int lt_multiply(lt_library *l, lt_product p) {
 	}
 	if (failed) return LT_NOT_SUPPORTED;
 
-	// An algorithm that was timed for other rows may not take these. The library's first choice then serves.
+	// The library keeps its rankings, so asking again for a shape is quick. An algorithm that was
+	// timed for other rows may not take these, even if it passes the check. The first in the ranking then serves.
 	lt_result ranked[LT_VARIANTS];
-	const uint64_t *algorithm = p.algorithm;
-	if (!p.has_algorithm || l->check(l->handle, &how, &w, &x, &dst, &dst, algorithm, ranked) || ranked[0].workspace > p.workspace_bytes) {
-		// The library keeps its answers, so asking again for a shape is quick.
-		int variant = p.has_algorithm ? 0 : p.variant, found = 0;
-		if (l->heuristic(l->handle, &how, &w, &x, &dst, &dst, &preference, variant + 1, ranked, &found) || found <= variant || ranked[variant].state) {
-			return LT_NOT_SUPPORTED;
+	int found = 0, status = LT_NOT_SUPPORTED;
+	for (int chosen = p.has_algorithm || p.variant; chosen >= 0 && status; chosen--) {
+		const uint64_t *algorithm = p.algorithm;
+		if (chosen && p.has_algorithm) {
+			if (l->check(l->handle, &how, &w, &x, &dst, &dst, algorithm, ranked) || ranked[0].workspace > p.workspace_bytes) continue;
+		} else {
+			int place = chosen ? p.variant : 0;
+			if (l->heuristic(l->handle, &how, &w, &x, &dst, &dst, &preference, place + 1, ranked, &found) || found <= place || ranked[place].state) continue;
+			algorithm = ranked[place].algorithm;
 		}
-		algorithm = ranked[variant].algorithm;
+		memcpy(l->last_algorithm, algorithm, sizeof l->last_algorithm);
+		l->last_as_asked = chosen || !(p.has_algorithm || p.variant);
+		status = l->matmul(l->handle, &how, &p.factor, p.w, &w, p.x, &x, &zero, p.dst, &dst, p.dst, &dst, algorithm,
+			p.workspace, p.workspace_bytes, p.stream);
 	}
-	memcpy(l->last_algorithm, algorithm, sizeof l->last_algorithm);
-	return l->matmul(l->handle, &how, &p.factor, p.w, &w, p.x, &x, &zero, p.dst, &dst, p.dst, &dst, algorithm,
-		p.workspace, p.workspace_bytes, p.stream);
+	return status;
 }
 */
 import "C"
@@ -152,14 +158,14 @@ type blasLt struct {
 	choice  tuning.Choice // for the product in hand
 }
 
-// scaled is an E4M3 matrix and its float32 scales.
+// scaled is a matrix and, if it is of E4M3, its float32 scales.
 type scaled struct{ codes, scales device.Tensor }
 
 // openBLASLt binds the cuBLASLt that cuBLAS was built on, and loaded with it. The two share each lane's workspace.
 // Nothing is lost without it but speed, so a failure is only logged.
 func (d *Device) openBLASLt(cublas *libs.Library) {
 	o, fp8 := &d.options, d.capability >= fp8Capability
-	if o.Float32 || o.Plain || o.Deterministic || !fp8 && !d.mayChoose(tuning.CuBLASLt) {
+	if o.Float32 || o.Plain || !fp8 && !d.mayChoose(tuning.CuBLASLt) {
 		return
 	}
 	l := &C.lt_library{}
@@ -216,8 +222,8 @@ func (d *Device) multiplyLt(dst device.Tensor, x, w scaled, how scaling, factor 
 		return false, blasError("cublasLtMatmul", status)
 	}
 	b.ran[how] = true
-	if choice.Candidate != "" {
-		d.chosen++
+	if choice.Candidate != "" && b.library.last_as_asked != 0 {
+		d.candidateOps++
 	}
 	return true, blasError("cublasLtMatmul", status)
 }

@@ -90,7 +90,10 @@ func (d *Device) NewCache(spec device.CacheSpec, pages int) (device.Cache, error
 	// Recorded passes hold the old layout of a batch.
 	d.ReleaseGraphs()
 	if spec.Group == 0 {
-		d.batch.fill = fill{pieces: intmath.CeilDiv(d.residentBlocks(c.kind()), c.blocksPerRow(kernels.Queries)), tiles: d.fillingTiles(heads)}
+		d.batch.fill = fill{
+			pieces: intmath.CeilDiv(d.residentBlocks(c.kind()), c.blocksPerRow(kernels.Queries)),
+			tiles:  d.fillingTiles(heads), tileReads: min(heads.Group, kernels.Queries),
+		}
 	}
 	d.batch.bucket = 0
 	return c, d.err

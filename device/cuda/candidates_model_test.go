@@ -67,7 +67,7 @@ func decodeTogether(t *testing.T, d *Device, dir string, weights *checkpoint.Che
 func wantNearTheProven(t *testing.T, c tuning.Candidate, dir string, weights *checkpoint.Checkpoint, prefix int, slack float64) {
 	d := open(t, Options{Choices: tuning.Choice{Candidate: c, Variant: 1}})
 	got := decodeTogether(t, d, dir, weights, prefix)
-	if d.chosen == 0 && d.hasWgmma() {
+	if d.candidateOps == 0 && d.hasWgmma() {
 		t.Errorf("%s never ran", c)
 	}
 	d.options.Choices = nil

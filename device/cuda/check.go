@@ -151,10 +151,11 @@ func (d *Device) runCase(c opcheck.Case, ops device.Device) (Check, error) {
 }
 
 // retire stops the use of those of the named kernels that have a fallback, and returns their names.
+// A deterministic device has none, since the fallback would round in another way than the kernels for other rows.
 func (d *Device) retire(names []string) (retired []string) {
 	for i, entry := range kernels.All {
 		k := &d.kernels[i]
-		if k.hasFallback && !k.retired && slices.Contains(names, entry.Name) {
+		if k.hasFallback && !k.retired && !d.options.Deterministic && slices.Contains(names, entry.Name) {
 			k.retired = true
 			retired = append(retired, entry.Name)
 		}

@@ -87,7 +87,7 @@ func TestCheckCoversEveryKernel(t *testing.T) {
 			}
 			launched = append(launched, c.Kernels...)
 		}
-		if d.chosen == 0 && d.hasWgmma() {
+		if d.candidateOps == 0 && d.hasWgmma() {
 			t.Errorf("no check uses %s", candidate)
 		}
 	}

@@ -82,8 +82,8 @@ type Device struct {
 	*lane       // on which work is enqueued
 	lanes       lanes
 
-	mostSlots int // of any router
-	chosen    int // how many ops a candidate has run
+	mostSlots    int // of any router
+	candidateOps int // how many ops a candidate has run
 
 	closers []func() error // Close runs them last to first
 }

@@ -36,8 +36,11 @@ type decodePlan struct {
 	productMultiprocessors int
 }
 
-// fill is how many pieces, and how many tiles, keep the GPU busy.
-type fill struct{ pieces, tiles int }
+// fill is what plans need to know of the GPU and the heads.
+type fill struct {
+	pieces, tiles int // that keep the GPU busy
+	tileReads     int // how many rows' pieces read as much as a tile does, which reads again for each query head
+}
 
 // cutRows is the work of one launch of the decode kernel, and of the merge after it.
 type cutRows struct {
@@ -51,7 +54,7 @@ func (e *decodePlan) cuts() [4]*cutRows {
 
 // reserve returns the bytes that the lists may take on the GPU.
 func (e *decodePlan) reserve(spans, multiprocessors int) (bytes int) {
-	e.fill = fill{1, 1}
+	e.fill = fill{1, 1, 1}
 	e.uncut, e.sorted = make([]kernels.Piece, 0, spans), make([]kernels.Piece, 0, spans)
 	for _, c := range e.cuts() {
 		bytes += c.pieces.reserve(spans+mostResident*multiprocessors) + c.merges.reserve(spans)

@@ -78,7 +78,7 @@ func (d *Device) finishedProduct(dst device.Tensor, x scaled, w *fp8Weight) bool
 	return d.product(dst, x, w.scaled, byRow, 1)
 }
 
-// product gives false if the library has no algorithm, or rejects the product. It is then not asked for that scaling again.
+// product gives false if the library has no algorithm, or rejects the product. After a rejection it is not asked for that scaling again.
 func (d *Device) product(dst device.Tensor, x, w scaled, how scaling, factor float32) bool {
 	if d.err != nil {
 		return true

@@ -26,7 +26,7 @@ type fp8Weight struct {
 // prepareFP8 readies w, which was loaded from parts, for FP8 products, if its format asks for them and the library suits it.
 func (d *Device) prepareFP8(w *weight, parts []device.Matrix) (err error) {
 	f := w.quantized.format
-	if f.Code != device.FP8 || f.Inputs != device.FP8 || w.Type == device.F32 || d.lt.library == nil || d.capability < fp8Capability ||
+	if f.Code != device.FP8 || f.Inputs != device.FP8 || w.Type == device.F32 || d.lt.library == nil || d.capability < fp8Capability || d.options.Deterministic ||
 		w.Rows == 0 || w.Cols == 0 || w.Rows%codeAlign != 0 || w.Cols%codeAlign != 0 {
 		return nil
 	}

@@ -147,7 +147,7 @@ func (d *Device) forkLanes() {
 		return
 	}
 	l.forked = true
-	d.chosen++
+	d.candidateOps++
 	d.forgetRounded()
 	for i := range l.halves {
 		h := &l.halves[i]

@@ -68,7 +68,7 @@ func (d *Device) MatMulHeads(dst, x device.Tensor, w device.Weight) {
 func (d *Device) gemmLayer(dst, x device.Tensor, m *weight) {
 	switch {
 	case d.options.Deterministic && m.finishesInTile():
-		d.multiplyRows(dst, x, m, tilingFor(x.Rows))
+		d.multiplyRows(dst, x, m, d.tilingFor(x.Rows, m))
 	case m.onlyMultiplies():
 		d.gemm(dst, x, m.Tensor)
 	case dst.Type == device.F32 && !m.activation.Gated():
@@ -89,7 +89,8 @@ func (d *Device) gemm(dst, x, w device.Tensor) {
 	case w.Cols == 0:
 		d.copyRows(dst, device.Tensor{}, 0, 0)
 	case d.options.Deterministic:
-		d.multiplyRows(dst, x, &weight{Tensor: w, outputs: w.Rows}, tilingFor(x.Rows))
+		bare := &weight{Tensor: w, outputs: w.Rows}
+		d.multiplyRows(dst, x, bare, d.tilingFor(x.Rows, bare))
 	case d.lt.choice.Candidate == tuning.CuBLASLt && x.Type != device.F32 && aligned(8, dst, x, w) &&
 		d.product(dst, scaled{codes: x}, scaled{codes: w}, unscaled, 1):
 	default:

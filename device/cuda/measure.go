@@ -37,9 +37,10 @@ func (d *Device) CopyBandwidth(bytes int) (perSecond float64, err error) {
 func (d *Device) ProductRate(f device.Format, size int) (perSecond float64, err error) {
 	options := d.options
 	d.options.Choices, d.options.Deterministic = nil, false
+	d.options.MaxRows = size // for which loading reserves its buffers
 	defer func() { d.options = options }()
 	err = d.temporarily(func() error {
-		rows, input := min(size, d.options.MaxRows), d.InputType(device.BF16)
+		rows, input := size, d.InputType(device.BF16)
 		layer := device.LinearShape{Format: f, Outputs: size, Inputs: size}.Noise(input, 0)
 		layer.Parts[0].InputScale = 0x1p-12
 		w, err := d.Load(layer)
@@ -51,7 +52,7 @@ func (d *Device) ProductRate(f device.Format, size int) (perSecond float64, err 
 			return err
 		}
 		dst, x := both.RowRange(0, rows), both.RowRange(rows, 2*rows)
-		d.copyWindows(x, device.Noise(device.Format{Type: input}, rows, size, 0).Windows)
+		d.copyOverlapping(x, device.Noise(device.Format{Type: input}, rows, size, 0).Overlapping)
 		d.MatMul(dst, x, w)
 		rounded, _ := d.planFor(x, w)
 		perSecond = 2 * float64(rows*size*size) * d.rate(func() {

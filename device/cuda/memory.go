@@ -33,7 +33,7 @@ func (m *memory) free() error {
 
 func (m *memory) Len() int { return m.bytes }
 
-// buffers hold what one op passes from kernel to kernel. Loading a weight replaces one that is too
+// buffers hold what one op passes from kernel to kernel, and what weights are made from. Loading a weight replaces one that is too
 // small for it. The old one stays allocated, since a recorded pass may use it.
 type buffers struct {
 	sums    device.Tensor // of a GEMM, before their bias and activation

@@ -14,8 +14,8 @@ type noise struct {
 	onGPU device.Memory
 }
 
-// copyWindows fills dst from overlapping rows of the host's memory, of which only one copy crosses the link.
-func (d *Device) copyWindows(dst, windows device.Tensor) {
+// copyOverlapping fills dst from overlapping rows of the host's memory, of which only one copy crosses the link.
+func (d *Device) copyOverlapping(dst, windows device.Tensor) {
 	vector := windows.Mem.(device.HostMemory)
 	i := slices.IndexFunc(d.noises, func(n noise) bool { return n.host == &vector[0] })
 	if i < 0 {
@@ -34,7 +34,7 @@ func (d *Device) copyWindows(dst, windows device.Tensor) {
 // makeQuantized fills q's rows from row on with src, which is noise, and so has the same scales in every row.
 func (d *Device) makeQuantized(q *quantized, row int, src device.Matrix) {
 	d.sendQuantized(q, row, src.RowRange(0, 1))
-	d.copyWindows(q.codes.RowRange(row, row+src.Rows), src.Windows)
+	d.copyOverlapping(q.codes.RowRange(row, row+src.Rows), src.Overlapping)
 	first := q.scaling.RowRange(row, row+1)
 	first.Stride = 0
 	d.copyRows(withPadding(q.scaling.RowRange(row+1, row+src.Rows)), first, 0, 0)

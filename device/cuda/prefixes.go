@@ -9,8 +9,10 @@ import (
 	"lockstep/device/internal/intmath"
 )
 
-// A shared prefix is worth a tile from so many rows and pages on.
 const (
+	// Tiles take a launch and merges of their own, so they must save one in so many of the batch's reads.
+	worthSharing = 8
+	// A shared prefix is worth a tile from so many rows and pages on.
 	leastSharers     = 8
 	leastSharedPages = leastPiece / kernels.Page
 )
@@ -24,22 +26,30 @@ func (b *batch) sharePrefixes() {
 	slices.SortStableFunc(rows, func(x, y kernels.Piece) int { return slices.Compare(b.pastPages(x), b.pastPages(y)) })
 
 	// The rows that share move to the front, tile by tile.
-	tiles, sharers := &b.tiles[kernels.Shared], 0
+	tiles, sharers, saved := &b.tiles[kernels.Shared], 0, 0
 	for first := 0; first < len(rows); {
 		count, pages := b.sharedBy(rows[first:])
-		if count < leastSharers {
+		if count < max(leastSharers, b.fill.tileReads+1) {
 			first++
 			continue
 		}
 		end := int32(pages*kernels.Page) / pieceStep * pieceStep
 		tiles.list = append(tiles.list, kernels.Tile{Row: int32(sharers), Count: int32(count), SpanEnd: end, Pages: rows[first].Pages})
+		saved += (count - b.fill.tileReads) * int(end)
 		for range count {
 			rows[first].Begin = end
 			rows[sharers], rows[first] = rows[first], rows[sharers]
 			sharers, first = sharers+1, first+1
 		}
 	}
-	if sharers == 0 {
+	all := 0
+	for _, row := range rows {
+		all += int(row.End)
+	}
+	if saved < all/worthSharing {
+		tiles.list = tiles.list[:0]
+	}
+	if len(tiles.list) == 0 {
 		return
 	}
 

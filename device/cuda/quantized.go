@@ -64,7 +64,7 @@ func (d *Device) stackQuantized(parts []device.Matrix) (_ *quantized, err error)
 	}
 	row := 0
 	for _, part := range parts {
-		if part.Windows.Rows > 0 && q.codes.Cols == q.codes.Stride {
+		if part.Overlapping.Rows > 0 && q.codes.Cols == q.codes.Stride {
 			d.makeQuantized(q, row, part)
 		} else {
 			for r := 0; r < part.Rows && d.err == nil; r += each {

@@ -20,18 +20,19 @@ var (
 	wgmmaFP8 = tiling{kernels.WgmmaRows, kernels.WgmmaLinesFP8, kernels.WgmmaStagesFP8, kernels.WgmmaThreads, kernels.WgmmaAlign + 8*kernels.WgmmaThreads}
 )
 
-// tilingFor is that of a dense layer's product with so many rows.
-func tilingFor(rows int) tiling {
-	if rows <= 2*narrow.slots {
+// tilingFor is that of a dense layer's product with so many rows. Both give the same bits, and the wide one is faster if it fills the GPU.
+func (d *Device) tilingFor(rows int, w *weight) tiling {
+	blocks := intmath.CeilDiv(rows, wide.slots) * intmath.CeilDiv(w.Rows, wide.outputs)
+	if rows <= 2*narrow.slots || 2*blocks < d.facts.Multiprocessors {
 		return narrow
 	}
 	return wide
 }
 
-// grid has the blocks for so many bundles, which are whole bands.
+// grid has the blocks for so many bundles. Those of experts are whole bands.
 func (t tiling) grid(w *weight, bundles int) grid {
-	columns := intmath.CeilDiv(w.Rows/max(w.experts, 1), t.outputs)
-	return grid{kernels.MoeBand * columns, bundles / kernels.MoeBand, t.threads, t.stages*(t.slots+t.outputs)*kernels.StageBytes + t.extraBytes}
+	columns, band := intmath.CeilDiv(w.Rows/max(w.experts, 1), t.outputs), min(max(bundles, 1), kernels.MoeBand)
+	return grid{band * columns, intmath.CeilDiv(bundles, band), t.threads, t.stages*(t.slots+t.outputs)*kernels.StageBytes + t.extraBytes}
 }
 
 // plainGrid is that of the plain kernels, with the number of blocks that share a bundle.
@@ -71,14 +72,14 @@ func tileArgs(dst, x device.Tensor, w *weight) kernels.MoEArgs {
 
 // multiplyRows does the whole of a dense layer, as one expert that has every row.
 func (d *Device) multiplyRows(dst, x device.Tensor, w *weight, t tiling) {
-	d.multiplyTiles(tileArgs(dst, x, w), x, w, t, intmath.RoundUp(intmath.CeilDiv(x.Rows, t.slots), kernels.MoeBand))
+	d.multiplyTiles(tileArgs(dst, x, w), x, w, t, intmath.CeilDiv(x.Rows, t.slots))
 }
 
 // multiplyTiles launches the product that a describes.
 func (d *Device) multiplyTiles(a kernels.MoEArgs, x device.Tensor, w *weight, t tiling, bundles int) {
 	k, exists := tileKernels[tileKind{t, w.Type}]
 	if t == wgmma {
-		d.chosen++
+		d.candidateOps++
 	}
 	if exists && aligned(8, x) && mayUse(d, k) {
 		launch(d, k, t.grid(w, bundles), a)
@@ -134,7 +135,7 @@ func (d *Device) suitsWgmmaFP8(x device.Tensor, w *weight) bool {
 
 // expertsInFP8 rounds x, with a scale for each block of a row, and launches the product that a describes.
 func (d *Device) expertsInFP8(a kernels.MoEArgs, x device.Tensor, w *weight, bundles int) {
-	d.chosen++
+	d.candidateOps++
 	codes, scales, q := address(d.slots.codes), address(d.slots.scales), w.args(0)
 	launch(d, kernels.QuantizeByBlock, byRows(x.Rows, x.Cols/4, maxThreads), kernels.QuantizeArgs{
 		X: address(x), XStride: int64(x.Stride), XType: int32(x.Type), Cols: int32(x.Cols),

@@ -70,7 +70,7 @@ func Try(r tuning.Request, ordinal int, report func(tuning.Result)) error {
 	checks, err := d.checkCandidate(r.Candidate)
 	if i := slices.IndexFunc(checks, Check.fatal); i >= 0 {
 		report(tuning.Result{Shape: tuning.Shape{Op: tuning.Op(checks[i].Name)}, Mismatch: checks[i].Mismatch})
-	} else if err == nil && d.chosen > 0 {
+	} else if err == nil && d.candidateOps > 0 {
 		err = tries(t)
 	}
 	return errors.Join(err, d.Close())
@@ -107,6 +107,7 @@ type job struct {
 	ops    func(rows, draws int)
 	result device.Tensor // from guarded
 	calls  int           // of the op in question, in ops
+	leeway float64       // multiplies trialTolerance, unless it is 0
 }
 
 // guarded allocates a tensor with a row to spare on either side.
@@ -127,8 +128,8 @@ func (t *trial) alloc(s device.Shape) device.Tensor {
 func (t *trial) compare(shape tuning.Shape, variants int, jobs ...job) {
 	r := tuning.Result{Shape: shape, Seconds: math.Inf(1)}
 	for variant := range variants {
-		choice, before := tuning.Choice{Candidate: t.Candidate, Variant: variant}, t.chosen
-		if t.run(jobs[0], choice, 1); t.chosen == before {
+		choice, before := tuning.Choice{Candidate: t.Candidate, Variant: variant}, t.candidateOps
+		if t.run(jobs[0], choice, 1, nil); t.candidateOps == before {
 			continue
 		}
 		if choice.Candidate == tuning.CuBLASLt {
@@ -149,7 +150,7 @@ func (t *trial) compare(shape tuning.Shape, variants int, jobs ...job) {
 		case !bytes.Equal(got, replayed):
 			r.Mismatch = "two runs gave different bits"
 		case !same:
-			r.Mismatch = cmp.Or(r.Mismatch, difference(got, want, j.result.Shape))
+			r.Mismatch = cmp.Or(r.Mismatch, difference(got, want, j.result.Shape, trialTolerance*cmp.Or(j.leeway, 1)))
 			if r.Mismatch == "" && t.Deterministic {
 				return // it is right, but rounds in another way
 			}
@@ -160,23 +161,25 @@ func (t *trial) compare(shape tuning.Shape, variants int, jobs ...job) {
 	}
 }
 
-// run enqueues a job so many times. Where Pass records, the first runs op by op, and the others replay.
-func (t *trial) run(j job, choice tuning.Choice, times int) {
+// run enqueues a job so many times, and then calls more, unless that is nil, with the choice still in force.
+// Where Pass records, the first time runs op by op, and the others replay.
+func (t *trial) run(j job, choice tuning.Choice, times int, more func()) {
 	t.ReleaseGraphs()
 	t.options.Choices = choice
 	j.stage()
 	for range times {
 		t.Pass(j.ops)
 	}
+	if more != nil {
+		more()
+	}
 	t.options.Choices = tuning.Choice{Candidate: t.Candidate} // for which loading reserves memory
 }
 
 // seconds is the time of one call.
 func (t *trial) seconds(j job, choice tuning.Choice) float64 {
-	t.run(j, choice, 2)
-	t.options.Choices = choice
-	rate := t.rate(func() { t.Pass(j.ops) }, trialFor)
-	t.options.Choices = tuning.Choice{Candidate: t.Candidate}
+	var rate float64
+	t.run(j, choice, 2, func() { rate = t.rate(func() { t.Pass(j.ops) }, trialFor) })
 	return 1 / (rate * float64(j.calls))
 }
 
@@ -184,7 +187,7 @@ func (t *trial) seconds(j job, choice tuning.Choice) float64 {
 func (t *trial) answer(j job, choice tuning.Choice, times int) []byte {
 	m := j.result.Mem.(*memory)
 	t.fill(m, guardByte)
-	t.run(j, choice, times)
+	t.run(j, choice, times, nil)
 	all := make([]byte, m.bytes)
 	t.Read(all, device.Tensor{Shape: byteRows(1, m.bytes, 1), Mem: m})
 	_ = device.Sync(t) // the device keeps its error
@@ -192,7 +195,7 @@ func (t *trial) answer(j job, choice tuning.Choice, times int) []byte {
 }
 
 // difference describes where two answers, of a shape and a guard row on either side, are further apart than rounding explains.
-func difference(got, want []byte, s device.Shape) string {
+func difference(got, want []byte, s device.Shape, tolerance float64) string {
 	size := s.Type.Size()
 	mine, proven := make([]float32, s.Cols), make([]float32, s.Cols)
 	for row := 0; len(want) > 0; row++ {
@@ -210,7 +213,7 @@ func difference(got, want []byte, s device.Shape) string {
 			typical += math.Abs(float64(v)) / float64(cols)
 		}
 		for col, v := range proven[:cols] {
-			if off := math.Abs(float64(mine[col] - v)); !(off <= trialTolerance*(math.Abs(float64(v))+typical)) {
+			if off := math.Abs(float64(mine[col] - v)); !(off <= tolerance*(math.Abs(float64(v))+typical)) {
 				return fmt.Sprintf("row %d, column %d is %v, and the proven kernel gives %v", row-1, col, mine[col], v)
 			}
 		}

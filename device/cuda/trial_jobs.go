@@ -49,7 +49,7 @@ func (t *trial) random(dst device.Tensor, coarse bool) device.Tensor {
 	}
 	vector := make([]byte, len(values)*dst.Type.Size())
 	device.Narrow(vector, values, dst.Type)
-	t.copyWindows(dst, device.HostTensor(device.Shape{Type: dst.Type, Rows: dst.Rows, Cols: dst.Cols, Stride: step}, vector))
+	t.copyOverlapping(dst, device.HostTensor(device.Shape{Type: dst.Type, Rows: dst.Rows, Cols: dst.Cols, Stride: step}, vector))
 	return dst
 }
 
@@ -75,7 +75,7 @@ func (t *trial) products() error {
 	for _, rank := range t.Ranks {
 		for _, s := range rank.Linears {
 			s.Count = 0
-			if slices.Contains(tried, s) || s.Outputs == 0 || s.Inputs == 0 || s.Format.Type == device.F32 || s.Experts > 0 && s.Chosen == 0 {
+			if slices.Contains(tried, s) || s.Outputs == 0 || s.Inputs == 0 || s.Format.Type == device.F32 {
 				continue
 			}
 			tried = append(tried, s)
@@ -91,8 +91,8 @@ func (t *trial) product(s device.LinearShape) {
 	input, most, variants := t.Ranks[0].Input, t.MaxRows, 1
 	result := t.SumType(input)
 	switch {
-	case s.Head:
-		result, most = device.F32, t.MaxDraws
+	case s.HeadRows > 0:
+		result, most = device.F32, s.HeadRows
 	case s.Activation != device.Identity:
 		result = input
 	}
@@ -106,18 +106,24 @@ func (t *trial) product(s device.LinearShape) {
 		t.fail(err)
 	}
 	var copies []device.Weight
-	for bytes := 0; bytes < beyondCache && len(copies) < 4 && t.err == nil; bytes += s.Format.Bytes(s.Lines(), s.Inputs) * max(s.Experts, 1) {
+	// A small weight's product is all latency, wherever it lies.
+	bytes := s.Format.Bytes(s.Lines(), s.Inputs) * max(s.Experts, 1)
+	for len(copies) < 2 && bytes < beyondCache || len(copies) == 0 || bytes >= 1<<20 && len(copies)*bytes < beyondCache {
 		copies = append(copies, t.load(s, len(copies)))
 	}
 	if t.err != nil {
 		return
 	}
 
-	each := max(s.Chosen, 1)
-	x := t.random(t.alloc(device.Padded(input, most, s.Inputs)), s.Format.Quantized())
+	// Gated experts read each row several times, and those after them have a row for each slot.
+	each, inputsEach := max(s.Chosen, 1), 1
+	if !s.Activation.Gated() {
+		inputsEach = each
+	}
+	x := t.random(t.alloc(device.Padded(input, most*inputsEach, s.Inputs)), s.Format.Quantized())
 	logits := t.random(t.alloc(device.Padded(device.F32, most, s.Among)), false)
 	jobOf := func(rows int) job {
-		dst, x := t.guarded(result, rows*each, s.Outputs), x.RowRange(0, rows)
+		dst, x := t.guarded(result, rows*each, s.Outputs), x.RowRange(0, rows*inputsEach)
 		return job{result: dst, calls: len(copies), stage: func() {
 			// One row that decodes has the ops recorded, whatever their own rows.
 			t.Stage(t.batchOf(1, 1, 1, 0))
@@ -236,6 +242,10 @@ func (t *trial) halfBatches() error {
 		return t.load(device.LinearShape{Format: up.Format, Outputs: outputs, Inputs: inputs}, 0)
 	}
 	toQKV, toOut, toUp, toDown := plain(heads.QKVCols(), hidden), plain(hidden, heads.Count*heads.Dim), t.load(up, 0), plain(hidden, up.Outputs)
+	if t.err != nil {
+		return t.err
+	}
+	toUp.(*weight).reader = toDown
 	buffer := func(dtype device.DType, cols int) device.Tensor {
 		return t.alloc(device.Padded(dtype, t.mostSpans(), cols))
 	}
@@ -247,23 +257,25 @@ func (t *trial) halfBatches() error {
 	}
 
 	sizes(tuning.Pass, most, func(class, size int) {
-		// Each layer starts from the same rows, so that roundings do not add up. Only attention is compared, since
-		// what follows it may be rounded to FP8, where a last bit's difference becomes a large one.
-		dst, batch := t.guarded(input, t.mostSpans(), attended.Cols), t.batchOf(size, 1, length, 0)
-		t.compare(tuning.Shape{Op: tuning.Pass, Size: class}, 3, job{result: dst, calls: layers, stage: func() { t.Stage(batch) }, ops: func(rows, _ int) {
+		// Each layer starts from the same rows, so that roundings do not add up. Even so, FP8 turns the last bits
+		// in which the halves differ into large ones. A race would show as far larger ones still.
+		dst, batch := t.guarded(delta.Type, size, hidden), t.batchOf(size, 1, length, 0)
+		j := job{result: dst, calls: layers, leeway: 8, stage: func() { t.Stage(batch) }}
+		j.ops = func(rows, _ int) {
 			at := func(buffer device.Tensor) device.Tensor { return buffer.RowRange(0, rows) }
 			for range layers {
 				t.AddNorm(at(normed), at(x), device.Tensor{}, device.Norm{Gain: gain, Eps: 1, Reader: toQKV})
 				t.MatMul(at(qkv), at(normed), toQKV)
 				t.RoPE(at(qkv), c, 0, device.HeadNorm{}, nil)
-				t.Attention(at(attended), at(qkv), c, 0, device.Scoring{Scale: 1 / float32(heads.Dim)})
+				t.Attention(at(attended), at(qkv), c, 0, device.Scoring{})
 				t.MatMul(at(delta), at(attended), toOut)
-				t.AddNorm(at(normed), at(delta), device.Tensor{}, device.Norm{Gain: gain, Eps: 1, Reader: toUp})
+				t.AddNorm(at(normed), at(delta), device.Tensor{}, device.Norm{Gain: gain, Eps: 1e-6, Reader: toUp})
 				t.MatMul(at(gated), at(normed), toUp)
 				t.MatMul(at(delta), at(gated), toDown)
 			}
-			t.Copy(dst.RowRange(0, size), attended.RowRange(0, size))
-		}})
+			t.Copy(dst, delta.RowRange(0, size))
+		}
+		t.compare(tuning.Shape{Op: tuning.Pass, Size: class}, 3, j)
 	})
 	return t.err
 }

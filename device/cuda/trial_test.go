@@ -78,7 +78,7 @@ func TestATrialCatchesWrongAnswers(t *testing.T) {
 	} {
 		tr.compare(tuning.Shape{}, 1, job{result: dst, calls: 1, stage: func() { d.Stage(tr.batchOf(1, 1, 1, 0)) }, ops: func(int, int) {
 			if d.mayChoose(tuning.WgmmaProduct) {
-				d.chosen++
+				d.candidateOps++
 				candidate()
 			} else {
 				d.Copy(dst, x.RowRange(0, 5))
@@ -100,7 +100,7 @@ func TestNoiseIsMadeOnTheGPU(t *testing.T) {
 			w, err := d.Load(device.Linear{Parts: []device.Matrix{m}, Input: device.BF16})
 			noError(t, err)
 			x, dst := alloc(t, d, device.Padded(device.BF16, 3, 64)), alloc(t, d, device.Padded(device.F32, 3, 40))
-			d.copyWindows(x, device.Noise(bf16, 3, 64, 0).Windows)
+			d.copyOverlapping(x, device.Noise(bf16, 3, 64, 0).Overlapping)
 			d.MatMul(dst, x, w)
 			results[i] = download(t, d, dst)
 		}

@@ -57,7 +57,7 @@ func (w *weight) shape(rows int, result device.DType) tuning.Shape {
 	}
 	return tuning.Shape{
 		Op: tuning.Product, Size: rows, Format: format, Activation: w.activation, Bias: w.bias.Mem != nil,
-		Result: result, Outputs: w.outputs, Inputs: w.Cols, Experts: w.experts,
+		Result: result, OneScale: w.fp8 != nil && w.fp8.factor != 0, Outputs: w.outputs, Inputs: w.Cols, Experts: w.experts,
 	}
 }
 
@@ -186,8 +186,8 @@ func (d *Device) stack(parts ...device.Matrix) (device.Tensor, error) {
 	}
 	row := 0
 	for _, src := range parts {
-		if rows := t.RowRange(row, row+src.Rows); src.Windows.Type == t.Type {
-			d.copyWindows(rows, src.Windows)
+		if rows := t.RowRange(row, row+src.Rows); src.Overlapping.Type == t.Type {
+			d.copyOverlapping(rows, src.Overlapping)
 		} else {
 			d.inParts(rows, func(dst device.Tensor, r, c int, pinned []byte) {
 				pack(pinned, dst.Type, src.RowRange(r, r+dst.Rows).ColRange(c, c+dst.Cols))

@@ -19,9 +19,9 @@ import (
 
 // GPU is a device that a rank sees.
 type GPU struct {
-	UUID   string
-	Free   int // bytes
-	NVLink bool
+	UUID     string
+	Free     int // bytes
+	NVLinked int // how many GPUs NVLink joins with it
 }
 
 // Resources is what one rank finds around it, before any has loaded anything.
@@ -49,10 +49,10 @@ func OwnResources(env rank.Env, gpus []GPU) (Resources, error) {
 // Part is what one rank may use.
 type Part struct {
 	limits.Share
-	Host   int    // as in Resources
-	GPU    int    // its place in the rank's list
-	UUID   string // of that GPU
-	NVLink bool   // which it has
+	Host     int    // as in Resources
+	GPU      int    // its place in the rank's list
+	UUID     string // of that GPU
+	NVLinked int    // likewise
 	// Crowded says that two ranks of its group have one GPU. Layout.Group sets it, alike for them all.
 	Crowded bool
 	// DeviceMemory is the rank's part of its GPU's memory, or else of the host's.
@@ -135,7 +135,7 @@ func (l Layout) chooseGPUs(resources []Resources) {
 		name := func(gpu GPU) [2]string { return [2]string{resources[r].Claim.Machine, gpu.UUID} }
 		gpu := slices.MinFunc(resources[r].GPUs, func(a, b GPU) int { return users[name(a)] - users[name(b)] })
 		users[name(gpu)]++
-		l[r].GPU, l[r].UUID, l[r].NVLink = slices.Index(resources[r].GPUs, gpu), gpu.UUID, gpu.NVLink
+		l[r].GPU, l[r].UUID, l[r].NVLinked = slices.Index(resources[r].GPUs, gpu), gpu.UUID, gpu.NVLinked
 	}
 }
 

@@ -50,8 +50,10 @@ func (l Layout) ReplicaSize(n Need) int {
 	if n.Throughput == nil || first+1 >= len(within) {
 		return best
 	}
-	nvlink := !slices.ContainsFunc(l, func(p Part) bool { return !p.NVLink })
-	perRank := func(size int) float64 { return n.Throughput(size, least, nvlink) / float64(size) }
+	perRank := func(size int) float64 {
+		nvlink := !slices.ContainsFunc(l, func(p Part) bool { return p.NVLinked < size })
+		return n.Throughput(size, least, nvlink) / float64(size)
+	}
 	for _, size := range within[first+1:] {
 		if perRank(size) > worthMoreRanks*perRank(best) {
 			best = size

@@ -55,7 +55,7 @@ func (m Models) OpenBench(dir string, ranks int, loads []roofline.Load) (*Bench,
 	return b, m.checkWeightType(folder.Stored)
 }
 
-// Load measures this rank's device and makes its weights. It returns names and values, for the log. Every rank calls it, and then Close.
+// Load measures this rank's device, makes its weights and warms it up. It returns names and values, for the log. Every rank calls it, and then Close.
 func (b *Bench) Load(host collective.Group, part placement.Part) (facts []any, err error) {
 	backend, err := b.open(host, part)
 	if err == nil && backend.Measure != nil {
@@ -63,6 +63,12 @@ func (b *Bench) Load(host collective.Group, part placement.Part) (facts []any, e
 	}
 	if err == nil {
 		b.runner, err = generate.NewBench(b.model, backend.Device, backend.Group, b.Limits)
+	}
+	// The libraries load their kernels on first use.
+	for _, requests := range []int{1, 20} {
+		if err == nil {
+			_, err = b.Time(roofline.Load{Requests: requests, Input: 1, Output: min(3, b.model.MaxModelLen()-1)})
+		}
 	}
 	if err != nil {
 		return nil, err

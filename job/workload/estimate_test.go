@@ -51,18 +51,18 @@ func TestTheRooflineOfLlamaOnAnH100(t *testing.T) {
 func TestReplicasOfEightH100s(t *testing.T) {
 	for _, c := range []struct {
 		name, quantization string
-		nvlink             bool
+		linked             int
 		want               int
 	}{
-		{"llama-3.1-8b", "", true, 1},
-		{"gpt-oss-20b", "", true, 1},
+		{"llama-3.1-8b", "", 8, 1},
+		{"gpt-oss-20b", "", 8, 1},
 		// One GPU holds it, with room for about 100 requests. Each step reads all the experts either way.
-		{"qwen3-30b-a3b", "", true, 2},
-		{"llama-3.1-70b", "", true, 4},
-		// Two hold it in FP8, and on PCIe the all-reduces of four would cost more than a larger cache gains.
-		{"llama-3.1-70b", "fp8", false, 2},
+		{"qwen3-30b-a3b", "", 8, 2},
+		{"llama-3.1-70b", "", 8, 4},
+		// Two hold it in FP8, and between bridged pairs the all-reduces of four would cost more than a larger cache gains.
+		{"llama-3.1-70b", "fp8", 2, 2},
 	} {
-		layout := slices.Repeat(placement.Layout{{DeviceMemory: 79 << 30, NVLink: c.nvlink}}, 8)
+		layout := slices.Repeat(placement.Layout{{DeviceMemory: 79 << 30, NVLinked: c.linked}}, 8)
 		if got := openPreset(t, c.name, modeldir.Quantization{Method: c.quantization}, 4096).ReplicaSize(layout); got != c.want {
 			t.Errorf("%+v: got %d", c, got)
 		}

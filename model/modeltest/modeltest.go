@@ -102,7 +102,9 @@ func Run(dir string, d device.Device, g collective.Group, o Options) (r Result, 
 	}
 	defer ckpt.Close()
 
-	r.routesRounded = c.Experts.Count > 0 && d.SumType(d.InputType(device.BF16)) == device.BF16
+	if stored, err := model.FindEmbedder(c, ckpt); err == nil { // the work below reports any error
+		r.routesRounded = c.Experts.Count > 0 && c.Streams.Count == 0 && d.SumType(d.InputType(stored.WeightType())) == device.BF16
+	}
 	w := work{o, r.want, c, ckpt, d, g}
 	if r.want.Logprobs.Values != nil {
 		r.Logprobs, err = w.score()

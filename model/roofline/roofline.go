@@ -54,7 +54,7 @@ func (s Shard) Seconds(m Machine, l Load, atOnce int) float64 {
 	for _, p := range s.Linears {
 		met, read, rate := rows, 1.0, m.Flops
 		switch {
-		case p.Head:
+		case p.HeadRows > 0:
 			met = picks
 		case p.Chosen > 0:
 			share := float64(p.Chosen) / float64(p.Among)

@@ -17,11 +17,15 @@ func saturate(l Limits, requests int, lengths func() (prompt, answer, most int))
 	var used, passes, rows float64
 	var older *Plan
 	for key := 0; key < requests || s.Busy(); {
-		for ; key < requests && len(s.byKey) < 2*l.Sequences; key++ {
+		for ; key < requests && len(s.byKey) < 4*l.Sequences; key++ {
 			prompt, answer, most := lengths()
 			tokens := make([]int32, prompt)
-			tokens[0], answers[uint64(key)] = int32(key), prompt+answer
-			s.Add(uint64(key), Request{Prompts: []Prompt{{Tokens: tokens, MaxTokens: most}}, Samples: 1, Stops: []int32{stop}})
+			tokens[0], answers[uint64(key)] = int32(key), prompt+min(answer, most)
+			r := Request{Prompts: []Prompt{{Tokens: tokens, MaxTokens: most}}, Samples: 1}
+			if answer < never {
+				r.Stops = []int32{stop}
+			}
+			s.Add(uint64(key), r)
 		}
 		newer := s.Next()
 		rows += float64(len(newer.Tokens))
@@ -50,11 +54,13 @@ func TestTheCacheStaysFullWithoutPreemption(t *testing.T) {
 		lengths                func() (prompt, answer, most int)
 		mostRepeated, leastUse float64
 	}{
-		// Equal requests grow together, from half of their pages to all.
-		"equal lengths": {func() (int, int, int) { return 250, 1000, 250 }, 0, 0.7},
-		"known lengths": {func() (int, int, int) { return logNormal(200), 10000, logNormal(200) }, 0, 0.9},
-		"no max_tokens": {func() (int, int, int) { return logNormal(200), logNormal(200), 100_000 }, 0.005, 0.8},
-		"long answers":  {func() (int, int, int) { return logNormal(50), logNormal(900), 100_000 }, 0.04, 0.8},
+		// Requests that might stop start together. If none does, they grow together from half of their pages to all.
+		"all cut at one length": {func() (int, int, int) { return 250, 1000, 250 }, 0, 0.7},
+		"one fixed length":      {func() (int, int, int) { return 250, never, 250 }, 0, 0.9},
+		"long, fixed lengths":   {func() (int, int, int) { return 100, never, 1500 }, 0, 0.9},
+		"known lengths":         {func() (int, int, int) { return logNormal(200), 10000, logNormal(200) }, 0, 0.9},
+		"no max_tokens":         {func() (int, int, int) { return logNormal(200), logNormal(200), 100_000 }, 0.005, 0.8},
+		"long answers":          {func() (int, int, int) { return logNormal(50), logNormal(900), 100_000 }, 0.04, 0.8},
 	} {
 		rng = rand.New(rand.NewPCG(1, 2))
 		l := Limits{Sequences: 256, Rows: 2048, Draws: 256, PageSize: 16, Groups: fullCache(3000)}

@@ -150,6 +150,7 @@ func (s *Scheduler) Next() *Plan {
 		s.cache.states.newPlan()
 	}
 	s.passed = 0
+	s.forecast.newPlan(s.cache.groups[0].Pages)
 	admitting := true
 	for i := 0; !s.full(p); {
 		if admitting && s.passed < len(s.waiting) && (i == len(s.running) || s.waiting[s.passed].Priority > s.running[i].Priority) {
@@ -201,6 +202,9 @@ func (s *Scheduler) tell(q *sequence, e Event) {
 		s.count(q, len(q.prompt.Tokens)) // a prompt that nothing follows is not computed to its end
 	}
 	if e.End != NotEnded {
+		if s.limits.AvoidPreemption && q.drawn > 0 {
+			s.remember(q)
+		}
 		s.remove(q)
 	}
 }
@@ -224,7 +228,7 @@ func (s *Scheduler) admit(at int) bool {
 		s.tell(q, Event{End: NoRoom})
 		return true
 	}
-	if s.limits.AvoidPreemption && at == len(s.running) && at > 0 && at < s.limits.Sequences && !s.peakFits(q) {
+	if s.limits.AvoidPreemption && at == len(s.running) && at > 0 && at < s.limits.Sequences && !s.mayStart(q) {
 		return false
 	}
 	// A sequence that is passed over keeps a place, in which it starts while its snapshot is fresh.
@@ -305,9 +309,6 @@ func (s *Scheduler) dequeue(q *sequence) {
 func (s *Scheduler) forget(q *sequence) {
 	if s.cache.states != nil {
 		s.cache.states.withdraw(q)
-	}
-	if s.limits.AvoidPreemption && q.drawn > 0 {
-		s.remember(q)
 	}
 	*q = sequence{requestGroup: q.requestGroup, ended: true}
 	q.alive--

@@ -4,23 +4,27 @@ import argparse
 import json
 import os
 import sys
+import tarfile
 import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
-from gpu_host import Failed, Host, NoTime, Slow
-from gpu_rows import FULL, REHEARSAL, Row, Stage, stages
+from gpu_host import Failed, Host
+from gpu_rows import FULL, REHEARSAL, Row, stages
 
 ROOT = Path(__file__).parents[2]
 
 
 class Results:
-    """Rows on their way to results.jsonl, which a timeout or a hang therefore leaves whole."""
+    """Saves each row as it ends, so that a timeout or a hang loses no other."""
 
-    def __init__(self, folder: Path) -> None:
-        self.file, self.lock = folder / "results.jsonl", threading.Lock()
+    def __init__(self, folder: Path, logs: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.file, self.logs = folder / time.strftime("%Y-%m-%dT%H-%M-%S.jsonl"), logs
+        self.lock = threading.Lock()
         self.rows: list[tuple[str, str, str]] = []
 
     def run(self, row: Row, host: Host) -> None:
@@ -38,12 +42,18 @@ class Results:
             self.rows.append((row.name, verdict, f"{detail} [{seconds:.0f} s]".strip()))
             print(f"== {row.name}: {verdict}", flush=True)
 
+    def save_logs(self) -> None:
+        with tarfile.open(self.file.with_suffix(".tar.gz"), "w:gz") as archive:
+            archive.add(self.logs, self.file.stem)
+
     def show(self) -> None:
         width = max(len(name) for name, _, _ in self.rows)
         print()
         for name, verdict, detail in self.rows:
             print(f"{name:<{width}}  {verdict:<12}  {detail}")
-        print(f"\nThe figures, the candidates' trials and each command's output are in {self.file.parent}")
+        print(
+            f"\nThe figures are in {self.file}, beside an archive of each command's output and the candidates' trials."
+        )
 
 
 def main() -> None:
@@ -58,29 +68,25 @@ def main() -> None:
         parser.error(f"{args.checkpoint} has no config.json")
     scale = REHEARSAL if args.rehearse else FULL
     everything = stages(scale, args.checkpoint and args.checkpoint.resolve())
-    chosen = [
-        Stage(s.seconds, [row for row in s.rows if any(word in row.name for word in args.only)], s.together)
-        for s in everything
-    ]
-    chosen = [stage for stage in chosen if stage.rows]
+    chosen = [replace(s, rows=[r for r in s.rows if any(word in r.name for word in args.only)]) for s in everything]
+    chosen = [stage for stage in chosen if stage.rows and (stage.routine or args.only != [""])]
     if not chosen:
         parser.error(f"no row has such a name; the rows are: {'; '.join(r.name for s in everything for r in s.rows)}")
 
-    out = args.out.resolve() / time.strftime("%Y-%m-%dT%H-%M-%S")
-    out.mkdir(parents=True)
-    results, end = Results(out), time.monotonic() + scale.budget
-    with tempfile.TemporaryDirectory() as scratch:
+    end = time.monotonic() + scale.budget
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as logs:
+        results = Results(args.out.resolve(), Path(logs))
         for i, stage in enumerate(chosen):
             # A stage gets its share of the time that is left, so a slow one cannot starve those after it.
             share = stage.seconds / sum(s.seconds for s in chosen[i:])
             deadline = time.monotonic() + min(1.3 * share, 1) * (end - time.monotonic())
             with ThreadPoolExecutor(min(stage.together, os.cpu_count() or 1)) as threads:
                 for row in stage.rows:
-                    host = Host(args.binaries.resolve(), Path(scratch), out, row.name, deadline, args.rehearse)
+                    host = Host(args.binaries.resolve(), Path(scratch), Path(logs), row.name, deadline, args.rehearse)
                     threads.submit(results.run, row, host)
+            results.save_logs()
     results.show()
-    verdicts = {verdict for _, verdict, _ in results.rows}
-    sys.exit(bool(verdicts & {Failed.verdict, Slow.verdict, NoTime.verdict}))
+    sys.exit(any(verdict != "ok" for _, verdict, _ in results.rows))
 
 
 if __name__ == "__main__":

@@ -30,11 +30,11 @@ class NoTime(Failed):
 class Host:
     """The host as one row sees it. What the row puts in data is saved with its verdict."""
 
-    def __init__(self, binaries: Path, scratch: Path, out: Path, row: str, deadline: float, rehearsal: bool) -> None:
-        self.binaries, self.out, self.deadline, self.rehearsal = binaries, out, deadline, rehearsal
+    def __init__(self, binaries: Path, scratch: Path, logs: Path, row: str, deadline: float, rehearsal: bool) -> None:
+        self.binaries, self.logs, self.deadline, self.rehearsal = binaries, logs, deadline, rehearsal
         self.lockstep = binaries / "lockstep"
         self.scratch = Path(tempfile.mkdtemp(dir=scratch))
-        self.log = out / (re.sub(r"\W+", "-", row).strip("-") + ".log")
+        self.log = logs / (re.sub(r"\W+", "-", row).strip("-") + ".log")
         self.data: dict[str, Any] = {}
 
     def left(self) -> float:
@@ -46,7 +46,7 @@ class Host:
         """Run a command and return its standard output. With partly, that of one that ran out of time will do."""
         env = os.environ | {"LOCKSTEP_TEST_BINARY": str(self.lockstep), "HF_HUB_OFFLINE": "1"}
         # Trials are cached there, so they run once and are kept. Other caches are not.
-        env["XDG_CACHE_HOME"] = str(self.out if command[0] == self.lockstep else self.scratch)
+        env["XDG_CACHE_HOME"] = str(self.logs if command[0] == self.lockstep else self.scratch)
         seconds, words = self.left(), list(map(str, command))
         with tempfile.TemporaryFile("w+", errors="replace") as out, self.log.open("a") as log:
             print("$", *words, file=log, flush=True)
@@ -62,7 +62,7 @@ class Host:
                 stop(process)
             out.seek(0)
             log.write(output := out.read())
-        if code is None and not partly:
+        if code is None and not partly or code and "panic: test timed out" in self.log.read_text(errors="replace"):
             raise NoTime(f"not done in {seconds:.0f} s; run this row alone with --only")
         if code:
             print(self.log.read_text(errors="replace")[-3000:], flush=True)
@@ -74,7 +74,10 @@ class Host:
         # Go's own timeout comes first, because it names the test and prints the stacks.
         limit = f"-test.timeout={self.left() - 3:.0f}s"
         output = self.run(*under, self.binaries / binary, "-test.v", f"-test.run={pattern}", limit, *flags)
-        if passed := re.findall(r"--- PASS: (\S+)", output):
+        # A test passes too if none of its subtests matched.
+        if (
+            passed := re.findall(r"--- PASS: (\S+)", output)
+        ) and "no tests to run" not in output + self.log.read_text():
             return f"{len(passed)} tests"
         raise Failed("no test ran")
 

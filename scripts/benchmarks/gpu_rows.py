@@ -1,17 +1,19 @@
 """The rows of scripts/gpu-check, and the time that each stage of them is expected to take."""
 
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import family_shapes
 from gpu_host import ROOT, Failed, Host, NoTime, Slow
 
 SMALL_VOCABULARY = 8192  # makes a head that is quick to write again for each format
-CANDIDATES = "--gpu-candidates=all"
+CANDIDATES = ("cublaslt", "wgmma-product", "wgmma-attention", "shared-prefix", "half-batches")
+PREFILL_FLOPS = 2 * 8189**2 * 4096  # in the longest trial of Llama's attention
 FP8 = ("--quantization=fp8", "--kv-cache-dtype=fp8")
 
 
@@ -69,6 +71,7 @@ class Stage:
     seconds: float
     rows: list[Row]
     together: int = 1  # rows that share the GPU
+    routine: bool = True  # or else it runs only if --only names it
 
 
 def describe(host: Host) -> str:
@@ -135,26 +138,41 @@ class Load:
     times: tuple[float, str] = (0, "")
 
 
+@dataclass
+class Record:
+    """What the rows of speed have found so far."""
+
+    rates: dict[tuple[str, str], float] = field(default_factory=dict)  # by row and load
+    failed: set[str] = field(default_factory=set)  # candidates, which later rows leave out
+
+
 @dataclass(frozen=True)
 class Speed:
     name: str
     shape: str
     flags: tuple[str, ...]
     loads: list[Load]
-    rates: dict[tuple[str, str], float] = field(repr=False)  # of all rows so far
+    record: Record
 
     def __call__(self, host: Host) -> str:
         shape, loads, flags = self.shape, self.loads, list(self.flags)
         if host.rehearsal:
             shape, loads = str(ROOT / "testdata" / "llama-bf16"), [Load("3:20:4:16")]
             flags += ["--max-num-batched-tokens=32", "--max-model-len=160", "--kv-cache-memory-bytes=8MB"]
+        if "with candidates" in self.name:
+            candidates = ",".join(["all", *(f"no-{name}" for name in self.record.failed)])
+            flags += [
+                f"--gpu-candidates={candidates}",
+                "--gpu-trial-timeout=5m" if host.rehearsal else "--gpu-trial-timeout=40s",
+            ]
         flags += [f"--load={load.text}" for load in loads]
         command = [host.lockstep, "bench", "model", shape, "--device=cuda", "--nproc-per-node=1", "--json", *flags]
         figures = host.data["loads"] = [json.loads(line) for line in host.run(*command, partly=True).splitlines()]
-        if "failed its trial" in host.log.read_text(errors="replace"):
-            raise Failed(f"a candidate failed its trial; see {host.log.name}")
         described = [self.describe(load, figure) for load, figure in zip(loads, figures, strict=False)]
         detail = "rehearsal: no figure" if host.rehearsal else "; ".join(text for text, _ in described)
+        if failed := re.findall(r"failed its trial.*candidate=(\S+)", host.log.read_text(errors="replace")):
+            self.record.failed.update(failed)
+            raise Failed(f"the trials of {', '.join(failed)} failed; without them: {detail}")
         if len(figures) < len(loads):
             raise NoTime(f"{detail}; run this row alone with --only")
         if not all(met for _, met in described):
@@ -163,8 +181,8 @@ class Speed:
 
     def describe(self, load: Load, figure: dict[str, float]) -> tuple[str, bool]:
         whole, middle = figure["output_tokens_per_second"], figure["middle_output_tokens_per_second"]
-        self.rates[self.name, load.text] = whole
-        rate = load.rate or load.times[0] * self.rates.get((load.times[1], load.text), 0)
+        self.record.rates[self.name, load.text] = whole
+        rate = load.rate or load.times[0] * self.record.rates.get((load.times[1], load.text), 0)
         aim = f" (target {rate:,.0f})" if rate else f" (target {load.share:.0%})" if load.share else ""
         share = figure["share_of_roofline"]
         text = f"{load.text} {whole:,.0f} tok/s, middle {middle:,.0f}, {share:.0%} of the roofline{aim}"
@@ -173,18 +191,26 @@ class Speed:
 
 def sweep(host: Host) -> str:
     """Sum up the trials, which the rows of speed have left in the cache."""
-    gains: dict[str, list[float]] = {}
-    for file in sorted(host.out.glob("lockstep/gpu-trials/*.json")):
-        for result in json.loads(file.read_text()) or []:
-            if mismatch := result.get("Mismatch"):
-                raise Failed(f"{file.name}: {mismatch}")
-            gains.setdefault(result["Choice"]["Candidate"], []).append(result["Proven"] / result["Seconds"])
-    if not gains:
-        raise Failed("no trial has run; add a row with candidates to --only")
-    host.data["gains"] = gains
+    files = sorted(host.logs.glob("lockstep/gpu-trials/*.json"))
+    results = host.data["trials"] = [result for file in files for result in json.loads(file.read_text()) or []]
+    if wrong := [result["Mismatch"] for result in results if "Mismatch" in result]:
+        raise Failed("; ".join(wrong))
+    gains = {
+        name: [r["Proven"] / r["Seconds"] for r in results if r["Choice"]["Candidate"] == name] for name in CANDIDATES
+    }
+    parts = [f"{name}: {min(g):.2f} to {max(g):.2f} times, over {len(g)} shapes" for name, g in gains.items() if g]
     if host.rehearsal:
-        return ", ".join(gains)
-    return "; ".join(f"{name}: {min(g):.2f} to {max(g):.2f} times, over {len(g)} shapes" for name, g in gains.items())
+        return f"{len(parts)} candidates suit the small model" if parts else untried(CANDIDATES)
+    for r in [r for r in results if (r["Shape"]["Op"], r["Shape"]["Size"]) == ("prefill", 8192)][:1]:
+        ours, proven = (PREFILL_FLOPS / r[key] / 1e12 for key in ("Seconds", "Proven"))
+        parts.append(f"attention at 8,192 tokens: {ours:.0f} TFLOP/s by wgmma, and {proven:.0f} without (target 500)")
+    if missing := [name for name, g in gains.items() if not g]:
+        untried(missing, *parts)
+    return "; ".join(parts)
+
+
+def untried(names: Sequence[str], *found: str) -> NoReturn:
+    raise Failed("; ".join([f"no trial of {', '.join(names)} has results", *found]))
 
 
 def checks(scale: Scale) -> list[Row]:
@@ -200,8 +226,17 @@ def checks(scale: Scale) -> list[Row]:
         "two wide layers against Transformers": partial(accuracy, scale, dense, ["1 rank", "2 ranks", "deterministic"]),
         "two layers of experts against Transformers": partial(accuracy, scale, moe, ["1 rank", "2 ranks"]),
         "the few-row kernel gives the same bits twice": partial(repeats, scale),
-        "the device's other tests": tests("cuda.test", ".", "^TestAModelRoundsInputsInTheKernelBefore$", others),
-        "every family and format, tiny": tests("nccl.test", "Families|Quantized/ranks=1", "Quantized/ranks=1,.*true"),
+        "the device's other tests": tests("cuda.test", ".", "^TestOverlapCanBeTurnedOff$", others),
+        "the plain, float32 and deterministic ops": tests(
+            "cuda.test", "^TestOps/(plain|float32|det)/Quick", "^TestOps/plain/^Greedy$"
+        ),
+        # Without cuBLASLt the other rows would still be right, only slower. This test is then skipped.
+        "quantised: cuBLASLt takes FP8 products": tests(
+            "cuda.test", *["^TestAModelRoundsInputsInTheKernelBefore$"] * 2
+        ),
+        "every family and format, tiny": tests(
+            "nccl.test", "(Families|Quantized)/ranks=1", "(Quantized|None)/ranks=1,.*true"
+        ),
         "deterministic: the same bits alone": tests("nccl.test", "Deterministic/Ranks:1", "OtherGPUsRound"),
         "quantised: two layers against Transformers": partial(accuracy, scale, packed, formats),
         "quantised: experts against Transformers": partial(accuracy, scale, packed_moe, formats[1:3]),
@@ -211,45 +246,55 @@ def checks(scale: Scale) -> list[Row]:
     return [Row(name, work) for name, work in rows.items()]
 
 
-def collectives() -> list[Row]:
-    """Ranks that share a GPU take turns on it, and are slow beside anything else."""
-    waits = "Replay|Staging|TakesNoPart|Suspension|Killed"
+def collectives() -> list[Stage]:
+    """Ranks that share a GPU take turns on it, so they run alone. The tests that mostly wait do so together."""
+    sample = "^TestAGroupOfOne"
+    waits = {name: f"^Test.*{name}" for name in ("TakesNoPart", "Suspension", "KilledDuringReplay")}
+    data = tests("nccl.test", "^TestConformance$/(AllToAll|AllGather|AllReduce|Broadcast)$", "Staging")
+    rest = {
+        "all of the conformance suite": tests("nccl.test", "^TestConformance$", sample),
+        "the FP8 cache, and deterministic on two ranks": tests("nccl.test", "FP8Cache|Deterministic/Ranks:2", sample),
+        "whole runs, and a kill": tests("e2e.test", "^TestCUDA(Matches|Killed)/_[12]}", "^TestCUDABench"),
+    }
     return [
-        Row("NCCL: conformance", tests("nccl.test", "^TestConformance$", "Staging")),
-        Row("NCCL: replays, stalls and kills", tests("nccl.test", waits, "Staging")),
-        Row("NCCL: deterministic on two ranks", tests("nccl.test", "Deterministic/Ranks:2", "Staging")),
-        Row("NCCL: whole runs, and a kill", tests("e2e.test", "^TestCUDA(Matches|Killed)/_[12]}", "^TestCUDABench")),
+        Stage(
+            30,
+            [Row("NCCL: each collective", data), Row("NCCL: graphs", tests("nccl.test", "CollectivesReplay", sample))],
+        ),
+        Stage(25, [Row(f"NCCL: {name}", tests("nccl.test", pattern, sample)) for name, pattern in waits.items()], 3),
+        Stage(200, [Row(f"NCCL: {name}", work) for name, work in rest.items()], routine=False),
     ]
 
 
 def stages(scale: Scale, checkpoint: Path | None) -> list[Stage]:
     """The targets are those for one H100. What matters most comes first."""
-    rates: dict[tuple[str, str], float] = {}
+    record = Record()
 
     def speed(seconds: float, name: str, shape: str, flags: tuple[str, ...], *loads: Load) -> Stage:
-        return Stage(seconds, [Row(name, Speed(name, shape, flags, list(loads), rates))])
+        return Stage(seconds, [Row(name, Speed(name, shape, flags, list(loads), record))])
 
     llama, short, shared, stream = "llama-3.1-8b", "1500:128:128", "256:2128:256:2000", "1:8:300"
-    plain, tuned = "speed: bf16, by default", (CANDIDATES,)
-    bf16 = Load("2000:128:128", 18_500), Load("460:1000:1000", 8_500), Load("250:2048:128", 2_100)
+    plain, at_1000 = "speed: bf16, by default", "1000:1000:1000"
+    bf16 = Load("2000:128:128", 18_500), Load("230:1000:1000", 8_500), Load("250:2048:128", 2_100)
     fp8 = Load("4000:128:128", 33_000), Load("920:1000:1000", 17_500), Load("500:2048:128", 3_900)
-    given = (
-        [Row("a published checkpoint against Transformers", partial(published, scale, checkpoint))]
-        if checkpoint
-        else []
-    )
+    given = Row("a published checkpoint against Transformers", partial(published, scale, checkpoint or Path()))
+    more = [
+        speed(150, "more: gpt-oss, with candidates", "gpt-oss-20b", (), Load(at_1000, 11_557)),
+        speed(150, "more: Qwen3.5 in FP8, with candidates", "qwen3.5-35b-a3b", FP8, Load(at_1000, share=0.7)),
+        speed(400, "more: a long queue, with candidates", llama, (), Load("3000:1000:1000", 8_500)),
+    ]
     return [
-        Stage(10, [Row("the GPU, and doctor", describe)]),
+        Stage(20, [Row("the GPU, and doctor", describe)]),
         Stage(100, checks(scale), together=8),
-        Stage(60, given),
+        Stage(60, [given] if checkpoint else []),
         speed(30, plain, llama, (), Load(short), Load(shared), Load(stream, share=0.85)),
-        speed(130, "speed: bf16, with candidates", llama, tuned, Load(shared, times=(2.5, plain)), *bf16),
-        speed(120, "speed: FP8, with candidates", llama, tuned + FP8, Load(stream, share=0.8), *fp8),
-        speed(
-            45, "speed: experts in FP8, with candidates", "qwen3-30b-a3b", tuned + FP8, Load("500:1000:300", share=0.7)
-        ),
+        speed(12, "speed: FP8, by default", llama, FP8, Load(stream, share=0.8), Load(short)),
+        speed(100, "speed: bf16, with candidates", llama, (), Load(shared, times=(2.5, plain)), *bf16),
+        speed(125, "speed: FP8, with candidates", llama, FP8, *fp8),
+        speed(50, "speed: experts in FP8, with candidates", "qwen3-30b-a3b", FP8, Load("500:1000:300", share=0.7)),
         Stage(1, [Row("the sweep of candidates", sweep)]),
-        Stage(50, collectives(), together=2),
+        *collectives(),
         speed(25, "speed: deterministic", llama, ("--deterministic",), Load(short, times=(0.85, plain))),
-        speed(8, "speed: int4", llama + "-int4", (), Load(stream, share=0.65)),
+        speed(10, "speed: int4", llama + "-int4", (), Load(stream, share=0.65)),
+        *(replace(stage, routine=False) for stage in more),
     ]

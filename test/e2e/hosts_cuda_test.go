@@ -5,9 +5,13 @@ package e2e
 // These tests have the stand-in imitate hosts that are set up unlike the one on which Lockstep has run.
 
 import (
+	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"lockstep/test/fixture"
@@ -67,6 +71,8 @@ func TestCUDAPlainKernelsLeaveOutTheTensorCores(t *testing.T) {
 
 func TestStandinEachRankTakesAMIGInstance(t *testing.T) {
 	runOn(t, []string{"LOCKSTEP_STANDIN_MIG=1", "LOCKSTEP_STANDIN_GPUS=2"}).expect(0, "replicas=2 tensor_parallel_size=1")
+	runOn(t, []string{"LOCKSTEP_STANDIN_MIG=1"}, "--tensor-parallel-size=2").expect(2, "NCCL does not join MIG instances")
+	start(t, []string{"LOCKSTEP_STANDIN_MIG=1"}, "bench", "model", fixture.Dir(tiny), "--load=1:2:2").expect(0, "ranks=1")
 	const rest = "57a4d1-0001-4002-8003-040506070809"
 	runOn(t, []string{"LOCKSTEP_STANDIN_MIG=1", "CUDA_VISIBLE_DEVICES=MIG-a3" + rest + ",MIG-a1" + rest}).expect(0, "replicas=2 tensor_parallel_size=1")
 }
@@ -74,4 +80,23 @@ func TestStandinEachRankTakesAMIGInstance(t *testing.T) {
 func TestStandinARankWithOneCPUIsWarned(t *testing.T) {
 	j := newJob(t, fixture.Dir(tiny), sampledLines(fixture.Of(t, tiny), 1)...)
 	j.onImitatedHost(`set -- taskset -c "$(grep Cpus_allowed_list /proc/self/status | grep -o '[0-9]*$')" "$@";`).expect(0, "a rank has one CPU", "--cpus-per-task 2")
+}
+
+// The trial is frozen, so the lead waits for it without work, for longer than the other rank would wait for a collective.
+func TestStandinAHungTrialLeavesTheProvenKernels(t *testing.T) {
+	standin(t)
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+	j := newJob(t, fixture.Dir("llama-bf16"), sampledLines(fixture.Of(t, tiny), 2)...)
+	p := j.onGPUs(2, "--gpu-candidates=cublaslt", "--gpu-trial-timeout=5s", "--collective-timeout=2s", "--max-restarts=0")
+	waitFor(t, "the trial", func() bool { return strings.Contains(p.log(), "trying a GPU candidate") })
+	lead := p.ownRank(1)
+	waitFor(t, "its process", func() bool {
+		lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", lead))
+		return slices.ContainsFunc(lists, func(list string) bool {
+			text, _ := os.ReadFile(list)
+			pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
+			return err == nil && syscall.Kill(pid, syscall.SIGSTOP) == nil
+		})
+	})
+	p.expect(0, "did not end within 5s", "cublaslt=0")
 }

@@ -48,7 +48,7 @@ struct PageMover {
 // to do. The role is kCausal or kBidirectional, and nothing is chosen. Dynamic shared memory: kWgmmaAttentionBytes.
 template <typename H>
 __device__ __forceinline__ void wgmma_prefill(const TileAttention& t) {
-  take_turn();
+  take_turn_on_hopper();
   if constexpr (kHasWgmma) {
     using Mover = PageMover<H::kFP8>;
     constexpr int kPages = kWgmmaKeys / kPage, kUnits = Mover::kChunks * 8;  // of 16 bits, in a cached vector

@@ -57,7 +57,7 @@ struct MoeGemm {
   }
 };
 
-// Grid: (kMoeBand for each kCols rows of a matrix, bands of bundles). Dynamic shared memory: the stages. The other
+// Grid: (a band for each kCols rows of a matrix, bands of bundles). Dynamic shared memory: the stages. The other
 // arguments are as for moe_plain, but inputs and both its strides are multiples of 8, and dst is of float32 or the weights' type.
 #define MOE_KERNEL(name, threads, blocks, ...)                                                                    \
   extern "C" __global__ void __launch_bounds__(threads, blocks)                                                   \

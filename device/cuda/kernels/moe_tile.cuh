@@ -40,11 +40,15 @@ struct ProductTile {
   bool gated;
   int per_square, first_output;
 
+  // A dense layer with few rows has a narrower band, so that no block is empty.
   __device__ __forceinline__ explicit ProductTile(const Product& p)
-      : slots(p.bundles, p.order, blockIdx.y * kMoeBand + blockIdx.x % kMoeBand, Rows, p.rows),
+      : ProductTile(p, p.bundles ? kMoeBand : lesser(kMoeBand, (p.rows + Rows - 1) / Rows)) {}
+
+  __device__ __forceinline__ ProductTile(const Product& p, int band)
+      : slots(p.bundles, p.order, blockIdx.y * band + blockIdx.x % band, Rows, p.rows),
         gated(is_gated(p.activation)),
         per_square(gated ? 8 : 16),
-        first_output(blockIdx.x / kMoeBand * (Cols / 16) * per_square) {}
+        first_output(blockIdx.x / band * (Cols / 16) * per_square) {}
 
   __device__ __forceinline__ int output_of(int line) const { return first_output + line / 16 * per_square + (line & (per_square - 1)); }
 

@@ -12,7 +12,7 @@ constexpr int kWgmmaLinesFP8 = 128, kWgmmaStagesFP8 = 5;  // whose sums take twi
 template <int Type>
 struct WgmmaGemm {
   static __device__ __forceinline__ void run(const Product& p) {
-    take_turn();
+    take_turn_on_hopper();
     if constexpr (kHasWgmma) {
       const ProductTile<kWgmmaRows, kWgmmaLines> tile(p);
       if (tile.slots.count <= 0) return;
@@ -51,7 +51,7 @@ struct WgmmaGemm {
 // Tensor cores sum FP8 products in few bits, so each step's sums are scaled and added in float32.
 template <int Type>
 __device__ __forceinline__ void wgmma_fp8(const Product& p, const float* x_scales, const QuantizedMatrix& w) {
-  take_turn();
+  take_turn_on_hopper();
   if constexpr (kHasWgmma) {
     const ProductTile<kWgmmaRows, kWgmmaLinesFP8> tile(p);
     if (tile.slots.count <= 0) return;

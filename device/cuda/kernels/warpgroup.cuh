@@ -9,6 +9,12 @@ constexpr int kWgmmaThreads = 8 * kWarp;  // two warpgroups, of 64 rows each
 // SharedRows of 128 bytes have the swizzle that wgmma expects if they start at a multiple of this. A launch adds room for that.
 constexpr int kWgmmaAlign = 1024;
 
+// Begins a kernel whose body needs wgmma. Other code of it, such as what a driver makes of the PTX, must not pass for having run.
+__device__ __forceinline__ void take_turn_on_hopper() {
+  take_turn();
+  if (!kHasWgmma) __trap();
+}
+
 template <typename T>
 __device__ __forceinline__ T* aligned_shared() {
   return reinterpret_cast<T*>(dynamic_shared() + (0u - shared_address(dynamic_shared())) % kWgmmaAlign);

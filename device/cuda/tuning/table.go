@@ -43,6 +43,7 @@ type Shape struct {
 	Format                   device.Format     `json:",omitzero"`
 	Activation               device.Activation `json:",omitzero"`
 	Bias                     bool              `json:",omitzero"`
+	OneScale                 bool              `json:",omitzero"` // the weight and its input have one each, which takes other algorithms
 	Result                   device.DType      `json:",omitzero"`
 	Outputs, Inputs, Experts int               `json:",omitzero"`
 }

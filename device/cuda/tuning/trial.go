@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -81,6 +82,9 @@ func (t Trials) inChild(ctx context.Context, request []byte) (results []Result, 
 	child := exec.CommandContext(ctx, t.Command[0], t.Command[1:]...)
 	child.Stdin, child.Stderr = bytes.NewReader(request), &complaint
 	child.SysProcAttr, child.WaitDelay = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}, time.Second
+	// That signal comes when the thread that started the child ends.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	output, err := child.Output()
 	switch {
 	case err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):

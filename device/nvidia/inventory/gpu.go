@@ -13,5 +13,6 @@ type GPU struct {
 	Free   int    // bytes, before this process makes its context
 	Driver string // the driver's release
 	CPUs   []int  // those nearest to it
-	NVLink bool
+	// NVLinked is how many GPUs NVLink is sure to join with it, itself included: any number through a switch, or else a pair.
+	NVLinked int
 }

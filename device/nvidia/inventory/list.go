@@ -5,6 +5,7 @@ package inventory
 import (
 	"errors"
 	"fmt"
+	"math"
 	"math/bits"
 	"os"
 
@@ -138,8 +139,12 @@ func (g *GPU) consultNVML() {
 			whole = d
 		}
 	}
-	state, r := d.GetNvLinkState(0)
-	g.NVLink = r == nvml.SUCCESS && state == nvml.FEATURE_ENABLED
+	if state, r := d.GetNvLinkState(0); r == nvml.SUCCESS && state == nvml.FEATURE_ENABLED {
+		g.NVLinked = 2
+		if end, r := d.GetNvLinkRemoteDeviceType(0); r == nvml.SUCCESS && end == nvml.NVLINK_DEVICE_TYPE_SWITCH {
+			g.NVLinked = math.MaxInt32
+		}
+	}
 	if memory, r := d.GetMemoryInfo(); r == nvml.SUCCESS {
 		g.Free = int(memory.Free)
 	}

@@ -7,3 +7,6 @@ func answers() bool { return false }
 
 // TakeInstance does nothing in a build without CUDA.
 func TakeInstance(int) {}
+
+// HasInstances is false in a build without CUDA.
+func HasInstances() bool { return false }

@@ -3,7 +3,6 @@
 package libs
 
 import (
-	"cmp"
 	"debug/elf"
 	"fmt"
 	"os"
@@ -30,7 +29,12 @@ func CUBLAS(driverVersion int, accept func(*Library) error) (*Library, error) {
 // NCCL opens the first copy of NCCL 2 for which accept returns nil.
 func NCCL(driverVersion int, accept func(*Library) error) (*Library, error) {
 	s := search{name: "NCCL", pipName: "nccl", driverMajor: driverVersion / 1000}
-	s.accept = func(l *Library) error { return cmp.Or(s.checkMajor(l.Path, builtFor(l.Path)), accept(l)) }
+	s.accept = func(l *Library) error {
+		if err := s.checkMajor(l.Path, builtFor(l.Path)); err != nil {
+			return err
+		}
+		return accept(l)
+	}
 	return s.run(func(dir string) *Library { return s.try(dir, 0, "libnccl.so.2", "") })
 }
 

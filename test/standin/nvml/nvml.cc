@@ -174,6 +174,10 @@ nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned, nvmlEnableS
   return query(device, state, [&](int) { *state = NVML_FEATURE_ENABLED; });
 }
 
+nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t device, unsigned, nvmlIntNvLinkDeviceType_t* type) {
+  return query(device, type, [&](int) { *type = NVML_NVLINK_DEVICE_TYPE_SWITCH; });
+}
+
 nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned* milliwatts) {
   return query(device, milliwatts, [&](unsigned gpu) { *milliwatts = 100'000 * (gpu + 1); });
 }
