@@ -10,6 +10,7 @@ import (
 	"lockstep/job/pool"
 	"lockstep/rank"
 	"lockstep/source/batchfile"
+	"lockstep/source/table"
 )
 
 // stallWarning is the longest that storage stalls without a word.
@@ -21,7 +22,21 @@ const overwritten = "overwritten"
 // Batch is a job that answers a file.
 type Batch struct {
 	Files       batchfile.Options
+	Table       *table.Options // nil if the input is not one
+	Defaults    table.DefaultFlags
 	MaxFailures Allowance
+}
+
+// Prepare reads the files that flags name, and checks all that needs no model. It returns nil unless the input is a table.
+func (b *Batch) Prepare(ctx context.Context) (*table.Job, error) {
+	defaults, err := b.Defaults.Load(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if b.Files.Params = defaults.Params; b.Table == nil {
+		return nil, nil //nolint:nilnil // as the comment says
+	}
+	return table.Prepare(ctx, *b.Table, b.Files, defaults)
 }
 
 // Run does this rank's part and returns its exit code. Ending ctx interrupts
@@ -59,7 +74,7 @@ type batchOwner struct {
 }
 
 func (o *batchOwner) work() (err error) {
-	if err := o.file.check(); err != nil {
+	if err := o.file.check(o.ctx, &o.Batch); err != nil {
 		return err
 	}
 	if err := o.gather(); err != nil {
@@ -97,7 +112,7 @@ func (o *batchOwner) openFiles() error {
 		}
 		files.Overwrite = !done
 	}
-	return o.file.open(o.ctx, files, slices.Concat(o.description.Digests, o.description.Settings))
+	return o.file.open(o.ctx, files, o.description.Task, slices.Concat(o.description.Digests, o.description.Settings))
 }
 
 // begin leaves its mark before any result is stored, so that a restart discards all of an earlier run's and none of this one's.

@@ -10,6 +10,7 @@ import (
 	"lockstep/rank"
 	"lockstep/runner"
 	"lockstep/source/batchfile"
+	"lockstep/source/table"
 )
 
 // files is the part of a batchfile.File that a job uses.
@@ -27,20 +28,29 @@ type files interface {
 type watched struct {
 	files // once they are open
 	paths batchfile.Options
+	table *table.Job // nil for a file of requests
 	every time.Duration
 	log   hclog.Logger
 }
 
-func (w watched) check() error {
+func (w *watched) check(ctx context.Context, b *Batch) (err error) {
 	defer w.watch("looking up "+w.paths.Input+" and "+w.paths.Output, always)()
+	if w.table, err = b.Prepare(ctx); err != nil || w.table != nil {
+		return err
+	}
 	return batchfile.Check(w.paths)
 }
 
-func (w *watched) open(ctx context.Context, o batchfile.Options, job []batchfile.Setting) error {
+func (w *watched) open(ctx context.Context, o batchfile.Options, task runner.Task, job []batchfile.Setting) (err error) {
 	defer w.watch("reading "+w.paths.Input+" and opening "+w.paths.Output, always)()
-	file, err := batchfile.Open(ctx, o, job)
+	var opened files
+	if w.table != nil {
+		opened, err = w.table.Open(ctx, task, o, job)
+	} else {
+		opened, err = batchfile.Open(ctx, o, job)
+	}
 	if err == nil {
-		w.files = file
+		w.files = opened
 	}
 	return err
 }
@@ -77,7 +87,7 @@ func (w watched) Requeue(subtasks []runner.Subtask) error {
 }
 
 func (w watched) watchOutput() (stop func()) {
-	return w.watch("storing results in "+w.paths.Output+".partial", always)
+	return w.watch("storing results in "+w.paths.ResultsPath()+".partial", always)
 }
 
 func always() bool { return true }

@@ -89,6 +89,10 @@ func (o *batchOwner) logComplete(failed int) {
 	if caveat != "" {
 		caveat = "; and " + caveat
 	}
+	if o.Table != nil {
+		o.Log.Warn("complete, but some rows failed; their column of errors gives the cause"+caveat, facts...)
+		return
+	}
 	o.Log.Warn("complete, but some requests failed; their lines give the cause under \"error\", and the same command tries again all but request_crashed"+caveat, facts...)
 }
 

@@ -27,6 +27,7 @@ const mostPrefetch = 1 << 16
 var modelOnly = []string{
 	"model", "revision", "tokenizer", "chat-template", "served-model-name", "seed", "max-model-len", "generation-config", "dtype", "cpu-kernels",
 	"max-num-seqs", "max-num-batched-tokens", "kv-cache-memory-bytes", "quantization", "kv-cache-dtype", "gpu-kernels", "enforce-eager",
+	"template", "system", "query-template", "schema", "labels", "params",
 }
 
 // handlerFlags is the flags that run a user's own program in place of a model.
@@ -132,12 +133,13 @@ func (h *handlerFlags) prepare(batch *job.Batch) error {
 	}
 	files, streamed := &h.Options.Files, batch.Files.Streamed()
 	files.Source = cmp.Or(batch.Files.Spool.Input, batch.Files.Input)
+	results := batch.Files.ResultsPath()
 	if err := h.placeOutputs(batch.Files); err != nil {
 		return err
 	}
-	begun := !streamed && (exists(batch.Files.Output) || exists(batchfile.PartialPath(batch.Files.Output)))
+	begun := !streamed && (exists(results) || exists(batchfile.PartialPath(results)))
 	batch.Files.Vet = handler.NewSurvey(*files, begun).Vet
-	if modules := h.Modules(batchfile.ModulesPath(batch.Files.Output)); modules != nil && !streamed {
+	if modules := h.Modules(batchfile.ModulesPath(results)); modules != nil && !streamed {
 		h.Options.Modules, batch.Files.Modules = modules, modules
 	}
 	return nil

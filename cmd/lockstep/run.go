@@ -14,15 +14,17 @@ import (
 
 func runCommand(out *console) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "run (--model MODEL | --handler COMMAND) -i IN.jsonl -o OUT.jsonl",
-		Short: "Answer a file of OpenAI batch requests",
+		Use:   "run (--model MODEL | --handler COMMAND) -i IN -o OUT",
+		Short: "Answer a table, or a file of OpenAI batch requests",
 		Long: `Answer a file of OpenAI batch requests, with the model sharded over ranks.
-With --handler the ranks run a program of your own, and each line is any JSON object.
+With --template the input is a table in Parquet, CSV, TSV or JSONL, and the output is that table with columns of answers.
+With --handler the ranks run a program of your own, on each row or JSON object.
 The same command resumes a job that was interrupted, killed or partly failed.
 
 Exit codes: 0 all succeeded; 3 finished, but some requests failed;
 75 interrupted, run it again; 2 bad usage; 1 anything else.`,
 		Example: `  lockstep run --model HuggingFaceTB/SmolLM2-135M-Instruct --nproc-per-node 2 -i examples/chat.jsonl -o out.jsonl
+  lockstep run --model MODEL -i reviews.parquet -o judged.parquet --template judge.jinja --schema verdict.json
   lockstep run --handler "python examples/handlers/allreduce.py" --nproc-per-node 2 -i examples/handlers/vectors.jsonl -o sums.jsonl`,
 		Args:       flagsOnly,
 		SuggestFor: []string{"run-batch"},
@@ -32,8 +34,11 @@ Exit codes: 0 all succeeded; 3 finished, but some requests failed;
 
 	f := cmd.Flags()
 	f.SortFlags = false
-	f.StringVarP(&batch.Files.Input, "input-file", "i", "", "JSONL `file` of requests, or - for standard input")
-	f.StringVarP(&batch.Files.Output, "output-file", "o", "", "JSONL `file` of results, or - to stream them to standard output")
+	input := inputFlags{set: f}
+	f.StringArrayVarP(&input.Inputs, "input-file", "i", nil,
+		"JSONL `file` of requests, or - for standard input; or a table's file, folder, glob or s3:// URL, which may be repeated")
+	f.StringVarP(&batch.Files.Output, "output-file", "o", "", "JSONL `file` of results, or - to stream them; or a table: .parquet, .jsonl, .csv or .tsv")
+	input.addRequestFlags(&batch)
 	dry := f.Bool("dry-run", false, "only check the input and count its tokens; needs no weights and no -o")
 	f.BoolVar(&batch.Files.RedoChanged, "redo-changed", false, "run edited requests again, and move the answers to them and to removed ones into OUT.dropped-N")
 	f.BoolVar(&batch.Files.Overwrite, "overwrite", false, "discard all earlier results; leave it out to resume")
@@ -51,14 +56,12 @@ Exit codes: 0 all succeeded; 3 finished, but some requests failed;
 		if err := ranks.handler.check(); err != nil {
 			return err
 		}
-		for _, name := range []string{"input-file", "output-file"} {
-			path := f.Lookup(name).Value.String()
-			if path == "" && (name != "output-file" || !*dry) {
-				return fmt.Errorf("--%s is required", name)
-			} else if err := refuseURL(name, path); err != nil {
-				return err
-			}
+		if err := cmp.Or(input.apply(&batch), refuseURL("output-file", batch.Files.Output)); err != nil {
+			return err
+		} else if batch.Files.Output == "" && !*dry {
+			return errors.New("--output-file is required")
 		}
+		batch.Files.Log = out.log
 		batch.Files.FileFields = ranks.handler.Options.Files.Inputs
 		if ranks.model != "" {
 			batch.Files.Models = []string{cmp.Or(ranks.name, ranks.model), ranks.model}
@@ -73,14 +76,14 @@ Exit codes: 0 all succeeded; 3 finished, but some requests failed;
 		}
 		world.monitor.input, world.monitor.Output = batch.Files.Input, batch.Files.Output
 		world.MeetingFile = batch.Files.Output + ".rendezvous"
-		batch.Files.Log, batch.Files.Outer = out.log, outerJobs()
+		batch.Files.Outer = outerJobs()
 		return withStreams(out, world, &batch.Files, func() error {
 			if err := ranks.handler.prepare(&batch); err != nil {
 				return err
 			}
-			return ranks.run(out, world, batch.Run,
+			return ranks.run(out, world, batch.Run, append(input.common(batch),
 				common{"--shard", &batch.Files.Shard}, common{"--overwrite", batch.Files.Overwrite},
-				common{"--redo-changed", batch.Files.RedoChanged}, common{"--max-failures", &batch.MaxFailures})
+				common{"--redo-changed", batch.Files.RedoChanged}, common{"--max-failures", &batch.MaxFailures})...)
 		})
 	}
 	return cmd

@@ -21,7 +21,8 @@ func statusCommand(out *console) *cobra.Command {
 		Use:   "status [--watch] [JOB]...",
 		Short: "Show the progress and the ranks of a job, or a server's queues and workers",
 		Long: `Show a server's queues, workers and ranks, or else a running job's progress and ranks.
-JOB is the output file of a run on this host, or the --metrics-addr of a run, a worker or a launch.
+JOB is the output file of a run, or the --metrics-addr of a run, a worker or a launch.
+A run that is not going on on this host is shown from its files alone.
 Give an address for each host to see them together. A rank that holds the others back is marked.`,
 		Example: `  lockstep status --watch out.jsonl
   lockstep status --watch node1:9400 node2:9400
@@ -46,7 +47,7 @@ Give an address for each host to see them together. A rank that holds the others
 			every = 0
 		}
 		if len(jobs) > 0 {
-			return jobScreen(jobs, c.json).show(c, every)
+			return showJob(c, jobs, every)
 		}
 		if *wait {
 			if err := c.AwaitReady(early.Stopping); err != nil {

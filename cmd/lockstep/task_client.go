@@ -86,16 +86,16 @@ func writeJSONLine(w io.Writer, v any) error {
 	return err
 }
 
-// table aligns rows. No cell can break its row or reach the terminal as a command.
-type table struct{ *tabwriter.Writer }
+// grid aligns rows. No cell can break its row or reach the terminal as a command.
+type grid struct{ *tabwriter.Writer }
 
-func newTable(w io.Writer, headings ...any) table {
-	t := table{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)}
+func newTable(w io.Writer, headings ...any) grid {
+	t := grid{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)}
 	t.row(headings...)
 	return t
 }
 
-func (t table) row(cells ...any) {
+func (t grid) row(cells ...any) {
 	texts := make([]string, len(cells))
 	for i, cell := range cells {
 		if texts[i] = printable(fmt.Sprint(cell)); texts[i] == "" {

@@ -51,6 +51,7 @@ func embedLimits(l generate.Limits) embed.Limits {
 func (e *embedder) Describe(ctx context.Context) (Description, error) {
 	digests, err := e.model.Digests(ctx)
 	d := e.describe("embed", digests, "pooling", &e.model.Model)
+	d.Task = e.model.Task()
 	d.Facts = []any{"embedding", e.model.Recipe(), "dimensions", e.model.Dimensions(), "max_tokens", e.model.MaxModelLen()}
 	return d, err
 }

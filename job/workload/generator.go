@@ -49,7 +49,7 @@ func (g *generator) Describe(ctx context.Context) (Description, error) {
 	if c := g.model.Folder.Config; c.LongRoPE.LongestContext > c.Context {
 		d.Facts = append(d.Facts, "context", fmt.Sprintf("%d; --max-model-len may raise it to %d", c.Context, c.LongRoPE.LongestContext))
 	}
-	d.Dated = g.model.Dated()
+	d.Dated, d.Task = g.model.Dated(), g.model.Task()
 	return d, err
 }
 

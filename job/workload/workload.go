@@ -52,6 +52,7 @@ type Description struct {
 	Digests      []batchfile.Setting // of its files, which must be the same on every host
 	Settings     []batchfile.Setting // the rest that decides its answers
 	Facts        []any               // names and values, for the log
+	Task         runner.Task         // of a model
 	Dated        bool                // its answers depend on the day, unless a payload names one
 	// Key is equal for payloads that one replica runs more cheaply than two, or 0. It may be nil.
 	Key func(payload []byte) uint64

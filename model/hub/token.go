@@ -41,6 +41,8 @@ type login struct {
 	name    string    // its section in stored_tokens, if it expires
 	expires time.Time // zero if it does not
 	tried   time.Time // when a renewal last was
+
+	unmatched bool // the token is the file's, and none of stored_tokens
 }
 
 func tokenWithheld() bool { return isTrue(os.Getenv("HF_HUB_DISABLE_IMPLICIT_TOKEN")) }
@@ -94,6 +96,8 @@ func (l *login) find() (err error) {
 		sections := stored.Sections()
 		if i := slices.IndexFunc(sections, func(s *ini.Section) bool { return field(s, "hf_token") == l.token }); i >= 0 {
 			l.take(sections[i])
+		} else {
+			l.unmatched = true
 		}
 	}
 	return nil
@@ -115,6 +119,14 @@ func (c *client) token(ctx context.Context) string {
 	l := &c.login
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	// A renewal replaces the two files one after the other, and this process may have read between them.
+	if _, err := os.Stat(storedTokensPath() + ".lock"); err == nil && l.unmatched {
+		if unlock, err := c.lockStoredTokens(ctx); err == nil {
+			_ = l.find() // which worked a moment ago
+			unlock()
+		}
+	}
+	l.unmatched = false
 	if l.expiresWithin(renewMargin) && time.Since(l.tried) > renewInterval {
 		l.tried = time.Now()
 		if err := c.renew(ctx); err != nil {

@@ -42,6 +42,18 @@ func (c *Checker) Check(payload []byte) (prompt, maxOutput int, f *runner.Failur
 	return prompt, 0, f
 }
 
+// Task is that of the Model.
+func (c *Checker) Task() runner.Task { return c.model.Task() }
+
+// Prompt spells the tokens of a request's first input.
+func (c *Checker) Prompt(payload []byte) string {
+	_, inputs, f := c.prepare(runner.Subtask{Payload: payload})
+	if f != nil {
+		return f.Message
+	}
+	return c.tokenizer.Spell(inputs[0])
+}
+
 func (c *Checker) prepare(s runner.Subtask) (*openai.EmbeddingRequest, [][]int32, *runner.Failure) {
 	r, failure := openai.ParseEmbedding(s.Payload)
 	if failure != nil {
@@ -75,11 +87,14 @@ func (c *Checker) tokens(r *openai.EmbeddingRequest, input openai.Prompt) ([]int
 	}
 
 	var err error
-	ids := input.Tokens
+	ids, t := input.Tokens, c.tokenizer
+	if !r.AllowSpecialTokens {
+		t = t.Plain()
+	}
 	if text := c.model.recipe.Prompt + input.Text; ids == nil && r.AddSpecialTokens {
-		ids, err = c.tokenizer.EncodeTruncated(text, keep)
+		ids, err = t.EncodeTruncated(text, keep)
 	} else if ids == nil {
-		ids, err = c.tokenizer.Encode(text, false)
+		ids, err = t.Encode(text, false)
 	}
 	if ids = ids[:min(len(ids), keep)]; len(ids) > limit {
 		return nil, openai.Refuse(openai.CodeTooLong, "input",

@@ -9,7 +9,9 @@ import (
 	"lockstep/model"
 	"lockstep/model/modeldir"
 	"lockstep/model/sentence"
+	"lockstep/runner"
 	"lockstep/runner/shell"
+	"lockstep/text/openai"
 )
 
 // Options is what a job chooses about a model's answers.
@@ -76,6 +78,9 @@ func OpenModel(dir string, o Options, ranks int) (*Model, error) {
 func (m *Model) Dimensions() int {
 	return min(cmp.Or(m.recipe.Dimensions, m.Folder.Config.Hidden), m.Folder.Config.Hidden)
 }
+
+// Task is what the model makes of a table's row.
+func (m *Model) Task() runner.Task { return runner.Task{URL: openai.EmbeddingsURL} }
 
 // Recipe describes how hidden states become an embedding.
 func (m *Model) Recipe() string { return m.recipe.String() }

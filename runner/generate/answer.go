@@ -48,7 +48,7 @@ func newAnswer(r *Runner, s runner.Subtask, request *openai.Request, w *work) *a
 			in.Scores[0], a.scored[i] = openai.Token{Scored: device.Scored{Token: p.Tokens[0]}, Unscored: true}, 1
 		}
 		if request.Echo {
-			f.echo(in, request.Prompts[i], request.AddSpecialTokens)
+			f.echo(in, request.Prompts[i], request)
 		}
 	}
 	for i := range a.writers {

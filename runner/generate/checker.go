@@ -32,3 +32,15 @@ func (c *Checker) Check(payload []byte) (prompt, maxOutput int, f *runner.Failur
 	}
 	return prompt, maxOutput, nil
 }
+
+// Task is that of the Model.
+func (c *Checker) Task() runner.Task { return c.front.Task() }
+
+// Prompt spells the tokens of a request's first prompt.
+func (c *Checker) Prompt(payload []byte) string {
+	_, w, f := c.front.prepare(runner.Subtask{Payload: payload})
+	if f != nil {
+		return f.Message
+	}
+	return c.front.tokenizer.Spell(w.Prompts[0].Tokens)
+}

@@ -3,13 +3,16 @@ package generate
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"lockstep/model"
 	"lockstep/model/modeldir"
 	"lockstep/model/modelfile"
+	"lockstep/runner"
 	"lockstep/runner/shell"
 	"lockstep/text/chat"
+	"lockstep/text/openai"
 )
 
 // Options is what a job chooses about a model's answers.
@@ -83,6 +86,15 @@ func (m *Model) Defaults() string { return m.defaults.String() }
 func (m *Model) Dated() bool {
 	t, err := chat.Load(m.Folder.Tokenizer, m.options.ChatTemplate)
 	return err == nil && t.Dated()
+}
+
+// Task is a chat, or a completion if there is no template.
+func (m *Model) Task() runner.Task {
+	_, err := chat.Load(m.Folder.Tokenizer, m.options.ChatTemplate)
+	if errors.Is(err, chat.ErrNoTemplate) {
+		return runner.Task{URL: openai.CompletionsURL}
+	}
+	return runner.Task{URL: openai.ChatURL, Unusable: err}
 }
 
 // Digests identifies, in hex, the parts of a model that decide its answers. None depends on a path.

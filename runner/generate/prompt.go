@@ -10,6 +10,7 @@ import (
 	"lockstep/runner"
 	"lockstep/runner/schedule"
 	"lockstep/text/openai"
+	"lockstep/text/tokenizer"
 )
 
 // completionTokens is the OpenAI API's max_tokens for a completion that gives none.
@@ -17,7 +18,7 @@ const completionTokens = 16
 
 func (f *front) prompts(ctx context.Context, r *openai.Request) ([]schedule.Prompt, *runner.Failure) {
 	param, given := "prompt", r.Prompts
-	encode := func(text string) ([]int32, error) { return f.tokenizer.Encode(text, r.AddSpecialTokens) }
+	encode := func(text string) ([]int32, error) { return f.tokenizerFor(r).Encode(text, r.AddSpecialTokens) }
 	if r.Chat {
 		if param = "messages"; f.noChat != nil {
 			return nil, openai.Refuse(openai.CodeInvalid, param, "%v; use %s, or another model", f.noChat, openai.CompletionsURL)
@@ -54,6 +55,14 @@ func (f *front) prompts(ctx context.Context, r *openai.Request) ([]schedule.Prom
 		repeated += r.PromptBytes(given[i], len(p.Tokens))
 	}
 	return prompts, r.CheckSize(repeated)
+}
+
+// tokenizerFor reads a completion's prompts.
+func (f *front) tokenizerFor(r *openai.Request) *tokenizer.Tokenizer {
+	if r.AllowSpecialTokens {
+		return f.tokenizer
+	}
+	return f.tokenizer.Plain()
 }
 
 // tokens encodes and truncates a prompt. One that it truncates is left as tokens, so that an echo shows what the model read.
@@ -122,10 +131,10 @@ func (f *front) tooLong(param, what string) *runner.Failure {
 }
 
 // echo sets the text of an input, and the offsets of any scores in that text.
-func (f *front) echo(in *openai.Input, p openai.Prompt, addSpecial bool) {
+func (f *front) echo(in *openai.Input, p openai.Prompt, r *openai.Request) {
 	if p.Tokens == nil {
 		if in.Text = p.Text; in.Scores != nil {
-			offsets, _ := f.tokenizer.Offsets(p.Text, addSpecial)                  // the text has been encoded once
+			offsets, _ := f.tokenizerFor(r).Offsets(p.Text, r.AddSpecialTokens)    // the text has been encoded once
 			for i, offset := range offsets[max(len(offsets)-len(in.Scores), 0):] { // a second BOS was dropped
 				in.Scores[i].Offset = offset
 			}

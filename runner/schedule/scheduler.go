@@ -150,7 +150,7 @@ func (s *Scheduler) Next() *Plan {
 		s.cache.states.newPlan()
 	}
 	s.passed = 0
-	s.forecast.newPlan(s.cache.groups[0].Pages)
+	s.newPlan(s.cache.groups[0].Pages)
 	admitting := true
 	for i := 0; !s.full(p); {
 		if admitting && s.passed < len(s.waiting) && (i == len(s.running) || s.waiting[s.passed].Priority > s.running[i].Priority) {

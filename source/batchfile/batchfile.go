@@ -19,7 +19,6 @@
 package batchfile
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,7 +33,7 @@ import (
 	"lockstep/internal/filemode"
 	"lockstep/rank"
 	"lockstep/source/batchfile/internal/envelope"
-	"lockstep/source/batchfile/internal/jsonline"
+	"lockstep/source/internal/jsonline"
 	"lockstep/source/lease"
 	"lockstep/source/prefix"
 )
@@ -42,6 +41,13 @@ import (
 // Options names the files of a job and says what may happen to earlier results.
 type Options struct {
 	Input, Output string
+	// Rows, if set, takes the place of the input's lines, and Input is only its name.
+	Rows Rows
+	// Store, if set, takes the place of OUT, and Output is only its name.
+	Store  string
+	Params Params
+	// Limit is how many of the input's first requests to answer, or 0 for all. Rows apply their own.
+	Limit int
 	// Spool stands in for whichever of them is a stream. It comes from OpenStreams.
 	Spool Spool
 	// AnyObject makes a request of each line that is a JSON object, and hands it out as it is.
@@ -58,6 +64,8 @@ type Options struct {
 	Dated bool
 	// RedoChanged runs edited requests again and sets their answers aside with those of removed ones.
 	RedoChanged bool
+	// RedoEdited does so only if none was removed.
+	RedoEdited bool
 	// Overwrite discards all earlier results. A restart within one run must not set it.
 	Overwrite bool
 	// Outer limits Overwrite to once for each of these jobs, until OUT is complete.
@@ -146,7 +154,7 @@ func Open(ctx context.Context, o Options, job []Setting) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{opts: o, identity: newIdentity(slices.Concat(job, o.Shard.settings()), o.Dated), running: map[string]int{}, perm: filemode.File(filepath.Dir(out), cmp.Or(o.Spool.Input, o.Input))}
+	f := &File{opts: o, identity: newIdentity(slices.Concat(job, o.Shard.settings()), o.Dated), running: map[string]int{}, perm: filemode.File(filepath.Dir(out), o.inputPaths()...)}
 	f.dir = store{out: out, log: o.Log, afterStep: o.afterStep}
 	if !o.Streamed() {
 		if f.dir.lease, err = acquire(ctx, o, out); err != nil {
@@ -168,7 +176,7 @@ func acquire(ctx context.Context, o Options, out string) (*lease.Lease, error) {
 	} else if errors.Is(err, lease.ErrNotLease) {
 		return nil, refuse("%w, or choose another output", err)
 	}
-	return held, explainSpace(err)
+	return held, ExplainSpace(err)
 }
 
 func (f *File) prepare(ctx context.Context) (err error) {
@@ -187,7 +195,7 @@ func (f *File) prepare(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	f.records = recordWriter{job: f.job, files: &f.files}
+	f.records = f.newRecordWriter()
 	outcomes := f.counts.Outcomes
 	f.counts = f.index.count()
 	f.counts.Outcomes = outcomes
@@ -200,12 +208,12 @@ func (f *File) prepare(ctx context.Context) (err error) {
 }
 
 // vet shows Options.Vet the line that a scan has just indexed.
-func (f *File) vet(_ *envelope.Parser, l jsonline.Line, req envelope.Request) error {
+func (f *File) vet(_ *requestLines, l jsonline.Line, req envelope.Request) error {
 	if f.opts.Vet == nil || f.index.at(f.index.len-1).state == rejected {
 		return nil
 	}
 	if err := f.opts.Vet(string(req.ID), l.Text); err != nil {
-		return refuse("line %d: %w", l.Number, err)
+		return refuse("%s %d: %w", f.opts.unit(), l.Number, err)
 	}
 	return nil
 }
@@ -276,8 +284,11 @@ func (f *File) Close() error {
 	}
 	f.closeResults()
 	f.closeLedger()
+	if f.lines != nil {
+		f.lines.Close()
+	}
 	if f.input != nil {
-		_ = f.input.file.Close()
+		f.input.close()
 	}
 	if f.opts.Streamed() {
 		return err

@@ -7,7 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"lockstep/source/batchfile/internal/jsonline"
+	"lockstep/source/internal/jsonline"
 )
 
 // carryOver does away with the stale files of earlier attempts: those with results of format 1, results without

@@ -31,6 +31,9 @@ func CheckInput(path string) (err error) {
 // checkPaths returns the output's path with links resolved, so that all names of
 // one output share a lease, and a link is written through rather than replaced.
 func checkPaths(o Options) (out string, err error) {
+	if o.Rows != nil {
+		return checkOutput(o.Store)
+	}
 	in, err := checkInput(cmp.Or(o.Spool.Input, o.Input))
 	if err != nil || o.Streamed() {
 		return "", err
@@ -70,6 +73,15 @@ func checkInput(path string) (fs.FileInfo, error) {
 }
 
 func checkOutput(path string) (string, error) {
+	out, err := CheckPlace(path)
+	if extension := strings.ToLower(filepath.Ext(path)); err == nil && slices.Contains(otherFormats, extension) && !holdsResults(out) {
+		return "", refuse("the output of a file of requests is plain JSONL, so %s must not end in %s; name it .jsonl, or give a table and --template", path, extension)
+	}
+	return out, err
+}
+
+// CheckPlace refuses a path at which no output of any format can be written, and returns it with links resolved.
+func CheckPlace(path string) (string, error) {
 	switch {
 	case path == "":
 		return "", refuse("no output file is named; give one with -o")
@@ -90,9 +102,6 @@ func checkOutput(path string) (string, error) {
 	}
 	if err := unix.Access(filepath.Dir(out), unix.W_OK|unix.X_OK); err != nil {
 		return "", refuse("cannot write in %s, the folder of the output: %w", filepath.Dir(out), err)
-	}
-	if extension := strings.ToLower(filepath.Ext(path)); slices.Contains(otherFormats, extension) && !holdsResults(out) {
-		return "", refuse("the output is plain JSONL, so %s must not end in %s; name it .jsonl and convert it, or pipe -o - to a compressor", path, extension)
 	}
 	// The longest name derived from the output's, a claim on the lease, must fit in 255 bytes.
 	if longest := 200; len(filepath.Base(out)) > longest {

@@ -1,12 +1,14 @@
 package batchfile
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"sync"
 	"sync/atomic"
 
 	"lockstep/runner"
+	"lockstep/source/internal/jsonline"
 )
 
 const (
@@ -20,12 +22,17 @@ const (
 // prompt and the most that it may generate. It must be safe for concurrent use.
 type Checker interface {
 	Check(payload []byte) (prompt, maxOutput int, failure *runner.Failure)
+	// Prompt is the text that the model would read first for a good payload.
+	Prompt(payload []byte) string
+	Task() runner.Task
 }
 
 // Findings is what a dry run has learnt of an input. Only good requests have tokens.
 type Findings struct {
 	Good, Bad                                    int
 	PromptTokens, LongestPrompt, MaxOutputTokens int64
+	First                                        []byte // the payload of the first good request
+	Answered                                     int    // good requests that have a stored success, of whatever model
 	Listed                                       []Line // the first of the bad
 }
 
@@ -39,14 +46,15 @@ type checked struct {
 // DryRun reads the input's shard once, so that a stream needs no Spool, and writes nothing.
 // It refuses the inputs that Open does. With a nil Checker only the envelopes are checked.
 func DryRun(ctx context.Context, o Options, c Checker) (found Findings, err error) {
-	if err := CheckInput(o.Input); err != nil {
+	if err := CheckInput(o.Input); err != nil && o.Rows == nil {
 		return found, err
 	}
 	in, err := openInput(o)
 	if err != nil {
 		return found, err
 	}
-	defer func() { _ = in.file.Close() }()
+	defer in.close()
+	f := &File{opts: o}
 	// Whether the input names several models is known only at its end, so both cases are counted.
 	var ifSeveral Findings
 	var batch []checked
@@ -62,7 +70,10 @@ func DryRun(ctx context.Context, o Options, c Checker) (found Findings, err erro
 		}
 		batch, size = batch[:0], 0
 	}
-	err = in.read(ctx, in.file, o.Shard, func(l Line, otherModel []byte) error {
+	err = in.read(ctx, in.file, &f.index, o.Shard, func(l Line, otherModel []byte) error {
+		if found.First == nil {
+			found.First, ifSeveral.First = l.Payload, l.Payload
+		}
 		batch, size = append(batch, checked{Line: l, otherModel: otherModel}), size+len(l.Payload)
 		if len(batch) == checkedLines || size >= checkedBytes {
 			flush()
@@ -74,9 +85,27 @@ func DryRun(ctx context.Context, o Options, c Checker) (found Findings, err erro
 	}
 	flush()
 	if in.models.several {
-		return ifSeveral, nil
+		found = ifSeveral
 	}
-	return found, nil
+	found.Answered, err = f.countAnswered(ctx)
+	return found, err
+}
+
+func (f *File) countAnswered(ctx context.Context) (n int, err error) {
+	if f.opts.Output == "" || f.opts.Overwrite || IsStream(f.opts.Output) {
+		return 0, nil
+	}
+	paths, _, err := storedPaths(f.opts.ResultsPath())
+	for _, path := range paths {
+		err = cmp.Or(err, eachRecordOf(ctx, path, func(rec record, _ jsonline.Line) error {
+			if e := f.index.find(rec.id); rec.success && e != nil && e.state == pending && f.answers(rec, e) {
+				e.state = kept
+				n++
+			}
+			return nil
+		}))
+	}
+	return n, err
 }
 
 func checkAll(batch []checked, c Checker) {

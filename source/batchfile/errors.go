@@ -29,8 +29,8 @@ func refuse(format string, args ...any) error {
 	return permanent.Usage(fmt.Errorf(format, args...))
 }
 
-// explainSpace adds the way on to an error that means "no room".
-func explainSpace(err error) error {
+// ExplainSpace adds the way on to an error that means "no room".
+func ExplainSpace(err error) error {
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) || errors.Is(err, syscall.EFBIG) {
 		return fmt.Errorf("%w; the disk is full, or a quota or size limit is reached, so make room", err)
 	}

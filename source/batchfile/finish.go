@@ -49,7 +49,7 @@ func (f *File) Finish(ctx context.Context) error {
 
 // assemble copies each request's result to draft, in input order.
 func (f *File) assemble(ctx context.Context, draft *os.File) error {
-	out := recordWriter{job: f.job, files: &f.files}
+	out := f.newRecordWriter()
 	copier := resultCopier{needsSeal: true}
 	unsynced := 0
 	modules, err := f.opts.Modules.Summary()

@@ -5,10 +5,6 @@ import (
 	"hash/maphash"
 	"runtime"
 	"sort"
-
-	"lockstep/internal/excerpt"
-	"lockstep/runner"
-	"lockstep/text/openai"
 )
 
 // state is where one request stands.
@@ -38,6 +34,7 @@ type entry struct {
 	state   state
 	// otherModel marks a request for a model that is not the job's; see modelNames.
 	otherModel bool
+	limited    bool // its max_tokens is that of the job's Params
 }
 
 const chunkEntries = 1 << 12
@@ -98,15 +95,6 @@ func (x *index) find(id []byte) *entry {
 		return x.at(int(slot - 1))
 	}
 	return nil
-}
-
-// duplicate is the fault of a later line under id, or nil if no entry has it.
-func (x *index) duplicate(id []byte) *runner.Failure {
-	first := x.find(id)
-	if first == nil {
-		return nil
-	}
-	return openai.Refuse(codeDuplicateID, "custom_id", "duplicate custom_id %s: line %d already uses it", excerpt.Quote(id), first.line)
 }
 
 // onLine returns the entry of an input line, or nil.

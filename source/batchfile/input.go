@@ -1,8 +1,6 @@
 package batchfile
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -13,11 +11,12 @@ import (
 	"os"
 
 	"github.com/zeebo/xxh3"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
+	"lockstep/internal/excerpt"
+	"lockstep/runner"
 	"lockstep/source/batchfile/internal/envelope"
-	"lockstep/source/batchfile/internal/jsonline"
+	"lockstep/source/internal/jsonline"
+	"lockstep/text/openai"
 )
 
 // bufferSize is how much is read or written at a time.
@@ -37,14 +36,21 @@ type input struct {
 	anyObject bool
 	maxBytes  int64 // once unpacked; 0 is no limit
 	models    modelNames
+	params    Params
+	limit     int  // of lines that are not blank; 0 is none
+	rows      Rows // if set, there is no file
 	file      *os.File
 	digest    uint64 // of the bytes that were indexed
+	digested  int64  // how many those are
 
 	requestBytes int64 // of the valid lines that the scan has met, in any shard
 }
 
 func openInput(o Options) (*input, error) {
 	in := &input{name: o.inputName(), path: cmp.Or(o.Spool.Input, o.Input), anyObject: o.AnyObject, models: modelNames{served: o.Models}}
+	if in.params, in.limit, in.rows = o.Params, o.Limit, o.Rows; in.rows != nil {
+		return in, nil
+	}
 	var err error
 	if in.file, err = openPath(in.path, os.O_RDONLY); err != nil {
 		return nil, refuse("cannot read the input: %w", err)
@@ -62,69 +68,50 @@ func (in *input) expectedForm() string {
 
 func fromStart(file *os.File) io.Reader { return io.NewSectionReader(file, 0, math.MaxInt64) }
 
-// requestLines yields the non-blank lines of an input, as UTF-8.
-type requestLines struct {
-	lines  *jsonline.Reader
-	parser envelope.Parser
-}
-
-func (in *input) lines(ctx context.Context, raw io.Reader) (*requestLines, error) {
-	r := bufio.NewReaderSize(contextReader{ctx, raw}, bufferSize)
-	if magic, _ := r.Peek(2); string(magic) == "\x1f\x8b" {
-		unzipped, err := newUnpacker(r, &in.requestBytes)
-		if err != nil {
-			return nil, err
-		}
-		r = bufio.NewReaderSize(contextReader{ctx, unzipped}, bufferSize)
+// lines starts a pass over the requests. The caller closes it.
+func (in *input) lines(ctx context.Context) (*requestLines, error) {
+	if in.rows != nil {
+		return in.readRows(ctx), nil
 	}
-	bom, _ := r.Peek(2)
-	var unpacked io.Reader = r
-	if in.maxBytes > 0 {
-		unpacked = &cappedReader{countedReader{r: r}, in.maxBytes}
-	}
-	utf16 := string(bom) == "\xff\xfe" || string(bom) == "\xfe\xff"
-	// UTF-8 passes through untouched, so that the parser sees any invalid bytes.
-	text, err := jsonline.WithLineFeeds(transform.NewReader(unpacked, unicode.BOMOverride(transform.Nop)), envelope.MaxLineBytes)
+	lines, err := in.readFile(ctx, fromStart(in.file))
 	if err != nil {
-		return nil, err
+		return nil, in.rereadFailure(err)
 	}
-	return &requestLines{lines: jsonline.NewReader(text, envelope.MaxLineBytes), parser: envelope.Parser{FromUTF16: utf16, AnyObject: in.anyObject}}, nil
+	return &requestLines{lineSource: lines, params: in.params}, nil
 }
 
-func (r *requestLines) next() (jsonline.Line, error) {
-	for {
-		if l, err := r.nextOrBlank(); err != nil || !l.Blank() {
-			return l, err
-		}
+func (in *input) close() {
+	if in.file != nil {
+		_ = in.file.Close() // it was only read
 	}
 }
 
-func (r *requestLines) nextOrBlank() (jsonline.Line, error) {
-	l, err := r.lines.Next()
-	// Joining files with cat leaves their BOMs at the starts of lines.
-	l.Text = bytes.TrimSpace(bytes.TrimPrefix(l.Text, []byte("\ufeff")))
-	return l, err
-}
+// visitor sees a line that a scan has just indexed.
+type visitor func(*requestLines, jsonline.Line, envelope.Request) error
 
 // scan adds an entry to x for each non-blank line of the shard, or refuses the whole file.
 // It shows each of those lines to visit, which may be nil.
-func (in *input) scan(ctx context.Context, r io.Reader, x *index, shard Shard, visit func(*envelope.Parser, jsonline.Line, envelope.Request) error) error {
+func (in *input) scan(ctx context.Context, r io.Reader, x *index, shard Shard, visit visitor) error {
+	if in.rows != nil {
+		return in.scanRows(ctx, x, shard, visit)
+	}
 	digest, raw := xxh3.New(), &rawReader{Reader: r}
-	lines, err := in.lines(ctx, io.TeeReader(raw, digest))
+	file, err := in.readFile(ctx, io.TeeReader(raw, digest))
 	if err != nil {
 		return cmp.Or(ctx.Err(), raw.err, in.damaged(err))
 	}
+	lines := &requestLines{lineSource: file, params: in.params}
 	var form envelope.Form
-	for {
-		l, err := lines.nextOrBlank()
+	for seen := 0; in.limit == 0 || seen < in.limit; {
+		l, err := file.nextOrBlank()
 		if errors.Is(err, io.EOF) {
 			break
 		}
 		if err != nil {
 			return cmp.Or(ctx.Err(), raw.err, in.damaged(err))
 		}
-		if l.Number >= math.MaxInt32 {
-			return refuse("%s has more than %d lines; split it", in.name, math.MaxInt32-1)
+		if err := in.checkNumber(l); err != nil {
+			return err
 		}
 		if junk := int(l.Number) - 1 - form.Requests(); junk > max(freeJunkLines, mostJunkRatio*form.Requests()) {
 			problem := fmt.Sprintf("has more than %d blank or bad lines, and only %d requests among them", junk-1, form.Requests())
@@ -136,35 +123,61 @@ func (in *input) scan(ctx context.Context, r io.Reader, x *index, shard Shard, v
 		if l.Blank() {
 			continue
 		}
-		req := lines.parser.Parse(l)
+		seen++
+		req := lines.parse(l)
 		form.Observe(l, req)
 		if req.Fault == nil {
 			in.requestBytes += int64(len(l.Text))
 		}
-		otherModel := req.Fault == nil && in.models.observe(req.Model)
-		if !shard.holds(req) {
-			continue
-		}
-		e := entry{request: req.Hash, line: uint32(l.Number), otherModel: otherModel}
-		if req.Fault != nil || !x.addUnique(req.ID, e) {
-			e.state = rejected
-			x.add(e)
-		}
-		if visit != nil {
-			if err := visit(&lines.parser, l, req); err != nil {
-				return err
-			}
+		if err := in.enter(lines, l, req, x, shard, visit); err != nil {
+			return err
 		}
 	}
 	if raw.err != nil { // a Peek may have swallowed it
 		return raw.err
 	}
-	in.digest = digest.Sum64()
+	in.digest, in.digested = digest.Sum64(), raw.bytes
 	in.models.settle(x)
 	if problem := form.Problem(); problem != "" {
 		return refuse("%s %s; %s", in.name, problem, in.expectedForm())
 	}
 	return nil
+}
+
+func (in *input) checkNumber(l jsonline.Line) error {
+	if l.Number >= math.MaxInt32 {
+		return refuse("%s has more than %d lines; split it", in.name, math.MaxInt32-1)
+	}
+	return nil
+}
+
+// enter adds a line to x, if it is of the shard.
+func (in *input) enter(lines *requestLines, l jsonline.Line, req envelope.Request, x *index, shard Shard, visit visitor) error {
+	otherModel := req.Fault == nil && in.models.observe(req.Model)
+	if !shard.holds(req) {
+		return nil
+	}
+	e := entry{request: req.Hash, line: uint32(l.Number), otherModel: otherModel, limited: lines.lacked.limited}
+	if req.Fault != nil || !x.addUnique(req.ID, e) {
+		e.state = rejected
+		x.add(e)
+	}
+	if visit == nil {
+		return nil
+	}
+	return visit(lines, l, req)
+}
+
+// duplicate is the fault of a later line under id, or nil if no entry of x has it.
+func (in *input) duplicate(x *index, id []byte) *runner.Failure {
+	first := x.find(id)
+	switch {
+	case first == nil:
+		return nil
+	case in.rows != nil:
+		return openai.Refuse(codeDuplicateID, "", "row %d already has the id %s", first.line, excerpt.Quote(id))
+	}
+	return openai.Refuse(codeDuplicateID, "custom_id", "duplicate custom_id %s: line %d already uses it", excerpt.Quote(id), first.line)
 }
 
 func (in *input) damaged(err error) error {
@@ -197,7 +210,7 @@ func (in *input) reread(lines *requestLines, e *entry) (jsonline.Line, envelope.
 	if err != nil {
 		return jsonline.Line{}, envelope.Request{}, err
 	}
-	req := lines.parser.Parse(l)
+	req := lines.parse(l)
 	if e.otherModel {
 		req.Hash = forOtherModel(req.Hash)
 	}
@@ -211,7 +224,7 @@ func (in *input) rereadFailure(err error) error {
 	if _, ok := errors.AsType[*fs.PathError](err); ok {
 		return fmt.Errorf("read the input: %w", err)
 	}
-	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+	if in.rows != nil && !errors.Is(err, io.EOF) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
 	return in.changed() // it ends early or no longer unpacks
@@ -220,6 +233,9 @@ func (in *input) rereadFailure(err error) error {
 // verify fails if the input's path now leads to other bytes than were indexed. An
 // input that was deleted contradicts nothing.
 func (in *input) verify(ctx context.Context) error {
+	if in.rows != nil {
+		return in.rows.Verify(ctx)
+	}
 	file, err := os.Open(in.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -228,8 +244,11 @@ func (in *input) verify(ctx context.Context) error {
 		return fmt.Errorf("read the input: %w", err)
 	}
 	defer func() { _ = file.Close() }()
-	digest := xxh3.New()
-	if _, err := io.CopyBuffer(digest, contextReader{ctx, file}, make([]byte, bufferSize)); err != nil {
+	digest, indexed := xxh3.New(), io.Reader(file)
+	if in.limit > 0 {
+		indexed = io.LimitReader(file, in.digested)
+	}
+	if _, err := io.CopyBuffer(digest, contextReader{ctx, indexed}, make([]byte, bufferSize)); err != nil {
 		return in.rereadFailure(err)
 	}
 	if digest.Sum64() != in.digest {

@@ -83,16 +83,17 @@ func (f *File) judge(ctx context.Context) error {
 
 // load reads the requests at some ascending positions of the index.
 func (f *File) load(ctx context.Context, positions ...int) (loaded []waiting, err error) {
-	lines, err := f.input.lines(ctx, fromStart(f.input.file))
+	lines, err := f.input.lines(ctx)
 	if err != nil {
-		return nil, f.input.rereadFailure(err)
+		return nil, err
 	}
+	defer lines.Close()
 	for _, i := range positions {
 		l, req, err := f.input.reread(lines, f.index.at(i))
 		if err != nil {
 			return nil, err
 		}
-		loaded = append(loaded, waiting{lines.parser.Subtask(l, req), i})
+		loaded = append(loaded, waiting{lines.subtask(l, req), i})
 	}
 	return loaded, nil
 }

@@ -11,7 +11,7 @@ import (
 	"strconv"
 
 	"lockstep/runner/crash"
-	"lockstep/source/batchfile/internal/jsonline"
+	"lockstep/source/internal/jsonline"
 )
 
 const (

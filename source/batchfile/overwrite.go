@@ -56,6 +56,6 @@ func (f *File) recordOverwrite() error {
 			return err
 		}
 		_, err = file.WriteString(text)
-		return errors.Join(err, file.Sync(), file.Close(), syncFolder(f.dir.partial()))
+		return errors.Join(err, file.Sync(), file.Close(), SyncFolder(f.dir.partial()))
 	})
 }

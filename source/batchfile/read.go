@@ -9,7 +9,7 @@ import (
 
 	"lockstep/runner"
 	"lockstep/source/batchfile/internal/envelope"
-	"lockstep/source/batchfile/internal/jsonline"
+	"lockstep/source/internal/jsonline"
 )
 
 // Line is a non-blank line of an input. Its holder may keep it.
@@ -31,20 +31,19 @@ func Read(ctx context.Context, name string, r io.Reader, anyObject bool, visit f
 // ReadAtMost is Read, but fails with ErrTooLarge as soon as the stream has unpacked to more than maxBytes. 0 is no limit.
 func ReadAtMost(ctx context.Context, name string, r io.Reader, anyObject bool, maxBytes int64, visit func(Line) error) error {
 	in := &input{name: name, anyObject: anyObject, maxBytes: maxBytes}
-	return in.read(ctx, r, Shard{}, func(l Line, _ []byte) error { return visit(l) })
+	return in.read(ctx, r, new(index), Shard{}, func(l Line, _ []byte) error { return visit(l) })
 }
 
 // read also gives visit the model that a good line names, if that is another than the job's.
-func (in *input) read(ctx context.Context, r io.Reader, shard Shard, visit func(l Line, otherModel []byte) error) error {
-	var x index
-	return in.scan(ctx, r, &x, shard, func(p *envelope.Parser, l jsonline.Line, req envelope.Request) error {
+func (in *input) read(ctx context.Context, r io.Reader, x *index, shard Shard, visit func(l Line, otherModel []byte) error) error {
+	return in.scan(ctx, r, x, shard, func(lines *requestLines, l jsonline.Line, req envelope.Request) error {
 		next, e := Line{Number: l.Number, ID: string(req.ID), Failure: req.Fault}, x.at(x.len-1)
 		switch {
 		case req.Fault != nil:
 		case e.state == rejected:
-			next.Failure = x.duplicate(req.ID)
+			next.Failure = in.duplicate(x, req.ID)
 		default:
-			next.Payload = p.Subtask(l, req).Payload
+			next.Payload = lines.subtask(l, req).Payload
 		}
 		if next.Failure == nil && e.otherModel {
 			return visit(next, bytes.Clone(req.Model))
@@ -56,11 +55,13 @@ func (in *input) read(ctx context.Context, r io.Reader, shard Shard, visit func(
 // rawReader remembers the failure of a reader, which gzip's own errors would otherwise pass for.
 type rawReader struct {
 	io.Reader
-	err error
+	bytes int64
+	err   error
 }
 
 func (r *rawReader) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
+	r.bytes += int64(n)
 	if err != nil && !errors.Is(err, io.EOF) {
 		r.err = fmt.Errorf("read the input: %w", err)
 	}

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"lockstep/source/batchfile/internal/envelope"
-	"lockstep/source/batchfile/internal/jsonline"
+	"lockstep/source/internal/jsonline"
 )
 
 // recognise learns what the index alone cannot tell of the stored results: which request a request_hash of
@@ -32,10 +32,11 @@ func (s *survey) recognise(ctx context.Context) error {
 			return fmt.Errorf("read earlier results: %w", err)
 		}
 	}
-	lines, err := s.input.lines(ctx, fromStart(s.input.file))
+	lines, err := s.input.lines(ctx)
 	if err != nil {
-		return s.input.rereadFailure(err)
+		return err
 	}
+	defer lines.Close()
 	for i := range s.index.len {
 		e := s.index.at(i)
 		stored, answered := unmatched[e]
@@ -46,8 +47,8 @@ func (s *survey) recognise(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if len(stored) > 0 {
-			s.matchFormat1(&lines.parser, l, req.Labels, e, stored)
+		if file, ok := lines.lineSource.(*fileLines); ok && len(stored) > 0 && lines.lacked.text == nil {
+			s.matchFormat1(&file.parser, l, req.Labels, e, stored)
 		}
 		if err := s.files.read(ctx, e, l.Text); err != nil {
 			return err
@@ -84,6 +85,11 @@ func eachRecordOf(ctx context.Context, path string, visit func(record, jsonline.
 
 // answers reports whether a stored result is for e as that stands now.
 func (f *File) answers(rec record, e *entry) bool {
+	return f.sameRequest(rec, e) && f.opts.Params.allows(rec, e)
+}
+
+// sameRequest is answers, but for the max_tokens of the Params.
+func (f *File) sameRequest(rec record, e *entry) bool {
 	request := rec.request
 	if now, ok := f.fromFormat1[request]; ok && rec.version == 1 {
 		request = now

@@ -1,7 +1,6 @@
 package batchfile
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/binary"
 	"encoding/hex"
@@ -28,6 +27,7 @@ const (
 type recordWriter struct {
 	job     string
 	files   *inputFiles
+	params  Params
 	modules []byte // the summary for the next stamp, if any
 	buf     []byte
 }
@@ -123,25 +123,15 @@ func (w *recordWriter) stamp(e *entry) {
 	}
 	w.put(`","job_hash":`)
 	w.putString(w.job)
+	if limit := w.params.limitOf(e); limit != 0 {
+		w.put(`,"max_tokens":`)
+		w.buf = strconv.AppendInt(w.buf, limit, 10)
+	}
 	if w.modules != nil {
 		w.put(`,"modules":`)
 		w.buf = append(w.buf, w.modules...)
 	}
 	w.put("}")
-}
-
-// otherBreaks are the characters that JSON leaves as they are, but at which Python's splitlines ends a line.
-var otherBreaks = [...]struct{ raw, escaped []byte }{
-	{[]byte("\u0085"), []byte(`\u0085`)}, {[]byte("\u2028"), []byte(`\u2028`)}, {[]byte("\u2029"), []byte(`\u2029`)},
-}
-
-// escapeBreaks escapes those in the last line, which begins at start.
-func (w *recordWriter) escapeBreaks(start int) {
-	for _, b := range otherBreaks {
-		if bytes.Contains(w.buf[start:], b.raw) {
-			w.buf = append(w.buf[:start], bytes.ReplaceAll(w.buf[start:], b.raw, b.escaped)...)
-		}
-	}
 }
 
 func (w *recordWriter) put(s string) { w.buf = append(w.buf, s...) }
@@ -155,4 +145,8 @@ func appendHex(buf []byte, n uint64) []byte {
 	var raw [8]byte
 	binary.BigEndian.PutUint64(raw[:], n)
 	return hex.AppendEncode(buf, raw[:])
+}
+
+func (f *File) newRecordWriter() recordWriter {
+	return recordWriter{job: f.job, files: &f.files, params: f.opts.Params}
 }

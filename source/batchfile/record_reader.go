@@ -8,7 +8,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"lockstep/runner"
-	"lockstep/source/batchfile/internal/jsonline"
+	"lockstep/source/internal/jsonline"
 )
 
 var (
@@ -23,9 +23,10 @@ type record struct {
 	success              bool
 	condemned            bool // the error is codeRequestCrashed
 	unfinished           bool // the error is the job's, and the request is still to run
-	line                 int64
+	line, maxTokens      int64
 	request, files       uint64
-	response             []byte // its JSON
+	response, failure    []byte // their JSON
+	code                 string // of a failure
 	sealed               bool   // it has a checksum
 	job                  []byte
 	modules              []byte // the JSON of a Modules' summary, if it has one
@@ -47,7 +48,6 @@ func (r *recordReader) parse(text []byte) (record, error) {
 		return record{}, errDamaged
 	}
 	var hasResponse, hasNoError, hasHash bool
-	var failure []byte
 	r.Reset(text, allowDuplicates...)
 	err := r.Members(func(name []byte) error {
 		raw, err := r.Raw()
@@ -62,7 +62,7 @@ func (r *recordReader) parse(text []byte) (record, error) {
 		case "response":
 			hasResponse, rec.response = raw[0] == '{', raw
 		case "error":
-			hasNoError, failure = raw[0] == 'n', raw
+			hasNoError, rec.failure = raw[0] == 'n', raw
 		case "lockstep":
 			rec.stampEnd = int(r.Tokens.InputOffset())
 			rec.stampStart = rec.stampEnd - len(raw)
@@ -73,9 +73,11 @@ func (r *recordReader) parse(text []byte) (record, error) {
 		return record{}, errDamaged
 	}
 	rec.success = hasResponse && hasNoError && rec.id != nil
+	if !rec.success {
+		rec.code = r.errorCode(rec.failure)
+	}
 	if !hasResponse && rec.id != nil {
-		code := r.errorCode(failure)
-		rec.condemned, rec.unfinished = code == codeRequestCrashed, unfinished(&runner.Failure{Code: code})
+		rec.condemned, rec.unfinished = rec.code == codeRequestCrashed, unfinished(&runner.Failure{Code: rec.code})
 	}
 
 	r.Reset(text[rec.stampStart:rec.stampEnd], allowDuplicates...)
@@ -89,6 +91,8 @@ func (r *recordReader) parse(text []byte) (record, error) {
 			rec.version, _ = strconv.ParseInt(string(raw), 10, 64)
 		case string(name) == "line":
 			rec.line, _ = strconv.ParseInt(string(raw), 10, 64)
+		case string(name) == "max_tokens":
+			rec.maxTokens, _ = strconv.ParseInt(string(raw), 10, 64)
 		case string(name) == "request_hash" && raw[0] == '"':
 			rec.request, err = strconv.ParseUint(string(jsonline.Unquote(nil, raw)), 16, 64)
 			hasHash = err == nil

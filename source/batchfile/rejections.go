@@ -10,10 +10,11 @@ func (f *File) storeRejections(ctx context.Context) error {
 	if total == 0 {
 		return nil
 	}
-	lines, err := f.input.lines(ctx, fromStart(f.input.file))
+	lines, err := f.input.lines(ctx)
 	if err != nil {
-		return f.input.rereadFailure(err)
+		return err
 	}
+	defer lines.Close()
 	for i, stored := 0, 0; stored < total; i++ {
 		e := f.index.at(i)
 		if e.state != rejected && e.state != condemned {
@@ -31,7 +32,7 @@ func (f *File) storeRejections(ctx context.Context) error {
 		} else if e.otherModel {
 			req.Fault = f.input.models.fault(req.Model)
 		} else if req.Fault == nil {
-			req.Fault = f.index.duplicate(req.ID)
+			req.Fault = f.input.duplicate(&f.index, req.ID)
 			if req.Fault == nil {
 				return f.input.changed()
 			}
@@ -43,7 +44,7 @@ func (f *File) storeRejections(ctx context.Context) error {
 		if stored <= mostLogged && e.state == condemned {
 			f.logCondemned(string(req.ID), e)
 		} else if stored <= mostLogged {
-			f.opts.Log.Warn("bad input line", "line", e.line, "cause", req.Fault.Message)
+			f.opts.Log.Warn("bad input "+f.opts.unit(), f.opts.unit(), e.line, "cause", req.Fault.Message)
 		}
 		if len(f.records.buf) >= bufferSize {
 			if err := f.flush(); err != nil {
@@ -52,7 +53,7 @@ func (f *File) storeRejections(ctx context.Context) error {
 		}
 	}
 	if total > mostLogged {
-		f.opts.Log.Warn("more input lines are bad; each gets an error line in the output", "more", total-mostLogged)
+		f.opts.Log.Warn("more input "+f.opts.unit()+"s are bad; each gets an error "+f.opts.unit()+" in the output", "more", total-mostLogged)
 	}
 	return f.flush()
 }

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"lockstep/source/batchfile/internal/jsonline"
+	"lockstep/source/internal/jsonline"
 )
 
 const (
@@ -33,7 +33,7 @@ func startRelay(results io.Reader, open func() (*os.File, error), broken func())
 		if errors.Is(err, syscall.EPIPE) {
 			err = errors.New("the reader of the output closed it before it had every result, so the job was stopped")
 		} else if err != nil {
-			err = explainSpace(fmt.Errorf("stream the results: %w", err))
+			err = ExplainSpace(fmt.Errorf("stream the results: %w", err))
 		}
 		r.done <- err
 		select {

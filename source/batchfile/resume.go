@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"lockstep/internal/excerpt"
-	"lockstep/source/batchfile/internal/jsonline"
+	"lockstep/source/internal/jsonline"
 )
 
 const wayOnUnrelated = "choose another output, or pass --overwrite to replace it"
@@ -160,7 +160,7 @@ func (s *survey) keep(rec record, l jsonline.Line) bool {
 	switch {
 	case !s.answers(rec, e):
 		s.dropped++
-		if e.state != kept && e.state != condemned {
+		if e.state != kept && e.state != condemned && !s.sameRequest(rec, e) {
 			e.state = outdated
 		}
 		return false
@@ -180,7 +180,7 @@ func (s *survey) isFinal(i int, rec record) bool {
 	}
 	e := s.index.at(i)
 	settled := rec.success && e.state == kept || !rec.success && e.state == rejected || rec.condemned && e.state == condemned
-	return settled && rec.request == e.request && rec.files == s.files.of(e) && rec.line == int64(e.line)
+	return settled && rec.request == e.request && rec.files == s.files.of(e) && rec.maxTokens == s.opts.Params.limitOf(e) && rec.line == int64(e.line)
 }
 
 // judgeChanges deals with successes whose requests have been edited or removed.
@@ -205,7 +205,7 @@ func (s *survey) judgeChanges(ctx context.Context) error {
 		return refuse("%s has none of the %d requests that have answers in %s, such as %s, so it looks like another job's input; "+
 			"check -i, choose another output, or pass --overwrite to discard those answers", s.opts.inputName(), s.removed, s.opts.Output, s.example)
 	}
-	if s.opts.RedoChanged {
+	if s.opts.RedoChanged || s.opts.RedoEdited && s.removed == 0 {
 		s.opts.Log.Info("some requests have changed", "edited", edited, "removed", s.removed)
 		return nil
 	}
@@ -221,9 +221,12 @@ func (s *survey) judgeChanges(ctx context.Context) error {
 		} else if s.files.declared() {
 			how = "was edited, or a file that it names was"
 		}
-		changes = append(changes, fmt.Sprintf("request %s on line %d %s%s", excerpt.Quote(loaded[0].ID), e.line, how, andMore(edited)))
+		changes = append(changes, fmt.Sprintf("request %s on %s %d %s%s", excerpt.Quote(loaded[0].ID), s.opts.unit(), e.line, how, andMore(edited)))
 	}
-	if s.removed > 0 {
+	if s.removed > 0 && s.opts.Limit > 0 {
+		return refuse("%s has answers that --limit %d leaves out, such as that to %s; raise the limit, choose another output, "+
+			"or pass --redo-changed to set those answers aside", s.opts.Output, s.opts.Limit, s.example)
+	} else if s.removed > 0 {
 		changes = append(changes, fmt.Sprintf("request %s was removed or is no longer valid%s", s.example, andMore(s.removed)))
 	}
 	return refuse("%s has changed since answers to it were stored for %s: %s; pass --redo-changed to run edited requests again, "+

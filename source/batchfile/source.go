@@ -8,6 +8,7 @@ import (
 
 	"lockstep/internal/excerpt"
 	"lockstep/runner"
+	"lockstep/source/internal/jsonline"
 	"lockstep/source/prefix"
 )
 
@@ -55,11 +56,7 @@ func (f *File) Fetch(ctx context.Context, limit int) ([]runner.Subtask, error) {
 func (f *File) readOn(ctx context.Context, wanted int, hurry bool) (next []waiting) {
 	if f.lines == nil && f.fetchErr == nil {
 		// The reader outlives this call, so ctx is heeded between requests instead.
-		lines, err := f.input.lines(context.WithoutCancel(ctx), fromStart(f.input.file))
-		f.lines = lines
-		if err != nil {
-			f.fetchErr = f.input.rereadFailure(err)
-		}
+		f.lines, f.fetchErr = f.input.lines(context.WithoutCancel(ctx))
 	}
 	for len(next) < wanted && f.fetchErr == nil && ctx.Err() == nil {
 		if f.cursor < f.index.len && f.ahead.Wants() {
@@ -93,7 +90,7 @@ func (f *File) readEntry() error {
 	if err != nil {
 		return err
 	}
-	w := waiting{f.lines.parser.Subtask(l, req), position}
+	w := waiting{f.lines.subtask(l, req), position}
 	var prompt []byte
 	if !f.opts.AnyObject {
 		prompt = prefix.Prompt(w.Payload)
@@ -203,7 +200,7 @@ func (f *File) stage(r runner.Result, e *entry) state {
 
 // locate completes the last line of the records buffer, which begins at start, and points e at it.
 func (f *File) locate(e *entry, start int) {
-	f.records.escapeBreaks(start)
+	f.records.buf = jsonline.EscapeBreaks(f.records.buf, start)
 	f.records.seal(start)
 	e.file = uint32(len(f.results) - 1)
 	e.offset = f.journal.size + int64(start)

@@ -1,12 +1,13 @@
 package batchfile
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"os"
 
-	"lockstep/source/batchfile/internal/jsonline"
+	"lockstep/source/internal/jsonline"
 )
 
 // Spool is the paths at which the ranks reach the files that Streams holds. Those files
@@ -25,6 +26,24 @@ func (o Options) inputName() string {
 		return "standard input"
 	}
 	return "the input " + o.Input
+}
+
+// ResultsPath is the JSONL file in which the results end.
+func (o Options) ResultsPath() string { return cmp.Or(o.Store, o.Output) }
+
+func (o Options) inputPaths() []string {
+	if o.Rows != nil {
+		return o.Rows.Paths()
+	}
+	return []string{cmp.Or(o.Spool.Input, o.Input)}
+}
+
+// unit is what messages call a request's place in the input.
+func (o Options) unit() string {
+	if o.Rows != nil {
+		return "row"
+	}
+	return "line"
 }
 
 func spoolPlace() string { return "a temporary file in " + os.TempDir() + " (TMPDIR)" }

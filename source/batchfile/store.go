@@ -84,7 +84,7 @@ func (s *store) failure(what string, err error) error {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		err = errno
 	}
-	return explainSpace(fmt.Errorf("%s: %w", what, err))
+	return ExplainSpace(fmt.Errorf("%s: %w", what, err))
 }
 
 // attemptNumber returns N for the name of attempt N's file, and otherwise 0.
@@ -164,7 +164,7 @@ func (s *store) beginAttempt(perm fs.FileMode) (*os.File, error) {
 		for _, e := range entries {
 			last = max(last, attemptNumber(e.Name()))
 		}
-		return errors.Join(err, ignoreMissing(os.Remove(s.fencedDraft())), syncFolder(filepath.Dir(s.out)))
+		return errors.Join(err, ignoreMissing(os.Remove(s.fencedDraft())), SyncFolder(filepath.Dir(s.out)))
 	})
 	if err != nil {
 		return nil, err
@@ -185,7 +185,7 @@ func (s *store) beginAttempt(perm fs.FileMode) (*os.File, error) {
 		if file, err = os.OpenFile(s.fencedPartial()+"/"+s.attempt, os.O_RDWR|os.O_CREATE|os.O_EXCL, perm); err != nil {
 			return err
 		}
-		if err = errors.Join(syncFolder(s.partial()), syncFolder(filepath.Dir(s.out))); err != nil {
+		if err = errors.Join(SyncFolder(s.partial()), SyncFolder(filepath.Dir(s.out))); err != nil {
 			_ = file.Close()
 		}
 		return err
@@ -247,7 +247,7 @@ func (s *store) renameDraft(suffix string) error {
 		if err := os.Rename(s.fencedDraft(), s.fencedOut()+suffix); err != nil {
 			return err
 		}
-		return syncFolder(filepath.Dir(s.out))
+		return SyncFolder(filepath.Dir(s.out))
 	})
 }
 
@@ -267,7 +267,7 @@ func (s *store) discardPartial() error {
 		if err := os.Rename(s.partial(), trash); err != nil {
 			return err
 		}
-		return syncFolder(filepath.Dir(s.out))
+		return SyncFolder(filepath.Dir(s.out))
 	})
 	_ = os.RemoveAll(trash) // only to free the space early
 	return err
@@ -282,7 +282,7 @@ func (s *store) removeOwn(entries []fs.DirEntry) error {
 			return err
 		}
 	}
-	return syncFolder(s.partial())
+	return SyncFolder(s.partial())
 }
 
 // discardAll removes OUT first, so that it never outlives the start of a new job.
@@ -300,7 +300,16 @@ func ignoreMissing(err error) error {
 	return err
 }
 
-func syncFolder(path string) error {
+// Rename is durable when it returns.
+func Rename(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	return SyncFolder(filepath.Dir(to))
+}
+
+// SyncFolder makes the changes to a folder's names durable.
+func SyncFolder(path string) error {
 	folder, err := os.Open(path)
 	if err != nil {
 		return err

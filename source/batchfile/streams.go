@@ -24,6 +24,9 @@ type Streams struct {
 // HasStreams reports whether the input or the output needs OpenStreams.
 func HasStreams(o Options) bool { return isInputStream(o.Input) || isOutputStream(o.Output) }
 
+// IsStream reports whether a path is a pipe or a device, such as "-".
+func IsStream(path string) bool { return isOutputStream(path) }
+
 func isInputStream(path string) bool  { return isDescriptor(path) || hasMode(path, fs.ModeNamedPipe) }
 func isOutputStream(path string) bool { return isInputStream(path) || hasMode(path, fs.ModeCharDevice) }
 
@@ -44,7 +47,7 @@ func OpenStreams(ctx context.Context, o Options, broken func()) (*Streams, error
 	s := &Streams{}
 	if isOutputStream(o.Output) {
 		err = s.startRelay(o, broken)
-	} else {
+	} else if o.Store == "" {
 		_, err = checkOutput(o.Output) // before the input is used up
 	}
 	if err == nil && isInputStream(o.Input) {
@@ -84,7 +87,7 @@ func (s *Streams) temporary() (*os.File, string, error) {
 		err = os.Remove(file.Name())
 	}
 	if err != nil {
-		return nil, "", explainSpace(fmt.Errorf("a pipe needs %s: %w", spoolPlace(), err))
+		return nil, "", ExplainSpace(fmt.Errorf("a pipe needs %s: %w", spoolPlace(), err))
 	}
 	// The pid as /proc knows it, which in a pid namespace need not be this process's own.
 	pid, err := os.Readlink("/proc/self")
@@ -104,7 +107,7 @@ func (s *Streams) copyInput(ctx context.Context, o Options) (err error) {
 			return
 		}
 		if _, err = io.Copy(spool, stream); err != nil {
-			err = explainSpace(fmt.Errorf("copy %s to %s: %w", o.inputName(), spoolPlace(), err))
+			err = ExplainSpace(fmt.Errorf("copy %s to %s: %w", o.inputName(), spoolPlace(), err))
 		}
 		copied <- errors.Join(err, stream.Close())
 	}()

@@ -44,6 +44,15 @@ func (v *Vocabulary) NewMatcher(ctx context.Context, schema string) (Matcher, er
 	return Matcher{v, c.start, c.scarceNames}, c.err
 }
 
+// Check refuses the schemas that NewMatcher does, and needs no vocabulary.
+func Check(ctx context.Context, schema string) error {
+	if err := checkSize(schema); err != nil {
+		return err
+	}
+	_, err := compile(ctx, schema)
+	return err
+}
+
 // compile caches a refusal too, since every line of a batch may bring the same schema.
 func (v *Vocabulary) compile(ctx context.Context, schema string) compiled {
 	if err := checkSize(schema); err != nil {

@@ -8,6 +8,7 @@ import (
 
 // A parser turns tokens into statements, and notes the variables of each scope.
 type parser struct {
+	reads   map[string]*reads
 	tokens  []token
 	line    int
 	nesting int
@@ -33,6 +34,7 @@ func (p *parser) template() *Template {
 		}
 		return globals[name]
 	}, &p.line)
+	t.reads = p.reads
 	return t
 }
 

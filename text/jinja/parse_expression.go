@@ -50,7 +50,7 @@ func (p *parser) expression() expr {
 	e := p.or()
 	for p.skip("if") {
 		p.deepen()
-		conditional := &conditionalExpr{then: e, test: p.or(), otherwise: constant{undefined{name: "the missing else"}}}
+		conditional := &conditionalExpr{then: e, test: p.or(), otherwise: constant{undefined{name: missingElse}}}
 		if p.skip("else") {
 			conditional.otherwise = p.expression()
 		}
@@ -156,7 +156,9 @@ func (p *parser) postfix(e expr) expr {
 			if p.peek().kind == integerToken {
 				e = &itemExpr{e, p.primary()}
 			} else {
-				e = &attributeExpr{e, p.name()}
+				name := p.name()
+				p.noteKey(e, constant{name})
+				e = &attributeExpr{e, name}
 			}
 		case p.skip("["):
 			e = p.subscript(e)
@@ -185,6 +187,7 @@ func (p *parser) subscript(subject expr) expr {
 		panic(unsupported("a subscript with a comma"))
 	}
 	if !p.skip(":") {
+		p.noteKey(subject, first)
 		return &itemExpr{subject, first}
 	}
 	slice := &sliceExpr{subject, first, bound(), constant{}}
@@ -255,6 +258,7 @@ func (p *parser) primary() expr {
 
 func (p *parser) variable(name string) *nameExpr {
 	e := &nameExpr{name: name, line: p.line}
+	p.readsOf(name).others++
 	p.scope.mention(name)
 	p.scope.uses = append(p.scope.uses, e)
 	if isImplicit(name) {

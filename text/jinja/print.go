@@ -10,6 +10,9 @@ import (
 
 // str is Python's str.
 func (r *renderer) str(v Value) string {
+	if r.strict {
+		checkPrintable(v)
+	}
 	switch v := v.(type) {
 	case string:
 		return v

@@ -38,6 +38,8 @@ type Template struct {
 	root    block
 	globals []string // the names that it may read from its variables
 	size    int
+	strict  bool
+	reads   map[string]*reads // by the name of a variable
 }
 
 // Compile parses a template. Its errors start with the line.
@@ -55,7 +57,7 @@ func Compile(source string) (t *Template, err error) {
 
 // Render returns the template's text for some variables. It stops soon after ctx ends.
 func (t *Template) Render(ctx context.Context, variables map[string]Value) (text string, err error) {
-	r := &renderer{budget: budget{ctx: ctx}, globals: make([]Value, len(t.globals))}
+	r := &renderer{budget: budget{ctx: ctx}, globals: make([]Value, len(t.globals)), strict: t.strict}
 	defer catch(&err, &r.line)
 	input := t.size
 	for i, name := range t.globals {
@@ -79,6 +81,7 @@ type renderer struct {
 	globals []Value
 	out     *buffer
 	line    int
+	strict  bool
 
 	recentStrings recent[strings.Builder]
 	recentLists   recent[[]Value]

@@ -8,18 +8,23 @@ import (
 	"lockstep/runner"
 )
 
-// EmbeddingsURL is the endpoint that ParseEmbedding knows.
-const EmbeddingsURL = "/v1/embeddings"
+// The endpoints of the models that pool their hidden states.
+const (
+	EmbeddingsURL = "/v1/embeddings"
+	ClassifyURL   = "/classify"
+	ScoreURL      = "/v1/score"
+)
 
 const maxInputs = 2048 // in a request, as at OpenAI
 
 // EmbeddingRequest asks for a vector for each input.
 type EmbeddingRequest struct {
-	Inputs           []Prompt
-	AddSpecialTokens bool
-	Truncate         int // the most tokens to keep of an input; 0 keeps all, and -1 as many as fit
-	Dimensions       int // 0 if it is unset
-	Base64           bool
+	Inputs             []Prompt
+	AddSpecialTokens   bool
+	AllowSpecialTokens bool // the text of a special token is that token
+	Truncate           int  // the most tokens to keep of an input; 0 keeps all, and -1 as many as fit
+	Dimensions         int  // 0 if it is unset
+	Base64             bool
 }
 
 // ParseEmbedding is Parse for a model that embeds.
@@ -38,7 +43,7 @@ func (l line) embedding() (*EmbeddingRequest, *runner.Failure) {
 	}
 	r := &EmbeddingRequest{
 		Inputs: b.prompts("input", maxInputs), AddSpecialTokens: b.flagOr("add_special_tokens", true),
-		Truncate: b.truncation(), Dimensions: value(b.integer("dimensions", 1, math.MaxInt32)),
+		AllowSpecialTokens: b.flagOr("allow_special_tokens", true), Truncate: b.truncation(), Dimensions: value(b.integer("dimensions", 1, math.MaxInt32)),
 	}
 	if r.Inputs == nil {
 		b.refuse(CodeInvalid, "input", "is missing")

@@ -79,6 +79,23 @@ func (t *Tokenizer) EncodeTruncated(text string, limit int) ([]int32, error) {
 	return t.encode(text, encoding{post: t.post, limit: limit})
 }
 
+// Plain returns a Tokenizer that reads the text of a special token as ordinary text. It costs next to nothing.
+func (t *Tokenizer) Plain() *Tokenizer {
+	plain := *t
+	plain.raw.splitSpecial, plain.normalized.splitSpecial = true, true
+	return &plain
+}
+
+// Spell decodes ids, special ones too.
+func (t *Tokenizer) Spell(ids []int32) string {
+	decoder := t.NewDecoder(false, false)
+	var text []byte
+	for _, id := range ids {
+		text = decoder.Append(text, id)
+	}
+	return string(decoder.Flush(text))
+}
+
 // Size returns the highest id plus one.
 func (t *Tokenizer) Size() int { return len(t.decoding.tokens) }
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"lockstep/internal/excerpt"
-	"lockstep/source/batchfile/internal/jsonline"
+	"lockstep/source/internal/jsonline"
 )
 
 // Form tells JSONL with some bad lines from a file of another kind, which deserves
@@ -58,6 +58,8 @@ func (f *Form) Problem() string {
 		return pretty
 	case f.requests > 0:
 		return ""
+	case bytes.HasPrefix(f.start, []byte("PAR1")):
+		return "is Parquet (a table needs --template)"
 	case bytes.IndexByte(f.start, 0) >= 0:
 		return "is binary, or is UTF-16 without a byte order mark (save it as UTF-8, plain or gzip)"
 	case bytes.HasPrefix(f.start, []byte("[")):
@@ -65,7 +67,7 @@ func (f *Form) Problem() string {
 	case string(f.start) == "{":
 		return pretty
 	case !bytes.HasPrefix(f.start, []byte("{")) && bytes.ContainsAny(f.start, ",;\t"):
-		return fmt.Sprintf("looks like CSV, beginning with %s", excerpt.Quote(f.start))
+		return fmt.Sprintf("looks like CSV, beginning with %s (a table needs --template)", excerpt.Quote(f.start))
 	default:
 		return fmt.Sprintf("holds no valid request (line %d: %s)", f.firstLine, f.firstFault)
 	}

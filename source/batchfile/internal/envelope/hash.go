@@ -10,7 +10,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/zeebo/xxh3"
 
-	"lockstep/source/batchfile/internal/jsonline"
+	"lockstep/source/internal/jsonline"
 )
 
 var errTooDeep = errors.New("nested too deeply")

@@ -15,7 +15,7 @@ import (
 
 	"lockstep/internal/excerpt"
 	"lockstep/runner"
-	"lockstep/source/batchfile/internal/jsonline"
+	"lockstep/source/internal/jsonline"
 	"lockstep/text/openai"
 )
 

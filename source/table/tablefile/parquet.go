@@ -1,0 +1,185 @@
+package tablefile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/apache/arrow-go/v18/arrow"
+	"github.com/apache/arrow-go/v18/arrow/array"
+	_ "github.com/apache/arrow-go/v18/arrow/extensions" // registers the types of UUIDs and JSON
+	"github.com/apache/arrow-go/v18/parquet"
+	"github.com/apache/arrow-go/v18/parquet/compress"
+	parquetfile "github.com/apache/arrow-go/v18/parquet/file"
+	"github.com/apache/arrow-go/v18/parquet/pqarrow"
+)
+
+// A row group is held in memory until it has so many bytes or rows.
+const (
+	rowGroupBytes = 64 << 20
+	rowGroupRows  = 1 << 17
+)
+
+// keptMetadata has the keys that stay true when columns are added. Spark's own schema, for one, would hide those.
+var keptMetadata = []string{"pandas", "geo"}
+
+type parquetDecoder struct {
+	file   *file
+	fields []Column
+}
+
+func (t *Table) surveyParquet(ctx context.Context, f *file) (decoder, error) {
+	d := &parquetDecoder{file: f}
+	return d, d.with(ctx, func(r *pqarrow.FileReader) error {
+		schema, err := r.Schema()
+		if err != nil {
+			return err
+		}
+		for _, field := range schema.Fields() {
+			d.fields = append(d.fields, Column{Field: field})
+		}
+		if len(t.parts) == 0 {
+			kept := map[string]string{}
+			for _, key := range keptMetadata {
+				if value := r.ParquetReader().MetaData().KeyValueMetadata().FindValue(key); value != nil {
+					kept[key] = *value
+				}
+			}
+			t.Metadata = arrow.MetadataFrom(kept)
+		}
+		return nil
+	})
+}
+
+func (d *parquetDecoder) columns() []Column { return d.fields }
+
+func (d *parquetDecoder) with(ctx context.Context, use func(*pqarrow.FileReader) error) (err error) {
+	raw, err := d.file.open(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = raw.Close() }()
+	defer asError(&err)
+	properties := parquet.NewReaderProperties(heap)
+	properties.BufferedStreamEnabled, properties.BufferSize = true, int64(d.file.blockSize())
+	file, err := parquetfile.NewParquetReader(raw.SectionReader, parquetfile.WithReadProps(properties))
+	if err != nil {
+		return err
+	}
+	r, err := pqarrow.NewFileReader(file, pqarrow.ArrowReadProperties{}, heap)
+	if err != nil {
+		return err
+	}
+	return use(r)
+}
+
+// asError is deferred around the library, which panics on some damage and on some types.
+func asError(err *error) {
+	switch cause := recover().(type) {
+	case nil:
+	case error:
+		*err = cause
+	default:
+		*err = fmt.Errorf("%v", cause)
+	}
+}
+
+func (d *parquetDecoder) read(ctx context.Context, names []string, yield func(*Batch) bool) error {
+	return d.with(ctx, func(r *pqarrow.FileReader) error {
+		var leaves []int
+		for _, field := range r.Manifest.Fields {
+			if slices.Contains(names, field.Field.Name) {
+				leaves = appendLeaves(leaves, field)
+			}
+		}
+		for group := range r.ParquetReader().NumRowGroups() {
+			if going, err := readGroup(ctx, r, group, leaves, names, yield); err != nil || !going {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func appendLeaves(leaves []int, field pqarrow.SchemaField) []int {
+	if len(field.Children) == 0 {
+		return append(leaves, field.ColIndex)
+	}
+	for _, child := range field.Children {
+		leaves = appendLeaves(leaves, child)
+	}
+	return leaves
+}
+
+func readGroup(ctx context.Context, r *pqarrow.FileReader, group int, leaves []int, names []string, yield func(*Batch) bool) (going bool, err error) {
+	about := r.ParquetReader().MetaData().RowGroup(group)
+	left := about.NumRows()
+	if left == 0 || len(leaves) == 0 {
+		for going = true; going && left > 0; left -= batchRows {
+			going = yield(&Batch{Rows: int(min(left, batchRows))})
+		}
+		return going, nil
+	}
+	r.Props.BatchSize = min(max(batchBytes/max(about.TotalByteSize()/left, 1), 1), batchRows)
+	records, err := r.GetRecordReader(ctx, leaves, []int{group})
+	if err != nil {
+		return false, err
+	}
+	defer records.Release()
+	for records.Next() {
+		record := records.RecordBatch()
+		record.Retain() // for good: the collector frees it
+		b := &Batch{Rows: int(record.NumRows())}
+		for _, name := range names {
+			b.Arrays = append(b.Arrays, record.Column(record.Schema().FieldIndices(name)[0]))
+		}
+		if left -= record.NumRows(); !yield(b) {
+			return false, nil
+		}
+	}
+	if err := records.Err(); err != nil && !errors.Is(err, io.EOF) {
+		return false, err
+	} else if left != 0 {
+		return false, fmt.Errorf("row group %d lacks %d of its rows", group, left)
+	}
+	return true, nil
+}
+
+type parquetEncoder struct {
+	columns []Column
+	schema  *arrow.Schema
+	out     *pqarrow.FileWriter
+}
+
+func newParquetEncoder(w io.Writer, columns []Column, metadata arrow.Metadata) (_ encoder, err error) {
+	defer asError(&err)
+	fields := make([]arrow.Field, len(columns))
+	for i, c := range columns {
+		fields[i] = c.Field
+	}
+	e := &parquetEncoder{columns: columns, schema: arrow.NewSchema(fields, &metadata)}
+	properties := parquet.NewWriterProperties(parquet.WithCompression(compress.Codecs.Snappy), parquet.WithMaxRowGroupLength(rowGroupRows))
+	e.out, err = pqarrow.NewFileWriter(e.schema, struct{ io.Writer }{w}, properties, pqarrow.NewArrowWriterProperties(pqarrow.WithStoreSchema()))
+	return e, err
+}
+
+func (e *parquetEncoder) write(b *Batch) (err error) {
+	defer asError(&err)
+	arrays := slices.Clone(b.Arrays)
+	for i, c := range e.columns {
+		if texts, ok := arrays[i].(*array.String); ok && c.Shape != nil {
+			arrays[i] = c.Shape.parse(texts)
+		}
+	}
+	if e.out.RowGroupTotalBytesWritten() >= rowGroupBytes {
+		e.out.NewBufferedRowGroup()
+	}
+	return e.out.WriteBuffered(array.NewRecordBatch(e.schema, arrays, int64(b.Rows)))
+}
+
+func (e *parquetEncoder) close() (err error) {
+	defer asError(&err)
+	return e.out.Close()
+}
