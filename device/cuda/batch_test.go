@@ -43,7 +43,7 @@ func family(rng *rand.Rand) *device.Batch {
 // The buffer of partial results and the grids of recorded passes rely on these bounds.
 func TestPiecesCoverEachRowWithinTheirBounds(t *testing.T) {
 	rng, sharing := rand.New(rand.NewPCG(1, 2)), 0
-	for range 1500 {
+	for range 2000 {
 		from, f := family(rng), fill{1 + rng.IntN(400), 1 + rng.IntN(40), 1 + rng.IntN(4)}
 		b := planned(f, tuning.SharedPrefix, from)
 		checkCover(t, from, b.whole, nil, 2*f.pieces)
