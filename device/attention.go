@@ -111,10 +111,13 @@ type Scoring struct {
 	Scale float32
 	// SoftCap, unless it is 0, takes each score s to SoftCap * tanh(s/SoftCap).
 	SoftCap float32
+	// Bias is the zero Tensor, or F32 with a row of 2n+1 entries for each of this rank's query heads. Entry n+k-p
+	// is added to the score of position k, after any cap. Positions further than n from p take the first or the last entry.
+	Bias Tensor
 	// Sinks is the zero Tensor, or one row with a score for each of this rank's query heads.
 	// That score joins the softmax as it is, neither scaled nor capped, with a value of zero.
 	Sinks Tensor
-	// Window, unless it is 0, leaves only the positions after p-Window.
+	// Window, unless it is 0, leaves only the positions after p-Window, and in a Bidirectional span before p+Window.
 	Window int
 	// Chosen is the zero Tensor, or what Index set for the batch. That leaves only the chosen positions. It needs a Window of 0.
 	Chosen Tensor

@@ -28,7 +28,7 @@ type Span struct {
 	Pages      PageTable // in each group, at least up to the last row
 	State      Slots     // unused by a model without recurrent state
 	// Bidirectional lets each row attend up to the last row of the span, and not only to its own
-	// position. A window still counts back from the row's own position.
+	// position. A window then reaches as far ahead of the row as behind it.
 	Bidirectional bool
 }
 

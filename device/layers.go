@@ -52,6 +52,8 @@ const (
 	// GatedClampedSiLU takes two such Parts to g/(1+exp(-ClampedSlope*g)) * (u+1), where g is
 	// the gate but at most ClampedLimit, and u is the up but within ±ClampedLimit. A NaN stays.
 	GatedClampedSiLU
+	// GatedGELU takes two such Parts to GELU(gate) * up. Experts cannot have it.
+	GatedGELU
 )
 
 // The constants of GatedClampedSiLU, which are gpt-oss's.
@@ -62,7 +64,7 @@ const (
 
 // Gated reports whether the activation makes one output of a gate and an up.
 func (a Activation) Gated() bool {
-	return a == GatedSiLU || a == GatedGELUTanh || a == GatedClampedSiLU
+	return a == GatedSiLU || a == GatedGELUTanh || a == GatedClampedSiLU || a == GatedGELU
 }
 
 // Norm takes a row v to v / sqrt(mean(v²) + Eps) * Gain + Bias.

@@ -208,6 +208,9 @@ func (a *attender) attend(dst partial, pieces []*byte, first, from, to int) bool
 	if a.scoring.SoftCap != 0 {
 		a.capScores(n, padded)
 	}
+	if a.scoring.Bias.Mem != nil {
+		a.addBias(first, n, from, padded)
+	}
 	a.hideOthers(first, n, from, padded)
 	w.maxRows(&dst.tops[0], scores, 4*scoreCols, n, padded)
 	w.expRows[c.input](&dst.totals[0], scores, 4*scoreCols, n, padded, &dst.tops[0], a.scoring.Scale)
@@ -224,6 +227,22 @@ func (a *attender) capScores(n, count int) {
 	for q := range n {
 		scores := &a.scores[q*scoreCols]
 		a.w.formulas[device.SoftCap](scores, scores, scores, count, a.scoring.SoftCap/a.scoring.Scale)
+	}
+}
+
+// addBias adds the bias to the scores of count positions, for each of n queries. They stay unscaled.
+func (a *attender) addBias(first, n, from, count int) {
+	by := 1 / a.scoring.Scale
+	for q := range n {
+		scores, bias := a.scores[q*scoreCols:][:count], floats(a.scoring.Bias, a.firstHead+(first+q)%a.heads)
+		// The first entry of bias belongs to the score at start, which may lie outside the block.
+		start := a.span.Position + a.first + (first+q)/a.heads - len(bias)/2 - from
+		lo, hi := min(max(start, 0), count), min(max(start+len(bias), 0), count)
+		a.w.addToAll(scores[:lo], float32(bias[0]*by))
+		if lo < hi {
+			a.w.addTo(scores[lo:hi], bias[lo-start:], by)
+		}
+		a.w.addToAll(scores[hi:], float32(bias[len(bias)-1]*by))
 	}
 }
 

@@ -46,7 +46,7 @@ var zeros [panelCols]float32
 type activateFunc func(dst *byte, ldd int, c *float32, rows int)
 
 // activateTable is indexed by a device.Activation other than Identity, and then by the type of the result.
-type activateTable [device.GatedClampedSiLU + 1][4]activateFunc
+type activateTable [device.GatedGELU + 1][4]activateFunc
 
 // kernels is the arithmetic of one instruction set. Each n is a positive
 // multiple of group. Strides are in bytes. Arrays are indexed by device.DType.
@@ -153,6 +153,17 @@ func (k *kernels) addTo(x, delta []float32, by float32) {
 	}
 	for i := body; i < len(x); i++ {
 		x[i] += float32(delta[i] * by)
+	}
+}
+
+// addToAll adds a number to each element of x.
+func (k *kernels) addToAll(x []float32, by float32) {
+	body := len(x) &^ (group - 1)
+	if body > 0 {
+		k.shift(&x[0], &x[0], body, by)
+	}
+	for i := body; i < len(x); i++ {
+		x[i] += by
 	}
 }
 

@@ -74,6 +74,7 @@ func withAVX2(k kernels) kernels {
 	k.activate[device.GatedSiLU][device.F32] = gateF32AVX2
 	k.activate[device.GatedGELUTanh][device.F32] = gatedGELUTanhF32AVX2
 	k.activate[device.GatedClampedSiLU][device.F32] = gatedClampedSiLUF32AVX2
+	k.activate[device.GatedGELU][device.F32] = gatedGELUF32AVX2
 	return k
 }
 
@@ -113,6 +114,7 @@ func withAVX512(k kernels) kernels {
 	k.activate[device.GatedSiLU][device.F32] = gateF32AVX512
 	k.activate[device.GatedGELUTanh][device.F32] = gatedGELUTanhF32AVX512
 	k.activate[device.GatedClampedSiLU][device.F32] = gatedClampedSiLUF32AVX512
+	k.activate[device.GatedGELU][device.F32] = gatedGELUF32AVX512
 	return k
 }
 
@@ -134,5 +136,6 @@ func withAVX512BF16(k kernels) kernels {
 	k.activate[device.GatedSiLU][device.BF16] = gateBF16AVX512
 	k.activate[device.GatedGELUTanh][device.BF16] = gatedGELUTanhBF16AVX512
 	k.activate[device.GatedClampedSiLU][device.BF16] = gatedClampedSiLUBF16AVX512
+	k.activate[device.GatedGELU][device.BF16] = gatedGELUBF16AVX512
 	return k
 }

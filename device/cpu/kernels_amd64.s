@@ -6482,6 +6482,73 @@ DATA splatc0e00000<>+48(SB)/8, $0xc0e00000c0e00000
 DATA splatc0e00000<>+56(SB)/8, $0xc0e00000c0e00000
 GLOBL splatc0e00000<>(SB), RODATA|NOPTR, $64
 
+// func gatedGELUF32AVX2(dst *byte, ldd int, c *float32, rows int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·gatedGELUF32AVX2(SB), NOSPLIT, $0-32
+	MOVQ   dst+0(FP), AX
+	MOVQ   ldd+8(FP), CX
+	MOVQ   c+16(FP), DX
+	MOVQ   rows+24(FP), BX
+	VXORPS Y6, Y6, Y6
+
+row:
+	VMOVUPS      (DX), Y7
+	VANDPS       splat7fffffff<>+0(SB), Y7, Y7
+	VMINPS       splat40c00000<>+0(SB), Y7, Y7
+	VMOVUPS      splat37e80fb2<>+0(SB), Y3
+	VFMADD213PS  splatba3cdf79<>+0(SB), Y7, Y3
+	VFMADD213PS  splat3c01b380<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbd59b4f4<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbeeafe18<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbf935873<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbf7ffff5<>+0(SB), Y7, Y3
+	VROUNDPS     $0x08, Y3, Y4
+	VSUBPS       Y4, Y3, Y5
+	VMOVUPS      splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS  splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3f317215<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ    Y4, Y4
+	VPSLLD       $0x17, Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VMAXPS       (DX), Y6, Y3
+	VFNMADD213PS Y3, Y7, Y2
+	VMULPS       64(DX), Y2, Y2
+	VMOVUPS      Y2, (AX)
+	VMOVUPS      32(DX), Y7
+	VANDPS       splat7fffffff<>+0(SB), Y7, Y7
+	VMINPS       splat40c00000<>+0(SB), Y7, Y7
+	VMOVUPS      splat37e80fb2<>+0(SB), Y3
+	VFMADD213PS  splatba3cdf79<>+0(SB), Y7, Y3
+	VFMADD213PS  splat3c01b380<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbd59b4f4<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbeeafe18<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbf935873<>+0(SB), Y7, Y3
+	VFMADD213PS  splatbf7ffff5<>+0(SB), Y7, Y3
+	VROUNDPS     $0x08, Y3, Y4
+	VSUBPS       Y4, Y3, Y5
+	VMOVUPS      splat3aaddd0a<>+0(SB), Y2
+	VFMADD213PS  splat3c1e7544<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3d635ba9<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3e75fcde<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3f317215<>+0(SB), Y5, Y2
+	VFMADD213PS  splat3f800000<>+0(SB), Y5, Y2
+	VCVTPS2DQ    Y4, Y4
+	VPSLLD       $0x17, Y4, Y4
+	VPADDD       Y4, Y2, Y2
+	VMAXPS       32(DX), Y6, Y3
+	VFNMADD213PS Y3, Y7, Y2
+	VMULPS       96(DX), Y2, Y2
+	VMOVUPS      Y2, 32(AX)
+	ADDQ         $0x00000080, DX
+	ADDQ         CX, AX
+	DECQ         BX
+	JNE          row
+	VZEROUPPER
+	RET
+
 // func gemmF32AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 // Requires: AVX, AVX512F, MMX+
 TEXT ·gemmF32AVX512(SB), NOSPLIT, $0-80
@@ -14777,6 +14844,46 @@ row:
 	VZEROUPPER
 	RET
 
+// func gatedGELUF32AVX512(dst *byte, ldd int, c *float32, rows int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·gatedGELUF32AVX512(SB), NOSPLIT, $0-32
+	MOVQ   dst+0(FP), AX
+	MOVQ   ldd+8(FP), CX
+	MOVQ   c+16(FP), DX
+	MOVQ   rows+24(FP), BX
+	VXORPS Z6, Z6, Z6
+
+row:
+	VMOVUPS      (DX), Z7
+	VANDPS       splat7fffffff<>+0(SB), Z7, Z7
+	VMINPS       splat40c00000<>+0(SB), Z7, Z7
+	VMOVUPS      splat37e80fb2<>+0(SB), Z3
+	VFMADD213PS  splatba3cdf79<>+0(SB), Z7, Z3
+	VFMADD213PS  splat3c01b380<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbd59b4f4<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbeeafe18<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbf935873<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbf7ffff5<>+0(SB), Z7, Z3
+	VRNDSCALEPS  $0x08, Z3, Z4
+	VSUBPS       Z4, Z3, Z5
+	VMOVUPS      splat3aaddd0a<>+0(SB), Z2
+	VFMADD213PS  splat3c1e7544<>+0(SB), Z5, Z2
+	VFMADD213PS  splat3d635ba9<>+0(SB), Z5, Z2
+	VFMADD213PS  splat3e75fcde<>+0(SB), Z5, Z2
+	VFMADD213PS  splat3f317215<>+0(SB), Z5, Z2
+	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
+	VSCALEFPS    Z4, Z2, Z2
+	VMAXPS       (DX), Z6, Z3
+	VFNMADD213PS Z3, Z7, Z2
+	VMULPS       64(DX), Z2, Z2
+	VMOVUPS      Z2, (AX)
+	ADDQ         $0x00000080, DX
+	ADDQ         CX, AX
+	DECQ         BX
+	JNE          row
+	VZEROUPPER
+	RET
+
 // func columnsAVX2(dst *byte, rows *[8]*byte, n int)
 // Requires: AVX
 TEXT ·columnsAVX2(SB), NOSPLIT, $0-24
@@ -19543,5 +19650,47 @@ row:
 	ADDQ        CX, AX
 	DECQ        BX
 	JNE         row
+	VZEROUPPER
+	RET
+
+// func gatedGELUBF16AVX512(dst *byte, ldd int, c *float32, rows int)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·gatedGELUBF16AVX512(SB), NOSPLIT, $0-32
+	MOVQ   dst+0(FP), AX
+	MOVQ   ldd+8(FP), CX
+	MOVQ   c+16(FP), DX
+	MOVQ   rows+24(FP), BX
+	VXORPS Z6, Z6, Z6
+
+row:
+	VMOVUPS      (DX), Z7
+	VANDPS       splat7fffffff<>+0(SB), Z7, Z7
+	VMINPS       splat40c00000<>+0(SB), Z7, Z7
+	VMOVUPS      splat37e80fb2<>+0(SB), Z3
+	VFMADD213PS  splatba3cdf79<>+0(SB), Z7, Z3
+	VFMADD213PS  splat3c01b380<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbd59b4f4<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbeeafe18<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbf935873<>+0(SB), Z7, Z3
+	VFMADD213PS  splatbf7ffff5<>+0(SB), Z7, Z3
+	VRNDSCALEPS  $0x08, Z3, Z4
+	VSUBPS       Z4, Z3, Z5
+	VMOVUPS      splat3aaddd0a<>+0(SB), Z2
+	VFMADD213PS  splat3c1e7544<>+0(SB), Z5, Z2
+	VFMADD213PS  splat3d635ba9<>+0(SB), Z5, Z2
+	VFMADD213PS  splat3e75fcde<>+0(SB), Z5, Z2
+	VFMADD213PS  splat3f317215<>+0(SB), Z5, Z2
+	VFMADD213PS  splat3f800000<>+0(SB), Z5, Z2
+	VSCALEFPS    Z4, Z2, Z2
+	VMAXPS       (DX), Z6, Z3
+	VFNMADD213PS Z3, Z7, Z2
+	VMULPS       64(DX), Z2, Z2
+	LONG         $0x487ef262
+	WORD         $0xd272
+	VMOVUPS      Y2, (AX)
+	ADDQ         $0x00000080, DX
+	ADDQ         CX, AX
+	DECQ         BX
+	JNE          row
 	VZEROUPPER
 	RET

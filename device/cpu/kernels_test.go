@@ -18,7 +18,7 @@ type outcome struct {
 	slack  float64
 }
 
-var activations = []device.Activation{device.GELU, device.GELUTanh, device.GatedSiLU, device.GatedGELUTanh, device.GatedClampedSiLU}
+var activations = []device.Activation{device.GELU, device.GELUTanh, device.GatedSiLU, device.GatedGELUTanh, device.GatedClampedSiLU, device.GatedGELU}
 
 // exercise calls every kernel of a set on the same seeded inputs. With bf16 it
 // calls those that only a processor with bf16 arithmetic has.
@@ -101,7 +101,11 @@ func exercise(k kernels, bf16 bool) (all []outcome) {
 				const ldd = panelCols + 5
 				dst := stored(random(rows*ldd, 1), input)
 				k.activate[a][input](&dst[0], ldd*input.Size(), &random(rows*panelCols, spread)[0], rows)
-				note(fmt.Sprint("activation ", a), rounding, widened(dst, input)...)
+				slack := rounding
+				if a == device.GatedGELU {
+					slack += 2e-7 * spread // the up multiplies GELU's error, which does not shrink with its result
+				}
+				note(fmt.Sprint("activation ", a), slack, widened(dst, input)...)
 			}
 		}
 	}

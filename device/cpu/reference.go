@@ -193,6 +193,8 @@ func referencePaged(input, panel device.DType) pagedFunc {
 	}
 }
 
+func gelu(x float64) float64 { return x / 2 * math.Erfc(-x/math.Sqrt2) }
+
 func geluTanh(x float64) float64 {
 	return x / 2 * (1 + math.Tanh(math.Sqrt2/math.SqrtPi*(x+0.044715*x*x*x)))
 }
@@ -215,7 +217,9 @@ func referenceActivate(a device.Activation, t device.DType) activateFunc {
 			for j := range width {
 				switch x := float64(sums[r*panelCols+j]); a {
 				case device.GELU:
-					row[j] = float32(x / 2 * math.Erfc(-x/math.Sqrt2))
+					row[j] = float32(gelu(x))
+				case device.GatedGELU:
+					row[j] = float32(gelu(x) * float64(sums[r*panelCols+group+j]))
 				case device.GELUTanh:
 					row[j] = float32(geluTanh(x))
 				case device.GatedGELUTanh:

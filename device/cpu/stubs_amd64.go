@@ -108,6 +108,9 @@ func gatedGELUTanhF32AVX2(dst *byte, ldd int, c *float32, rows int)
 func gatedClampedSiLUF32AVX2(dst *byte, ldd int, c *float32, rows int)
 
 //go:noescape
+func gatedGELUF32AVX2(dst *byte, ldd int, c *float32, rows int)
+
+//go:noescape
 func gemmF32AVX512(c *float32, ldc int, a *byte, lda int, w *byte, rows int, steps int, start *[32]float32, ahead uintptr, hop int)
 
 //go:noescape
@@ -213,6 +216,9 @@ func gatedGELUTanhF32AVX512(dst *byte, ldd int, c *float32, rows int)
 func gatedClampedSiLUF32AVX512(dst *byte, ldd int, c *float32, rows int)
 
 //go:noescape
+func gatedGELUF32AVX512(dst *byte, ldd int, c *float32, rows int)
+
+//go:noescape
 func columnsAVX2(dst *byte, rows *[8]*byte, n int)
 
 //go:noescape
@@ -262,3 +268,6 @@ func gatedGELUTanhBF16AVX512(dst *byte, ldd int, c *float32, rows int)
 
 //go:noescape
 func gatedClampedSiLUBF16AVX512(dst *byte, ldd int, c *float32, rows int)
+
+//go:noescape
+func gatedGELUBF16AVX512(dst *byte, ldd int, c *float32, rows int)

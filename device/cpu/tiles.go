@@ -78,7 +78,11 @@ func (o *attentionOp) visible(span *device.Span, row int) (first, end int) {
 		first = max(end-o.scoring.Window, 0)
 	}
 	if span.Bidirectional {
-		end = span.Position + span.Count
+		ahead := span.Count - 1 - row
+		if o.scoring.Window > 0 {
+			ahead = min(ahead, o.scoring.Window-1)
+		}
+		end += ahead
 	}
 	return first, end
 }

@@ -21,12 +21,14 @@ func (d *Device) tensorCoreAttention(spec device.CacheSpec) (attentionPair, bool
 }
 
 // Attention implements device.Device. The plain kernel takes what the tensor-core
-// ones cannot: other head sizes, and a device in float32.
+// ones cannot: other head sizes, a bias, and a device in float32.
 func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, s device.Scoring) {
 	c := kv.(*cache)
 	heads := c.spec.Heads
 	must(d.fits(qkv, c) && dst.Rows == qkv.Rows && dst.Cols == heads.Count*heads.Dim, "Attention")
 	must(s.Scale >= 0 && (s.Sinks.Mem == nil || s.Sinks.Type == device.F32 && s.Sinks.Cols == heads.Count), "Attention")
+	biased := s.Bias.Mem != nil
+	must(!biased || s.Bias.Type == device.F32 && s.Bias.Rows == heads.Count && s.Bias.Cols%2 == 1, "Attention")
 	// A wider window than the cache's would reach pages that have been given back.
 	must(c.spec.Window == 0 || s.Window >= 1 && s.Window <= c.spec.Window, "Attention")
 	must(s.Chosen.Mem == nil || c.spec.IndexDim > 0 && s.Window == 0 && d.fitsChoices(s.Chosen, qkv.Rows), "Attention")
@@ -45,9 +47,10 @@ func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, s
 		Scale: float32(scale * float64(stored.Key)), SoftCap: math.Log2E * s.SoftCap, Sinks: address(s.Sinks),
 		Window: int32(min(cmp.Or(s.Window, noWindow), noWindow)), ValueScale: stored.Value,
 		Latent: flag(heads.Latent), Chosen: address(s.Chosen), ChosenStride: int64(s.Chosen.Stride),
+		Bias: address(s.Bias), BiasStride: int64(s.Bias.Stride), BiasReach: int32(s.Bias.Cols / 2),
 	}
 	k, ok := d.tensorCoreAttention(c.spec)
-	if ok && aligned(2, dst, qkv) {
+	if ok && !biased && aligned(2, dst, qkv) {
 		d.byHalves([]device.Tensor{dst, qkv}, func(h half) {
 			if h.hi == 0 {
 				d.attend(k, c, &args)
@@ -59,7 +62,7 @@ func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, s
 	}
 	if _, exists := d.fastAttention(c.spec); !exists || ok {
 		d.warnOfPlain("this model's attention", func() []any {
-			return []any{"head_dim", heads.Dim, "cache", c.data.Type, "latent", heads.Latent, "sparse", c.spec.IndexDim > 0}
+			return []any{"head_dim", heads.Dim, "cache", c.data.Type, "latent", heads.Latent, "sparse", c.spec.IndexDim > 0, "position_bias", biased}
 		})
 	}
 	plain := kernels.AttendPlain
@@ -95,7 +98,7 @@ func (d *Device) prefill(k kernels.Kernel[kernels.PrefillArgs], c *cache, a *ker
 	g := kind.prefillGrid(heads, len(t.list))
 	if role == kernels.Grouped {
 		g.x = c.blocksPerRow(kind.prefillQueries())
-	} else if onHopper, exists := wgmmaPrefillKernels[kind]; exists && role != kernels.Shared && d.choosesWgmmaPrefill(c, t.list[0]) {
+	} else if onHopper, exists := wgmmaPrefillKernels[kind]; exists && wgmmaTakes(role, a) && d.choosesWgmmaPrefill(c, t.list[0]) {
 		d.candidateOps++
 		k, g = onHopper, grid{heads, len(t.list), kernels.WgmmaThreads, kernels.WgmmaAttentionBytes}
 	}
@@ -107,6 +110,11 @@ func (d *Device) prefill(k kernels.Kernel[kernels.PrefillArgs], c *cache, a *ker
 		Scale: a.Scale, SoftCap: a.SoftCap, Sinks: a.Sinks, Window: a.Window, Chosen: a.Chosen, ChosenStride: a.ChosenStride,
 		Role: int32(role), ValueScale: a.ValueScale, Heads: int32(heads), Sharers: d.batch.sharers.at, Partials: address(c.partials),
 	})
+}
+
+// wgmmaTakes reports whether the wgmma kernel has the mask of a role. It lacks a window that reaches ahead.
+func wgmmaTakes(role int, a *kernels.AttendPlainArgs) bool {
+	return role == kernels.Causal || role == kernels.Bidirectional && a.Window == noWindow
 }
 
 func (d *Device) choosesWgmmaPrefill(c *cache, longest kernels.Tile) bool {

@@ -57,7 +57,7 @@ var tileKernels = map[tileKind]kernels.Kernel[kernels.MoEArgs]{
 
 // finishesInTile reports whether these products can apply w's activation themselves.
 func (w *weight) finishesInTile() bool {
-	return w.activation == device.Identity || w.activation.Gated()
+	return w.activation == device.Identity || w.activation.Gated() && w.activation != device.GatedGELU
 }
 
 // tileArgs describes the product of a dense layer. It has no weight if that is quantised.

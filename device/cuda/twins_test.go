@@ -21,6 +21,7 @@ func TestKernelsAgreeWithPackageDevice(t *testing.T) {
 		"GELUTanh":         {kernels.GELUTanh, int(device.GELUTanh)},
 		"GatedSiLU":        {kernels.GatedSiLU, int(device.GatedSiLU)},
 		"GatedGELUTanh":    {kernels.GatedGELUTanh, int(device.GatedGELUTanh)},
+		"GatedGELU":        {kernels.GatedGELU, int(device.GatedGELU)},
 		"GatedClampedSiLU": {kernels.GatedClampedSiLU, int(device.GatedClampedSiLU)},
 		"PoolMean":         {kernels.PoolMean, int(device.PoolMean)},
 		"PoolFirst":        {kernels.PoolFirst, int(device.PoolFirst)},

@@ -113,7 +113,7 @@ func (d *Device) LoadExperts(experts []device.Linear) (device.Weight, error) {
 	var parts []device.Matrix
 	var biases []float32
 	for _, l := range experts {
-		must(l.Outputs() == w.outputs && l.Activation == w.activation && (l.Activation == device.Identity || l.Activation.Gated()), "LoadExperts")
+		must(l.Outputs() == w.outputs && l.Activation == w.activation && w.finishesInTile(), "LoadExperts")
 		parts, biases = append(parts, l.Parts...), append(biases, l.Bias...)
 	}
 	if len(biases) > 0 || w.activation.Gated() && w.activation != device.GatedSiLU {

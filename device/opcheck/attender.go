@@ -12,8 +12,9 @@ import (
 // style is how a model attends.
 type style struct {
 	heads         device.Heads
-	scoring       device.Scoring // without its Sinks
+	scoring       device.Scoring // without its Sinks and Bias
 	sinks         bool
+	biasReach     int // the distance at which a position bias stops changing; 0 is no bias
 	bidirectional bool
 	normed        bool
 	normedValues  bool
@@ -46,6 +47,7 @@ type attender struct {
 	norm       device.HeadNorm
 	gains      matrix // of queries, and of keys
 	sinkScores []float32
+	bias       matrix
 }
 
 // history is a sequence's queries, keys and values so far, rotated, by position and head.
@@ -88,6 +90,10 @@ func (b *bench) attender(s style, lengths ...int) *attender {
 	}
 	if s.sinks {
 		a.addSinks()
+	}
+	if s.biasReach > 0 {
+		a.bias = newMatrix(device.F32, s.heads.Count, 2*s.biasReach+1, func(int) float32 { return 4*b.rng.Float32() - 2 })
+		a.scoring.Bias = b.upload(a.bias)
 	}
 	a.spoilPages()
 	return a
@@ -263,8 +269,8 @@ func (a *attender) check(qkv device.Tensor, counts []int, out device.DType) {
 	var want [][]float64
 	a.eachRow(counts, func(h *history, position int) { want = append(want, a.answer(h, position)) })
 	s := a.scoring
-	name := fmt.Sprintf("cache %+v, window %d, scale %v, cap %v, sinks %v, bidirectional %v, spans of %v",
-		a.cache.Spec(), s.Window, s.Scale, s.SoftCap, a.sinkScores, a.bidirectional, counts)
+	name := fmt.Sprintf("cache %+v, window %d, scale %v, cap %v, sinks %v, bias of %d, bidirectional %v, spans of %v",
+		a.cache.Spec(), s.Window, s.Scale, s.SoftCap, a.sinkScores, s.Bias.Cols, a.bidirectional, counts)
 	a.expect(name, out, qkv.Rows, a.heads.Count*a.heads.Dim,
 		func(dst device.Tensor) { a.d.Attention(dst, qkv, a.cache, 1, s) },
 		func(r, c int) (float64, float64) { return want[r][c], a.slack() })
@@ -328,7 +334,7 @@ func (a *attender) answer(h *history, position int) (result []float64) {
 		first = max(end-a.scoring.Window, 0)
 	}
 	if a.bidirectional {
-		end = len(h.heads)
+		end = min(position+cmp.Or(a.scoring.Window, len(h.heads)), len(h.heads))
 	}
 	for q, query := range h.heads[position][:queries] {
 		key := queries + (a.heads.First+q)/a.heads.Group - firstKV
@@ -340,7 +346,7 @@ func (a *attender) answer(h *history, position int) (result []float64) {
 			if a.index != nil && !isChosen(h.chosen[position], at/device.IndexBlock) {
 				continue
 			}
-			weight := math.Exp(a.score(query, other[key]))
+			weight := math.Exp(a.score(query, other[key]) + a.biasAt(q, first+at-position))
 			total += weight
 			for i, v := range other[key+(a.heads.Vectors()-1)*kvHeads] {
 				sums[i] += weight * v
@@ -351,6 +357,14 @@ func (a *attender) answer(h *history, position int) (result []float64) {
 		}
 	}
 	return result
+}
+
+// biasAt is what a head adds to the score of a key that lies so far after the query.
+func (a *attender) biasAt(head, distance int) float64 {
+	if a.biasReach == 0 {
+		return 0
+	}
+	return float64(a.bias.row(head)[a.biasReach+min(max(distance, -a.biasReach), a.biasReach)])
 }
 
 func (a *attender) score(query, key []float64) float64 {

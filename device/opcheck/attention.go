@@ -67,6 +67,40 @@ func bidirectional(b *bench) {
 	}
 }
 
+// windowBothWays has windows that end inside a page, inside a tile, and beyond a block of positions.
+func windowBothWays(b *bench) {
+	for i, size := range []int{1, 65, 17, 2, 33, 64, 16, 40} {
+		s := style{heads: awkwardHeads[i], scoring: device.Scoring{Window: size}, bidirectional: true}
+		b.attender(s, 8, 40, 150).attend([]int{1, 33, 140}, []int{5, 1, 3})
+	}
+	for _, size := range []int{65, 257} {
+		s := style{heads: device.Heads{Count: 1, Group: 1, Dim: 64}, scoring: device.Scoring{Window: size}, bidirectional: true}
+		s.input = b.d.InputType(device.BF16)
+		b.attender(s, 560).attend([]int{560})
+	}
+}
+
+// positionBias has biases that reach less and further than the sequences, beside the other ways to score.
+func positionBias(b *bench) {
+	for i, s := range []style{
+		{biasReach: 1, bidirectional: true},
+		{biasReach: 128, bidirectional: true, input: b.d.InputType(device.BF16)},
+		{biasReach: 20, sinks: true, scoring: device.Scoring{Scale: ownScale(40), SoftCap: 2}},
+		{biasReach: 7, bidirectional: true, scoring: device.Scoring{Window: 20}},
+	} {
+		s.heads = awkwardHeads[i]
+		b.attender(s, 80, 80, 80).attend(mixedPasses...)
+	}
+	s := style{heads: device.Heads{First: 1, Count: 2, Group: 2, Dim: 16}, biasReach: 40, bidirectional: true}
+	b.attender(s, 300).attend([]int{300})
+	b.long(s)
+}
+
+func quickPositionBias(b *bench) {
+	s := style{heads: quickHeads(32), biasReach: 5, bidirectional: true, quick: true}
+	b.attender(s, 1, 14).attend([]int{1, 14})
+}
+
 func headNorm(b *bench) {
 	for i, heads := range awkwardHeads {
 		b.attender(style{heads: heads, normed: true, rotaryScale: 1 + float32(i%2)/8}, 80, 80, 80).attend(mixedPasses[:2]...)
@@ -175,6 +209,9 @@ func quickAttention(s style, dim, rows int) func(*bench) {
 			batch.Spans[i].Bidirectional = true
 		}
 		b.d.Stage(batch)
+		a.check(qkv, counts, device.F32)
+
+		a.scoring.Window = 6 // which now reaches ahead too
 		a.check(qkv, counts, device.F32)
 	}
 }

@@ -34,6 +34,7 @@ func WideProducts() (cases []Case) {
 			input := b.d.InputType(t)
 			b.checkMatMul(dense(t), input, [3]int{131, 133, 328}, device.GatedSiLU, true)
 			b.checkMatMul(dense(t), device.F32, [3]int{35, 262, 8}, device.Identity, false)
+			b.checkMatMul(dense(t), device.F32, [3]int{35, 8, 8}, device.GatedGELU, false)
 			router := b.router(device.RouterSpec{Experts: 3, Chosen: 2, MaxRows: 70})
 			b.moe(router, 70, dense(t), 26, 72, device.Identity, true).checkExperts(140, b.d.SumType(input))
 
@@ -64,6 +65,9 @@ func LongPrefills() (cases []Case) {
 			whole := s
 			whole.bidirectional = true
 			b.attender(whole, 131).attend([]int{131})
+
+			whole.scoring.Window = 20 // a candidate must follow this both ways, or decline
+			b.attender(whole, 70).attend([]int{70})
 		}))
 	}
 	return cases

@@ -40,6 +40,8 @@ func (d careless) Attention(dst, qkv device.Tensor, c device.Cache, layer int, s
 		s.SoftCap = 0
 	case "Sinks":
 		s.Sinks = device.Tensor{}
+	case "Bias":
+		s.Bias = device.Tensor{}
 	case "Chosen":
 		s.Chosen = device.Tensor{}
 	case "Window":
@@ -98,6 +100,9 @@ func (d careless) Load(l device.Linear) (device.Weight, error) {
 	if d.overlook == "GatedGELUTanh" && l.Activation.Gated() {
 		l.Activation = device.GatedSiLU
 	}
+	if d.overlook == "GatedGELU" && l.Activation == device.GatedGELU {
+		l.Activation = device.GatedGELUTanh
+	}
 	return d.Device.Load(l)
 }
 
@@ -127,7 +132,7 @@ func TestQuickCasesCatchAnOverlookedArgument(t *testing.T) {
 	}
 	quick := slices.DeleteFunc(opcheck.Cases(), func(c opcheck.Case) bool { return !c.Quick })
 	for _, overlook := range []string{
-		"", "Embedding.Scale", "Scale", "SoftCap", "Sinks", "Window", "GatedGELUTanh",
+		"", "Embedding.Scale", "Scale", "SoftCap", "Sinks", "Bias", "Window", "GatedGELUTanh", "GatedGELU",
 		"whose bias it is", "PerExpert.Bias", "PerExpert.Scale",
 		"FP8", "the layer of a key's scale", "the layer of a value's scale",
 		"Chosen", "the index's layer", "the budget", "EOS",

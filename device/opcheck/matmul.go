@@ -87,6 +87,8 @@ func (l layer) sum(x []float32, row int) (sum, slack float64) {
 	return sum, slack
 }
 
+func gelu(x float64) float64 { return x / 2 * (1 + math.Erf(x/math.Sqrt2)) }
+
 func geluTanh(x float64) float64 {
 	return x / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x)))
 }
@@ -96,7 +98,10 @@ func (l layer) output(x []float32, col int) (value, slack float64) {
 	s, slack := l.sum(x, col)
 	switch l.Activation {
 	case device.GELU:
-		return s / 2 * (1 + math.Erf(s/math.Sqrt2)), 2*slack + 1e-6
+		return gelu(s), 2*slack + 1e-6
+	case device.GatedGELU:
+		up, upSlack := l.sum(x, len(l.rows)/2+col)
+		return gelu(s) * up, (2*slack+1e-6)*math.Abs(up) + 2*upSlack*math.Abs(s)
 	case device.GELUTanh:
 		return geluTanh(s), 2*slack + 1e-6
 	case device.GatedGELUTanh:
@@ -154,6 +159,7 @@ func quickActivations(t device.DType) func(*bench) {
 		b.checkMatMul(dense(t), out, [3]int{5, 8, 72}, device.GELU, true)
 		b.checkMatMul(dense(t), out, [3]int{5, 7, 72}, device.GELUTanh, true)
 		b.checkMatMul(dense(t), out, [3]int{5, 8, 72}, device.GatedGELUTanh, false)
+		b.checkMatMul(dense(t), out, [3]int{5, 8, 72}, device.GatedGELU, false)
 	}
 }
 
@@ -163,6 +169,7 @@ func quickGEMV(t device.DType) func(*bench) {
 		b.checkMatMul(dense(t), device.F32, [3]int{8, 9, 1032}, device.GatedSiLU, true)
 		b.checkMatMul(dense(t), device.F32, [3]int{1, 17, 256}, device.Identity, false)
 		b.checkMatMul(dense(t), device.F32, [3]int{2, 7, 256}, device.GatedGELUTanh, false)
+		b.checkMatMul(dense(t), device.F32, [3]int{2, 7, 256}, device.GatedGELU, true)
 	}
 }
 

@@ -21,6 +21,7 @@ var activations = []activation{
 	{"geluTanh", panelCols, isa.geluTanh},
 	{"gatedGELUTanh", group, isa.gatedGELUTanh},
 	{"gatedClampedSiLU", group, isa.gatedClampedSiLU},
+	{"gatedGELU", group, isa.gatedGELU},
 }
 
 func (s isa) activate(a activation, f format) {
@@ -107,4 +108,9 @@ func (s isa) gelu(sums Mem) {
 	s.exp2(f32)
 	VMAXPS(sums, s.v(param), s.v(tmp)) // in this order it keeps a NaN
 	VFNMADD213PS(s.v(tmp), size, s.v(val))
+}
+
+func (s isa) gatedGELU(gate Mem) {
+	s.gelu(gate)
+	VMULPS(gate.Offset(4*group), s.v(val), s.v(val))
 }

@@ -4,9 +4,9 @@
 #include "types.cuh"
 
 // The values of device.Activation.
-enum { kIdentity, kGELU, kGELUTanh, kGatedSiLU, kGatedGELUTanh, kGatedClampedSiLU };
+enum { kIdentity, kGELU, kGELUTanh, kGatedSiLU, kGatedGELUTanh, kGatedClampedSiLU, kGatedGELU };
 
-__device__ __forceinline__ bool is_gated(int activation) { return activation >= kGatedSiLU && activation <= kGatedClampedSiLU; }
+__device__ __forceinline__ bool is_gated(int activation) { return activation >= kGatedSiLU; }
 
 // The fast division is within 2 ulp, and has no branch.
 __device__ __forceinline__ float silu(float x) { return __fdividef(x, 1.0f + expf(-x)); }
@@ -15,8 +15,8 @@ __device__ __forceinline__ float gelu_tanh(float x) {
   return x * (0.5f * (1.0f + tanhf(0.79788456080286536f * (x + 0.044715f * x * x * x))));
 }
 
-// Every gated activation is g * sigmoid(slope*g + cubic*g^3) * (u + shift), of a gate and an up that are clamped. So a kernel
-// that ends with many outputs needs no branch for each. For GELU, (1 + tanh t) / 2 is sigmoid 2t.
+// Every gated activation but kGatedGELU is g * sigmoid(slope*g + cubic*g^3) * (u + shift), of a gate and an up that are clamped.
+// So a kernel that ends with many outputs needs no branch for each. For GELU, (1 + tanh t) / 2 is sigmoid 2t.
 struct Gating {
   float limit, slope, cubic, shift;
 
@@ -37,8 +37,10 @@ struct Gating {
 
 // up counts only if the activation is gated.
 __device__ __forceinline__ float activated(int activation, float x, float up) {
-  if (is_gated(activation)) return Gating(activation)(x, up);
-  if (activation == kGELU) return x * (0.5f * (1.0f + erff(x * 0.70710678118654752f)));
+  if (is_gated(activation) && activation != kGatedGELU) return Gating(activation)(x, up);
+  if (activation == kGELU || activation == kGatedGELU) {
+    return x * (0.5f * (1.0f + erff(x * 0.70710678118654752f))) * (activation == kGELU ? 1.0f : up);
+  }
   if (activation == kGELUTanh) return gelu_tanh(x);
   return x;
 }

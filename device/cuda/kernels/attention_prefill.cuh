@@ -40,7 +40,7 @@ __device__ __forceinline__ void prefill(const TileAttention& t) {
   const int warp = threadIdx.x / kWarp, part = warp % H::kParts, above = warp / H::kParts * kQueries;
   const int row = tile.row + above * down, position = tile.position + above * down, count = tile.count - above;
   const int begin = shared ? tile.position : greater(tile.position + 1 - t.window, 0) / kPage * kPage;
-  const int end = t.role == kCausal ? tile.position + tile.count : tile.span_end;
+  const int end = t.role == kCausal ? tile.position + tile.count : lesser(tile.span_end, tile.position + tile.count - 1 + t.window);
   const auto row_of = [&](int query) { return shared ? t.sharers[row + query].row : row + query * down; };
   const auto head_of = [&](int query) { return head + (above + query) * across; };
 
@@ -75,7 +75,7 @@ __device__ __forceinline__ void prefill(const TileAttention& t) {
     }
     const auto in_reach = [&](int query) {
       const int next = position + query * down + 1 - first;
-      return Visible{next - t.window, t.role == kCausal ? next : end - first};
+      return Visible{next - t.window, t.role == kCausal ? next : lesser(end - first, next - 1 + t.window)};
     };
     const auto visible = [&](int query) {
       Visible v = in_reach(query);

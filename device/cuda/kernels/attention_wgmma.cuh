@@ -45,7 +45,8 @@ struct PageMover {
 };
 
 // Grid: (heads, tiles). A block takes one head of two tiles of a span, so that of every other tile has nothing
-// to do. The role is kCausal or kBidirectional, and nothing is chosen. Dynamic shared memory: kWgmmaAttentionBytes.
+// to do. The role is kCausal, or kBidirectional without a window, and nothing is chosen.
+// Dynamic shared memory: kWgmmaAttentionBytes.
 template <typename H>
 __device__ __forceinline__ void wgmma_prefill(const TileAttention& t) {
   take_turn_on_hopper();

@@ -14,7 +14,7 @@ struct Row {
   int token;
   int picked;    // what a negative token stands for, once embed has looked it up
   int position;  // negative in a row that only pads the batch
-  int end;       // the position after the last that it attends to
+  int end;       // the position after the last that it attends to without a window
   int pages;
 };
 
@@ -46,7 +46,7 @@ struct LogitAdjustment {
 // What the queries of a Tile are, and what they attend to.
 enum {
   kCausal,         // consecutive rows of one sequence, each up to its own position
-  kBidirectional,  // the same, each up to span_end
+  kBidirectional,  // the same, each up to span_end or to the end of its window
   kGrouped,        // the heads of one row that read the same KV head
   kShared          // rows of several sequences, from position to span_end of a prefix that they share; row is their first Sharer
 };

@@ -88,7 +88,7 @@ QUANTIZE_KERNEL(quantize_by_row)
 QUANTIZE_KERNEL(quantize_by_block)
 
 // Grid: rows. Is add_norm, and then the rounding of dst.
-extern "C" __global__ void __launch_bounds__(1024)
+extern "C" __global__ void __launch_bounds__(1024, 1)
     add_norm_quantize(uint16_t* dst, int64_t dst_stride, int dst_type, void* x, int64_t x_stride, int x_type, const void* delta,
                       int64_t delta_stride, int delta_type, const float* gain, const float* bias, int cols, float eps,
                       int centered, int replace, uint8_t* codes, int64_t code_stride, float* scales, int part_rows,

@@ -141,7 +141,7 @@ __device__ __forceinline__ void bundle_up(const Slot* slots, int count, int expe
 
 // Grid: enough for a warp per row. rows is null unless some may only pad the batch. A
 // grid of one block goes on to do the work of group_slots, which spares a small batch a launch.
-extern "C" __global__ void __launch_bounds__(1024)
+extern "C" __global__ void __launch_bounds__(1024, 1)
     route(Slot* slots, int count, int experts, int* order, Bundle* bundles, int bundle_count, int size, const float* logits,
           int64_t logit_stride, const Row* rows, int chosen, int renormalize, int sigmoid, int groups, int chosen_groups,
           const float* bias, const float* scale, int shared, int shared_gate, int first_held, int held) {

@@ -12,6 +12,7 @@ const (
 	GatedSiLU           = 3
 	GatedGELUTanh       = 4
 	GatedClampedSiLU    = 5
+	GatedGELU           = 6
 	Unseen              = -1
 	Queries             = 16
 	AttentionWarps      = 4
@@ -183,6 +184,9 @@ type AttendPlainArgs struct {
 	Chosen       Address
 	ChosenStride int64
 	ValueScale   float32
+	Bias         Address
+	BiasStride   int64
+	BiasReach    int32
 }
 
 // PrefillArgs holds the parameters of attend_prefill_32, attend_prefill_64, attend_prefill_80, attend_prefill_96, attend_prefill_128, attend_prefill_256, attend_prefill_512, attend_prefill_576, attend_prefill_128_bf16, attend_prefill_256_bf16, attend_prefill_512_bf16, attend_prefill_32_fp8, attend_prefill_64_fp8, attend_prefill_80_fp8, attend_prefill_96_fp8, attend_prefill_128_fp8, attend_prefill_256_fp8, attend_prefill_512_fp8, attend_prefill_576_fp8, wgmma_prefill_128, wgmma_prefill_128_fp8, in attention_prefill.cuh.
@@ -1131,6 +1135,9 @@ var offsetsOfAttendPlainArgs = []uintptr{
 	unsafe.Offsetof(AttendPlainArgs{}.Chosen),
 	unsafe.Offsetof(AttendPlainArgs{}.ChosenStride),
 	unsafe.Offsetof(AttendPlainArgs{}.ValueScale),
+	unsafe.Offsetof(AttendPlainArgs{}.Bias),
+	unsafe.Offsetof(AttendPlainArgs{}.BiasStride),
+	unsafe.Offsetof(AttendPlainArgs{}.BiasReach),
 }
 
 var offsetsOfPrefillArgs = []uintptr{
