@@ -24,11 +24,14 @@ type attentionSpec struct {
 	valueNorm    bool     // each value has an RMS norm without a gain; this needs a headNorm of each head
 
 	rope    RoPE    // zero if nothing is rotated
-	window  int     // how many positions a token sees; 0 is all
+	window  int     // as in Config.Windows
 	scale   float32 // of the scores; 0 stands for 1/sqrt(head size)
 	softCap float32 // of the scores; 0 is none
 	sinks   string  // the tensor with a sink's score for each head, or empty
 	indexer string  // what the names of its modules start with, if the Config has an Index
+
+	// bias, unless it is nil, gives device.Scoring.Bias for this rank's heads.
+	bias func(*builder, device.Heads) device.Tensor
 }
 
 // attention is grouped-query attention. Each rank computes whole query heads, and the KV heads that they read.
@@ -85,6 +88,9 @@ func (b *builder) attention(in string, spec attentionSpec) block {
 		if sinks := b.readVector(in+spec.sinks, b.Heads); b.loading() {
 			a.scoring.Sinks = b.loadFloats(1, sinks[a.heads.First:][:a.heads.Count])
 		}
+	}
+	if spec.bias != nil {
+		a.scoring.Bias = spec.bias(b, a.heads)
 	}
 	if b.Index != (Index{}) {
 		a.indexer = b.indexer(in+spec.indexer, a.rotary)

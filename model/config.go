@@ -31,6 +31,7 @@ type Config struct {
 	Activation              device.Activation
 
 	QKVBias, OutBias, MLPBias bool
+	NormBias                  bool // each norm has a bias, in a family where that is a choice
 	HeadNorm                  bool // each query and key has a norm, in a family where that is a choice
 
 	Bidirectional bool // each token sees the whole sequence, as in an encoder
@@ -40,7 +41,7 @@ type Config struct {
 	RoPE          RoPE  // zero if positions are learned
 	FirstPosition int   // the row of learned positions for a sequence's first token
 	TokenTypes    int   // rows of a table whose first is added to every token
-	Windows       []int // for each layer, how many positions a token sees; 0 is all; or NoAttention
+	Windows       []int // for each layer, how many positions a token sees each way, with its own; 0 is all; or NoAttention
 	Experts       Experts
 	DeltaNet      DeltaNet
 	Latent        Latent

@@ -196,7 +196,7 @@ func TestUnsupportedConfigsAreRefusedByName(t *testing.T) {
 		{"bert", "position_embedding_type", "alibi", ""}, {"bert", "is_decoder", true, ""}, {"bert", "pruned_heads", object{"0": []int{1}}, ""},
 		{"roberta", "pad_token_id", 127, ""}, {"roberta", "is_causal", true, ""},
 		{"gemma3-text", "final_logit_softcapping", 30, ""}, {"gemma3-text", "attn_logit_softcapping", 50, ""},
-		{"gemma3-text", "use_bidirectional_attention", true, ""}, {"gemma3-text", "is_causal", false, ""},
+		{"gemma3-text", "is_causal", false, ""},
 		{"gemma3-text", "hidden_activation", "silu", ""}, {"gemma3-text", "query_pre_attn_scalar", 0, ""},
 		{"gemma3-text", "query_pre_attn_scalar", "large", ""}, {"gemma3-text", "original_max_position_embeddings", 32, ""},
 		{"gemma3-text", "rope_parameters", object{"rope_theta": 5}, `"rope_theta"`}, {"gemma3-text", "layer_types", []string{}, ""},

@@ -30,6 +30,8 @@ func families() map[string]family {
 		"ministral":           mistral("Ministral"),
 		"mistral":             mistral("Mistral"),
 		"mixtral":             mixtral(),
+		"modernbert":          modernBERT(),
+		"mpnet":               mpNet(),
 		"olmo2":               olmo2(),
 		"olmo3":               olmo3(),
 		"phi3":                phi3(),

@@ -4,6 +4,7 @@ import "cmp"
 
 // gemma3Text is Gemma 2 with a norm of each query and key in place of the soft caps.
 // Most of its layers are local: they see a sliding window, and have a RoPE of their own.
+// With use_bidirectional_attention it is an encoder, such as EmbeddingGemma.
 func gemma3Text() family {
 	return family{
 		classes: []string{"Gemma3TextModel", "Gemma3ForCausalLM"},
@@ -13,6 +14,7 @@ func gemma3Text() family {
 		modules:   llamaModules(),
 		needsBOS:  true,
 		wideRange: true,
+		follows:   []string{"use_bidirectional_attention"},
 		configure: configureGemma3,
 		build:     buildGemma3,
 	}
@@ -22,7 +24,7 @@ func gemma3Text() family {
 func gemma3() family {
 	family := gemma3Text()
 	family.classes = []string{"Gemma3Model", "Gemma3ForConditionalGeneration"}
-	family.nested = true
+	family.nested, family.follows = true, nil
 	family.modules.roots = []string{"language_model.model.", "model.language_model.", "language_model."}
 	family.modules.headRoot = "language_model."
 	family.modules.skipped = []string{"vision_tower.", "multi_modal_projector.", "model.vision_tower.", "model.multi_modal_projector."}
@@ -30,8 +32,10 @@ func gemma3() family {
 }
 
 func configureGemma3(f *configFile, c *Config) error {
-	// Transformers 4 has these two in place of layer_types and rope_parameters.
 	own := struct {
+		Bidirectional bool `json:"use_bidirectional_attention"`
+
+		// Transformers 4 has these two in place of layer_types and rope_parameters.
 		Pattern    int     `json:"sliding_window_pattern"` // each this many layers end with a global one
 		LocalTheta float64 `json:"rope_local_base_freq"`
 	}{Pattern: 6, LocalTheta: 10000}
@@ -41,10 +45,14 @@ func configureGemma3(f *configFile, c *Config) error {
 	if f.LayerTypes == nil {
 		f.LayerTypes = everyNthLayerFull(c.Layers, own.Pattern)
 	}
+	windows := windowsByType
+	if own.Bidirectional {
+		c.Bidirectional, windows = true, centredByType
+	}
 	return cmp.Or(
 		configureGemma(f, c), readQueryScalar(f, c),
 		f.refuseUnless("attn_logit_softcapping", "null"), f.refuseUnless("final_logit_softcapping", "null"),
-		f.readRotaryByLayerType(c, own.LocalTheta), f.readWindows(c, windowsByType),
+		f.readRotaryByLayerType(c, own.LocalTheta), f.readWindows(c, windows),
 	)
 }
 

@@ -30,6 +30,7 @@ func (c Config) Identity() identity.Record {
 		identity.Always("Windows", c.Windows),
 		identity.Always("Experts", c.Experts.identity()),
 		identity.IfSet("HeadNorm", c.HeadNorm),
+		identity.IfSet("NormBias", c.NormBias),
 		identity.IfSet("ScoreScale", c.ScoreScale),
 		identity.IfSet("LocalLayers", c.LocalLayers),
 		identity.IfSet("LocalRoPE", c.LocalRoPE.identityIfSet()),

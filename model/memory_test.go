@@ -103,7 +103,7 @@ func TestTheEstimateOfOneRankIsThatOfTheWeights(t *testing.T) {
 
 func TestPassesAllocateNothing(t *testing.T) {
 	seqs := [][]int32{slices.Repeat([]int32{5}, 40), {7, 8}}
-	for _, name := range []string{"bert", "qwen3-moe", "gemma3-text", "gemma4-small", "gemma4-moe", "deepseek-v3", "qwen4-moe"} {
+	for _, name := range []string{"bert", "modernbert", "mpnet", "qwen3-moe", "gemma3-text", "gemma4-small", "gemma4-moe", "deepseek-v3", "qwen4-moe"} {
 		s, err := find(t, changed(t, name, nil))
 		fixture.Must(t, err)
 		fixture.Must(t, exact.onRanks(t, func(d device.Device, g collective.Group) error {

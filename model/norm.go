@@ -14,6 +14,7 @@ const (
 	rmsNorm                // a gain
 	offsetRMSNorm          // a gain, stored less 1
 	layerNorm              // subtracts the mean; a gain and a bias
+	gainLayerNorm          // subtracts the mean; only a gain
 )
 
 // norm loads a norm of the hidden size. Every rank holds all of it.
@@ -22,10 +23,9 @@ func (b *builder) norm(module string, kind normKind) device.Norm {
 	if b.ckpt.Has(module + ".gamma") { // as converted from TensorFlow
 		gain, bias = ".gamma", ".beta"
 	}
-	n := device.Norm{Gain: b.gain(module+gain, b.Hidden, kind), Eps: b.NormEps}
+	n := device.Norm{Gain: b.gain(module+gain, b.Hidden, kind), Eps: b.NormEps, Centered: kind == layerNorm || kind == gainLayerNorm}
 	if kind == layerNorm {
 		n.Bias = b.loadFloats(1, b.readVector(module+bias, b.Hidden))
-		n.Centered = true
 	}
 	return n
 }

@@ -29,6 +29,7 @@ const (
 	noWindows windowRule = iota
 	allWindows
 	windowsByType    // those that layer_types names, or all
+	centredByType    // as windowsByType, but half of the window lies on either side of the token
 	switchedWindows  // all, if use_sliding_window
 	switchedByLayers // if use_sliding_window: those that layer_types names, or those from max_window_layers on
 	linearByType     // none; the layers that layer_types calls linear_attention get NoAttention
@@ -42,6 +43,9 @@ func (f *configFile) readWindows(c *Config, rule windowRule) error {
 		size = *f.Window
 		if size < 1 {
 			return fmt.Errorf("sliding_window is %d, and must be positive or null", size)
+		}
+		if rule == centredByType {
+			size = size/2 + 1
 		}
 	}
 	if f.LayerTypes != nil && len(f.LayerTypes) != c.Layers {
@@ -60,13 +64,13 @@ func (f *configFile) readWindows(c *Config, rule windowRule) error {
 				return fmt.Errorf("layer_types %.80q is not supported, only full_attention and sliding_attention", kind)
 			case named && size == 0:
 				return errors.New("layer_types has sliding_attention, but no sliding_window is in use")
-			case named != slides && rule != windowsByType && rule != switchedByLayers:
+			case named != slides && rule != windowsByType && rule != centredByType && rule != switchedByLayers:
 				return fmt.Errorf("layer_types cannot vary the sliding_window of a %s model", f.ModelType)
 			}
 			slides = named
 		}
 		if slides && size < c.Context {
-			if rule == noWindows || c.Bidirectional {
+			if rule == noWindows || c.Bidirectional && rule != centredByType {
 				return fmt.Errorf("sliding_window %d is not supported in this %s model", size, f.ModelType)
 			}
 			c.Windows[i] = size
