@@ -75,7 +75,15 @@ def answers(folder: Path, tokens: list[str], count: int, longest: int) -> dict[s
         limit = rng.randint(3, 3 * longest)
         ids = tokenizer.encode(text, truncation=True, max_length=limit)
         truncations.append({"text": text, "limit": limit, "ids": ids})
-    return {"size": size, "encode": encodes, "decode": decodes, "truncate": truncations}
+    pairs = []
+    texts = generate(rng, tokens or list(tokenizer.get_added_vocab()), count // 5, longest)
+    for first, second in zip(texts, rng.sample(texts, len(texts)), strict=True):
+        limit = rng.randint(5, 5 * longest)
+        # Only in a batch does an empty second text make a pair.
+        batch = tokenizer([first], [second], truncation="longest_first", max_length=limit, return_token_type_ids=True)
+        ids, start = batch["input_ids"][0], batch["token_type_ids"][0].count(0)
+        pairs.append({"first": first, "second": second, "limit": limit, "ids": ids, "secondStart": start})
+    return {"size": size, "encode": encodes, "decode": decodes, "truncate": truncations, "pairs": pairs}
 
 
 def stage(name: str, component: Any) -> Any:

@@ -72,9 +72,9 @@ def train(byte_level: bool, *, lacking: str = "", **options: Any) -> Tokenizer:
     return tokenizer
 
 
-def template(tokenizer: Tokenizer, single: str) -> processors.TemplateProcessing:
+def template(tokenizer: Tokenizer, single: str, pair: str = "$A $B:1") -> processors.TemplateProcessing:
     ids = [(name, tokenizer.token_to_id(name)) for name in SPECIAL[:2]]
-    return processors.TemplateProcessing(single=single, special_tokens=ids)
+    return processors.TemplateProcessing(single=single, pair=pair, special_tokens=ids)
 
 
 def split_bytes(expr: str) -> pre_tokenizers.Sequence:
@@ -219,7 +219,7 @@ def wordpiece(normalizer: normalizers.Normalizer, prefix: str, longest: int) -> 
 def bert() -> Style:
     """The file asks for truncation and padding, as those of sentence-transformers do."""
     t = wordpiece(normalizers.BertNormalizer(), "##", 100)
-    t.post_processor = template(t, "<s> $A </s>")
+    t.post_processor = template(t, "<s> $A </s>", "<s> $A </s> $B:1 </s>:1")
     t.decoder = decoders.WordPiece()
     t.add_tokens(["café", "[L]"])
     t.enable_truncation(4)

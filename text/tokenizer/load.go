@@ -88,7 +88,7 @@ func build(file gjson.Result, config *Config) (*Tokenizer, error) {
 	if t.decoding, err = parseDecoding(parts["decoder"], vocab, added, t.normalizer); err != nil {
 		return nil, err
 	}
-	if t.post, err = parsePostProcessor(parts["post_processor"], t.Size()); err != nil {
+	if t.post, t.pair, err = parsePostProcessor(parts["post_processor"], t.Size()); err != nil {
 		return nil, err
 	}
 	if config.addBOS && len(t.post.before) == 0 {

@@ -16,8 +16,8 @@ func (t *Tokenizer) EnsureBOS(bos int32) {
 	}
 }
 
-// parsePostProcessor checks that every id is below size.
-func parsePostProcessor(stage gjson.Result, size int) (postProcessor, error) {
+// parsePostProcessor returns the layouts of one text and of a pair. It checks that every id is below size.
+func parsePostProcessor(stage gjson.Result, size int) (postProcessor, pairTemplate, error) {
 	var templates []gjson.Result
 	for _, step := range steps(stage, "processors") {
 		switch kind := step.Get("type").Str; kind {
@@ -25,18 +25,20 @@ func parsePostProcessor(stage gjson.Result, size int) (postProcessor, error) {
 		case "TemplateProcessing", "BertProcessing", "RobertaProcessing":
 			templates = append(templates, step)
 		default:
-			return postProcessor{}, unsupported("post-processor", kind, "ByteLevel, TemplateProcessing, BertProcessing or RobertaProcessing")
+			return postProcessor{}, pairTemplate{}, unsupported("post-processor", kind, "ByteLevel, TemplateProcessing, BertProcessing or RobertaProcessing")
 		}
 	}
 	switch {
 	case len(templates) == 0:
-		return postProcessor{}, nil
+		return postProcessor{}, concatenation, nil
 	case len(templates) > 1:
-		return postProcessor{}, unsupported("post-processor", "a second "+templates[1].Get("type").Str, "only one that adds tokens")
+		return postProcessor{}, pairTemplate{}, unsupported("post-processor", "a second "+templates[1].Get("type").Str, "only one that adds tokens")
 	case templates[0].Get("type").Str == "TemplateProcessing":
-		return parseTemplateProcessing(templates[0], size)
+		single, err := parseTemplateProcessing(templates[0], size)
+		return single, parsePairTemplate(templates[0], size), err
 	}
-	return parseBertProcessing(templates[0], size)
+	single, err := parseBertProcessing(templates[0], size)
+	return single, bertPair(templates[0].Get("type").Str, single), err
 }
 
 // parseBertProcessing serves RoBERTa too, which differs only for pairs of texts.
@@ -59,21 +61,32 @@ func parseTemplateProcessing(step gjson.Result, size int) (postProcessor, error)
 			texts++
 			continue
 		}
-		name := item.Get("SpecialToken.id").Str
-		token, ok := tokens[name]
-		if !ok {
-			return post, fmt.Errorf("the post-processor uses %q without defining it; add it to special_tokens", name)
+		ids, err := specialIDs(item, tokens, size)
+		if err != nil {
+			return post, err
 		}
-		for _, value := range token.Get("ids").Array() {
-			id, ok := parseID(value, size)
-			if !ok {
-				return post, fmt.Errorf("the post-processor gives %q the id %s; it must be below %d", name, value.Raw, size)
-			}
-			*side = append(*side, id)
-		}
+		*side = append(*side, ids...)
 	}
 	if texts != 1 {
 		return post, unsupported("post-processor template", step.Get("single").Raw, "one that holds the text once")
 	}
 	return post, nil
+}
+
+// specialIDs returns the ids that an item of a template stands for.
+func specialIDs(item gjson.Result, tokens map[string]gjson.Result, size int) ([]int32, error) {
+	name := item.Get("SpecialToken.id").Str
+	token, ok := tokens[name]
+	if !ok {
+		return nil, fmt.Errorf("the post-processor uses %q without defining it; add it to special_tokens", name)
+	}
+	var ids []int32
+	for _, value := range token.Get("ids").Array() {
+		id, ok := parseID(value, size)
+		if !ok {
+			return nil, fmt.Errorf("the post-processor gives %q the id %s; it must be below %d", name, value.Raw, size)
+		}
+		ids = append(ids, id)
+	}
+	return ids, nil
 }

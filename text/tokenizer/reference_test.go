@@ -42,9 +42,14 @@ func checkAnswers(t *testing.T, tok *Tokenizer, path string) int {
 			Limit int
 			IDs   []int32
 		}
+		Pairs []struct {
+			First, Second      string
+			Limit, SecondStart int
+			IDs                []int32
+		}
 	}
 	readJSON(t, path, &answers)
-	if tok.Size() != answers.Size || len(answers.Encode) == 0 || len(answers.Decode) == 0 || len(answers.Truncate) == 0 {
+	if tok.Size() != answers.Size || len(answers.Encode) == 0 || len(answers.Decode) == 0 || len(answers.Truncate) == 0 || len(answers.Pairs) == 0 {
 		t.Fatalf("Size() = %d, want %d, with %d and %d cases", tok.Size(), answers.Size, len(answers.Encode), len(answers.Decode))
 	}
 	for _, c := range answers.Encode {
@@ -63,6 +68,11 @@ func checkAnswers(t *testing.T, tok *Tokenizer, path string) int {
 	for _, c := range answers.Truncate {
 		if got, err := tok.EncodeTruncated(c.Text, c.Limit); err != nil || !slices.Equal(got, c.IDs) {
 			t.Fatalf("EncodeTruncated(%+q, %d)\n got %v, %v\nwant %v", c.Text, c.Limit, got, err, c.IDs)
+		}
+	}
+	for _, c := range answers.Pairs {
+		if got, start, err := tok.EncodePair(c.First, c.Second, c.Limit); err != nil || !slices.Equal(got, c.IDs) || start != c.SecondStart {
+			t.Fatalf("EncodePair(%+q, %+q, %d)\n got %v, %d, %v\nwant %v, %d", c.First, c.Second, c.Limit, got, start, err, c.IDs, c.SecondStart)
 		}
 	}
 	for _, c := range answers.Decode {

@@ -24,6 +24,7 @@ type Tokenizer struct {
 	splitters  []splitter
 	model      model
 	post       postProcessor
+	pair       pairTemplate
 	decoding   *decoding
 	bound      bound
 
@@ -74,9 +75,13 @@ func (t *Tokenizer) postIf(addSpecial bool) postProcessor {
 func (t *Tokenizer) EncodeTruncated(text string, limit int) ([]int32, error) {
 	added := len(t.post.before) + len(t.post.after)
 	if limit <= added {
-		return nil, fmt.Errorf("a limit of %d tokens leaves no room beside the %d special ones; raise it", limit, added)
+		return nil, errNoRoom(limit, added)
 	}
 	return t.encode(text, encoding{post: t.post, limit: limit})
+}
+
+func errNoRoom(limit, added int) error {
+	return fmt.Errorf("a limit of %d tokens leaves no room beside the %d special ones; raise it", limit, added)
 }
 
 // Plain returns a Tokenizer that reads the text of a special token as ordinary text. It costs next to nothing.
