@@ -37,6 +37,7 @@ type Config struct {
 	Bidirectional bool // each token sees the whole sequence, as in an encoder
 	Headless      bool // the model embeds, and cannot generate
 	TiedHead      bool
+	Head          Head // of an Embedder
 
 	RoPE          RoPE  // zero if positions are learned
 	FirstPosition int   // the row of learned positions for a sequence's first token
@@ -107,7 +108,7 @@ func (c Config) CheckRanks(ranks int) error {
 // CheckHead says whether the model can generate.
 func (c Config) CheckHead() error {
 	if c.Headless {
-		return fmt.Errorf("this %s model has no causal language-model head, so it can embed text but not generate it", c.Type)
+		return fmt.Errorf("this %s model has no causal language-model head, so it can embed or classify text but not generate it", c.Type)
 	}
 	return nil
 }

@@ -89,8 +89,9 @@ func parseConfig(data []byte) (Config, error) {
 	if err := f.configure(f, &c); err != nil {
 		return Config{}, err
 	}
-	c.Headless = c.Bidirectional || f.is(f.classes[0])
-	return c, nil
+	c.Headless = c.Bidirectional || f.is(f.classes[0]) || f.classifies()
+	err = f.readHead(&c)
+	return c, err
 }
 
 // decodeConfig finds the family, and applies its spellings and defaults.
@@ -170,8 +171,9 @@ func (f *configFile) is(class string) bool {
 }
 
 func (f *configFile) supported() error {
-	if len(f.Architectures) > 0 && !slices.ContainsFunc(f.classes, f.is) {
-		return fmt.Errorf("architecture %s is not supported; of model_type %q, Lockstep runs %s", excerpt.Quote(f.Architectures[0]), f.ModelType, strings.Join(f.classes, ", "))
+	if len(f.Architectures) > 0 && !slices.ContainsFunc(f.classes, f.is) && !f.classifies() {
+		return fmt.Errorf("architecture %s is not supported; of model_type %q, Lockstep runs %s", excerpt.Quote(f.Architectures[0]), f.ModelType,
+			strings.TrimSuffix(strings.Join(f.classes, ", ")+", "+f.classifierClass(), ", "))
 	}
 	// These keys change the answers, unless they are null or have the value beside them.
 	for _, neutral := range [][2]string{

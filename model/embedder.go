@@ -1,6 +1,8 @@
 package model
 
 import (
+	"slices"
+
 	"lockstep/collective"
 	"lockstep/device"
 )
@@ -12,6 +14,7 @@ const maxPageSize = 32
 type Embedder struct {
 	trunk
 	bidirectional bool
+	headLayers    []headLayer
 	batch         device.Batch
 	pages         []int32 // all of each cache's
 }
@@ -31,6 +34,7 @@ func (b *builder) embedder() *Embedder {
 	b.embeds = true
 	m := &Embedder{trunk: b.trunk(), bidirectional: b.Bidirectional}
 	b.loadTable(&m.embedding)
+	m.headLayers = b.headLayers(&m.embedding)
 	m.norm.Replace = true // so that the residual stream holds the result in float32
 	m.weightBytes = b.weightBytes
 	if m.stateWidth > 0 {
@@ -57,8 +61,16 @@ func (b *builder) embedder() *Embedder {
 	return m
 }
 
+// MarkSecond records in a pair's tokens that those from start on have the second token type. It is
+// for a model that ReadsTokenTypes, and after it the tokens are only good for Embed.
+func MarkSecond(tokens []int32, start int) {
+	if start < len(tokens) {
+		tokens[start] = ^tokens[start]
+	}
+}
+
 // Embed enqueues a pass over sequences that passed CheckTokens, on every rank alike.
-// It returns the tensor that will hold a row for each, until the next pass.
+// It returns the tensor that will hold a row of OutputWidth for each, until the next pass.
 func (m *Embedder) Embed(seqs [][]int32, pooling device.Pooling) device.Tensor {
 	b := m.plan(seqs, pooling)
 	rows := len(b.Tokens)
@@ -69,6 +81,9 @@ func (m *Embedder) Embed(seqs [][]int32, pooling device.Pooling) device.Tensor {
 	} else if m.forward(rows, rows, device.Tensor{}).Rows > 0 {
 		m.d.Pool(pooled, m.x, pooling)
 	}
+	for i := range m.headLayers {
+		pooled = m.headLayers[i].forward(m.d, pooled)
+	}
 	return pooled
 }
 
@@ -77,6 +92,7 @@ func (m *Embedder) Embed(seqs [][]int32, pooling device.Pooling) device.Tensor {
 func (m *Embedder) plan(seqs [][]int32, pooling device.Pooling) *device.Batch {
 	b := &m.batch
 	b.Tokens, b.Spans, b.Draws = b.Tokens[:0], b.Spans[:0], b.Draws[:0]
+	m.embedding.seconds = m.embedding.seconds[:0]
 	free, pageSize := m.pages, m.d.PageSize()
 	for i, tokens := range seqs {
 		n := (len(tokens) + pageSize - 1) / pageSize
@@ -89,6 +105,11 @@ func (m *Embedder) plan(seqs [][]int32, pooling device.Pooling) *device.Batch {
 			State: device.Slots{To: int32(i)}, Bidirectional: m.bidirectional,
 		})
 		b.Tokens = append(b.Tokens, tokens...)
+		if at := slices.IndexFunc(tokens, func(id int32) bool { return id < 0 }); at >= 0 { // by MarkSecond
+			row := b.Spans[i].Row + at
+			b.Tokens[row] = ^b.Tokens[row]
+			m.embedding.seconds = append(m.embedding.seconds, [2]int{row, len(b.Tokens)})
+		}
 		free = free[n:]
 	}
 	if len(seqs) == len(b.Tokens) {

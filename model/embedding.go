@@ -1,6 +1,8 @@
 package model
 
 import (
+	"slices"
+
 	"lockstep/device"
 	"lockstep/model/quant"
 )
@@ -11,6 +13,10 @@ type embedding struct {
 	vocab  partition
 	module string
 	stored linear // this rank's part of the table, in the checkpoint
+	whole  linear // all of it
+
+	secondType device.Tensor // in each row, the second token type less the first; only if the model ReadsTokenTypes
+	seconds    [][2]int      // the ranges of the batch's rows that have that type
 }
 
 // embedding finds the table of tokens. loadTable, or a head that shares it, loads it later.
@@ -26,7 +32,7 @@ func (b *builder) embedding() embedding {
 func (b *builder) table(table quant.Module) embedding {
 	whole := b.findModule(table)
 	vocab := b.divideOutputs(b.Vocab)
-	return embedding{Embedding: device.Embedding{First: vocab.lo}, vocab: vocab, module: table.Name, stored: whole.outputs(vocab.lo, vocab.hi)}
+	return embedding{Embedding: device.Embedding{First: vocab.lo}, vocab: vocab, module: table.Name, stored: whole.outputs(vocab.lo, vocab.hi), whole: whole}
 }
 
 // loadTable loads the table of an embedding that no head shares.
@@ -43,15 +49,18 @@ func (b *builder) loadTable(e *embedding) {
 }
 
 // learnedPositions loads a row for each position. If the model has token types, it adds
-// the first one to each row, for that is the type of every token in a single text.
-func (b *builder) learnedPositions(module, tokenTypesModule string) device.Tensor {
+// the first one to each row, for that is the type of every token in a single text. It also gives embedding.secondType.
+func (b *builder) learnedPositions(module, tokenTypesModule string) (table, secondType device.Tensor) {
 	positions := b.findTable(module+".weight", b.FirstPosition+b.Context, b.Hidden)
 	var tokenTypes device.Tensor
 	if b.TokenTypes > 0 {
 		tokenTypes = b.findTable(tokenTypesModule+".weight", b.TokenTypes, b.Hidden)
 	}
+	if b.ReadsTokenTypes() {
+		secondType = b.buffer(device.F32, b.Context, b.Hidden)
+	}
 	if !b.loading() {
-		return device.Tensor{}
+		return table, secondType
 	}
 	values := b.widen(positions.RowRange(b.FirstPosition, positions.Rows))
 	if b.TokenTypes > 0 {
@@ -59,12 +68,23 @@ func (b *builder) learnedPositions(module, tokenTypesModule string) device.Tenso
 		for i := range values {
 			values[i] += first[i%b.Hidden]
 		}
+		if b.ReadsTokenTypes() {
+			step := b.widen(tokenTypes.RowRange(1, 2))
+			for i := range step {
+				step[i] -= first[i]
+			}
+			b.d.Write(secondType, device.Raw(slices.Repeat(step, b.Context)))
+		}
 	}
-	return b.loadFloats(b.Context, values)
+	return b.loadFloats(b.Context, values), secondType
 }
 
 // forward fills dst. One rank holds each token's row and the others add zeros, so the sum is exact.
 func (e *embedding) forward(p *pass, dst, prev device.Tensor) {
 	p.d.Embed(dst, e.Embedding, prev)
 	p.g.AllReduce(dst)
+	for _, span := range e.seconds {
+		rows := dst.RowRange(span[0], span[1])
+		p.d.Elementwise(rows, rows, e.secondType.RowRange(0, rows.Rows), device.ScaledSum, 1)
+	}
 }

@@ -66,6 +66,8 @@ type family struct {
 	nested   bool              // the keys of the text model are under text_config
 	modules  modules
 
+	classifier classifier // the head of its ForSequenceClassification class
+
 	needsBOS    bool     // see Config.NeedsBOS
 	wideRange   bool     // see device.CacheSpec
 	partialRoPE bool     // partial_rotary_factor is followed: only that share of each head is rotated

@@ -15,6 +15,8 @@ func bert() family {
 		keys:     map[string]string{"rms_norm_eps": "layer_norm_eps"},
 		modules:  modules{roots: []string{"bert."}, embedding: "embeddings.word_embeddings", layers: "encoder.layer."},
 
+		classifier: classifier{dense: "pooler.dense", rooted: true, activation: HeadTanh, out: "classifier"},
+
 		configure: configureBERT,
 		build: encoderLayer{
 			attention:     attentionSpec{q: "attention.self.query", k: "attention.self.key", v: "attention.self.value", out: "attention.output.dense"},
@@ -30,6 +32,7 @@ func roberta(class string) family {
 	family := bert()
 	family.classes = encoderClasses(class)
 	family.modules.roots = []string{"roberta."}
+	family.classifier = robertaClassifier()
 	family.configure = func(f *configFile, c *Config) error {
 		if f.Padding < 0 || f.Padding >= c.Context-1 {
 			return fmt.Errorf("pad_token_id %d leaves none of the %d positions", f.Padding, c.Context)
@@ -39,6 +42,10 @@ func roberta(class string) family {
 		return configureBERT(f, c)
 	}
 	return family
+}
+
+func robertaClassifier() classifier {
+	return classifier{dense: "classifier.dense", activation: HeadTanh, out: "classifier.out_proj"}
 }
 
 // distilBERT is BERT without token types, and with other names.
@@ -51,6 +58,8 @@ func distilBERT() family {
 			"num_attention_heads": "n_heads", "hidden_act": "activation",
 		},
 		modules: modules{roots: []string{"distilbert."}, embedding: "embeddings.word_embeddings", layers: "transformer.layer."},
+
+		classifier: classifier{dense: "pre_classifier", activation: HeadReLU, out: "classifier"},
 
 		configure: configureEncoder,
 		build: encoderLayer{
@@ -93,7 +102,7 @@ func (names encoderLayer) build(b *builder) stack {
 		return n
 	}
 	tokens := b.embedding()
-	tokens.Positions = b.learnedPositions(b.root+"embeddings.position_embeddings", b.root+"embeddings.token_type_embeddings")
+	tokens.Positions, tokens.secondType = b.learnedPositions(b.root+"embeddings.position_embeddings", b.root+"embeddings.token_type_embeddings")
 	previous := norm(b.root + "embeddings.LayerNorm")
 	layers := b.layers(func(b *builder, _ int, in string) layer {
 		l := layer{

@@ -23,7 +23,7 @@ func gpt2() family {
 
 func buildGPT2(b *builder) stack {
 	tokens := b.embedding()
-	tokens.Positions = b.learnedPositions(b.root+"wpe", "")
+	tokens.Positions, _ = b.learnedPositions(b.root+"wpe", "")
 	return stack{embedding: tokens, layers: b.layers(gpt2Layer), norm: b.norm(b.root+"ln_f", layerNorm)}
 }
 

@@ -57,6 +57,7 @@ func (c Config) Identity() identity.Record {
 		identity.IfSet("EmbeddingMultiplier", c.Multipliers.Embedding),
 		identity.IfSet("ResidualMultiplier", c.Multipliers.Residual),
 		identity.IfSet("LogitsDivisor", c.Multipliers.Logits),
+		identity.IfSet("Head", c.Head.identityIfSet()),
 		identity.IfSet("Quantization", c.Quantization.Identity()),
 	}
 }

@@ -6,13 +6,12 @@ import (
 	"sync"
 
 	"lockstep/device"
-	"lockstep/internal/permanent"
 	"lockstep/job/placement"
 	"lockstep/runner/embed"
 	"lockstep/runner/generate"
 )
 
-// embedder is a model that answers embedding requests.
+// embedder is a model that embeds, classifies or scores.
 type embedder struct {
 	opened
 	model  *embed.Model
@@ -20,14 +19,7 @@ type embedder struct {
 }
 
 func (m Models) embedOptions(f Folder) embed.Options {
-	return embed.Options{Name: f.Name, Options: m.generateOptions(f).Options}
-}
-
-func (m Models) refuseTemplate() error {
-	if m.Answers.ChatTemplate == "" {
-		return nil
-	}
-	return permanent.Usage(errors.New("--chat-template is for models that generate, and this one embeds; leave the flag out"))
+	return embed.Options{Name: f.Name, ChatTemplate: m.Answers.ChatTemplate, Options: m.generateOptions(f).Options}
 }
 
 func (m Models) openEmbedder(f Folder) (Workload, error) {
@@ -52,7 +44,7 @@ func (e *embedder) Describe(ctx context.Context) (Description, error) {
 	digests, err := e.model.Digests(ctx)
 	d := e.describe("embed", digests, "pooling", &e.model.Model)
 	d.Task = e.model.Task()
-	d.Facts = []any{"embedding", e.model.Recipe(), "dimensions", e.model.Dimensions(), "max_tokens", e.model.MaxModelLen()}
+	d.Facts = append(e.model.Facts(), "max_tokens", e.model.MaxModelLen())
 	return d, err
 }
 

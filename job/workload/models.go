@@ -1,7 +1,6 @@
 package workload
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -35,7 +34,7 @@ func (Models) NeedsModel() bool { return true }
 // Check implements Engine.
 func (m Models) Check(f Folder) (err error) {
 	if embed.Takes(f.Dir) {
-		err = cmp.Or(m.refuseTemplate(), embed.Check(f.Dir, m.embedOptions(f), f.Ranks))
+		err = embed.Check(f.Dir, m.embedOptions(f), f.Ranks)
 	} else {
 		err = generate.Check(f.Dir, m.generateOptions(f), f.Ranks)
 	}
@@ -94,9 +93,6 @@ func (m Models) Open(f Folder) (Workload, error) {
 func (m Models) Checker(f Folder) (batchfile.Checker, error) {
 	if !embed.Takes(f.Dir) {
 		return generate.NewChecker(f.Dir, m.generateOptions(f))
-	}
-	if err := m.refuseTemplate(); err != nil {
-		return nil, err
 	}
 	return embed.NewChecker(f.Dir, m.embedOptions(f))
 }

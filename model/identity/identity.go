@@ -33,6 +33,9 @@ func IfSet(name string, value any) Field {
 	return Field{name: name, value: value, omitted: v.IsZero() || v.Kind() == reflect.Slice && v.Len() == 0}
 }
 
+// Present reports whether the field counts in its Record's digest.
+func (f Field) Present() bool { return !f.omitted }
+
 // MarshalJSON implements json.Marshaler.
 func (r Record) MarshalJSON() ([]byte, error) {
 	text := []byte("{")

@@ -7,5 +7,5 @@ import (
 )
 
 func TestEveryFieldOfARecipeIsInItsIdentity(t *testing.T) {
-	identitytest.Covers(t, Recipe.Identity)
+	identitytest.Covers(t, Recipe.Identity, "Prompts", "SkipPrompt")
 }

@@ -1,5 +1,5 @@
 // Package sentence reads the files in which sentence-transformers says how a
-// model's hidden states become an embedding, as its versions 2 to 6 write them.
+// model's hidden states become an embedding or a score, as its versions 2 to 6 write them.
 // A module or setting that would change an embedding in any other way than a
 // Recipe can is refused by name.
 package sentence
@@ -16,6 +16,8 @@ import (
 
 	"lockstep/device"
 	"lockstep/internal/excerpt"
+	"lockstep/model"
+	"lockstep/model/checkpoint"
 	"lockstep/model/identity"
 	"lockstep/model/modeldir"
 )
@@ -33,7 +35,7 @@ var transformerFiles = []string{
 	"sentence_bert_config.json", "sentence_roberta_config.json", "sentence_distilbert_config.json", "sentence_xlm-roberta_config.json",
 }
 
-// Recipe is how a text becomes an embedding.
+// Recipe is how a text becomes an embedding, or a pair a score, apart from the weights of a model.Head.
 type Recipe struct {
 	Assumed bool // the folder has no ModulesFile
 
@@ -44,9 +46,18 @@ type Recipe struct {
 	Mode       string // of pooling: mean, mean_sqrt_len_tokens, cls, lasttoken or max
 	Normalize  bool
 	Dimensions int // that are kept after normalising; 0 keeps all
+
+	Prompts    map[string]string // by name, for a request to choose in place of Prompt
+	SkipPrompt bool              // pooling must leave a prompt out, which Lockstep cannot do
+
+	// Only a model that gives logits has these.
+	Activation   string // of a pair's score: Sigmoid, Identity or Tanh
+	Template     bool   // a pair goes through the chat template, if there is one
+	OneTokenType bool   // the second text of a pair has the type of the first
 }
 
 // Identity is the recipe's part in a job's identity. A new field goes in with identity.IfSet.
+// Prompts and SkipPrompt stay out, since stored jobs of models that have them were identified without.
 func (r Recipe) Identity() identity.Record {
 	return identity.Record{
 		identity.Always("Assumed", r.Assumed),
@@ -56,6 +67,9 @@ func (r Recipe) Identity() identity.Record {
 		identity.Always("Mode", r.Mode),
 		identity.Always("Normalize", r.Normalize),
 		identity.Always("Dimensions", r.Dimensions),
+		identity.IfSet("Activation", r.Activation),
+		identity.IfSet("Template", r.Template),
+		identity.IfSet("OneTokenType", r.OneTokenType),
 	}
 }
 
@@ -69,6 +83,9 @@ func (r *Recipe) String() string {
 	text := r.Mode + " pooling, not normalised"
 	if r.Normalize {
 		text = r.Mode + " pooling, normalised"
+	}
+	if r.Activation != "" {
+		text = r.Mode + " pooling, then a head"
 	}
 	if r.Lowercase {
 		text += ", lowercased"
@@ -99,7 +116,7 @@ func readModules(dir string) (modules []module, err error) {
 		return nil, err
 	}
 	if len(modules) > maxModules {
-		return nil, fmt.Errorf("%s lists %d modules, and Lockstep runs at most three", filepath.Join(dir, ModulesFile), len(modules))
+		return nil, fmt.Errorf("%s lists %d modules, and Lockstep runs at most %d", filepath.Join(dir, ModulesFile), len(modules), maxModules)
 	}
 	for _, m := range modules {
 		if !filepath.IsLocal(m.config()) || path.IsAbs(m.Path) || excerpt.Line(m.Path) != m.Path {
@@ -109,10 +126,14 @@ func readModules(dir string) (modules []module, err error) {
 	return modules, nil
 }
 
-// Pools reports whether dir has a ModulesFile with a Pooling module, or one that Read would say is damaged.
+// Pools reports whether dir has a ModulesFile with a Pooling or LogitScore module, or one that Read would say is damaged.
 func Pools(dir string) bool {
 	modules, err := readModules(dir)
-	return err != nil && !errors.Is(err, fs.ErrNotExist) || slices.ContainsFunc(modules, func(m module) bool { return m.class() == "Pooling" })
+	return err != nil && !errors.Is(err, fs.ErrNotExist) || has(modules, "Pooling") || has(modules, "LogitScore")
+}
+
+func has(modules []module, class string) bool {
+	return slices.ContainsFunc(modules, func(m module) bool { return m.class() == class })
 }
 
 // Files lists those beside ModulesFile and the tokenizer's that Read would look for, given the ModulesFile in dir.
@@ -123,46 +144,87 @@ func Files(dir string) []string {
 	}
 	files := append([]string{modelFile}, transformerFiles...)
 	for _, m := range modules {
-		if m.class() == "Pooling" || m.class() == "Normalize" {
+		switch m.class() {
+		case "Pooling", "Normalize", "LogitScore":
 			files = append(files, m.config())
+		case "Dense":
+			files = append(files, m.config(), path.Join(m.Path, checkpoint.SingleFile))
 		}
 	}
 	return files
 }
 
-// Read returns the recipe of the model in dir, whose hidden states have that width. With no
-// ModulesFile it pools the mean, or the last token if that is the only one to have seen the whole text.
-func Read(dir string, width int, causal bool) (*Recipe, error) {
+// Read returns the recipe of the model in dir, and adds to c.Head what the modules compute. With no ModulesFile
+// and no head it pools the mean, or the last token if that is the only one to have seen the whole text.
+func Read(dir string, c *model.Config) (*Recipe, error) {
 	r := &Recipe{Mode: "mean"}
+	c.Head.Tokens, c.Head.Dense = nil, nil
 	modules, err := readModules(dir)
-	if r.Assumed = errors.Is(err, fs.ErrNotExist); r.Assumed {
-		if causal {
+	absent := errors.Is(err, fs.ErrNotExist)
+	switch {
+	case err != nil && !absent:
+		return nil, err
+	case has(modules, "Pooling"):
+		c.Head = model.Head{} // as in sentence-transformers, which then loads the base model
+	case c.Head.Scores() || has(modules, "LogitScore"):
+		return r, r.readCrossEncoder(dir, modules, c)
+	case absent:
+		if r.Assumed = true; !c.Bidirectional {
 			r.Mode = "lasttoken"
 		}
 		return r, r.readTokenizerLimit(dir)
-	} else if err != nil {
-		return nil, err
 	}
-	if err := checkModules(modules); err != nil {
-		return nil, fmt.Errorf("%s: %w", filepath.Join(dir, ModulesFile), err)
-	}
-	err = cmp.Or(r.readModel(dir), r.readTransformer(dir), r.readPooling(filepath.Join(dir, modules[1].config()), width))
-	if r.Normalize = len(modules) > 2; r.Normalize && err == nil {
-		err = checkNormalize(filepath.Join(dir, modules[2].config()))
-	}
-	return r, err
+	return r, r.readEmbedder(dir, modules, c)
 }
 
-func checkModules(modules []module) error {
-	const supported = "Lockstep runs a Transformer, then Pooling, then Normalize or nothing"
-	order := []string{"Transformer", "Pooling", "Normalize"}
+func (r *Recipe) readEmbedder(dir string, modules []module, c *model.Config) error {
+	want := []string{"Transformer", "Pooling"}
+	for len(want) < len(modules) && modules[len(want)].class() == "Dense" {
+		want = append(want, "Dense")
+	}
+	dense := len(want) - 2
+	if r.Normalize = len(want) < len(modules); r.Normalize {
+		want = append(want, "Normalize")
+	}
+	if err := checkModules(modules, want); err != nil {
+		return fmt.Errorf("%s: %w", filepath.Join(dir, ModulesFile), err)
+	}
+	whole := open(filepath.Join(dir, modelFile))
+	whole.only("model_type", `"SentenceTransformer"`)
+	whole.count("truncate_dim", &r.Dimensions)
+	if err := cmp.Or(
+		r.readModel(whole), r.readTransformer(dir, openTransformer(dir), "feature-extraction", "last_hidden_state", "token_embeddings"),
+		r.readPooling(filepath.Join(dir, modules[1].config()), c.Hidden),
+	); err != nil {
+		return err
+	}
+	if dense > 0 && r.RootLength() {
+		return fmt.Errorf("%s: a Dense module after %s pooling is not supported", filepath.Join(dir, ModulesFile), r.Mode)
+	}
+	for _, m := range modules[2:][:dense] {
+		layer, err := readDense(filepath.Join(dir, m.Path), c.OutputWidth())
+		if err != nil {
+			return err
+		}
+		c.Head.Dense = append(c.Head.Dense, layer)
+	}
+	if r.Normalize {
+		return checkNormalize(filepath.Join(dir, modules[len(modules)-1].config()))
+	}
+	return nil
+}
+
+// checkModules refuses modules unless they are of the wanted classes, in order.
+func checkModules(modules []module, want []string) error {
+	const supported = "Lockstep runs a Transformer, Pooling, any Dense modules, then Normalize or nothing; " +
+		"a classifier's Transformer alone; or a language model's Transformer, then LogitScore"
 	for i, m := range modules {
-		if i >= len(order) || !strings.HasPrefix(m.Type, "sentence_transformers.") || m.class() != order[i] {
+		if i >= len(want) || !strings.HasPrefix(m.Type, "sentence_transformers.") || m.class() != want[i] {
 			return fmt.Errorf("module %d, %.200q, is not supported; %s", i, m.Type, supported)
 		}
 	}
-	if len(modules) < 2 {
-		return errors.New("there is no Pooling module; " + supported)
+	if len(modules) < len(want) {
+		return fmt.Errorf("there is no %s module; %s", want[len(modules)], supported)
 	}
 	if path.Clean(modules[0].Path) != "." {
 		return fmt.Errorf("a Transformer in the folder %q is not supported; load and save the model with a current sentence-transformers", modules[0].Path)

@@ -31,6 +31,14 @@ func open(path string) *settings {
 	return s
 }
 
+// require refuses a missing file.
+func (s *settings) require() error {
+	if s.left == nil && s.err == nil {
+		return fmt.Errorf("%s is missing, and %s names it; copy the model's whole folder", s.path, ModulesFile)
+	}
+	return nil
+}
+
 func (s *settings) fail(format string, args ...any) {
 	s.err = cmp.Or(s.err, fmt.Errorf("%s: %.500s", s.path, excerpt.Line(fmt.Sprintf(format, args...))))
 }
@@ -76,35 +84,36 @@ func (s *settings) done() error {
 	return s.err
 }
 
-func (r *Recipe) readModel(dir string) error {
-	s := open(filepath.Join(dir, modelFile))
+// readModel takes the keys of the modelFile that every type of model has, and refuses any that are left.
+func (r *Recipe) readModel(s *settings) error {
 	s.ignore("__version__", "requirements", "similarity_fn_name")
-	s.only("model_type", `"SentenceTransformer"`)
-	s.count("truncate_dim", &r.Dimensions)
-	var prompts map[string]string
 	var name string
-	s.take("prompts", &prompts)
+	s.take("prompts", &r.Prompts)
 	s.take("default_prompt_name", &name)
 	if name != "" {
 		var found bool
-		if r.Prompt, found = prompts[name]; !found {
+		if r.Prompt, found = r.Prompts[name]; !found {
 			s.fail("default_prompt_name %q is not among the prompts", name)
 		}
 	}
 	return s.done()
 }
 
-func (r *Recipe) readTransformer(dir string) error {
-	var s *settings
+func openTransformer(dir string) (s *settings) {
 	for _, name := range transformerFiles {
 		if s = open(filepath.Join(dir, name)); len(s.left) > 0 || s.err != nil {
 			break
 		}
 	}
+	return s
+}
+
+// readTransformer reads the settings of a Transformer that must run a task, and hand on the model's result under the name output.
+func (r *Recipe) readTransformer(dir string, s *settings, task, result, output string) error {
 	s.ignore("unpad_inputs")
-	s.only("transformer_task", `"feature-extraction"`)
-	s.only("modality_config", `{"text":{"method":"forward","method_output_name":"last_hidden_state"}}`)
-	s.only("module_output_name", `"token_embeddings"`)
+	s.only("transformer_task", `"`+task+`"`)
+	s.only("modality_config", `{"text":{"method":"forward","method_output_name":"`+result+`"}}`)
+	s.only("module_output_name", `"`+output+`"`)
 	s.take("do_lower_case", &r.Lowercase)
 	s.count("max_seq_length", &r.MaxTokens)
 	if err := s.done(); err != nil || r.MaxTokens > 0 {
@@ -130,8 +139,8 @@ func poolings() map[string]device.Pooling {
 
 func (r *Recipe) readPooling(path string, width int) error {
 	s := open(path)
-	if s.left == nil && s.err == nil {
-		return fmt.Errorf("%s is missing, and %s names it; copy the model's whole folder", path, ModulesFile)
+	if err := s.require(); err != nil {
+		return err
 	}
 	modes := takeModes(s)
 	if len(modes) > 0 {
@@ -147,7 +156,8 @@ func (r *Recipe) readPooling(path string, width int) error {
 		}
 	}
 	includePrompt := true
-	if s.take("include_prompt", &includePrompt); !includePrompt && r.Prompt != "" {
+	s.take("include_prompt", &includePrompt)
+	if r.SkipPrompt = !includePrompt; r.SkipPrompt && r.Prompt != "" {
 		s.fail("include_prompt false is not supported with a default prompt")
 	}
 	return s.done()

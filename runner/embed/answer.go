@@ -9,17 +9,18 @@ import (
 	"lockstep/text/openai"
 )
 
-// answer is the runner.Collector of a request. It gets the pooled rows of the inputs in order, some at a time.
+// answer is the runner.Collector of a request for embeddings. It gets the pooled rows of the inputs in order, some at a time.
 type answer struct {
 	model      *Model
 	lengths    []int // of the inputs
+	tokens     int   // their sum
 	dimensions int   // that the request asks for, or 0
 	response   openai.Embeddings
 	failure    *runner.Failure
 }
 
 func (a *answer) Add(data []byte) (ended bool) {
-	vector := make([]float32, a.model.Folder.Config.Hidden)
+	vector := make([]float32, a.model.Folder.Config.OutputWidth())
 	for len(data) > 0 {
 		data = data[copy(device.Raw(vector), data):]
 		if a.failure = a.add(vector); a.failure != nil {
@@ -56,9 +57,5 @@ func (a *answer) Result() ([]byte, *runner.Failure) {
 	if a.failure != nil {
 		return nil, a.failure
 	}
-	tokens := 0
-	for _, n := range a.lengths {
-		tokens += n
-	}
-	return a.response.Finish(a.model.options.Name, tokens), nil
+	return a.response.Finish(a.model.options.Name, a.tokens), nil
 }

@@ -1,10 +1,16 @@
 package embed
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"lockstep/model/modeldir"
 	"lockstep/runner"
+	"lockstep/text/chat"
 	"lockstep/text/openai"
 	"lockstep/text/tokenizer"
 )
@@ -13,6 +19,14 @@ import (
 type Checker struct {
 	model     *Model
 	tokenizer *tokenizer.Tokenizer
+	template  *pairTemplate // nil if the tokenizer joins a pair
+	noPairs   error         // why the model's template cannot lay one out
+}
+
+// input is the tokens of a text or a pair.
+type input struct {
+	ids    []int32
+	second int // where the second token type starts, or len(ids)
 }
 
 // NewChecker reads a model folder's configuration and tokenizer. Its errors match permanent.ErrUsage.
@@ -30,14 +44,31 @@ func newChecker(m *Model) (*Checker, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Checker{m, t}, nil
+	c := &Checker{model: m, tokenizer: t}
+	if !m.templated() {
+		return c, nil
+	}
+	template, err := chat.Load(m.Folder.Tokenizer, m.options.ChatTemplate)
+	if errors.Is(err, chat.ErrNoTemplate) && len(m.Folder.Config.Head.Tokens) == 0 {
+		return c, nil
+	}
+	if err == nil {
+		c.template, err = newPairTemplate(t, template)
+	}
+	if err != nil {
+		c.noPairs = fmt.Errorf("the chat template cannot lay out a pair: %w; pass one that can with --chat-template", err)
+	}
+	if m.options.ChatTemplate != "" || len(m.Folder.Config.Head.Tokens) > 0 { // and otherwise the model can still classify
+		return c, c.noPairs
+	}
+	return c, nil
 }
 
 // Check returns a request's tokens, as its usage would count them. It generates none.
 func (c *Checker) Check(payload []byte) (prompt, maxOutput int, f *runner.Failure) {
 	_, inputs, f := c.prepare(runner.Subtask{Payload: payload})
-	for _, ids := range inputs {
-		prompt += len(ids)
+	for _, in := range inputs {
+		prompt += len(in.ids)
 	}
 	return prompt, 0, f
 }
@@ -51,25 +82,27 @@ func (c *Checker) Prompt(payload []byte) string {
 	if f != nil {
 		return f.Message
 	}
-	return c.tokenizer.Spell(inputs[0])
+	return c.tokenizer.Spell(inputs[0].ids)
 }
 
-func (c *Checker) prepare(s runner.Subtask) (*openai.EmbeddingRequest, [][]int32, *runner.Failure) {
-	r, failure := openai.ParseEmbedding(s.Payload)
+func (c *Checker) prepare(s runner.Subtask) (*openai.PoolingRequest, []input, *runner.Failure) {
+	urls, does := c.model.endpoints()
+	r, failure := openai.ParsePooling(s.Payload, urls, does)
 	if failure != nil {
 		return nil, nil, failure
 	}
-	if most := c.model.Dimensions(); r.Dimensions > most {
-		return nil, nil, openai.Refuse(openai.CodeInvalid, "dimensions", `"dimensions" is %d, but the model's embeddings have %d`, r.Dimensions, most)
+	prompt, failure := c.choosePrompt(r)
+	if failure = cmp.Or(c.checkOptions(r), failure); failure != nil {
+		return nil, nil, failure
 	}
-	inputs := make([][]int32, len(r.Inputs))
-	for i, input := range r.Inputs {
+	inputs := make([]input, len(r.Inputs)+len(r.Pairs))
+	for i := range inputs {
 		if s.Context().Err() != nil {
 			return nil, nil, runner.Cancelled
 		}
-		if inputs[i], failure = c.tokens(r, input); failure != nil {
+		if inputs[i], failure = c.tokens(s.Context(), r, prompt, i); failure != nil {
 			if len(inputs) > 1 {
-				failure.Message = fmt.Sprintf("input[%d]: %s", i, failure.Message)
+				failure.Message = fmt.Sprintf("%s[%d]: %s", r.Param, i, failure.Message)
 			}
 			return nil, nil, failure
 		}
@@ -77,7 +110,48 @@ func (c *Checker) prepare(s runner.Subtask) (*openai.EmbeddingRequest, [][]int32
 	return r, inputs, nil
 }
 
-func (c *Checker) tokens(r *openai.EmbeddingRequest, input openai.Prompt) ([]int32, *runner.Failure) {
+// checkOptions refuses what this model cannot do.
+func (c *Checker) checkOptions(r *openai.PoolingRequest) *runner.Failure {
+	switch most := c.model.Dimensions(); {
+	case r.Dimensions > most:
+		return openai.Refuse(openai.CodeInvalid, "dimensions", `"dimensions" is %d, but the model's embeddings have %d`, r.Dimensions, most)
+	case r.URL == openai.ClassifyURL:
+		return r.CheckClasses(most)
+	case r.Pairs == nil:
+	case c.noPairs != nil:
+		return openai.Refuse(openai.CodeURL, "url", "%v", c.noPairs)
+	case r.Instruction != nil && (c.template == nil || !c.template.instructed):
+		return openai.Refuse(openai.CodeUnsupported, "instruction", `"instruction" needs a template that has a place for one, and this model has none; remove it`)
+	case c.template != nil && r.AllowSpecialTokens != nil && *r.AllowSpecialTokens:
+		return openai.Refuse(openai.CodeUnsupported, "allow_special_tokens", `"allow_special_tokens" cannot be true, since only this model's template may write them`)
+	}
+	return nil
+}
+
+// choosePrompt returns what goes before each text or query, or else into a template as the instruction.
+func (c *Checker) choosePrompt(r *openai.PoolingRequest) (string, *runner.Failure) {
+	recipe := c.model.recipe
+	switch {
+	case r.URL == openai.ClassifyURL:
+		return "", nil
+	case r.Instruction != nil:
+		return *r.Instruction, nil
+	case r.PromptName == nil:
+		return recipe.Prompt, nil
+	}
+	prompt, found := recipe.Prompts[*r.PromptName]
+	switch {
+	case !found:
+		return "", openai.Refuse(openai.CodeInvalid, "prompt_name", `"prompt_name" is %.80q, and the model's prompts are %.1000s`,
+			*r.PromptName, fmt.Sprintf("%q", slices.Sorted(maps.Keys(recipe.Prompts))))
+	case prompt != "" && recipe.SkipPrompt:
+		return "", openai.Refuse(openai.CodeUnsupported, "prompt_name", `"prompt_name" is not supported for this model, whose pooling has include_prompt false`)
+	}
+	return prompt, nil
+}
+
+// tokens encodes and checks the i-th input or pair.
+func (c *Checker) tokens(ctx context.Context, r *openai.PoolingRequest, prompt string, i int) (input, *runner.Failure) {
 	limit := c.model.MaxModelLen()
 	keep := limit + 1 // enough to see that an input is too long
 	if r.Truncate < 0 {
@@ -85,26 +159,47 @@ func (c *Checker) tokens(r *openai.EmbeddingRequest, input openai.Prompt) ([]int
 	} else if r.Truncate > 0 {
 		keep = min(keep, r.Truncate)
 	}
-
-	var err error
-	ids, t := input.Tokens, c.tokenizer
-	if !r.AllowSpecialTokens {
-		t = t.Plain()
-	}
-	if text := c.model.recipe.Prompt + input.Text; ids == nil && r.AddSpecialTokens {
-		ids, err = t.EncodeTruncated(text, keep)
-	} else if ids == nil {
-		ids, err = t.Encode(text, false)
-	}
-	if ids = ids[:min(len(ids), keep)]; len(ids) > limit {
-		return nil, openai.Refuse(openai.CodeTooLong, "input",
+	in, err := c.encode(ctx, r, prompt, i, keep)
+	if len(in.ids) > limit {
+		return in, openai.Refuse(openai.CodeTooLong, r.Param,
 			`the input has more than the %d tokens that the model takes; shorten it, or set "truncate_prompt_tokens": -1 to have it cut`, limit)
 	}
+	config := &c.model.Folder.Config
 	if err == nil {
-		err = c.model.Folder.Config.CheckTokens(ids)
+		err = config.CheckTokens(in.ids)
+	}
+	// A decoder's classifier reads the last token that is not padding, and none before it sees what follows.
+	for err == nil && len(in.ids) > 1 && slices.Contains(config.Head.Padding, in.ids[len(in.ids)-1]) {
+		if in.ids = in.ids[:len(in.ids)-1]; config.Bidirectional {
+			err = errors.New("the input ends with the model's padding token; remove it")
+		}
 	}
 	if err != nil {
-		return nil, openai.Refuse(openai.CodeInvalid, "input", "%v", err)
+		return in, openai.Refuse(openai.CodeInvalid, r.Param, "%v", err)
 	}
-	return ids, nil
+	return in, nil
+}
+
+// encode returns at most keep tokens.
+func (c *Checker) encode(ctx context.Context, r *openai.PoolingRequest, prompt string, i, keep int) (in input, err error) {
+	t := c.tokenizer
+	if r.AllowSpecialTokens != nil && !*r.AllowSpecialTokens {
+		t = t.Plain()
+	}
+	switch {
+	case r.Pairs != nil && c.template == nil:
+		in.ids, in.second, err = t.EncodePair(prompt+r.Pairs[i].Query, r.Pairs[i].Document, keep)
+		return in, err
+	case r.Pairs != nil:
+		in.ids, err = c.template.encode(ctx, prompt, r.Pairs[i], keep)
+	case r.Inputs[i].Tokens != nil:
+		in.ids = r.Inputs[i].Tokens
+	case r.AddSpecialTokens:
+		in.ids, err = t.EncodeTruncated(prompt+r.Inputs[i].Text, keep)
+	default:
+		in.ids, err = t.Encode(prompt+r.Inputs[i].Text, false)
+	}
+	in.second = min(len(in.ids), keep)
+	in.ids = in.ids[:in.second]
+	return in, err
 }

@@ -1,4 +1,4 @@
-// Package embed is the runner.Runner that answers embedding requests with a
+// Package embed is the runner.Runner that embeds, classifies and scores text with a
 // sharded encoder or decoder.
 //
 // Every rank packs the same admitted inputs into the same passes, with no
@@ -18,6 +18,7 @@ import (
 	"lockstep/model/modeldir"
 	"lockstep/runner"
 	"lockstep/runner/shell"
+	"lockstep/text/openai"
 )
 
 // Stats is a Runner's work so far, and its present load. Only PromptTokens, Running and Waiting apply.
@@ -43,7 +44,7 @@ func New(m *Model, d device.Device, g collective.Group, l Limits) (*Runner, erro
 	if l.MaxSeqs < 1 || l.MaxSeqs > l.MaxBatchedTokens {
 		return nil, errors.New("embed: MaxSeqs must be from 1 to MaxBatchedTokens")
 	}
-	r := &Runner{model: m, limits: l, pooling: m.recipe.Pooling(), rowBytes: m.Folder.Config.Hidden * device.F32.Size()}
+	r := &Runner{model: m, limits: l, pooling: m.recipe.Pooling(), rowBytes: m.Folder.Config.OutputWidth() * device.F32.Size()}
 	r.Device, r.Group = d, g
 	if err := modeldir.Load(g, r.load, r.loadLead); err != nil {
 		return nil, err
@@ -86,11 +87,18 @@ func (r *Runner) Open(s runner.Subtask) ([]byte, runner.Collector, *runner.Failu
 	if failure != nil {
 		return nil, nil, failure
 	}
-	a := &answer{model: r.model, lengths: make([]int, len(inputs)), dimensions: request.Dimensions, response: request.Respond()}
-	for i, ids := range inputs {
-		a.lengths[i] = len(ids)
+	ids, lengths, tokens := make([][]int32, len(inputs)), make([]int, len(inputs)), 0
+	for i, in := range inputs {
+		if r.model.Folder.Config.ReadsTokenTypes() && !r.model.recipe.OneTokenType {
+			model.MarkSecond(in.ids, in.second)
+		}
+		ids[i], lengths[i], tokens = in.ids, len(in.ids), tokens+len(in.ids)
 	}
-	return encodeWork(s.Precedence(len(inputs)), inputs), a, nil
+	work := encodeWork(s.Precedence(len(ids)), ids)
+	if request.URL != openai.EmbeddingsURL {
+		return work, &scores{model: r.model, request: request, inputs: len(ids), tokens: tokens}, nil
+	}
+	return work, &answer{model: r.model, lengths: lengths, tokens: tokens, dimensions: request.Dimensions, response: request.Respond()}, nil
 }
 
 // Admit implements runner.Runner.

@@ -84,7 +84,7 @@ type newBatch struct {
 }
 
 func (n newBatch) check() error {
-	endpoints := []string{openai.ChatURL, openai.CompletionsURL, openai.EmbeddingsURL}
+	endpoints := append([]string{openai.ChatURL, openai.CompletionsURL}, openai.PoolingURLs()...)
 	switch {
 	case n.InputFileID == "":
 		return invalid("input_file_id", "input_file_id is missing; upload the requests to /v1/files first")

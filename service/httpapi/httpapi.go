@@ -84,10 +84,12 @@ func New(o Options) *http.Server {
 	mux.Handle("/", a.serve(a.guard(func(_ http.ResponseWriter, r *http.Request) (any, error) {
 		return nil, refuse(http.StatusNotFound, "unknown_url", "", "there is nothing at %s", excerpt.Quote(r.URL.Path))
 	})))
+	for _, path := range slices.Concat(openai.PoolingURLs(), openai.Aliases()) {
+		mux.Handle(path, a.serve(a.guard(methods{"POST": a.interact}.choose)))
+	}
 	for path, m := range map[string]methods{
 		openai.ChatURL:        {"POST": a.interact},
 		openai.CompletionsURL: {"POST": a.interact},
-		openai.EmbeddingsURL:  {"POST": a.interact},
 
 		"/v1/models": {"GET": a.listModels},
 

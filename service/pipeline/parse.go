@@ -12,7 +12,7 @@ import (
 
 const chatURL = "/v1/chat/completions"
 
-var endpoints = []string{chatURL, "/v1/completions", "/v1/embeddings"}
+var endpoints = []string{chatURL, "/v1/completions", "/v1/embeddings", "/classify", "/v1/score", "/v1/rerank"}
 
 // draft is a stage whose inputs are still names.
 type draft struct {

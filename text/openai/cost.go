@@ -1,6 +1,8 @@
 package openai
 
 import (
+	"slices"
+
 	"github.com/tidwall/gjson"
 
 	"lockstep/device"
@@ -29,13 +31,13 @@ const (
 	chatLogprobBytes = 96 // a chat's also lists the token's bytes
 )
 
-// Check makes the checks of Parse and ParseEmbedding, whichever the url calls for. They need no model.
+// Check makes the checks of Parse and ParsePooling, whichever the url calls for. They need no model.
 func Check(payload []byte) *runner.Failure {
 	l, failure := readLine(payload)
 	switch {
 	case failure != nil:
-	case l.url == EmbeddingsURL:
-		_, failure = l.embedding()
+	case slices.Contains(PoolingURLs(), l.url):
+		_, failure = l.pooling()
 	default:
 		_, failure = l.generation()
 	}

@@ -3,6 +3,8 @@ package openai
 import (
 	"encoding/base64"
 	"math"
+	"slices"
+	"strings"
 
 	"lockstep/device"
 	"lockstep/runner"
@@ -13,49 +15,79 @@ const (
 	EmbeddingsURL = "/v1/embeddings"
 	ClassifyURL   = "/classify"
 	ScoreURL      = "/v1/score"
+	RerankURL     = "/v1/rerank"
 )
 
 const maxInputs = 2048 // in a request, as at OpenAI
 
-// EmbeddingRequest asks for a vector for each input.
-type EmbeddingRequest struct {
-	Inputs             []Prompt
+// PoolingRequest asks for a vector or a class for each input, or a score for each pair.
+type PoolingRequest struct {
+	URL    string
+	Inputs []Prompt
+	Pairs  []Pair
+	Param  string // that holds the inputs or the documents
+
 	AddSpecialTokens   bool
-	AllowSpecialTokens bool // the text of a special token is that token
-	Truncate           int  // the most tokens to keep of an input; 0 keeps all, and -1 as many as fit
-	Dimensions         int  // 0 if it is unset
-	Base64             bool
+	AllowSpecialTokens *bool // the text of a special token is that token; nil if it is unset
+	Truncate           int   // the most tokens to keep of an input; 0 keeps all, and -1 as many as fit
+
+	PromptName *string
+	Dimensions int // 0 if it is unset
+	Base64     bool
+
+	Logits      bool // no activation follows the head
+	Instruction *string
+	TopN        int // 0 keeps all
 }
 
-// ParseEmbedding is Parse for a model that embeds.
-func ParseEmbedding(payload []byte) (*EmbeddingRequest, *runner.Failure) {
+// ParsePooling is Parse for a model that answers only these of the PoolingURLs. does says what it does with text.
+func ParsePooling(payload []byte, urls []string, does string) (*PoolingRequest, *runner.Failure) {
 	l, failure := readLine(payload)
 	if failure != nil {
 		return nil, failure
 	}
-	return l.embedding()
+	if !slices.Contains(urls, l.url) {
+		return nil, Refuse(CodeURL, "url", "url %.200q is not supported by this model, which %s; use %s", l.url, does, strings.Join(urls, " or "))
+	}
+	return l.pooling()
 }
 
-func (l line) embedding() (*EmbeddingRequest, *runner.Failure) {
-	url, b := l.url, l.body
-	if url != EmbeddingsURL {
-		return nil, Refuse(CodeURL, "url", "url %.200q is not supported by this model, which embeds text; use %s", url, EmbeddingsURL)
-	}
-	r := &EmbeddingRequest{
-		Inputs: b.prompts("input", maxInputs), AddSpecialTokens: b.flagOr("add_special_tokens", true),
-		AllowSpecialTokens: b.flagOr("allow_special_tokens", true), Truncate: b.truncation(), Dimensions: value(b.integer("dimensions", 1, math.MaxInt32)),
-	}
-	if r.Inputs == nil {
-		b.refuse(CodeInvalid, "input", "is missing")
-	}
-	format := valueOr(read[string](b, "encoding_format", "a string"), "float")
-	if r.Base64 = format == "base64"; !r.Base64 && format != "float" {
-		b.refuse(CodeUnsupported, "encoding_format", `must be "float" or "base64", not %.40q`, format)
+func (l line) pooling() (*PoolingRequest, *runner.Failure) {
+	b := l.body
+	r := &PoolingRequest{URL: l.url, AllowSpecialTokens: read[bool](b, "allow_special_tokens", "true or false"), Truncate: b.truncation()}
+	switch l.url {
+	case EmbeddingsURL:
+		r.readEmbedding(b)
+	case ClassifyURL:
+		r.readClassify(b)
+	case ScoreURL:
+		r.readScore(b)
+	default:
+		r.readRerank(b)
 	}
 	if b.refuseRest(); b.failure != nil {
 		return nil, b.failure
 	}
 	return r, nil
+}
+
+func (r *PoolingRequest) readInputs(b *fields) {
+	r.Param, r.AddSpecialTokens = "input", b.flagOr("add_special_tokens", true)
+	if r.Inputs = b.prompts(r.Param, maxInputs); r.Inputs == nil {
+		b.refuse(CodeInvalid, r.Param, "is missing")
+	}
+}
+
+func (r *PoolingRequest) readEmbedding(b *fields) {
+	r.readInputs(b)
+	r.Dimensions, r.PromptName = value(b.integer("dimensions", 1, math.MaxInt32)), read[string](b, "prompt_name", "a string")
+	if r.PromptName != nil && slices.ContainsFunc(r.Inputs, func(p Prompt) bool { return p.Tokens != nil }) {
+		b.refuse(CodeInvalid, "prompt_name", "is for texts, since token ids are taken as they are")
+	}
+	format := valueOr(read[string](b, "encoding_format", "a string"), "float")
+	if r.Base64 = format == "base64"; !r.Base64 && format != "float" {
+		b.refuse(CodeUnsupported, "encoding_format", `must be "float" or "base64", not %.40q`, format)
+	}
 }
 
 // Embeddings writes a response as its vectors arrive.
@@ -66,8 +98,8 @@ type Embeddings struct {
 	count  int
 }
 
-// Respond starts the response to r.
-func (r *EmbeddingRequest) Respond() Embeddings {
+// Respond starts the response to r, which asks for embeddings.
+func (r *PoolingRequest) Respond() Embeddings {
 	return Embeddings{base64: r.Base64, total: len(r.Inputs)}
 }
 
@@ -99,6 +131,11 @@ func (e *Embeddings) Add(vector []float32) {
 
 // Finish returns the body, on one line, once it has every vector.
 func (e *Embeddings) Finish(model string, tokens int) []byte {
-	e.out.raw(`],"model":`).text([]byte(model))
-	return e.out.raw(`,"usage":{"prompt_tokens":`).integer(tokens).raw(`,"total_tokens":`).integer(tokens).raw("}}").buf
+	return e.out.raw("]").endPooled(model, tokens)
+}
+
+// endPooled writes what follows the list in a response to a PoolingRequest, and returns the body.
+func (e *encoder) endPooled(model string, tokens int) []byte {
+	e.raw(`,"model":`).text([]byte(model))
+	return e.raw(`,"usage":{"prompt_tokens":`).integer(tokens).raw(`,"total_tokens":`).integer(tokens).raw("}}").buf
 }

@@ -1,6 +1,8 @@
 package openai
 
 import (
+	"cmp"
+
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/tidwall/gjson"
 
@@ -35,13 +37,13 @@ func readLine(payload []byte) (line, *runner.Failure) {
 	return line{Endpoint(url.Str), date.Str, customID.Str, body}, nil
 }
 
-// Endpoint returns a url as OpenAI spells it. Azure's batch files leave out the /v1.
+// Endpoint returns a url as OpenAI spells it. Azure's batch files leave out the /v1, and vLLM has aliases.
 func Endpoint(url string) string {
 	switch full := "/v1" + url; full {
 	case ChatURL, CompletionsURL, EmbeddingsURL:
 		return full
 	}
-	return url
+	return cmp.Or(aliases[url], url)
 }
 
 // takeLabels takes the parameters that change no answer. The job names the model.

@@ -22,6 +22,8 @@ func bareURL(key []byte) string {
 		return openai.ChatURL
 	case "input":
 		return openai.EmbeddingsURL
+	case "text_1":
+		return openai.ScoreURL
 	}
 	return ""
 }
