@@ -173,7 +173,7 @@ func TestUnsupportedConfigsAreRefusedByName(t *testing.T) {
 		want      string // beside the key, if it is empty
 	}{
 		{"qwen2", "model_type", "qwen2_moe", `"qwen2_moe"`}, {"qwen2", "model_type", 7, ""},
-		{"bert", "architectures", []string{"BertForSequenceClassification"}, "BertForSequenceClassification"},
+		{"bert", "architectures", []string{"BertForTokenClassification"}, "BertForTokenClassification"},
 		{"qwen3", "quantization_config", object{"quant_method": "fp8"}, `"fp8"`}, {"qwen3", "quantization", object{"bits": 4}, ""},
 		{"qwen2", "dual_chunk_attention_config", object{"chunk_size": 8}, ""}, {"qwen3", "use_bidirectional_attention", true, ""},
 		{"qwen2", "rope_scaling", object{"type": "longrope", "short_factor": []int{1}}, `"longrope"`},

@@ -219,7 +219,8 @@ func TestWhatIsNotImplementedIsRefusedByName(t *testing.T) {
 		return `[{"path": "", "type": "sentence_transformers.models.Transformer"}, {"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}, ` + more + "]"
 	}
 	for _, c := range [][3]string{
-		{"modules.json", modules(`{"path": "2_Dense", "type": "sentence_transformers.models.Dense"}`), "models.Dense"},
+		{"modules.json", modules(`{"path": "2_Dense", "type": "sentence_transformers.models.Dense"}`), "2_Dense/config.json is missing"},
+		{"modules.json", modules(`{"path": "2", "type": "sentence_transformers.models.LayerNorm"}`), "models.LayerNorm"},
 		{"modules.json", modules(`{"path": "2", "type": "Normalize"}`), `"Normalize", is not supported`},
 		{"modules.json", modules(`{"path": "../x", "type": "sentence_transformers.models.Normalize"}`), "leaves the model's folder"},
 		{"modules.json", strings.Replace(modules("{}"), `, {}`, "", 1)[:40], "unexpected end"},

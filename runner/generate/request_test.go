@@ -188,7 +188,7 @@ func TestDamagedWeightsGiveAnErrorNotText(t *testing.T) {
 func TestUnsupportedModelsAreRefusedByName(t *testing.T) {
 	for want, changes := range map[string]map[string]any{
 		`"mamba"`:                        {"model_type": "mamba"},
-		"LlamaForSequenceClassification": {"architectures": []string{"LlamaForSequenceClassification"}},
+		"LlamaForTokenClassification": {"architectures": []string{"LlamaForTokenClassification"}},
 		`"awq"`:                          {"quantization_config": map[string]any{"quant_method": "awq"}},
 		`"gelu"`:                         {"hidden_act": "gelu"},
 		"q_proj.bias":                    {"attention_bias": true},

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import transformers
 from sentence_transformers import SentenceTransformer
-from sentence_transformers.base.modules import Normalize, Transformer
+from sentence_transformers.base.modules import Dense, Normalize, Transformer
 from sentence_transformers.sentence_transformer.modules import Pooling
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import PreTrainedTokenizerFast
@@ -42,6 +42,7 @@ class Spec:
     legacy: dict[str, Any] | None = None  # sentence_bert_config.json, with the other files as version 2 wrote them
     options: dict[str, Any] = field(default_factory=dict)
     dtype: torch.dtype = torch.float32
+    dense: bool = False
 
 
 SPECS = [
@@ -49,6 +50,7 @@ SPECS = [
     Spec("bert-cls", "BertModel", ENCODER, "cls", True, options={"truncate_dim": 17}),
     Spec("bert-max", "BertModel", ENCODER, "max", legacy={"max_seq_length": 128, "do_lower_case": False}),
     Spec("bert-plain", "BertForMaskedLM", ENCODER),
+    Spec("bert-dense", "BertModel", ENCODER, "mean", True, options={"prompts": {"query": "the island: "}}, dense=True),
     Spec("qwen3-root", "Qwen3Model", DECODER, "mean_sqrt_len_tokens"),
     Spec(
         "qwen3-last",
@@ -113,7 +115,10 @@ def save(spec: Spec, folder: Path) -> None:
 
     save_transformer()
     if spec.pooling:
-        modules = [Transformer(str(folder)), Pooling(WIDTH, spec.pooling)] + [Normalize()] * spec.normalize
+        modules = [Transformer(str(folder)), Pooling(WIDTH, spec.pooling)]
+        if spec.dense:
+            modules += [Dense(WIDTH, 41), Dense(41, 13, bias=False, activation_function=None)]
+        modules += [Normalize()] * spec.normalize
         SentenceTransformer(modules=modules, **spec.options).save(str(folder), create_model_card=False)
         save_transformer()  # with its head, as published decoders have theirs
     if spec.legacy:
@@ -133,7 +138,8 @@ def record(name: str, texts: list[str], out: Path) -> None:
         }
         for text in texts
     ]
-    write(out, {"max_tokens": model.max_seq_length, "cases": cases})
+    named = {"query": model.encode(texts[1], prompt_name="query").tolist()} if model.prompts["query"] else {}
+    write(out, {"max_tokens": model.max_seq_length, "cases": cases} | ({"named": named} if named else {}))
 
 
 def main() -> None:
