@@ -26,6 +26,12 @@ TEXTS = [
     STORY[:150],
     STORY,  # longer than any limit
 ]
+LANGUAGES = [
+    "Die Fähre zur Insel fuhr um sechs Uhr ab, pünktlich wie immer.",
+    "Паром ушёл в шесть. Το πλοίο έφυγε στις έξι.",
+    "渡轮六点出发。フェリーは６時に出ました。배는 여섯 시에 떠났다.",
+    "غادرت العبّارة في السادسة. नौका छह बजे चली। เรือออกตอนหกโมง",
+]
 WIDTH = 24
 ENCODER = sizes(WIDTH, 37, 3)
 DECODER = sizes(WIDTH, 19, 6, head_dim=10, num_key_value_heads=2)
@@ -138,20 +144,23 @@ def record(name: str, texts: list[str], out: Path) -> None:
         }
         for text in texts
     ]
-    named = {"query": model.encode(texts[1], prompt_name="query").tolist()} if model.prompts["query"] else {}
-    write(out, {"max_tokens": model.max_seq_length, "cases": cases} | ({"named": named} if named else {}))
+    values = {"max_tokens": model.max_seq_length, "cases": cases}
+    if model.prompts["query"] and not prompt:
+        values["named"] = {"query": model.encode(texts[1], prompt_name="query").tolist()}
+    write(out, values)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", help="a name or folder, whose values go to the file --out")
+    parser.add_argument("--model", action="append", help="a name or folder, whose values go to NAME.json in --out")
     parser.add_argument("--out", type=Path, default=Path(__file__).resolve().parents[2] / "testdata" / "embedders")
     args = parser.parse_args()
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()
     if args.model:
-        record(args.model, ["", *STORY.split(". "), *TEXTS, STORY * 2], args.out)
+        for name in args.model:
+            record(name, ["", *STORY.split(". "), *LANGUAGES, *TEXTS, STORY * 2], args.out / f"{Path(name).name}.json")
         return
     for spec in SPECS:
         folder = args.out / spec.name

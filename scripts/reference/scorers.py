@@ -14,7 +14,7 @@ from sentence_transformers.base.modules import Transformer
 from sentence_transformers.cross_encoder.modules import LogitScore
 from tokenizers import processors
 
-from embedders import DECODER, ENCODER, TEXTS, train_tokenizer, write
+from embedders import DECODER, ENCODER, LANGUAGES, TEXTS, train_tokenizer, write
 from families import randomize
 from prompts import STORY
 
@@ -97,7 +97,7 @@ def save(spec: Spec, folder: Path) -> None:
     write(folder / "tokenizer.json", json.loads((folder / "tokenizer.json").read_text()))
 
 
-def classify(name: str) -> list[dict[str, Any]]:
+def classify(name: str, texts: list[str]) -> list[dict[str, Any]]:
     pipeline = transformers.pipeline("text-classification", name, device="cpu", dtype=torch.float32)
     labels = [label for _, label in sorted(pipeline.model.config.id2label.items())]
 
@@ -112,7 +112,7 @@ def classify(name: str) -> list[dict[str, Any]]:
             "probs": scores(text),
             "logits": scores(text, function_to_apply="none"),
         }
-        for text in TEXTS
+        for text in texts
     ]
 
 
@@ -138,30 +138,31 @@ def score(name: str) -> list[dict[str, Any]]:
     ]
 
 
-def record(name: str, out: Path) -> None:
+def record(name: str, texts: list[str], out: Path) -> None:
     config = transformers.AutoConfig.from_pretrained(name)
     classifier = config.architectures[0].endswith("ForSequenceClassification")
     pairs = score(name) if not classifier or config.num_labels == 1 else []
-    write(out, {"texts": classify(name) if classifier else [], "pairs": pairs})
+    write(out, {"texts": classify(name, texts) if classifier else [], "pairs": pairs})
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", help="a name or folder, whose values go to the file --out")
+    parser.add_argument("--model", action="append", help="a name or folder, whose values go to NAME.json in --out")
     parser.add_argument("--out", type=Path, default=Path(__file__).resolve().parents[2] / "testdata" / "scorers")
     args = parser.parse_args()
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()
     if args.model:
-        record(args.model, args.out)
+        for name in args.model:
+            record(name, [*LANGUAGES, *TEXTS], args.out / f"{Path(name).name}.json")
         return
     for spec in SPECS:
         folder = args.out / spec.name
         shutil.rmtree(folder, ignore_errors=True)
         torch.manual_seed(1)
         save(spec, folder)
-        record(str(folder), folder / "reference.json")
+        record(str(folder), TEXTS, folder / "reference.json")
 
 
 if __name__ == "__main__":

@@ -3,8 +3,6 @@
 package e2e
 
 import (
-	"os/exec"
-	"path/filepath"
 	"testing"
 
 	"lockstep/test/fixture"
@@ -13,11 +11,7 @@ import (
 // The first run downloads into an empty cache, and the others need no network.
 func TestRealMiniLM(t *testing.T) {
 	const model = "sentence-transformers/all-MiniLM-L6-v2"
-	path := filepath.Join(t.TempDir(), "reference.json")
-	if out, err := exec.Command(need(t, "LOCKSTEP_TEST_PYTHON"), "../../scripts/reference/embedders.py", "--model", model, "--out", path).CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
-	}
-	ref := fixture.ReadEmbeddings(t, path)
+	ref := fixture.ReadEmbeddings(t, recordReferences(t, "embedders.py", model)[0])
 	env := []string{"HF_HUB_CACHE=" + t.TempDir()}
 	run := func(distance float64, flags ...string) [][]float32 {
 		j := embedJob(t, model, ref)
