@@ -20,6 +20,10 @@ func modernBERT() family {
 			roots: []string{"model."}, embedding: "embeddings.tok_embeddings", layers: "layers.",
 			skipped: []string{"head.", "decoder."},
 		},
+		classifier: classifier{
+			dense: "head.dense", activation: HeadGELU, out: "classifier", configure: configureModernBERTHead,
+			norm: func(b *builder) device.Norm { return modernBERTNorm(b, "head.norm") },
+		},
 		follows:   []string{"position_embedding_type"}, // which published configs have, and Transformers does not read
 		configure: configureModernBERT,
 		build:     buildModernBERT,
@@ -62,6 +66,21 @@ func configureModernBERT(f *configFile, c *Config) error {
 		f.refuseUnless("is_causal", "false"), f.refuseUnless("rope_scaling", "null"), f.readGate(c),
 		f.readRotaryByLayerType(c, *cmp.Or(own.LocalTheta, &own.GlobalTheta)), f.readWindows(c, centredByType),
 	)
+}
+
+func configureModernBERTHead(f *configFile, h *Head) error {
+	own := struct {
+		Pooling string `json:"classifier_pooling"`
+		Bias    bool   `json:"classifier_bias"`
+	}{Pooling: "cls"}
+	if err := cmp.Or(f.decode(&own), f.refuseUnless("classifier_activation", `"gelu"`)); err != nil {
+		return err
+	}
+	if own.Pooling != "cls" && own.Pooling != "mean" {
+		return fmt.Errorf("classifier_pooling %.80q is not supported, only cls and mean", own.Pooling)
+	}
+	h.Pooling, h.Unbiased = own.Pooling, !own.Bias
+	return nil
 }
 
 // readGate reads the activation of a gated MLP, in a family where that is a choice.

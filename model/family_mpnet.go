@@ -25,6 +25,8 @@ func mpNet() family {
 		keys:     bert().keys,
 		modules:  modules{roots: []string{"mpnet."}, embedding: "embeddings.word_embeddings", layers: "encoder.layer."},
 
+		classifier: robertaClassifier(),
+
 		configure: configureMPNet,
 		build: encoderLayer{
 			attention: attentionSpec{

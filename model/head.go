@@ -17,12 +17,12 @@ const maxLabels = 1 << 16
 // Head is what an Embedder makes of a pooled row. The zero Head leaves the row as it is.
 type Head struct {
 	// These come from the config.json of a ForSequenceClassification class.
-	Labels      []string // one for each logit
-	Problem     string   // problem_type, or empty
-	Activation  string   // the class that sentence-transformers applies to a score, or empty
-	Pooling     string   // cls, mean or lasttoken
-	Padding     []int32  // the token, if any, that lasttoken passes over
-	Bias, Shift bool     // ModernBERT's dense layer has a bias; its norm has one
+	Labels     []string // one for each logit
+	Problem    string   // problem_type, or empty
+	Activation string   // the class that sentence-transformers applies to a score, or empty
+	Pooling    string   // cls, mean or lasttoken
+	Padding    []int32  // the token, if any, that lasttoken passes over
+	Unbiased   bool     // the layer before the last has no bias
 
 	// These come from the modules of sentence-transformers.
 	Tokens []int32 // whose logits are the result
@@ -61,8 +61,7 @@ func (h Head) identityIfSet() identity.Record {
 		identity.IfSet("Activation", h.Activation),
 		identity.IfSet("Pooling", h.Pooling),
 		identity.IfSet("Padding", h.Padding),
-		identity.IfSet("Bias", h.Bias),
-		identity.IfSet("Shift", h.Shift),
+		identity.IfSet("Unbiased", h.Unbiased),
 		identity.IfSet("Tokens", h.Tokens),
 		identity.IfSet("Dense", dense),
 	}
@@ -88,10 +87,10 @@ func (c Config) ReadsTokenTypes() bool { return c.Head.Scores() && c.TokenTypes 
 
 // classifier is a family's ForSequenceClassification head. The zero value is a decoder's: one layer, on the last token.
 type classifier struct {
-	dense      string // the layer before the last, on the first token
+	dense      string // the layer before the last
 	rooted     bool   // it is part of the base model
 	activation HeadActivation
-	norm       string // after that, if there is one
+	norm       func(b *builder) device.Norm // follows that; may be nil
 	out        string
 
 	configure func(f *configFile, h *Head) error // may be nil
@@ -200,12 +199,9 @@ func (b *builder) classifierLayers() []headLayer {
 	if names.rooted {
 		names.dense = b.root + names.dense
 	}
-	first := b.headLayer(names.activation, b.findSpared(names.dense, b.Hidden, b.Hidden, names.norm == "" || b.Head.Bias))
-	if names.norm != "" {
-		first.norm = device.Norm{Gain: b.gain(names.norm+".weight", b.Hidden, layerNorm), Eps: b.NormEps, Centered: true}
-		if b.Head.Shift {
-			first.norm.Bias = b.loadFloats(1, b.readVector(names.norm+".bias", b.Hidden))
-		}
+	first := b.headLayer(names.activation, b.findSpared(names.dense, b.Hidden, b.Hidden, !b.Head.Unbiased))
+	if names.norm != nil {
+		first.norm = names.norm(b)
 	}
 	return []headLayer{first, b.headLayer(HeadIdentity, b.findSpared(names.out, labels, b.Hidden, true))}
 }

@@ -64,8 +64,9 @@ func TestFetchThenReuse(t *testing.T) {
 func TestSentenceTransformersFiles(t *testing.T) {
 	want := tinyModel()
 	want["modules.json"] = []byte(`[{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"},
-		{"path": "2_Normalize", "type": "sentence_transformers.models.Normalize"}]`)
+		{"path": "2_Dense", "type": "sentence_transformers.models.Dense"}, {"path": "3_Normalize", "type": "sentence_transformers.models.Normalize"}]`)
 	want["1_Pooling/config.json"], want["sentence_bert_config.json"] = []byte(`{"pooling_mode": "cls"}`), []byte(`{"max_seq_length": 8}`)
+	want["2_Dense/config.json"], want["2_Dense/model.safetensors"] = []byte(`{}`), noise(4)
 	all := maps.Clone(want)
 	all["onnx/model.onnx"], all["pytorch_model.bin"] = noise(2), noise(3)
 	h := newHub(t, all)

@@ -70,9 +70,10 @@ SPECS = [
 ]
 
 
-def train_tokenizer(encoder: bool) -> PreTrainedTokenizerFast:
+def train_tokenizer(encoder: bool, padding: int = 0) -> PreTrainedTokenizerFast:
     """A cased WordPiece that adds [CLS] and [SEP], or a byte-level BPE that adds an end."""
-    special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]"]
+    special = ["[UNK]", "[CLS]", "[SEP]"]
+    special.insert(padding, "[PAD]")
     if encoder:
         letters = sorted(set("".join(STORY.split())))
         pieces = special + letters + [f"##{c}" for c in letters] + ["the", "The", "and", "island", "##ed", "##er"]

@@ -72,7 +72,7 @@ SPECS = [
 
 def save(spec: Spec, folder: Path) -> None:
     encoder = spec.config is ENCODER
-    tokenizer = train_tokenizer(encoder)
+    tokenizer = train_tokenizer(encoder, padding=int(spec.name == "mpnet"))
     if spec.name == "bert":
         tokenizer.model_input_names = ["input_ids", "token_type_ids", "attention_mask"]
         tokenizer.init_kwargs["model_input_names"] = tokenizer.model_input_names
