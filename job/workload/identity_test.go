@@ -43,7 +43,7 @@ func TestEveryModelKeepsItsJobHash(t *testing.T) {
 		pinned[model] = hash
 	}
 	var models []string
-	for _, pattern := range []string{"*/config.json", "families/*/config.json", "embedders/*/config.json"} {
+	for _, pattern := range []string{"*/config.json", "families/*/config.json", "embedders/*/config.json", "scorers/*/config.json"} {
 		configs, err := filepath.Glob(fixture.Dir(pattern))
 		fixture.Must(t, err)
 		for _, config := range configs {
