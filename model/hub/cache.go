@@ -140,7 +140,7 @@ func (s snapshot) markAbsent(file string) error {
 
 // optionalFiles are needed if the model has them. The list may grow once those that are on it are in the snapshot.
 func (s snapshot) optionalFiles() []string {
-	return slices.Concat(modeldir.Files(s.dir()), []string{sentence.ModulesFile}, sentence.Files(s.dir()))
+	return slices.Concat(modeldir.Files(s.dir()), s.vocabFiles(), []string{sentence.ModulesFile}, sentence.Files(s.dir()))
 }
 
 // gaps is what keeps a snapshot from being complete.

@@ -297,3 +297,16 @@ func TestCacheFolderPrecedence(t *testing.T) {
 		}
 	}
 }
+
+func TestVocabTxtIsFetchedOnlyWithoutTokenizerJSON(t *testing.T) {
+	both := tinyModel()
+	both["vocab.txt"] = []byte("[UNK]\n")
+	h := newHub(t, both)
+	h.wantModel(Options{}, tinyModel())
+	h.wantRequests("GET vocab.txt")
+
+	old := tinyModel()
+	old["vocab.txt"] = both["vocab.txt"]
+	delete(old, "tokenizer.json")
+	newHub(t, old).wantModel(Options{}, old)
+}

@@ -39,7 +39,7 @@ func resolveTokenizerName(ctx context.Context, name string, o Options) (string, 
 		record := cached.record(file)
 		return !cached.has(file) && (record == present || record == noRecord && !offline())
 	}
-	if cached.has(modeldir.TokenizerFile) && !slices.ContainsFunc(modeldir.TokenizerFiles(cached.dir()), lacks) {
+	if (cached.has(modeldir.TokenizerFile) || cached.has(modeldir.VocabFile)) && !slices.ContainsFunc(cached.tokenizerFiles(), lacks) {
 		return cached.dir(), nil
 	}
 	if offline() {
@@ -54,14 +54,29 @@ func resolveTokenizerName(ctx context.Context, name string, o Options) (string, 
 	// A cached commit stays: a job that ran on it must see it again.
 	found, err := c.stat(ctx, cmp.Or(cached.commit, "main"), modeldir.TokenizerFile)
 	if errors.Is(err, errNotFound) {
+		found, err = c.stat(ctx, cmp.Or(cached.commit, "main"), modeldir.VocabFile)
+	}
+	if errors.Is(err, errNotFound) {
 		return "", fmt.Errorf("it is not a folder, and %s has no %s for it", c.endpoint.Redacted(), modeldir.TokenizerFile)
 	}
 	if err != nil {
 		return "", err
 	}
 	f := &fetcher{client: c, snapshot: snapshot{repo, found.commit}, options: o}
-	if err = f.fetchListed(ctx, func() []string { return modeldir.TokenizerFiles(f.snapshot.dir()) }); err == nil {
+	if err = f.fetchListed(ctx, f.snapshot.tokenizerFiles); err == nil {
 		err = repo.setRef("main", found.commit)
 	}
 	return f.snapshot.dir(), explainDisk(err, cache)
+}
+
+func (s snapshot) tokenizerFiles() []string {
+	return append(modeldir.TokenizerFiles(s.dir()), s.vocabFiles()...)
+}
+
+// vocabFiles lists vocab.txt once the commit is known to have no tokenizer.json.
+func (s snapshot) vocabFiles() []string {
+	if record := s.record(modeldir.TokenizerFile); record == absent || record == probablyAbsent {
+		return []string{modeldir.VocabFile}
+	}
+	return nil
 }

@@ -14,13 +14,17 @@ import (
 
 	"lockstep/model/modelfile"
 	"lockstep/model/quant"
+	"lockstep/text/tokenizer"
 )
 
 // AdapterFile marks a PEFT adapter, such as a LoRA, which Transformers applies on top of the weights.
 const AdapterFile = "adapter_config.json"
 
-// TokenizerFile is the one file that a tokenizer must have.
+// TokenizerFile defines a tokenizer.
 const TokenizerFile = "tokenizer.json"
+
+// VocabFile is BERT's vocabulary, which is read only where there is no TokenizerFile.
+const VocabFile = "vocab.txt"
 
 const (
 	tokenizerConfigFile = "tokenizer_config.json"
@@ -81,7 +85,15 @@ func checkFiles(dir string, names []string) error {
 }
 
 // HasTokenizer reports whether dir has a tokenizer, sound or not.
-func HasTokenizer(dir string) bool { return has(dir, TokenizerFile) }
+func HasTokenizer(dir string) bool { return has(dir, TokenizerFile) || has(dir, VocabFile) }
+
+// readTokenizer returns the TokenizerFile of dir, or the one that its VocabFile stands for.
+func readTokenizer(dir string) ([]byte, error) {
+	if !has(dir, TokenizerFile) && has(dir, VocabFile) {
+		return tokenizer.ConvertVocabTxt(dir)
+	}
+	return modelfile.Read(filepath.Join(dir, TokenizerFile))
+}
 
 func has(dir, name string) bool {
 	_, err := os.Lstat(filepath.Join(dir, name))
@@ -96,7 +108,11 @@ func checkTokenizer(dir string) error {
 		return fmt.Errorf("%s has no %s; name a model or folder that has the same tokenizer with --tokenizer, "+
 			"or save it there with Transformers' save_pretrained", dir, TokenizerFile)
 	}
-	return cmp.Or(checkFiles(dir, TokenizerFiles(dir)), checkTokenizerConfig(filepath.Join(dir, tokenizerConfigFile)))
+	files := TokenizerFiles(dir)
+	if !has(dir, TokenizerFile) {
+		files = append(files, VocabFile)
+	}
+	return cmp.Or(checkFiles(dir, files), checkTokenizerConfig(filepath.Join(dir, tokenizerConfigFile)))
 }
 
 // checkTokenizerConfig refuses the keys that send Transformers to something other than tokenizer.json.

@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"strings"
 
 	"github.com/zeebo/xxh3"
@@ -111,7 +110,7 @@ func (f *Folder) Digests(ctx context.Context, template string, defaults identity
 	if err != nil {
 		return Digests{}, err
 	}
-	vocabulary, err := modelfile.Read(filepath.Join(f.Tokenizer, TokenizerFile))
+	vocabulary, err := readTokenizer(f.Tokenizer)
 	if err != nil {
 		return Digests{}, err
 	}

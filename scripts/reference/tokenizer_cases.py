@@ -18,7 +18,7 @@ from typing import Any
 
 from huggingface_hub import snapshot_download
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
-from transformers import PreTrainedTokenizerFast
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from tokenizer_styles import ADDED, LLAMA3, STYLES, splitters
 from tokenizer_texts import generate
@@ -50,7 +50,8 @@ def damage(rng: random.Random, ids: list[int], size: int) -> list[int]:
 
 
 def answers(folder: Path, tokens: list[str], count: int, longest: int) -> dict[str, Any]:
-    tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
+    loader: Any = PreTrainedTokenizerFast if (folder / "tokenizer.json").exists() else AutoTokenizer
+    tokenizer = loader.from_pretrained(folder)
     rng = random.Random(folder.name if tokens else 0)
     size = max(tokenizer.get_vocab().values()) + 1
     # A token's offset is to be that of the space that it starts with.
@@ -120,6 +121,10 @@ def write_styles(out: Path, count: int) -> None:
             file["model"]["merges"] = [" ".join(pair) for pair in file["model"]["merges"]]
         for name, content in {"tokenizer.json": file, **style.files}.items():
             write(folder / name, content)
+        if make.__name__ == "vocabtxt":
+            (folder / "tokenizer.json").unlink()
+            vocab = sorted(style.tokenizer.get_vocab(), key=style.tokenizer.token_to_id)
+            (folder / "vocab.txt").write_text("".join(f"{name}\n" for name in vocab), encoding="utf-8")
         write(folder / "cases.json", answers(folder, ADDED, count, 5))
     splits = ["-a--b-", "a-b", "--", "We'LL x'ſ 12345 ²\n \n  b?!\r\n\t你 camelCase ", "1 a\n2"]
     recent = "+\U0001fae9+ \u2e5d!\u1b7f! A\U00010d50a\U00010d70 \u0301\u0897"  # after Unicode 15
@@ -137,6 +142,7 @@ def write_styles(out: Path, count: int) -> None:
 def write_models(out: Path, names: list[str], count: int) -> None:
     """Give each model a numbered folder with its tokenizer's files and their answers."""
     files = ["tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"]
+    files += ["vocab.txt", "config.json"]
     for i, name in enumerate(names):
         source = Path(name if Path(name).is_dir() else snapshot_download(name, allow_patterns=files))
         folder = out / str(i)

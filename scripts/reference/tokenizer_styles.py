@@ -2,6 +2,7 @@
 
 import json
 import random
+import struct
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -241,7 +242,73 @@ def roberta() -> Style:
     return Style(t, {"tokenizer_config.json": {"truncation_side": "left"}})
 
 
-STYLES = [gpt2, smollm2, llama3, qwen2, llama2, mistral, unknowns, options, bert, cased, roberta]
+def charsmap() -> normalizers.Normalizer:
+    """Pack a few rules as SentencePiece does, with a block of the double array for each node's children."""
+    rules = {"\r": " ", "\n": " ", "\t": " ", "\x04": "", "\xa0": " ", "²": "2", "＜": "<", "＞": ">", "\ufb01": "fi"}
+    rules |= {"e\u0301": "é", "a\u0307": "A", "a\u0307\u0323": "B", "\u0323": "."}
+    units, blocks, replacements = [256 << 10] + [0] * 511, {b"": 256}, b""
+    for text, replacement in rules.items():
+        key = text.encode()
+        for i, byte in enumerate(key):
+            at = blocks[key[:i]] ^ byte
+            if key[: i + 1] not in blocks:
+                blocks[key[: i + 1]] = len(units)
+                units[at] = (at ^ len(units)) << 10 | byte
+                units += [0] * 256
+        units[at] |= 1 << 8
+        units[blocks[key]] = 1 << 31 | len(replacements)
+        replacements += replacement.encode() + b"\0"
+    return normalizers.Precompiled(struct.pack(f"<{len(units) + 1}I", 4 * len(units), *units) + replacements)
+
+
+def unigram(byte_fallback: bool) -> Tokenizer:
+    """Score pieces of sample text coarsely, so that spellings tie."""
+    rng = random.Random(0)
+    text = "▁".join([PROSE, *generate(rng, [" "], 40, 8)]).replace(" ", "▁")
+    names = [*PROSE.replace(" ", "▁"), *"<>/é"]
+    names += [text[(start := rng.randrange(len(text))) : start + rng.randint(1, 4)] for _ in range(400)]
+    if byte_fallback:
+        names += [f"<0x{b:02X}>" for b in range(0xF0)]
+    vocab = [(name, 0.0) for name in SPECIAL] + [(name, -rng.randint(2, 12) / 2) for name in dict.fromkeys(names)]
+    t = Tokenizer(models.Unigram(vocab, 2, byte_fallback))
+    t.add_special_tokens(SPECIAL)
+    t.post_processor = template(t, "<s> $A </s>", "<s> $A </s> </s> $B </s>")
+    t.decoder = decoders.Metaspace()
+    return t
+
+
+def xlmr() -> Style:
+    t = unigram(False)
+    t.normalizer = charsmap()
+    t.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
+    return Style(t)
+
+
+def bge() -> Style:
+    """The other normalizers of Unigram files, with byte fallback and unsplit text."""
+    t = unigram(True)
+    t.normalizer = normalizers.Sequence(
+        [
+            normalizers.Replace(Regex(r"\s{3,}|[\n\r]"), " "),
+            normalizers.StripAccents(),
+            normalizers.Lowercase(),
+            normalizers.Strip(left=False, right=True),
+            normalizers.Replace(Regex(" {2,}"), "▁"),
+        ]
+    )
+    t.pre_tokenizer = pre_tokenizers.Metaspace(split=False)
+    return Style(t)
+
+
+def vocabtxt() -> Style:
+    """Only the vocabulary is kept, as vocab.txt."""
+    t = wordpiece(normalizers.BertNormalizer(lowercase=False), "##", 100)
+    t.add_special_tokens(["[UNK]", "[SEP]", "[PAD]", "[MASK]"])
+    config = {"tokenizer_class": "DistilBertTokenizer", "do_lower_case": False, "cls_token": "<s>"}
+    return Style(t, {"tokenizer_config.json": config})
+
+
+STYLES = [gpt2, smollm2, llama3, qwen2, llama2, mistral, unknowns, options, bert, cased, roberta, xlmr, bge, vocabtxt]
 
 
 def splitters() -> list[pre_tokenizers.PreTokenizer]:

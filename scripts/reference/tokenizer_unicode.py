@@ -51,6 +51,10 @@ def changed_by(option: str, to: str) -> list[str]:
     return [c for c in CHARS if normalizer.normalize_str(c) == to.format(c)]
 
 
+def combining_marks() -> list[str]:
+    return [c for c in CHARS if not normalizers.StripAccents().normalize_str(c)]
+
+
 def punctuation() -> list[str]:
     words = pre_tokenizers.BertPreTokenizer().pre_tokenize_str("".join(f"{c}aa" for c in CHARS))
     return [word for word, _ in words if len(word) == 1]
@@ -116,6 +120,7 @@ def main() -> None:
         table("bertIdeographs", "is what it puts spaces around.", changed_by("handle_chinese_chars", " {} ")),
         table("bertAccents", "is what it strips as accents.", changed_by("strip_accents", "")),
         table("bertPunctuation", "is what BertPreTokenizer splits off beyond ASCII.", punctuation()),
+        table("combiningMarks", "is what StripAccents drops.", combining_marks()),
         recent_cases(),
         recent_categories(),
         sep="\n\n",

@@ -44,7 +44,7 @@ func (a addedToken) pattern(n normalizer) string {
 func resolveAdded(list gjson.Result, config *Config, vocab *vocabulary) []addedToken {
 	var tokens []addedToken
 	index := map[string]int{}
-	next := int32(len(vocab.ids))
+	next := int32(vocab.count)
 	add := func(a addedToken, override bool) {
 		if i, ok := index[a.text]; ok {
 			if override {

@@ -3,6 +3,7 @@ package tokenizer
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -132,6 +133,8 @@ const (
 	maxRun = 1 << 20
 )
 
+var errLongRun = fmt.Errorf("the text has a run of more than %d bytes that the tokenizer reads as one word; shorten it or break it up", maxRun)
+
 // merge merges a word's symbols in place, and returns how many tokens remain.
 func (m *bpe) merge(symbols []int32) (int, error) {
 	w := m.mergers.Get().(*merger)
@@ -143,7 +146,7 @@ func (m *bpe) merge(symbols []int32) (int, error) {
 			end++
 		}
 		if end > maxRun {
-			return 0, fmt.Errorf("the text has a run of more than %d bytes that the tokenizer reads as one word; shorten it or break it up", maxRun)
+			return 0, errLongRun
 		}
 		count += copy(symbols[count:], rest[:w.merge(&m.merges, rest[:end])])
 		rest = rest[end:]
@@ -252,3 +255,32 @@ func (m *bpe) coverage() bound {
 }
 
 func (m *bpe) unknownID() int32 { return m.unknown }
+
+func (m *bpe) without(hidden func(int32) bool) model { return plainBPE{m, hidden} }
+
+// plainBPE takes a hidden token apart again, in the rare vocabulary whose merges lead to one.
+type plainBPE struct {
+	*bpe
+	hidden func(int32) bool
+}
+
+func (m plainBPE) appendIDs(ids []int32, word string) ([]int32, error) {
+	start := len(ids)
+	ids, err := m.bpe.appendIDs(ids, word)
+	if err != nil || !slices.ContainsFunc(ids[start:], m.hidden) {
+		return ids, err
+	}
+	merged := slices.Clone(ids[start:])
+	ids = ids[:start]
+	for _, id := range merged {
+		switch name := m.vocab.names[id]; {
+		case id == m.unknown || !m.hidden(id):
+			ids = append(ids, id)
+		case m.byteLevel:
+			ids = m.appendSymbols(ids, string(appendUnspelled(nil, name)))
+		default:
+			ids = m.appendSymbols(ids, name)
+		}
+	}
+	return ids, nil
+}

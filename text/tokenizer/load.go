@@ -14,8 +14,8 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// Load reads tokenizer.json in dir, and the added and special tokens that
-// ReadConfig finds beside it. The lengths to which the file truncates and pads are
+// Load reads tokenizer.json in dir, or else BERT's vocab.txt, and the added and special
+// tokens that ReadConfig finds beside it. The lengths to which the file truncates and pads are
 // ignored, as Transformers ignores them unless asked.
 func Load(dir string) (*Tokenizer, error) {
 	return loadFolder(dir, func(c *Config) { c.addEOS = false })
@@ -31,7 +31,11 @@ func loadFolder(dir string, adjust func(*Config)) (*Tokenizer, error) {
 	path := filepath.Join(dir, "tokenizer.json")
 	file, err := readObject(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%w; Transformers' tokenizer.save_pretrained writes one", err)
+		converted, convertErr := ConvertVocabTxt(dir)
+		if errors.Is(convertErr, fs.ErrNotExist) {
+			return nil, fmt.Errorf("%w; Transformers' tokenizer.save_pretrained writes one", err)
+		}
+		path, file, err = filepath.Join(dir, "vocab.txt"), gjson.ParseBytes(converted), convertErr
 	}
 	if err != nil {
 		return nil, err
@@ -50,15 +54,6 @@ func loadFolder(dir string, adjust func(*Config)) (*Tokenizer, error) {
 
 func build(file gjson.Result, config *Config) (*Tokenizer, error) {
 	parts := file.Map()
-	modelFields := parts["model"].Map()
-	kind := modelKind(modelFields)
-	if kind != "BPE" && kind != "WordPiece" {
-		return nil, unsupported("model", kind, "BPE or WordPiece")
-	}
-	vocab, err := parseVocabulary(modelFields["vocab"])
-	if err != nil {
-		return nil, err
-	}
 	pre, err := parsePreTokenizer(parts["pre_tokenizer"])
 	if err != nil {
 		return nil, err
@@ -71,15 +66,8 @@ func build(file gjson.Result, config *Config) (*Tokenizer, error) {
 	if config.lowercase {
 		t.normalizer = append(normalizer{{apply: lowercase}}, t.normalizer...)
 	}
-	switch {
-	case kind == "BPE":
-		t.model, err = parseBPE(modelFields, vocab, pre.byteLevel)
-	case pre.byteLevel:
-		err = unsupported("model", "WordPiece after ByteLevel", "BPE there")
-	default:
-		t.model, err = parseWordPiece(modelFields, vocab)
-	}
-	if err != nil {
+	var vocab *vocabulary
+	if t.model, vocab, err = parseModel(parts["model"].Map(), pre.byteLevel); err != nil {
 		return nil, err
 	}
 	added := resolveAdded(parts["added_tokens"], config, vocab)
@@ -99,6 +87,29 @@ func build(file gjson.Result, config *Config) (*Tokenizer, error) {
 	}
 	t.bound = boundOf(t.model, t.normalizer, pre, added)
 	return t, nil
+}
+
+func parseModel(fields map[string]gjson.Result, byteLevel bool) (m model, vocab *vocabulary, err error) {
+	switch kind := modelKind(fields); {
+	case kind == "BPE":
+		if vocab, err = parseVocabulary(fields["vocab"]); err == nil {
+			m, err = parseBPE(fields, vocab, byteLevel)
+		}
+	case kind != "WordPiece" && kind != "Unigram":
+		err = unsupported("model", kind, "BPE, Unigram or WordPiece")
+	case byteLevel:
+		err = unsupported("model", kind+" after ByteLevel", "BPE there")
+	case kind == "WordPiece":
+		if vocab, err = parseVocabulary(fields["vocab"]); err == nil {
+			m, err = parseWordPiece(fields, vocab)
+		}
+	default:
+		var scores []float64
+		if vocab, scores, err = parseScoredVocabulary(fields["vocab"]); err == nil {
+			m, err = parseUnigram(fields, vocab, scores)
+		}
+	}
+	return m, vocab, err
 }
 
 // idOf returns the id of the added token with that text, or none.

@@ -31,7 +31,8 @@ func TestLoadNamesWhatItRefuses(t *testing.T) {
 	load(t, writeFiles(t, map[string]string{"tokenizer.json": minimalFile}))
 	const pre, post = `"pre_tokenizer":`, `"post_processor":`
 	for _, c := range []struct{ old, new, want string }{
-		{`"BPE"`, `"Unigram"`, `model "Unigram"`},
+		{`"BPE"`, `"WordLevel"`, `model "WordLevel"`},
+		{`"BPE"`, `"Unigram"`, "not a list"},
 		{`"dropout":null`, `"dropout":0.1`, "dropout"},
 		{`"dropout":null`, `"end_of_word_suffix":"</w>"`, "end_of_word_suffix"},
 		{`"dropout":null`, `"unk_token":"<unk>"`, `"<unk>" is not in the vocabulary`},
@@ -40,7 +41,7 @@ func TestLoadNamesWhatItRefuses(t *testing.T) {
 		{`"a b"`, `"b a"`, `merge "b a"`},
 		{`]}}`, `]`, "not a complete JSON object"},
 		{`"normalizer":null`, `"normalizer":{"type":"Sequence","normalizers":[{"type":"Precompiled"}]}`, `normalizer "Precompiled"`},
-		{`"normalizer":null`, `"normalizer":{"type":"Replace","pattern":{"Regex":" +"}}`, "Regex"},
+		{`"normalizer":null`, `"normalizer":{"type":"Replace","pattern":{"Regex":"^ *"}}`, "Regex"},
 		{pre + "null", pre + `{"type":"Whitespace"}`, `pre-tokenizer "Whitespace"`},
 		{pre + "null", pre + `{"type":"Sequence","pretokenizers":[{"type":"ByteLevel"},{"type":"Digits"}]}`, "Digits after ByteLevel"},
 		{pre + "null", pre + `{"type":"Split","pattern":{"Regex":"[a-z&&[^b]]"},"behavior":"Isolated"}`, "&&"},
@@ -111,6 +112,9 @@ func TestFingerprintCoversWhatChangesIDs(t *testing.T) {
 func FuzzLoad(f *testing.F) {
 	f.Add(minimalFile, `{"bos_token":"<s>","added_tokens_decoder":{"3":{"content":" ","lstrip":true}}}`, "ab <s>")
 	for _, style := range styles {
+		if style == "vocabtxt" {
+			continue
+		}
 		file := string(readFile(f, filepath.Join("testdata", style, "tokenizer.json")))
 		small := strings.Replace(file, gjson.Get(file, "model").Raw, gjson.Get(minimalFile, "model").Raw, 1)
 		f.Add(strings.Replace(small, `"ab":2`, `"ab":500`, 1), "{}", "a b<s>12é")

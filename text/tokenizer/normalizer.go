@@ -1,8 +1,11 @@
 package tokenizer
 
 import (
+	"regexp"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
 	"golang.org/x/text/unicode/norm"
@@ -45,14 +48,26 @@ func parseNormalizer(stage gjson.Result) (normalizer, error) {
 			n = append(n, bertNormalizer(step)...)
 		case "Prepend":
 			n = append(n, prependStep(step.Get("prepend").Str))
-		case "Replace":
-			from, to, err := parseReplace("normalizer", step)
+		case "Lowercase":
+			n = append(n, normalizerStep{apply: lowercase})
+		case "StripAccents":
+			n = append(n, normalizerStep{apply: dropMarks})
+		case "Strip":
+			n = append(n, stripStep(flag(step, "strip_left", true), flag(step, "strip_right", true)))
+		case "Precompiled":
+			table, err := parseCharsmap(step.Get("precompiled_charsmap").Str)
 			if err != nil {
 				return nil, err
 			}
-			n = append(n, replaceStep(from, to))
+			n = append(n, normalizerStep{apply: table.apply})
+		case "Replace":
+			replace, err := parseReplaceStep(step)
+			if err != nil {
+				return nil, err
+			}
+			n = append(n, replace)
 		default:
-			return nil, unsupported("normalizer", kind, "BertNormalizer, NFC, NFD, NFKC, NFKD, Prepend or Replace")
+			return nil, unsupported("normalizer", kind, "BertNormalizer, Lowercase, NFC, NFD, NFKC, NFKD, Precompiled, Prepend, Replace, Strip or StripAccents")
 		}
 	}
 	return n, nil
@@ -65,6 +80,50 @@ func prependStep(prefix string) normalizerStep {
 		}
 		return prefix + text
 	}}
+}
+
+func dropMarks(text string) string {
+	return strings.Map(func(r rune) rune {
+		if r >= utf8.RuneSelf && unicode.Is(combiningMarks, r) {
+			return -1
+		}
+		return r
+	}, text)
+}
+
+func stripStep(left, right bool) normalizerStep {
+	return normalizerStep{apply: func(text string) string {
+		if left {
+			text = strings.TrimLeftFunc(text, unicode.IsSpace)
+		}
+		if right {
+			text = strings.TrimRightFunc(text, unicode.IsSpace)
+		}
+		return text
+	}}
+}
+
+// runsRegex matches the regular expressions that a Replace may have: alternatives that are each a character, \s or
+// a list of characters, perhaps repeated. Go's engine runs those in linear time, and reads them as Oniguruma does.
+var runsRegex = func() *regexp.Regexp {
+	const char = `(?:\\[nrt]|[^\\\[\](){}.*+?|^$&-])`
+	const run = `(?:` + char + `|\\s|\[` + char + `+\])(?:\+|\{[1-9],\})?`
+	return regexp.MustCompile(`^` + run + `(?:\|` + run + `)*$`)
+}()
+
+func parseReplaceStep(step gjson.Result) (normalizerStep, error) {
+	expr := step.Get("pattern.Regex").Str
+	if expr == "" {
+		from, to, err := parseReplace("normalizer", step)
+		return replaceStep(from, to), err
+	}
+	// Go's \s is only ASCII.
+	re, err := regexp.Compile(strings.ReplaceAll(expr, `\s`, `[\t-\r\x{85}\p{Z}]`))
+	if err != nil || !runsRegex.MatchString(expr) {
+		return normalizerStep{}, unsupported("normalizer Replace with Regex", expr, `a String, or a Regex for runs of characters, such as " {2,}"`)
+	}
+	to := step.Get("content").Str
+	return normalizerStep{apply: func(text string) string { return re.ReplaceAllLiteralString(text, to) }}, nil
 }
 
 func replaceStep(from, to string) normalizerStep {

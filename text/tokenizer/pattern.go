@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"strings"
 	"time"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/dlclark/regexp2/v2"
@@ -48,6 +49,15 @@ func literal(s string) pattern {
 func numericChars(text string, match func(start, end int)) error {
 	for i, r := range text {
 		if isNumeric(r) {
+			match(i, i+utf8.RuneLen(r))
+		}
+	}
+	return nil
+}
+
+func spaceChars(text string, match func(start, end int)) error {
+	for i, r := range text {
+		if unicode.IsSpace(r) {
 			match(i, i+utf8.RuneLen(r))
 		}
 	}

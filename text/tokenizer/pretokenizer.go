@@ -55,6 +55,8 @@ func (pre *preTokenizer) add(step gjson.Result) error {
 		}
 	case "BertPreTokenizer":
 		pre.removes, pre.splitters = true, append(pre.splitters, splitBert)
+	case "WhitespaceSplit":
+		pre.removes, pre.splitters = true, append(pre.splitters, splitOn(spaceChars, removed, false))
 	case "Digits":
 		how := contiguous
 		if flag(step, "individual_digits", false) {
@@ -66,7 +68,7 @@ func (pre *preTokenizer) add(step gjson.Result) error {
 	case "Metaspace":
 		return pre.addMetaspace(step)
 	default:
-		return unsupported("pre-tokenizer", kind, "BertPreTokenizer, ByteLevel, Digits, Metaspace or Split")
+		return unsupported("pre-tokenizer", kind, "BertPreTokenizer, ByteLevel, Digits, Metaspace, Split or WhitespaceSplit")
 	}
 	return nil
 }

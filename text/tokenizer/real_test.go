@@ -14,6 +14,7 @@ import (
 func TestRealModelsMatchPython(t *testing.T) {
 	models := []string{
 		requireEnv(t, "LOCKSTEP_TEST_MODEL"), "openai-community/gpt2", "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-cased",
+		"sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
 	}
 	out := t.TempDir()
 	runScript(t, append([]string{"models", "--count", "10000", out}, models...)...)

@@ -12,7 +12,7 @@ import (
 )
 
 // The folders under testdata, which scripts/reference/tokenizer_cases.py writes.
-var styles = []string{"gpt2", "smollm2", "llama3", "qwen2", "llama2", "mistral", "unknowns", "options", "bert", "cased", "roberta"}
+var styles = []string{"gpt2", "smollm2", "llama3", "qwen2", "llama2", "mistral", "unknowns", "options", "bert", "cased", "roberta", "xlmr", "bge", "vocabtxt"}
 
 func TestStylesMatchPython(t *testing.T) {
 	for _, style := range styles {

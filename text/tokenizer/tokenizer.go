@@ -1,6 +1,6 @@
 // Package tokenizer turns text into token ids and back, with the results of
-// Hugging Face's tokenizers library, for byte-level BPE, SentencePiece BPE and
-// WordPiece.
+// Hugging Face's tokenizers library, for byte-level BPE, SentencePiece BPE,
+// Unigram and WordPiece.
 //
 // Text passes through the stages of tokenizer.json: added tokens, normalizer,
 // pre-tokenizer, model and post-processor. That file defines the stages, and
@@ -38,7 +38,11 @@ type model interface {
 	coverage() bound
 	// unknownID is the token for what the vocabulary cannot spell, or none.
 	unknownID() int32
+	// without returns a model that spells no text with the hidden tokens.
+	without(hidden func(id int32) bool) model
 }
+
+func hideNothing(int32) bool { return false }
 
 // A piece is a non-empty part of the input on its way to the model.
 type piece struct {
@@ -84,10 +88,12 @@ func errNoRoom(limit, added int) error {
 	return fmt.Errorf("a limit of %d tokens leaves no room beside the %d special ones; raise it", limit, added)
 }
 
-// Plain returns a Tokenizer that reads the text of a special token as ordinary text. It costs next to nothing.
+// Plain returns a Tokenizer that reads the text of a special token as ordinary text, even where the
+// model's vocabulary has that token. What it cannot spell is still the unknown token. It costs next to nothing.
 func (t *Tokenizer) Plain() *Tokenizer {
 	plain := *t
 	plain.raw.splitSpecial, plain.normalized.splitSpecial = true, true
+	plain.model = t.model.without(t.Special)
 	return &plain
 }
 

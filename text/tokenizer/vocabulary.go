@@ -16,6 +16,7 @@ const maxTokens = 1 << 22
 type vocabulary struct {
 	ids     map[string]int32
 	names   []string // by id; empty where there is no token
+	count   int      // of tokens; added ones are numbered from here
 	longest int      // bytes in a name
 }
 
@@ -36,6 +37,7 @@ func parseVocabulary(object gjson.Result) (*vocabulary, error) {
 		v.ids[name.Str], v.names[id] = id, name.Str
 		v.longest = max(v.longest, len(name.Str))
 	}
+	v.count = len(v.ids)
 	return v, nil
 }
 

@@ -14,12 +14,13 @@ type wordPiece struct {
 	inner    map[string]int32 // the tokens that continue a word, without their prefix
 	unknown  int32            // stands for a whole word that cannot be spelled
 	maxChars int              // in a word that is not unknown
+	hidden   func(int32) bool // the tokens that no text may spell
 }
 
 func parseWordPiece(fields map[string]gjson.Result, vocab *vocabulary) (*wordPiece, error) {
 	name := fields["unk_token"].Str
 	m := &wordPiece{
-		vocab: vocab, inner: map[string]int32{}, unknown: vocab.id(name),
+		vocab: vocab, inner: map[string]int32{}, unknown: vocab.id(name), hidden: hideNothing,
 		maxChars: int(fields["max_input_chars_per_word"].Int()),
 	}
 	if m.unknown == none {
@@ -43,7 +44,7 @@ func (m *wordPiece) appendIDs(ids []int32, word string) ([]int32, error) {
 	}
 	start := len(ids)
 	for tokens := m.vocab.ids; word != ""; tokens = m.inner {
-		id, size := longestPrefix(tokens, word[:min(len(word), m.vocab.longest)])
+		id, size := m.longestPrefix(tokens, word[:min(len(word), m.vocab.longest)])
 		if size == 0 {
 			return append(ids[:start], m.unknown), nil
 		}
@@ -53,9 +54,9 @@ func (m *wordPiece) appendIDs(ids []int32, word string) ([]int32, error) {
 }
 
 // longestPrefix never cuts a character, as no token ends in part of one.
-func longestPrefix(tokens map[string]int32, text string) (id int32, size int) {
+func (m *wordPiece) longestPrefix(tokens map[string]int32, text string) (id int32, size int) {
 	for size = len(text); size > 0; size-- {
-		if id, ok := tokens[text[:size]]; ok {
+		if id, ok := tokens[text[:size]]; ok && !m.hidden(id) {
 			return id, size
 		}
 	}
@@ -66,3 +67,9 @@ func longestPrefix(tokens map[string]int32, text string) (id int32, size int) {
 func (m *wordPiece) coverage() bound { return bound{} }
 
 func (m *wordPiece) unknownID() int32 { return m.unknown }
+
+func (m *wordPiece) without(hidden func(int32) bool) model {
+	plain := *m
+	plain.hidden = hidden
+	return &plain
+}
