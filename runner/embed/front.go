@@ -45,23 +45,13 @@ func newChecker(m *Model) (*Checker, error) {
 		return nil, err
 	}
 	c := &Checker{model: m, tokenizer: t}
-	if !m.templated() {
-		return c, nil
-	}
-	template, err := chat.Load(m.Folder.Tokenizer, m.options.ChatTemplate)
-	if errors.Is(err, chat.ErrNoTemplate) && len(m.Folder.Config.Head.Tokens) == 0 {
-		return c, nil
-	}
-	if err == nil {
+	var template *chat.Template
+	if template, c.noPairs = m.loadTemplate(); template != nil {
 		c.template, err = newPairTemplate(t, template)
+	} else if m.options.ChatTemplate != "" || len(m.Folder.Config.Head.Tokens) > 0 { // and otherwise the model can still classify
+		err = c.noPairs
 	}
-	if err != nil {
-		c.noPairs = fmt.Errorf("the chat template cannot lay out a pair: %w; pass one that can with --chat-template", err)
-	}
-	if m.options.ChatTemplate != "" || len(m.Folder.Config.Head.Tokens) > 0 { // and otherwise the model can still classify
-		return c, c.noPairs
-	}
-	return c, nil
+	return c, err
 }
 
 // Check returns a request's tokens, as its usage would count them. It generates none.

@@ -130,7 +130,8 @@ func (m *Model) Task() runner.Task {
 	if urls[0] == openai.ClassifyURL {
 		return runner.Task{URL: urls[0], Labels: m.Folder.Config.Head.Labels}
 	}
-	return runner.Task{URL: urls[0]}
+	_, err := m.loadTemplate()
+	return runner.Task{URL: urls[0], Unusable: err}
 }
 
 // Facts tells the log, in names and values, how hidden states become an answer.

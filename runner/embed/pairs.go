@@ -23,24 +23,44 @@ type pairTemplate struct {
 	instructed bool // it writes a system message
 }
 
-// newPairTemplate learns a template's frame from what it writes around some sample texts.
+// A template's frame is learnt from what it writes around these.
+const sampleInstruction, sampleQuery, sampleDocument = "sample-instruction", "sample-query", "sample-document"
+
+// loadTemplate returns the template that lays out the model's pairs, or nil if the tokenizer joins them.
+func (m *Model) loadTemplate() (*chat.Template, error) {
+	if !m.templated() {
+		return nil, nil
+	}
+	template, err := chat.Load(m.Folder.Tokenizer, m.options.ChatTemplate)
+	if errors.Is(err, chat.ErrNoTemplate) && len(m.Folder.Config.Head.Tokens) == 0 {
+		return nil, nil
+	}
+	var frame string
+	if err == nil {
+		frame, err = renderPair(context.Background(), template, "", openai.Pair{Query: sampleQuery, Document: sampleDocument})
+	}
+	if err == nil && (!strings.Contains(frame, sampleQuery) || !strings.Contains(frame, sampleDocument)) {
+		err = errors.New("it does not write the messages whose roles are query and document")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the chat template cannot lay out a pair: %w; pass one that can with --chat-template", err)
+	}
+	return template, nil
+}
+
 func newPairTemplate(t *tokenizer.Tokenizer, template *chat.Template) (*pairTemplate, error) {
 	p := &pairTemplate{template: template, tokenizer: t}
-	render := func(instruction, query, document string) (string, error) {
-		return p.render(context.Background(), instruction, openai.Pair{Query: query, Document: document})
+	render := func(instruction, document string) (string, error) {
+		return renderPair(context.Background(), template, instruction, openai.Pair{Query: sampleQuery, Document: document})
 	}
-	const instruction, query, document = "sample-instruction", "sample-query", "sample-document"
-	frame, err := render("", query, document)
+	frame, err := render("", sampleDocument)
 	if err != nil {
 		return nil, err
 	}
-	if !strings.Contains(frame, query) || !strings.Contains(frame, document) {
-		return nil, errors.New("it does not write the messages whose roles are query and document")
-	}
-	instructed, _ := render(instruction, query, document) // a template may refuse a system message
-	p.markers, p.instructed = t.Markers(frame+instructed), strings.Contains(instructed, instruction)
+	instructed, _ := render(sampleInstruction, sampleDocument) // a template may refuse a system message
+	p.markers, p.instructed = t.Markers(frame+instructed), strings.Contains(instructed, sampleInstruction)
 
-	other, err := render("", query, "7")
+	other, err := render("", "7")
 	a, errA := t.EncodeChat(frame, "", false)
 	b, errB := t.EncodeChat(other, "", false)
 	for p.ending < min(len(a), len(b)) && a[len(a)-1-p.ending] == b[len(b)-1-p.ending] {
@@ -49,12 +69,12 @@ func newPairTemplate(t *tokenizer.Tokenizer, template *chat.Template) (*pairTemp
 	return p, errors.Join(err, errA, errB)
 }
 
-func (p *pairTemplate) render(ctx context.Context, instruction string, pair openai.Pair) (string, error) {
+func renderPair(ctx context.Context, template *chat.Template, instruction string, pair openai.Pair) (string, error) {
 	messages := []chat.Message{{Role: "system", Content: instruction}, {Role: "query", Content: pair.Query}, {Role: "document", Content: pair.Document}}
 	if instruction == "" {
 		messages = messages[1:]
 	}
-	return p.template.Render(ctx, messages, false, nil)
+	return template.Render(ctx, messages, false, nil)
 }
 
 // encode returns at most limit tokens, of which only the template's own are special.
@@ -68,7 +88,7 @@ func (p *pairTemplate) encode(ctx context.Context, instruction string, pair open
 			return nil, err
 		}
 	}
-	text, err := p.render(ctx, instruction, pair)
+	text, err := renderPair(ctx, p.template, instruction, pair)
 	if err != nil {
 		return nil, err
 	}

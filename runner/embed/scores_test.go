@@ -34,9 +34,9 @@ func (r *rig) probe(p fixture.Probe) []byte {
 	return out
 }
 
-func newChecker(t *testing.T, dir string, o embed.Options) *embed.Checker {
+func newChecker(t *testing.T, dir string) *embed.Checker {
 	t.Helper()
-	c, err := embed.NewChecker(dir, o)
+	c, err := embed.NewChecker(dir, embed.Options{})
 	fixture.Must(t, err)
 	return c
 }
@@ -61,7 +61,7 @@ func TestANamedPromptReplacesTheDefault(t *testing.T) {
 	if d := fixture.Distance(got[0], ref.Named["query"]); d > 1e-4 {
 		t.Errorf("%.2g from the reference", d)
 	}
-	c := newChecker(t, fixture.Dir("embedders/qwen3-last"), embed.Options{})
+	c := newChecker(t, fixture.Dir("embedders/qwen3-last"))
 	if got := c.Prompt(fixture.EmbeddingLine("a", body{"input": "Tern", "prompt_name": "document"})); got != "Tern[SEP]" {
 		t.Errorf("got %q", got)
 	}
@@ -72,14 +72,14 @@ func TestTheTaskFollowsTheHead(t *testing.T) {
 		dense: {URL: openai.EmbeddingsURL}, reranker: {URL: openai.ScoreURL}, "scorers/bert": {URL: openai.ScoreURL},
 		"scorers/llama": {URL: openai.ClassifyURL, Labels: []string{"calm", "rough", "fog"}},
 	} {
-		if got := newChecker(t, fixture.Dir(model), embed.Options{}).Task(); !embed.Takes(fixture.Dir(model)) || !reflect.DeepEqual(got, want) {
+		if got := newChecker(t, fixture.Dir(model)).Task(); !embed.Takes(fixture.Dir(model)) || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, want %+v", model, got, want)
 		}
 	}
 }
 
 func TestATextInATemplateStaysText(t *testing.T) {
-	c := newChecker(t, fixture.Dir(reranker), embed.Options{})
+	c := newChecker(t, fixture.Dir(reranker))
 	count := func(name, text string) int {
 		b := body{"text_1": "a", "text_2": "a", "instruction": "a"}
 		b[name] = text
@@ -103,8 +103,11 @@ func TestAChatTemplateOfOnesOwnLaysOutPairs(t *testing.T) {
 	fixture.Must(t, os.WriteFile(filepath.Join(dir, "chat_template.jinja"), []byte("{{ messages[0].content }}"), 0o600))
 	probes := fixture.ScoresOf(t, "scorers/qwen3-converted").Probes()
 	p := probes[len(probes)-1]
-	if _, _, failure := newChecker(t, dir, embed.Options{}).Check(p.Line("a")); failure == nil || !strings.Contains(failure.Message, "--chat-template") {
+	if _, _, failure := newChecker(t, dir).Check(p.Line("a")); failure == nil || !strings.Contains(failure.Message, "--chat-template") {
 		t.Errorf("a template that drops the document gave %v", failure)
+	}
+	if newChecker(t, dir).Task().Unusable == nil {
+		t.Error("a table would fail row by row")
 	}
 	p.Match(t, newRig(t, dir, embed.Options{ChatTemplate: own}).probe(p), 1e-4)
 }
@@ -133,7 +136,7 @@ func TestRequestsThatAHeadRefuses(t *testing.T) {
 		{fixture.Dir(reranker), "/v1/score", body{"text_1": "a", "text_2": "b", "allow_special_tokens": true}, "cannot be true"},
 		{fixture.Dir(reranker), "/v1/score", body{"text_1": "a", "text_2": "b", "truncate_prompt_tokens": 2}, "no room"},
 	} {
-		_, _, failure := newChecker(t, c.dir, embed.Options{}).Check(fixture.Probe{URL: c.url, Body: c.body}.Line("a"))
+		_, _, failure := newChecker(t, c.dir).Check(fixture.Probe{URL: c.url, Body: c.body}.Line("a"))
 		if failure == nil || !strings.Contains(failure.Message, c.want) {
 			t.Errorf("%s %.80v: got %v, want %s", c.url, c.body, failure, c.want)
 		}
