@@ -161,7 +161,7 @@ def main() -> None:
     transformers.logging.set_verbosity_error()
     if args.model:
         for name in args.model:
-            record(name, ["", *STORY.split(". "), *LANGUAGES, *TEXTS, STORY * 2], args.out / f"{Path(name).name}.json")
+            record(name, ["", *LANGUAGES, *TEXTS[:-1], STORY * 2], args.out / f"{Path(name).name}.json")
         return
     for spec in SPECS:
         folder = args.out / spec.name
