@@ -110,6 +110,11 @@ func (f *front) prepare(s runner.Subtask) (*openai.Request, *work, *runner.Failu
 	if w.Prompts, failure = f.prompts(s.Context(), r); failure != nil {
 		return nil, nil, failure
 	}
+	if r.Labels != nil {
+		if failure := f.scoreLabels(s.Context(), w, r); failure != nil {
+			return nil, nil, failure
+		}
+	}
 	// A line keeps its answer whichever source it comes through, and whatever id that gives it.
 	name := cmp.Or(r.CustomID, s.ID)
 	for i := range w.Prompts {

@@ -16,6 +16,9 @@ import (
 // completionTokens is the OpenAI API's max_tokens for a completion that gives none.
 const completionTokens = 16
 
+// labelTokens is the room for a label that truncation leaves after a prompt.
+const labelTokens = 32
+
 func (f *front) prompts(ctx context.Context, r *openai.Request) ([]schedule.Prompt, *runner.Failure) {
 	param, given := "prompt", r.Prompts
 	encode := func(text string) ([]int32, error) { return f.tokenizerFor(r).Encode(text, r.AddSpecialTokens) }
@@ -104,6 +107,8 @@ func (f *front) tokens(r *openai.Request, p *openai.Prompt, param string, encode
 // wanted is the request's max_tokens, or its default. rest is that of a chat.
 func (f *front) wanted(r *openai.Request, rest int) int {
 	switch {
+	case r.Labels != nil:
+		return labelTokens
 	case r.MaxTokens != nil:
 		return *r.MaxTokens
 	case r.Chat:
@@ -118,6 +123,7 @@ func (f *front) maxTokens(r *openai.Request, prompt int, param string) (int, *ru
 	switch {
 	case room < 0, room == 0 && f.wanted(r, 1) > 0:
 		return 0, f.tooLong(param, fmt.Sprintf("the prompt has %d tokens", prompt))
+	case r.Labels != nil:
 	case r.MaxTokens != nil && *r.MaxTokens > room:
 		return 0, f.tooLong("max_tokens", fmt.Sprintf("the prompt has %d tokens and max_tokens is %d", prompt, *r.MaxTokens))
 	case r.MinTokens > limit:

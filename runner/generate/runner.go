@@ -97,6 +97,9 @@ func (r *Runner) Open(s runner.Subtask) ([]byte, runner.Collector, *runner.Failu
 	if failure != nil {
 		return nil, nil, failure
 	}
+	if w.Endings != nil {
+		return w.encode(), newRating(newAnswer(r, s, request, w), w.Endings), nil
+	}
 	return w.encode(), newAnswer(r, s, request, w), nil
 }
 

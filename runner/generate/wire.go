@@ -35,6 +35,9 @@ func (w *work) transfer(c *codec) {
 		plain(c, &w.Prompts[i].Shared)
 		list(c, &w.Prompts[i].Tokens)
 	}
+	for i := range length(c, &w.Endings) {
+		list(c, &w.Endings[i])
+	}
 	for i := range length(c, &w.options) {
 		list(c, &w.options[i])
 	}

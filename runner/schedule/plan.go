@@ -69,8 +69,9 @@ func (s *Scheduler) extend(p *Plan, q *sequence) (starved bool) {
 	}
 
 	// A pass stores all its keys and values before it attends, so a later span of this plan may share these pages.
-	s.cache.publish(q, known)
+	s.cache.publish(q, q.lasting(known))
 	s.count(q, end)
+	q.rewind()
 	return starved
 }
 

@@ -84,7 +84,8 @@ func (s *Scheduler) Stats() Stats {
 
 // Add queues a request's sequences behind those of at least its priority.
 func (s *Scheduler) Add(key uint64, r Request) {
-	g := newRequestGroup(key, r)
+	// Neither recurrent state nor a window that has slid can go back.
+	g := newRequestGroup(key, r, s.cache.states == nil && !s.cache.hasWindow)
 	s.byKey[key] = g
 	members := make([]*sequence, len(g.members))
 	for i := range members {

@@ -27,6 +27,10 @@ type Request struct {
 	Score        bool
 	Alternatives int
 
+	// Endings asks instead for the logprob of each token of some continuations, none of them empty. There must be one
+	// prompt, with one sample and no MaxTokens. Choice c scores ending c and those after it, unless they have choices of their own.
+	Endings [][]int32
+
 	// NewGuide, if set, starts the Guide of one sequence.
 	NewGuide func() Guide
 }
@@ -104,6 +108,8 @@ type sequence struct {
 	// The prompt's rows from nextScore on are yet to get the draws that score
 	// the tokens after them, and unscored such draws are yet to be committed.
 	nextScore, unscored int
+	// endings is those of the request that it has yet to plan. Its tokens end with the first.
+	endings [][]int32
 
 	quantile uint32 // of the lengths of answers, at which its own is expected, as a share of 2^32
 
@@ -112,7 +118,11 @@ type sequence struct {
 	cached  int // those of them that the prefix cache had
 }
 
-func newRequestGroup(key uint64, r Request) *requestGroup {
+// newRequestGroup has one sequence score all of the Endings in turn if it can rewind, and else gives each its own.
+func newRequestGroup(key uint64, r Request, rewinds bool) *requestGroup {
+	if len(r.Endings) > 0 && !rewinds {
+		r.Samples = len(r.Endings)
+	}
 	g := &requestGroup{Request: r, key: key, members: make([]sequence, len(r.Prompts)*r.Samples)}
 	g.alive = len(g.members)
 	for choice := range g.members {
@@ -123,6 +133,12 @@ func newRequestGroup(key uint64, r Request) *requestGroup {
 		} else if r.Score {
 			q.nextScore, q.unscored = 0, len(prompt.Tokens)-1
 		}
+		if q.endings = r.Endings; len(r.Endings) > 0 && !rewinds {
+			q.endings = r.Endings[choice:][:1]
+		}
+		for _, ending := range q.endings {
+			q.unscored += len(ending)
+		}
 	}
 	return g
 }
@@ -132,6 +148,7 @@ func (q *sequence) begin(cache *allocator) {
 	picks := min(q.prompt.MaxTokens, 4096)
 	room := len(q.prompt.Tokens) + picks
 	q.tokens = append(make([]int32, 0, room), q.prompt.Tokens...)
+	q.tokens = append(q.tokens, q.ending()...)
 	q.table = cache.newTable(room)
 	q.table.prefixes = append(q.table.prefixes, q.state.stem...)
 	q.adjustments = newAdjustments(&q.Request, q.prompt.Tokens, picks)
@@ -140,10 +157,40 @@ func (q *sequence) begin(cache *allocator) {
 	}
 }
 
+// ending is the one that q is scoring, or nil.
+func (q *sequence) ending() []int32 {
+	if len(q.endings) == 0 {
+		return nil
+	}
+	return q.endings[0]
+}
+
+// lastGiven is the position of the last token that q does not pick.
+func (q *sequence) lastGiven() int { return len(q.prompt.Tokens) + len(q.ending()) - 1 }
+
+// lasting is how many of its first known positions q will never write again, so that others may share them.
+func (q *sequence) lasting(known int) int {
+	if len(q.endings) == 0 {
+		return known
+	}
+	return min(known, len(q.prompt.Tokens)-1)
+}
+
+// rewind goes back to the prompt's last row for the next ending, once all draws of this one are planned.
+// Passes run in order, so the next may overwrite the keys and values of this one.
+func (q *sequence) rewind() {
+	if len(q.endings) > 1 && !q.scoring() {
+		prompt := len(q.prompt.Tokens)
+		q.endings = q.endings[1:]
+		q.tokens = append(q.tokens[:prompt], q.ending()...)
+		q.nextScore, q.planned = prompt-1, prompt-1
+	}
+}
+
 // length counts the tokens to compute, with one that only the device knows yet.
 func (q *sequence) length() int {
 	if q.prompt.MaxTokens == 0 {
-		return len(q.prompt.Tokens) - 1
+		return q.lastGiven()
 	}
 	return len(q.prompt.Tokens) + q.drawn
 }
@@ -152,7 +199,7 @@ func (q *sequence) length() int {
 // A row is computed if its logits are needed, as the last one's always are.
 func (q *sequence) reusable() int {
 	if q.scoring() {
-		return q.nextScore
+		return q.lasting(q.nextScore)
 	}
 	return len(q.tokens) - 1
 }
@@ -164,7 +211,7 @@ func (q *sequence) pending() bool { return q.length() > len(q.tokens) }
 func (q *sequence) awaitsMask() bool { return q.guide != nil && q.pending() }
 
 // scoring reports whether some rows of q's prompt are yet to get their draws.
-func (q *sequence) scoring() bool { return q.nextScore < len(q.prompt.Tokens)-1 }
+func (q *sequence) scoring() bool { return q.nextScore < q.lastGiven() }
 
 // exhausted reports whether all of q's draws are planned.
 func (q *sequence) exhausted() bool { return q.drawn == q.prompt.MaxTokens && !q.scoring() }
@@ -211,7 +258,7 @@ func (q *sequence) accept(token int32, scored bool) End {
 			q.adjustments.count(token)
 		}
 	}
-	if q.unscored == 0 && len(q.tokens)-len(q.prompt.Tokens) == q.prompt.MaxTokens {
+	if q.unscored == 0 && len(q.tokens)-1-q.lastGiven() == q.prompt.MaxTokens {
 		return Length
 	}
 	return NotEnded

@@ -43,10 +43,10 @@ def peak_bytes(root: int) -> int:
     return 1024 * sum(status(pid, "VmHWM") for pid in [root, *descendants(root)])
 
 
-def start_job(command: list[str], source: Path) -> tuple[float, int]:
+def start_job(command: list[str], source: Path, stored: str = "out.jsonl") -> tuple[float, int]:
     """The seconds from a command's start to its first result, and its peak memory some results later."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
-        results = Path(folder, "out.jsonl.partial", "000001.jsonl")
+        results = Path(folder, f"{stored}.partial", "000001.jsonl")
         start = time.perf_counter()
         with subprocess.Popen([*command, "-i", source, "-o", Path(folder, "out.jsonl")], stderr=log) as job:
 

@@ -23,6 +23,7 @@ import quantization
 import ranks
 import report
 import schemas
+import tables
 import tasks
 from contenders import MODES
 from peers import PEERS
@@ -39,6 +40,7 @@ MODULES = (
     embeddings,
     schemas,
     inputs,
+    tables,
     interfaces,
     api,
     loading,

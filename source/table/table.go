@@ -13,6 +13,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -89,7 +90,28 @@ func Prepare(ctx context.Context, o Options, files batchfile.Options, defaults *
 	for _, note := range j.input.Notes[:min(len(j.input.Notes), 3)] {
 		files.Log.Info(note)
 	}
-	return j, j.prompt.check(j.input.Columns, o)
+	if err := j.prompt.check(j.input.Columns, o); err != nil || j.out == "" {
+		return j, err
+	}
+	return j, j.tryWriting(ctx)
+}
+
+// tryWriting finds, before any work, a column that cannot be copied to the output.
+func (j *Job) tryWriting(ctx context.Context) error {
+	out, err := tablefile.NewWriter(io.Discard, j.files.Output, j.input.Columns, j.input.Metadata)
+	if err == nil {
+		readErr := j.input.Read(ctx, j.input.Columns, func(b *tablefile.Batch) bool {
+			err = out.Write(b)
+			return false
+		})
+		if readErr != nil {
+			return readErr
+		}
+	}
+	if err != nil {
+		return refuse("the input's columns cannot be written to %s: %w; save the input again with plainer types, or choose another format", j.files.Output, err)
+	}
+	return nil
 }
 
 // isOwn reports whether a path is the output, or lies in the store of any table's job.
@@ -206,6 +228,7 @@ func (f *File) Counts() batchfile.Counts {
 	c, unusable := f.File.Counts(), int(f.unusable.Load())
 	fresh := min(unusable, c.Succeeded)
 	c.Failed, c.Succeeded, c.Kept = c.Failed+unusable, c.Succeeded-fresh, c.Kept-(unusable-fresh)
+	c.Cut = max(c.Cut-unusable, 0)
 	return c
 }
 

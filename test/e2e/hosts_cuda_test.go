@@ -7,9 +7,7 @@ package e2e
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -89,14 +87,13 @@ func TestStandinAHungTrialLeavesTheProvenKernels(t *testing.T) {
 	j := newJob(t, fixture.Dir("llama-bf16"), sampledLines(fixture.Of(t, tiny), 2)...)
 	p := j.onGPUs(2, "--gpu-candidates=cublaslt", "--gpu-trial-timeout=5s", "--collective-timeout=2s", "--max-restarts=0")
 	waitFor(t, "the trial", func() bool { return strings.Contains(p.log(), "trying a GPU candidate") })
-	lead := p.ownRank(1)
 	waitFor(t, "its process", func() bool {
-		lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", lead))
-		return slices.ContainsFunc(lists, func(list string) bool {
-			text, _ := os.ReadFile(list)
-			pid, err := strconv.Atoi(strings.TrimSpace(string(text)))
-			return err == nil && syscall.Kill(pid, syscall.SIGSTOP) == nil
-		})
+		for pid := range p.family() {
+			if command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); strings.Contains(string(command), "\x00gpu-trial\x00") {
+				return syscall.Kill(pid, syscall.SIGSTOP) == nil
+			}
+		}
+		return false
 	})
 	p.expect(0, "did not end within 5s", "cublaslt=0")
 }

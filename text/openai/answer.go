@@ -24,8 +24,9 @@ type Input struct {
 type Choice struct {
 	Tokens       []Token // with the one that ended it
 	Text         []byte
-	FinishReason string // "stop" or "length", once it has ended
-	StopReason   any    // the stop string or the stop token's id that ended it, or nil
+	FinishReason string  // "stop" or "length", once it has ended
+	StopReason   any     // the stop string or the stop token's id that ended it, or nil
+	Labels       []Label // for each of the request's
 }
 
 // Token is one token of a text.

@@ -36,6 +36,11 @@ func (e *encoder) float(v float32) *encoder {
 	return e
 }
 
+func (e *encoder) float64(v float64) *encoder {
+	e.buf = jsontext.AppendFloat(e.buf, v, 64)
+	return e
+}
+
 // lineBreaks are the characters that JSON need not escape, and at which Python's splitlines would cut the line.
 var lineBreaks = [...]struct{ raw, escaped string }{{"\u0085", `\u0085`}, {"\u2028", `\u2028`}, {"\u2029", `\u2029`}}
 

@@ -51,6 +51,7 @@ type Request struct {
 	Sampling
 	Stopping
 	Format
+	Labels []string // to rate, in place of generating
 
 	Logprobs          int // alternatives for each token, or device.NoLogprobs
 	PromptLogprobs    int // likewise
@@ -104,6 +105,7 @@ func (l line) generation() (*Request, *runner.Failure) {
 	r.Stopping.read(b)
 	r.Format.read(b)
 	r.readOutput(b)
+	r.readLabels(b)
 	b.refuseRest()
 	r.refuseConflicts(b)
 	if b.failure != nil {

@@ -100,7 +100,9 @@ func (w *response) choice(index int, part *Choice, first bool) {
 		w.completionLogprobs(part.Tokens)
 	}
 
-	w.ending(part)
+	if w.ending(part); part.Labels != nil {
+		w.labels(part.Labels)
+	}
 	if w.ReturnTokenIDs && len(part.Tokens) > 0 {
 		list(w.raw(`,"token_ids":`), part.Tokens, func(t *Token) { w.integer(int(t.Token)) })
 	}

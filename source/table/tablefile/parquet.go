@@ -1,7 +1,9 @@
 package tablefile
 
 import (
+	"cmp"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +12,7 @@ import (
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
 	_ "github.com/apache/arrow-go/v18/arrow/extensions" // registers the types of UUIDs and JSON
+	"github.com/apache/arrow-go/v18/arrow/flight"
 	"github.com/apache/arrow-go/v18/parquet"
 	"github.com/apache/arrow-go/v18/parquet/compress"
 	parquetfile "github.com/apache/arrow-go/v18/parquet/file"
@@ -33,12 +36,8 @@ type parquetDecoder struct {
 func (t *Table) surveyParquet(ctx context.Context, f *file) (decoder, error) {
 	d := &parquetDecoder{file: f}
 	return d, d.with(ctx, func(r *pqarrow.FileReader) error {
-		schema, err := r.Schema()
-		if err != nil {
-			return err
-		}
-		for _, field := range schema.Fields() {
-			d.fields = append(d.fields, Column{Field: field})
+		for _, field := range r.Manifest.Fields {
+			d.fields = append(d.fields, columnOf(field, r.ParquetReader().MetaData().Schema))
 		}
 		if len(t.parts) == 0 {
 			kept := map[string]string{}
@@ -91,11 +90,18 @@ func (d *parquetDecoder) read(ctx context.Context, names []string, yield func(*B
 		var leaves []int
 		for _, field := range r.Manifest.Fields {
 			if slices.Contains(names, field.Field.Name) {
+				makeReadable(field)
 				leaves = appendLeaves(leaves, field)
 			}
 		}
+		retyped := func(b *Batch) bool {
+			for i, name := range names {
+				b.Arrays[i] = as(b.Arrays[i], d.fields[slices.IndexFunc(d.fields, func(c Column) bool { return c.Name == name })].Type)
+			}
+			return yield(b)
+		}
 		for group := range r.ParquetReader().NumRowGroups() {
-			if going, err := readGroup(ctx, r, group, leaves, names, yield); err != nil || !going {
+			if going, err := readGroup(ctx, r, group, leaves, names, retyped); err != nil || !going {
 				return err
 			}
 		}
@@ -155,13 +161,17 @@ type parquetEncoder struct {
 
 func newParquetEncoder(w io.Writer, columns []Column, metadata arrow.Metadata) (_ encoder, err error) {
 	defer asError(&err)
-	fields := make([]arrow.Field, len(columns))
-	for i, c := range columns {
-		fields[i] = c.Field
+	var declared, written []arrow.Field
+	for _, c := range columns {
+		f := c.Field
+		declared, f.Type = append(declared, f), cmp.Or(c.written, c.Type)
+		written = append(written, f)
 	}
-	e := &parquetEncoder{columns: columns, schema: arrow.NewSchema(fields, &metadata)}
+	keys := metadata.ToMap()
+	keys["ARROW:schema"] = base64.StdEncoding.EncodeToString(flight.SerializeSchema(arrow.NewSchema(declared, &metadata), heap))
+	e := &parquetEncoder{columns: columns, schema: arrow.NewSchema(written, new(arrow.MetadataFrom(keys)))}
 	properties := parquet.NewWriterProperties(parquet.WithCompression(compress.Codecs.Snappy), parquet.WithMaxRowGroupLength(rowGroupRows))
-	e.out, err = pqarrow.NewFileWriter(e.schema, struct{ io.Writer }{w}, properties, pqarrow.NewArrowWriterProperties(pqarrow.WithStoreSchema()))
+	e.out, err = pqarrow.NewFileWriter(e.schema, struct{ io.Writer }{w}, properties, pqarrow.DefaultWriterProps())
 	return e, err
 }
 
@@ -172,6 +182,7 @@ func (e *parquetEncoder) write(b *Batch) (err error) {
 		if texts, ok := arrays[i].(*array.String); ok && c.Shape != nil {
 			arrays[i] = c.Shape.parse(texts)
 		}
+		arrays[i] = as(arrays[i], e.schema.Field(i).Type)
 	}
 	if e.out.RowGroupTotalBytesWritten() >= rowGroupBytes {
 		e.out.NewBufferedRowGroup()

@@ -35,6 +35,8 @@ type Column struct {
 	arrow.Field
 	// Shape is set if a batch holds the column as JSON text, with a null where a row lacks it. Field has the type in Parquet.
 	Shape *Shape
+
+	written arrow.DataType // that the library is given to write, if the column came from Parquet
 }
 
 // Batch is some rows, by column.
@@ -133,7 +135,7 @@ func (t *Table) uniteColumns() error {
 			have := &t.Columns[positions[c.Name]]
 			switch have.Nullable = have.Nullable || c.Nullable; {
 			case have.Type.ID() == arrow.NULL: // as pandas writes a file in which the column is empty
-				have.Type = c.Type
+				have.Type, have.written = c.Type, c.written
 			case c.Type.ID() != arrow.NULL && !arrow.TypeEqual(have.Type, c.Type):
 				return refuse("the column %s is %v in %s, and %v in an earlier file; give it one type", excerpt.Quote(c.Name), c.Type, p.name, have.Type)
 			}
