@@ -28,9 +28,9 @@ type files interface {
 type watched struct {
 	files // once they are open
 	paths batchfile.Options
-	table *table.Job // nil for a file of requests
 	every time.Duration
 	log   hclog.Logger
+	table *table.Job // nil for a file of requests
 }
 
 func (w *watched) check(ctx context.Context, b *Batch) (err error) {

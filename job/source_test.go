@@ -44,7 +44,7 @@ func TestStalledStorageIsReportedUntilItAnswers(t *testing.T) {
 	} {
 		log, output := io.Pipe()
 		disk, done := stalling{release: make(chan struct{})}, make(chan error)
-		w := watched{disk, batchfile.Options{Output: "out.jsonl"}, time.Millisecond, hclog.New(&hclog.LoggerOptions{Output: output})}
+		w := watched{disk, batchfile.Options{Output: "out.jsonl"}, time.Millisecond, hclog.New(&hclog.LoggerOptions{Output: output}), nil}
 		go func() { done <- c.call(w) }()
 		lines := bufio.NewScanner(log)
 		for range 2 {

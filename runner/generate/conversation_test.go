@@ -68,7 +68,7 @@ func TestOffsetsCountHeldBackCharacters(t *testing.T) {
 	ids, _ := f.tokenizer.Encode(text, false)
 	want, _ := f.tokenizer.Offsets(text, false) // which the tokenizer's tests hold to the tokenizers library
 	echoed := openai.Input{IDs: ids, Scores: make([]openai.Token, len(ids))}
-	f.echo(&echoed, openai.Prompt{Tokens: ids}, false)
+	f.echo(&echoed, openai.Prompt{Tokens: ids}, &openai.Request{})
 	for name, tokens := range map[string][]openai.Token{"echoed": echoed.Scores, "generated": write(f.tokenizer, openai.Stopping{}, ids, nil).Tokens} {
 		var got []int
 		for _, token := range tokens {

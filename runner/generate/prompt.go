@@ -62,10 +62,10 @@ func (f *front) prompts(ctx context.Context, r *openai.Request) ([]schedule.Prom
 
 // tokenizerFor reads a completion's prompts.
 func (f *front) tokenizerFor(r *openai.Request) *tokenizer.Tokenizer {
-	if r.AllowSpecialTokens {
-		return f.tokenizer
+	if r.PlainText {
+		return f.tokenizer.Plain()
 	}
-	return f.tokenizer.Plain()
+	return f.tokenizer
 }
 
 // tokens encodes and truncates a prompt. One that it truncates is left as tokens, so that an echo shows what the model read.

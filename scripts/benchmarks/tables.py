@@ -77,9 +77,13 @@ def size(args: argparse.Namespace) -> None:
             source = Path(folder, f"{rows}.parquet")
             pq.write_table(pa.table({"text": questions(rows)}), source)
             stored = "out.jsonl.lockstep/answers.jsonl"
-            runs.append([start_job([*command, "--template", str(template)], source, stored) for _ in range(args.rounds)])
+            runs.append(
+                [start_job([*command, "--template", str(template)], source, stored) for _ in range(args.rounds)]
+            )
             firsts = [first for first, _ in runs[-1]]
-            print(f"table: {rows:,} rows: first result after {spread(firsts, 2)} s; {verdict(firsts, 10, 's', most=True)}")
+            print(
+                f"table: {rows:,} rows: first result after {spread(firsts, 2)} s; {verdict(firsts, 10, 's', most=True)}"
+            )
         more = [(large - small) / (MANY_ROWS - FEW_ROWS) for (_, small), (_, large) in zip(*runs, strict=True)]
         print(f"  {spread(more)} bytes more for each row; {verdict(more, 100, most=True)}", flush=True)
 
@@ -87,7 +91,9 @@ def size(args: argparse.Namespace) -> None:
         requests.write_text("".join(json.dumps({"messages": [{"role": "user", "content": t}]}) + "\n" for t in texts))
         for i in range(args.rounds):
             start = time.perf_counter()
-            subprocess.run([*command, "-i", requests, "-o", Path(folder, f"{i}.jsonl")], capture_output=True, check=True)
+            subprocess.run(
+                [*command, "-i", requests, "-o", Path(folder, f"{i}.jsonl")], capture_output=True, check=True
+            )
             shares.append(100 * (time.perf_counter() - start) / answer(command, {"text": texts}, {})[0])
         print(f"  on a tiny model, {spread(shares)}% of a request file's rate; {verdict(shares, 80, '%')}", flush=True)
 
@@ -95,31 +101,44 @@ def size(args: argparse.Namespace) -> None:
 def generate(row: str, args: argparse.Namespace) -> None:
     model = models.folder(args.model)
     tokenizer = PreTrainedTokenizerFast.from_pretrained(model)
-    words = sorted(word[1:] for word in tokenizer.get_vocab() if word[0] == "Ġ" and word[1:].isascii() and word[1:].isalpha())
+    words = sorted(
+        word[1:] for word in tokenizer.get_vocab() if word[0] == "Ġ" and word[1:].isascii() and word[1:].isalpha()
+    )
     rows, shared, own = (64, 1500, 150) if row == "judge" else (128, 40, 60)
     flags = ["--params", '{"max_tokens": 200}'] if row == "judge" else ["--labels", ",".join(LABELS)]
     command = [str(args.lockstep), "run", "--model", str(model), *flags, *args.flags]
 
     def job(seed: int) -> tuple[float, Request]:
         rng = random.Random(seed)
-        system, texts = " ".join(rng.choices(words, k=shared)), [" ".join(rng.choices(words, k=own)) for _ in range(rows)]
+        system, texts = (
+            " ".join(rng.choices(words, k=shared)),
+            [" ".join(rng.choices(words, k=own)) for _ in range(rows)],
+        )
         files = {"system": system} | ({"schema": json.dumps(VERDICT)} if row == "judge" else {})
         seconds, out = answer(command, {"text": texts}, files)
         chats = [[{"role": "system", "content": system}, {"role": "user", "content": text}] for text in texts]
         prompts: Any = tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=False)
-        return seconds, Request(prompts, out["completion_tokens"].to_pylist() if row == "judge" else [1] * rows, 2048, True)
+        return seconds, Request(
+            prompts, out["completion_tokens"].to_pylist() if row == "judge" else [1] * rows, 2048, True
+        )
 
     _, warming = job(args.seed + args.rounds)
     jobs = [job(args.seed + i) for i in range(args.rounds)]
     print(f"{row}: {rows} rows of {own} tokens after {shared} shared ones; {CORES} cores")
-    print(f"  Lockstep, from the command to the table: {spread([rows / seconds for seconds, _ in jobs], 2)} rows/s", flush=True)
+    print(
+        f"  Lockstep, from the command to the table: {spread([rows / seconds for seconds, _ in jobs], 2)} rows/s",
+        flush=True,
+    )
     contest = Contest(model, "bfloat16", 2048, avx2=False)
     for setup in (setup for name in args.peers for setup in PEERS[name](contest)):
         with conversation(setup, contest) as ask:
             ask(warming._replace(prompts=warming.prompts[:8], lengths=warming.lengths[:8]))
             theirs = [ask(request)[0] for _, request in jobs]
         ratios = [peer / ours for peer, (ours, _) in zip(theirs, jobs, strict=True)]
-        print(f"  {setup.name}: {spread([rows / s for s in theirs], 2)} rows/s; Lockstep is {spread(ratios, 2)}x", flush=True)
+        print(
+            f"  {setup.name}: {spread([rows / s for s in theirs], 2)} rows/s; Lockstep is {spread(ratios, 2)}x",
+            flush=True,
+        )
 
 
 def rerank(args: argparse.Namespace) -> None:

@@ -1,6 +1,6 @@
 """Prints, as JSON, the probability that Transformers gives each label as the whole answer to each prompt.
 
-    labels.py MODEL LABEL,LABEL... PROMPT|PROMPT...
+labels.py MODEL LABEL,LABEL... PROMPT|PROMPT...
 """
 
 import json

@@ -1,7 +1,7 @@
 """Has pyarrow, Polars and DuckDB write a table of many types, and checks that Lockstep's outputs hold the same.
 
-    tables.py write FOLDER    makes WRITER.parquet
-    tables.py check FOLDER    reads WRITER.out.parquet, WRITER-shard.out.parquet and killed.out.parquet
+tables.py write FOLDER    makes WRITER.parquet
+tables.py check FOLDER    reads WRITER.out.parquet, WRITER-shard.out.parquet and killed.out.parquet
 """
 
 import datetime as dt

@@ -41,11 +41,12 @@ type Request struct {
 	Messages           []chat.Message
 	TemplateKwargs     chat.Kwargs
 	NoGenerationPrompt bool
+	AllowSpecialTokens bool // the text of a special token in any message is that token
 
-	Prompts            []Prompt // of a completion
-	AddSpecialTokens   bool
-	AllowSpecialTokens bool // the text of a special token in a prompt, or in any message, is that token
-	Truncate           int  // keeps that many of a prompt's last tokens; 0 keeps all, and -1 as many as fit
+	Prompts          []Prompt // of a completion
+	AddSpecialTokens bool
+	PlainText        bool // the text of a special token in a prompt is not that token
+	Truncate         int  // keeps that many of a prompt's last tokens; 0 keeps all, and -1 as many as fit
 
 	Samples int // choices for each prompt
 	Sampling
@@ -98,7 +99,6 @@ func (l line) generation() (*Request, *runner.Failure) {
 		r.readCompletion(b)
 	}
 	r.AddSpecialTokens = b.flagOr("add_special_tokens", !r.Chat) // a chat's template writes them
-	r.AllowSpecialTokens = b.flagOr("allow_special_tokens", !r.Chat)
 	r.Truncate = b.truncation()
 	r.Samples = valueOr(b.integer("n", 1, maxSamples), 1)
 	r.Sampling.read(b)
@@ -119,7 +119,7 @@ func (l line) generation() (*Request, *runner.Failure) {
 
 func (r *Request) readCompletion(b *fields) {
 	r.Logprobs = valueOr(b.integer("logprobs", 0, device.MaxLogprobs), device.NoLogprobs)
-	r.Echo = b.flag("echo")
+	r.Echo, r.PlainText = b.flag("echo"), !b.flagOr("allow_special_tokens", true)
 	if r.Prompts = b.prompts("prompt", maxChoices); r.Prompts == nil {
 		b.refuse(CodeInvalid, "prompt", "is missing; a request with messages needs the url %s", ChatURL)
 	}
@@ -138,6 +138,7 @@ func (r *Request) readChat(b *fields) {
 	}
 	r.Messages = readMessages(b)
 	r.NoGenerationPrompt = !b.flagOr("add_generation_prompt", true)
+	r.AllowSpecialTokens = b.flag("allow_special_tokens")
 	b.flag("parallel_tool_calls") // with no tools, either value asks for nothing
 	if kwargs := b.take("chat_template_kwargs"); kwargs.Exists() {
 		var err error

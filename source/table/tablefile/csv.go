@@ -52,7 +52,7 @@ func (d csvDecoder) read(ctx context.Context, names []string, yield func(*Batch)
 		return err
 	}
 	defer func() { _ = text.Close() }()
-	records, batch := newRecords(text, d.delimiter, d.lineEnd), newTextBatch(len(names))
+	records, batch := newRecords(text, d.dialect), newTextBatch(len(names))
 	positions := make([]int, len(names))
 	for i, name := range names {
 		positions[i] = slices.Index(d.names, name)

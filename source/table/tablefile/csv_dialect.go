@@ -24,6 +24,7 @@ const noDelimiter = '\x1f'
 // dialect is how a CSV file was saved.
 type dialect struct {
 	delimiter  rune
+	spaced     bool // a space follows each delimiter, as people type
 	lineEnd    byte
 	headerLine int
 	titles     int // rows above the header
@@ -87,7 +88,7 @@ func detectDialect(sample string, format Format, wanted []string) (dialect, erro
 }
 
 func sampleRows(sample string, d dialect) (rows []record) {
-	for records := newRecords(strings.NewReader(sample), d.delimiter, d.lineEnd); len(rows) < sampleRecords; {
+	for records := newRecords(strings.NewReader(sample), d); len(rows) < sampleRecords; {
 		r, err := records.next()
 		if err != nil {
 			break
@@ -115,6 +116,8 @@ func read(rows []record, delimiter rune, wanted []string) reading {
 	}
 	header, below := rows[r.titles], rows[r.titles:]
 	r.headerLine, r.names, r.fit = header.line, header.names(), likelyShare
+	r.spaced = delimiter != '\t' && len(r.names) > 1 &&
+		!slices.ContainsFunc(header.cells[1:len(r.names)], func(cell string) bool { return !strings.HasPrefix(cell, " ") })
 	if delimiter != noDelimiter {
 		fitting := 0
 		for _, row := range below {

@@ -32,10 +32,10 @@ type records struct {
 	strict *csv.Reader
 }
 
-func newRecords(text io.Reader, delimiter rune, lineEnd byte) *records {
-	r := &records{lines: &lineFeeder{text: bufio.NewReaderSize(text, diskBlock), end: lineEnd}}
+func newRecords(text io.Reader, d dialect) *records {
+	r := &records{lines: &lineFeeder{text: bufio.NewReaderSize(text, diskBlock), end: d.lineEnd}}
 	r.strict = csv.NewReader(r.lines)
-	r.strict.Comma, r.strict.FieldsPerRecord, r.strict.ReuseRecord = delimiter, -1, true
+	r.strict.Comma, r.strict.FieldsPerRecord, r.strict.ReuseRecord, r.strict.TrimLeadingSpace = d.delimiter, -1, true, d.spaced
 	return r
 }
 
@@ -65,7 +65,7 @@ func (r *records) recover(line string) record {
 	}
 	line = strings.TrimRight(line, "\r\n")
 	lenient := csv.NewReader(strings.NewReader(line + "\n"))
-	lenient.Comma, lenient.LazyQuotes = r.strict.Comma, true
+	lenient.Comma, lenient.TrimLeadingSpace, lenient.LazyQuotes = r.strict.Comma, r.strict.TrimLeadingSpace, true
 	if rec.cells, _ = lenient.Read(); len(rec.cells) > 0 && !strings.HasSuffix(rec.cells[len(rec.cells)-1], "\n") {
 		return rec // the quote is inside a cell, as in 5" disk
 	}

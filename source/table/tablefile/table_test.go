@@ -83,7 +83,8 @@ func TestCSVAsPeopleSaveIt(t *testing.T) {
 		"title that is a column's name": "text\n" + clean, "old Mac": strings.ReplaceAll(clean, "\n", "\r"),
 		"no last line ending": strings.TrimSuffix(clean, "\n"), "spaces in the header": strings.Replace(clean, ",text,n", ", text , n", 1),
 		"more delimiters": strings.NewReplacer(",n\n", ",n,,\n", ",1\n", ",1,,\n").Replace(clean), "short row": strings.Replace(clean, "\",\n", "\"\n", 1),
-		"gzip": zipped.String(), "zstd": string(packer.EncodeAll([]byte(clean), nil)),
+		"typed": strings.NewReplacer(",t", ", t", ",n", ", n", ",\"", ", \"", ",1", ", 1").Replace(clean),
+		"gzip":  zipped.String(), "zstd": string(packer.EncodeAll([]byte(clean), nil)),
 	} {
 		for _, wanted := range [][]string{{"text"}, nil} {
 			t.Run(fmt.Sprint(name, wanted), func(t *testing.T) {
@@ -113,7 +114,7 @@ func TestRefusals(t *testing.T) {
 	for phrase, s := range map[string]Source{
 		"could be split at":  one(t, "a.csv", "a,b;c\n1,2;3\n"),
 		"two columns named":  one(t, "a.csv", "a,a\n1,2\n"),
-		"is empty":           one(t, "a.csv", "\n,,\n"[:1]),
+		"is empty":           one(t, "a.csv", "\n"),
 		"Excel":              one(t, "a.csv", "PK\x03\x04"),
 		"JSON array":         one(t, "a.json", "[{}]"),
 		"several lines":      one(t, "a.jsonl", "{\n\"a\": 1\n}\n"),
