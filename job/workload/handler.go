@@ -114,7 +114,7 @@ func (e *external) Start(_ context.Context, s Site) (*Instance, error) {
 		return env, release, err
 	}
 	if e.engine.Ahead {
-		o.Prefetch = o.BatchSize
+		o.Prefetch = 2 * o.BatchSize // a handler that overlaps its steps works on three batches
 		if s.Replicas == 1 {
 			o.Prefetch += soleAhead
 		}

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Mapping, Sequence, Sized
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ._modules import OwnModules
+from ._overlap import SIDE_STEPS, Lane, Trial, is_beside
 from ._pipe import MOST_LINE_BYTES, Pipe, encode, leave_signals_to_the_rank
+from ._sharing import repeats_other_ranks
 from ._steps import find_mistake
 
 _MOST_ERROR_CHARACTERS = 16 << 10  # the rank keeps no more
@@ -82,12 +86,28 @@ def _check_results(results: object, items: int) -> None:
         raise ValueError(f"process returned {len(results)} results for {items} items")
 
 
+def _batch_failure(error: BaseException) -> str:
+    return encode({"type": "error", "fatal": _is_fatal(error), **_failure(error)})
+
+
+def _check(pipe: Pipe, outcomes: list[dict[str, Any]]) -> list[bool]:
+    """Which items have failed on any rank, or are cancelled."""
+    pipe.send(encode({"type": "check", "items": outcomes}))
+    reply = pipe.receive()
+    if reply is None:  # the job has ended
+        raise Cancelled
+    dropped: list[bool] = reply["dropped"]
+    return dropped
+
+
 class Handler:
     """A model. Override the steps that it needs. Every rank gets the same items in the same order."""
 
     rank = int(os.environ.get("RANK", "0"))
     local_rank = int(os.environ.get("LOCAL_RANK", "0"))
     world_size = int(os.environ.get("WORLD_SIZE", "1"))
+    overlap_steps: bool | None = None
+    """Whether preprocess and postprocess run in threads beside process. None lets each do so if it shares no state."""
     __serving = False  # setup may call process, to warm up
 
     def setup(self) -> None:
@@ -110,7 +130,7 @@ class Handler:
 
     def progress(self, **fields: Any) -> None:
         """Tells a server how far the batch has come, as in progress(step=3, steps=50). That of rank 0 counts."""
-        if self.rank != 0 or not self.__serving:
+        if self.rank != 0 or not self.__serving or is_beside():
             return
         for name, value in fields.items():
             try:
@@ -126,7 +146,7 @@ class Handler:
 
         It is for process, and waits for the other ranks, which must call it equally often.
         """
-        if self.__serving and all(self.__check([])):
+        if self.__serving and not is_beside() and all(_check(self.__pipe, [])):
             raise Cancelled
 
     def serve(self) -> None:
@@ -147,54 +167,136 @@ class Handler:
             self.__fail_to_start(mistake, invalid=True)
         pipe.send('{"type":"ready"}')
         self.__serving = True
-        while (request := pipe.receive()) is not None:
-            try:
-                answer = '{"type":"done","items":[' + ",".join(self.__run(list(map(_item, request["items"])))) + "]}"
-            except Cancelled:
-                answer = '{"type":"done"}'
-            except (Exception, SystemExit) as error:  # an exit would wait for threads and children, maybe for ever
-                answer = encode({"type": "error", "fatal": _is_fatal(error), **_failure(error)})
-            if modules and (files := modules.take()):
-                pipe.send(encode({"type": "modules", "files": files}))
-            pipe.send(answer)
+        _Loop(self, pipe, modules).run()
 
     def __fail_to_start(self, cause: str, invalid: bool) -> NoReturn:
         self.__pipe.send(encode({"type": "error", "error": cause, "invalid": invalid}))
         self.__pipe.receive()  # an exit would fail the other ranks' collectives, and hide the cause among echoes
         raise SystemExit(1) from None
 
-    def __check(self, outcomes: list[dict[str, Any]]) -> list[bool]:
-        """Which items have failed on any rank, or are cancelled."""
-        self.__pipe.send(encode({"type": "check", "items": outcomes}))
-        reply = self.__pipe.receive()
-        if reply is None:  # the job has ended
-            raise Cancelled
-        dropped: list[bool] = reply["dropped"]
-        return dropped
 
-    def __run(self, items: list[Item]) -> list[str]:
-        """The outcome of each item, as JSON."""
-        prepared: dict[int, Any] = {}
-        outcomes: list[dict[str, Any]] = [{} for _ in items]
-        for i, item in enumerate(items):
+@dataclass
+class _Prepared:
+    """An item after preprocess."""
+
+    item: Item
+    value: Any
+    failure: dict[str, Any]
+
+
+class _Loop:
+    """Answers a rank's batches. Only process and the reading of the pipe are sure to be on the caller's thread."""
+
+    def __init__(self, handler: Handler, pipe: Pipe, modules: OwnModules | None) -> None:
+        self._handler, self._pipe, self._modules = handler, pipe, modules
+        self._answering = threading.Lock()
+        # An older rank would take the newer keys for garbage.
+        understood = os.environ.pop("LOCKSTEP_OVERLAP", None) is not None
+        steps = SIDE_STEPS if handler.rank == 0 else SIDE_STEPS[:1]
+        self._trial = Trial(handler, [step for step in steps if understood and self._has(step)])
+        self._may_repeat = understood and handler.rank == 0 and handler.world_size > 1
+        self._before, self._after = map(Lane, SIDE_STEPS)
+        self._ahead: dict[int, Future[_Prepared]] = {}  # by key
+        self._behind: Future[None] | None = None  # the last batch's postprocess
+
+    def _has(self, step: str) -> bool:
+        return getattr(getattr(self._handler, step), "__func__", None) is not getattr(Handler, step)
+
+    def run(self) -> None:
+        while (request := self._pipe.receive()) is not None:
             try:
-                prepared[i] = self.preprocess(item)
-            except Exception as error:
-                outcomes[i] = _item_failure(error)
-        if getattr(self.preprocess, "__func__", None) is not Handler.preprocess:  # which cannot fail
-            dropped = self.__check(outcomes)
-            prepared = {i: value for i, value in prepared.items() if not dropped[i]}
-        results = self.process(list(prepared.values())) if prepared else None
-        if self.rank != 0:
-            return []
+                self._run_batch(request["items"], request.get("next", []))
+            except Cancelled:
+                self._end_batch(self._done())
+            except (Exception, SystemExit) as error:  # an exit would wait for threads and children, maybe for ever
+                self._end_batch(_batch_failure(error))
+        self._before.close()
+        self._after.close()
+
+    def _send(self, answer: str) -> None:
+        with self._answering:
+            if self._modules and (files := self._modules.take()):
+                self._pipe.send(encode({"type": "modules", "files": files}))
+            self._pipe.send(answer)
+
+    def _catch_up(self) -> None:
+        behind, self._behind = self._behind, None
+        if behind:
+            behind.result()
+
+    def _end_batch(self, answer: str) -> None:
+        self._catch_up()
+        self._send(answer)
+
+    def _done(self, answers: Sequence[str] = (), **flags: bool) -> str:
+        flags["overlap"] = bool(self._trial.allowed)
+        raised = "".join(f'"{name}":true,' for name, value in flags.items() if value)
+        return f'{{"type":"done",{raised}"items":[{",".join(answers)}]}}'
+
+    def _run_batch(self, sent: list[dict[str, Any]], coming: list[dict[str, Any]]) -> None:
+        batch = self._prepare_batch(sent, coming)
+        live = list(range(len(batch)))
+        if batch and self._has("preprocess"):  # or else it cannot fail
+            dropped = _check(self._pipe, [prepared.failure for prepared in batch])
+            live = [i for i in live if not dropped[i]]
+        if not live:
+            self._end_batch(self._done())
+            return
+        results = self._handler.process([batch[i].value for i in live])
+        repeats = self._may_repeat and repeats_other_ranks(self._handler)
+        self._may_repeat = False
+        items = [prepared.item for prepared in batch]
+        self._catch_up()
+        if coming and "postprocess" in self._trial.allowed:
+            self._send(self._done(later=True, repeats=repeats))
+            self._behind = self._after.submit(self._finish_later, items, live, results)
+            return
+        answers: list[str] = []
+        if self._handler.rank == 0:
+            self._trial.passes("postprocess", results)
+            with self._trial.watch("postprocess"):
+                answers = self._finish(items, live, results)
+        self._trial.end_batch()
+        self._send(self._done(answers, repeats=repeats))
+
+    def _prepare_batch(self, sent: list[dict[str, Any]], coming: list[dict[str, Any]]) -> list[_Prepared]:
+        """Prepares a batch unless that was done ahead, and starts on the next."""
+        if "preprocess" not in self._trial.allowed or sent and "key" not in sent[0]:
+            with self._trial.watch("preprocess"):
+                batch = [self._prepare(one) for one in sent]
+            self._trial.passes("preprocess", [prepared.value for prepared in batch])
+            return batch
+        begun, self._ahead = self._ahead, {}
+        for key in begun.keys() - {one["key"] for one in sent + coming}:  # cancelled, or given to another replica
+            begun[key].cancel()
+        for one in sent + coming:
+            self._ahead[one["key"]] = begun.get(one["key"]) or self._before.submit(self._prepare, one)
+        return [future.result() for future in [self._ahead.pop(one["key"]) for one in sent]]
+
+    def _prepare(self, sent: dict[str, Any]) -> _Prepared:
+        item = _item(sent)
+        try:
+            return _Prepared(item, self._handler.preprocess(item), {})
+        except Exception as error:
+            return _Prepared(item, None, _item_failure(error))
+
+    def _finish(self, items: list[Item], live: list[int], results: Sequence[Any] | None) -> list[str]:
+        """The outcome of each item, as JSON. `live` has the places of those that process got."""
         answers = ["{}"] * len(items)
-        for place, i in enumerate(prepared):
+        for place, i in enumerate(live):
             try:
                 if results is not None:
-                    _check_results(results, len(prepared))
-                answers[i] = encode({"output": self.postprocess(items[i], None if results is None else results[place])})
+                    _check_results(results, len(live))
+                output = self._handler.postprocess(items[i], None if results is None else results[place])
+                answers[i] = encode({"output": output})
                 if len(answers[i]) > MOST_LINE_BYTES:  # the rank would take it for a crash, and load the model again
                     raise ValueError(f"the output is over {MOST_LINE_BYTES >> 20} MiB; put large results in files")
             except Exception as error:
                 answers[i] = encode(_item_failure(error))
         return answers
+
+    def _finish_later(self, items: list[Item], live: list[int], results: Sequence[Any] | None) -> None:
+        try:
+            self._send('{"type":"finished","items":[' + ",".join(self._finish(items, live, results)) + "]}")
+        except BaseException as error:  # any other error would be put down to the batch in hand
+            self._pipe.send(encode({"type": "error", "fatal": True, **_failure(error)}))

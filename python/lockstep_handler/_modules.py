@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 _HELPER = __name__.partition(".")[0]
+_LIBRARY = os.path.join(os.path.realpath(sysconfig.get_path("stdlib")), "")
 
 
 def _globals(module: object) -> dict[str, Any]:
@@ -32,6 +33,14 @@ def _digest(path: str) -> str:
     return digest.hexdigest()
 
 
+def is_installed(path: object) -> bool:
+    """Whether a file is Python's, or an installed library's."""
+    if not isinstance(path, str):
+        return False
+    parts = path.split(os.sep)
+    return "site-packages" in parts or "dist-packages" in parts or os.path.realpath(path).startswith(_LIBRARY)
+
+
 class OwnModules:
     """Finds the loaded modules that are neither Python's nor installed, and those of the handler's own package."""
 
@@ -39,17 +48,10 @@ class OwnModules:
         self._handler = handler
         self._main = _globals(sys.modules.get("__main__"))
         self._packages = {_package(type(handler).__module__), _package(self._main.get("__package__"))}
-        self._library = os.path.join(os.path.realpath(sysconfig.get_path("stdlib")), "")
         self._seen: set[str] = set()
         self._unreported: dict[str, str] = {}
         self._count = 0  # of sys.modules, at the last scan
         self.scan()
-
-    def _is_installed(self, path: object) -> bool:
-        if not isinstance(path, str):
-            return False
-        parts = path.split(os.sep)
-        return "site-packages" in parts or "dist-packages" in parts or os.path.realpath(path).startswith(self._library)
 
     def _is_own(self, name: object, path: str) -> bool:
         package = _package(name)
@@ -59,13 +61,13 @@ class OwnModules:
             return True
         # A library may generate code in a cache, under its own name.
         root = _globals(sys.modules.get(package)).get("__file__")
-        return not self._is_installed(path) and not self._is_installed(root)
+        return not is_installed(path) and not is_installed(root)
 
     def scan(self) -> None:
         """Digests the modules that are new. The sooner after their import, the less can an edit come between."""
         self._count = len(sys.modules)
         # One that importlib has loaded from a path is known only to whoever holds it.
-        for module in [*sys.modules.copy().values(), *self._main.values(), *vars(self._handler).values()]:
+        for module in [*sys.modules.copy().values(), *self._main.copy().values(), *vars(self._handler).copy().values()]:
             names = _globals(module)
             path = names.get("__file__")
             if not isinstance(path, str) or path in self._seen:

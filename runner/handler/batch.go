@@ -16,12 +16,13 @@ const (
 )
 
 // begin sends the copies a batch from the queue, at whose head are the items that must run alone.
+// With nothing queued the batch is empty, and only waits for the results of the one before.
 func (r *Runner) begin() {
 	size := min(len(r.queue), r.o.BatchSize)
-	if r.queue[0].alone {
+	if size > 0 && r.queue[0].alone {
 		size = 1
 	}
-	r.batch = slices.Clone(r.queue[:size])
+	r.batch = append([]*item{}, r.queue[:size]...)
 	clear(r.queue[:size])
 	r.queue = r.queue[size:]
 	for _, it := range r.batch {
@@ -31,7 +32,11 @@ func (r *Runner) begin() {
 	}
 	r.began = time.Now()
 	r.deadline = r.began.Add(r.o.Timeout)
-	r.ask(appendBatch)
+	if !r.wanted {
+		r.ask(appendBatch)
+		return
+	}
+	r.ask(func(line []byte, batch []*item) []byte { return appendOverlapping(line, batch, r.showNext()) })
 }
 
 // OnStart implements runner.Queuer.
@@ -54,12 +59,19 @@ func (r *Runner) advance(how ending, emit runner.Emit) error {
 	}
 	broke := how != together || r.said[0].kind == failed
 	if broke {
-		r.recover(r.batch, how)
+		r.batch = r.recover(r.batch, how)
 	}
-	if r.o.Adapt {
+	if r.o.Adapt && len(r.batch) > 0 {
 		r.pace.add(time.Since(r.began), len(r.batch))
 	}
-	r.conclude(r.batch, emit)
+	if !broke {
+		r.heed()
+	}
+	if !broke && r.said[0].Later {
+		r.behind = r.batch
+	} else {
+		r.conclude(r.batch, r.said[0].Items, emit)
+	}
 	r.batch, r.cancelledAt = nil, time.Time{}
 	if broke {
 		// No copy may start the next try while a slow rank has yet to remove the files of the last.
@@ -69,16 +81,20 @@ func (r *Runner) advance(how ending, emit runner.Emit) error {
 }
 
 // recover deals with a batch that failed as a whole. The failure is an item's only if it had no company.
-func (r *Runner) recover(batch []*item, how ending) {
+// It returns the batch, with the items before and after it that a restart has taken from the copies.
+func (r *Runner) recover(batch []*item, how ending) []*item {
 	failure := r.diagnose(how)
+	// A copy reports an error for the batch in hand, but it may crash or hang in any that it has seen.
+	certain := len(batch) == 1 && (!r.mixed || failure.Code != CodeCrashed && failure.Code != CodeTimeout)
+	affected := batch
 	if how != together {
+		affected = slices.Concat(r.behind, batch, r.takeShown())
 		r.cause, _, _ = strings.Cut(failure.Message, "\n")
-		r.o.Log.Warn("restarting the handler", "cause", r.cause, "subtask", batch[0].subtask().ID, "batch", len(batch))
+		r.o.Log.Warn("restarting the handler", "cause", r.cause, "subtask", firstID(batch), "batch", len(batch))
 		r.kill()
 	}
-	live := slices.DeleteFunc(slices.Clone(batch), func(it *item) bool { return it.dropped })
-	if len(batch) == 1 && len(live) == 1 {
-		it := live[0]
+	if certain && !batch[0].dropped {
+		it := batch[0]
 		crashed := failure.Code == CodeCrashed
 		if crashed {
 			it.crashes.Add(true)
@@ -89,16 +105,17 @@ func (r *Runner) recover(batch []*item, how ending) {
 			if how != together && failure.Code != CodeError && !failure.Invalid {
 				r.guilty[it.subtask().ID] = true
 			}
-			return
 		}
 	}
+	live := slices.DeleteFunc(slices.Clone(affected), func(it *item) bool { return it.dropped })
 	for _, it := range live {
-		it.alone, it.queued = true, true
+		it.alone, it.queued, it.shown = true, true, false
 		for _, path := range it.subtask().Outputs {
 			_ = os.RemoveAll(path) // so that half of a file cannot pass for the next try's
 		}
 	}
 	r.queue = append(live, r.queue...)
+	return affected
 }
 
 func (r *Runner) diagnose(how ending) *runner.Failure {
@@ -137,12 +154,12 @@ func reported(rank int, text string, invalid bool) *runner.Failure {
 }
 
 // conclude emits the result of each item that has one.
-func (r *Runner) conclude(batch []*item, emit runner.Emit) {
+func (r *Runner) conclude(batch []*item, outcomes []outcome, emit runner.Emit) {
 	for i, it := range batch {
 		if !it.queued {
 			delete(r.admitted, it.key)
 		}
-		switch outcomes := r.said[0].Items; {
+		switch {
 		case !r.leads():
 		case it.failure != nil:
 			if r.logged++; r.logged <= mostLogged {
@@ -157,6 +174,13 @@ func (r *Runner) conclude(batch []*item, emit runner.Emit) {
 			emit(it.key, outcomes[i].Output)
 		}
 	}
+}
+
+func firstID(batch []*item) string {
+	if len(batch) == 0 {
+		return ""
+	}
+	return batch[0].subtask().ID
 }
 
 func (it *item) subtask() (s subtask) {

@@ -125,7 +125,7 @@ func (c *child) receive(items int, until time.Time) message {
 			line := c.unread[:c.scanned+i]
 			c.unread, c.scanned = c.unread[len(line)+1:], 0
 			m, err := parse(line, items)
-			if err == nil && m.kind != progress && m.kind != modules && len(c.unsent) > 0 {
+			if err == nil && !m.isAside() && len(c.unsent) > 0 {
 				err = errors.New("it has not read the request")
 			}
 			if err != nil {
@@ -142,7 +142,7 @@ func (c *child) receive(items int, until time.Time) message {
 			return message{}
 		}
 		if !c.transfer(wait) {
-			return c.lastWords(items == 0)
+			return c.lastWords(items == starting)
 		}
 	}
 }
@@ -188,13 +188,13 @@ func (c *child) awaitExit(wait time.Duration) bool {
 	}
 }
 
-func (c *child) lastWords(starting bool) message {
+func (c *child) lastWords(loading bool) message {
 	c.output.freeze()
 	if !c.awaitExit(exitWait) {
 		return lost("it closed its pipe; whatever starts the handler must pass on descriptors 3 and 4" + c.output.held())
 	}
 	how := fate(c.status)
-	if starting && c.status == 0 {
+	if loading && c.status == 0 {
 		how += " before it was ready (a Python handler ends with a call of serve)"
 	}
 	return lost(how + c.output.held())

@@ -6,6 +6,7 @@
 //
 // When a copy crashes, overruns or falls out of step, every copy is replaced, and the ranks go on.
 // The subtasks of that batch run again one at a time, so that only the guilty one fails.
+// A copy may ask to work on the batches before and after as well: see overlap.go.
 package handler
 
 import (
@@ -80,16 +81,18 @@ type Runner struct {
 
 	queue    []*item
 	batch    []*item          // that the copies have; nil if none
-	admitted map[uint64]*item // those of both, by key
+	admitted map[uint64]*item // those of both and of behind, by key
 	guilty   map[string]bool  // the subtasks that have brought the copies down since they last finished a batch
 	cause    string           // of the last such fall
 
 	meeting
+	overlap
 	request []byte
 
 	// These are the lead's.
 	tell    func(key uint64, data []byte)
 	started func(key uint64)
+	warned  bool      // that the ranks repeat each other
 	logged  int       // failures
 	began   time.Time // of the batch
 	pace    pace
@@ -106,6 +109,7 @@ type item struct {
 	work    []byte // a subtask, in the protocol's form
 	queued  bool
 	since   time.Time    // when it was admitted
+	shown   bool         // the copies have seen it, as part of the next batch
 	alone   bool         // a batch that it was in has failed
 	crashes crash.Record // only those in which it was alone
 
@@ -136,6 +140,7 @@ func (r *Runner) start() error {
 	if err != nil {
 		return err
 	}
+	env = append(env, "LOCKSTEP_OVERLAP=1")
 	if r.o.Modules != nil {
 		env = append(env, "LOCKSTEP_REPORT_MODULES=1")
 	}
@@ -176,7 +181,7 @@ func (r *Runner) giveUp(cause BrokenError) error {
 
 func (r *Runner) kill() {
 	r.child.stop(0)
-	r.child = nil
+	r.child, r.overlap = nil, overlap{}
 }
 
 // Close ends this rank's copy. Unless the group has failed, that may first exit by itself.
@@ -208,7 +213,7 @@ func (r *Runner) Abort(key uint64) {
 	it.dropped = true
 	if it.queued {
 		r.queue = slices.DeleteFunc(r.queue, func(other *item) bool { return other == it })
-	} else if !slices.ContainsFunc(r.batch, func(other *item) bool { return !other.dropped }) {
+	} else if slices.Contains(r.batch, it) && !slices.ContainsFunc(r.batch, func(other *item) bool { return !other.dropped }) {
 		r.cancelledAt = time.Now()
 	}
 }
@@ -217,7 +222,9 @@ func (r *Runner) Abort(key uint64) {
 func (r *Runner) Attach(tell func(key uint64, data []byte)) { r.tell = tell }
 
 // Busy implements runner.Runner.
-func (r *Runner) Busy() bool { return len(r.queue)+len(r.batch) > 0 || r.child == nil }
+func (r *Runner) Busy() bool {
+	return len(r.queue) > 0 || r.batch != nil || r.behind != nil || r.child == nil
+}
 
 // Step implements runner.Runner. It replaces the copies, or runs batches for a moment: a long one spans many ticks.
 func (r *Runner) Step(emit runner.Emit) (digest uint64, err error) {
@@ -233,6 +240,9 @@ func (r *Runner) Step(emit runner.Emit) (digest uint64, err error) {
 			r.begin()
 		}
 		how, err := r.round(ends)
+		if err == nil {
+			r.concludeBehind(emit)
+		}
 		if err == nil && how != open {
 			err = r.advance(how, emit)
 		}

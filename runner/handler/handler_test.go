@@ -307,7 +307,7 @@ func FuzzParse(f *testing.F) {
 			m = lost(string(line))
 		}
 		var heard message
-		if err := decode(m.line, &heard); err != nil || m.kind == silence || len(heard.Items) != 0 && len(heard.Items) != int(items) {
+		if err := decode(m.line, &heard); err != nil || m.kind == silence || m.kind != finished && len(heard.Items) != 0 && len(heard.Items) != int(items) {
 			t.Errorf("%q is heard as %+v, %v", line, heard, err)
 		}
 	})

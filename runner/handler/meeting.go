@@ -1,6 +1,7 @@
 package handler
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -36,6 +37,10 @@ const (
 	hasProgress = 1 << 17 // rank 0 will announce its copy's progress
 	endsTick    = 1 << 18 // the lead wants the ranks back in their loop
 	handsBack   = 1 << 19 // the lead has found that subtasks wait too long
+	hasFinished = 1 << 20 // rank 0 will announce the results that its copy had put off
+	overlaps    = 1 << 21 // its copy's message has Overlap
+	putsOff     = 1 << 22 // likewise Later
+	repeats     = 1 << 23 // likewise Repeats
 )
 
 // meeting is what the ranks know of their copies' answers to one request. All know the same.
@@ -72,17 +77,27 @@ func (r *Runner) round(tickEnds time.Time) (ending, error) {
 	var word uint64
 	if own := &r.said[r.g.Rank()]; own.kind == silence {
 		var err error
-		if *own, err = r.listen(len(r.batch)); err != nil {
+		if *own, err = r.listen(roundTime); err != nil {
 			return open, err
 		}
-		word = uint64(own.kind)
+		word = uint64(own.kind) | flag(own.Overlap, overlaps) | flag(own.Later, putsOff) | flag(own.Repeats, repeats)
 		if own.isNews(r.g.Rank()) {
 			word |= hasLine
+		}
+	} else if r.g.Rank() == 0 && r.behind != nil && own.kind == check {
+		// The batch before need not wait for the other ranks' checks.
+		m, err := r.listen(time.Millisecond)
+		if err != nil {
+			return open, err
+		}
+		if m.kind != silence {
+			*own, word = lost(cmp.Or(m.Error, "it did not wait for the answer to its check")), uint64(gone)|hasLine
 		}
 	}
 	if r.progress != nil {
 		word |= hasProgress
 	}
+	word |= flag(r.finished.kind == finished, hasFinished)
 	if r.leads() {
 		now := time.Now()
 		word |= uint64(r.overdue(now)) << endingShift
@@ -107,15 +122,32 @@ func (r *Runner) round(tickEnds time.Time) (ending, error) {
 	return how, nil
 }
 
+func flag(set bool, bit uint64) uint64 {
+	if set {
+		return bit
+	}
+	return 0
+}
+
 func (m *meeting) leadsWord() uint64 { return m.words[len(m.words)-1] }
 
-// listen returns what this rank's copy says within a round.
-func (r *Runner) listen(items int) (message, error) {
-	for until := time.Now().Add(roundTime); ; {
+// listen returns what this rank's copy says within wait.
+func (r *Runner) listen(wait time.Duration) (message, error) {
+	items := len(r.batch)
+	if r.batch == nil {
+		items = starting
+	}
+	for until := time.Now().Add(wait); ; {
 		m := r.child.receive(items, until)
+		if why := r.misfit(m); why != "" {
+			return lost(why), nil
+		}
 		switch {
-		case m.kind != progress && m.kind != modules:
+		case !m.isAside():
 			return m, nil
+		case m.kind == finished:
+			r.finished = m
+			return message{}, nil
 		case m.kind == progress && r.g.Rank() == 0:
 			r.progress = slices.Concat([]byte(`{"progress":`), m.Progress, []byte("}"))
 		case m.kind == modules && r.o.Modules != nil:
@@ -137,6 +169,12 @@ func (r *Runner) overdue(now time.Time) ending {
 	}
 	r.lookedAt = now
 	switch {
+	case r.behind != nil && !now.After(r.deadline):
+		// Rank 0 answers only after the batch before, which a restart would lose. So the shorter waits start then.
+		if r.failedAt = now; !r.cancelledAt.IsZero() {
+			r.cancelledAt = now
+		}
+		return open
 	case r.culprit >= 0 && now.Sub(r.failedAt) > min(strandedAfter, r.o.Grace):
 		return apart
 	case r.culprit >= 0:
@@ -162,6 +200,11 @@ func (r *Runner) share() (err error) {
 		}
 		r.progress = nil
 	}
+	if r.words[0]&hasFinished != 0 {
+		if err := r.hearFinished(); err != nil {
+			return err
+		}
+	}
 	for rank, word := range r.words {
 		if kind(word) != silence {
 			if err := r.hear(rank, word); err != nil {
@@ -184,21 +227,26 @@ func (r *Runner) hear(rank int, word uint64) error {
 			return err
 		}
 	}
-	m.kind = kind(word)
-	for i, o := range m.Items {
-		if it := r.batch[i]; o.Error != nil && !it.dropped {
-			it.failure, it.dropped = reported(rank, *o.Error, o.Invalid), true
-		}
-	}
+	m.kind, m.Overlap, m.Later, m.Repeats = kind(word), word&overlaps != 0, word&putsOff != 0, word&repeats != 0
+	dropFailed(r.batch, m.Items, rank)
 	if m.kind == failed && r.culprit < 0 || m.kind == gone && (r.culprit < 0 || r.said[r.culprit].kind != gone) {
 		r.culprit, r.failedAt = rank, time.Now()
 	}
 	return nil
 }
 
-func (m *meeting) judge(starting bool) ending {
+// dropFailed marks the items for which a rank's copy has named an error.
+func dropFailed(batch []*item, outcomes []outcome, rank int) {
+	for i, o := range outcomes {
+		if it := batch[i]; o.Error != nil && !it.dropped {
+			it.failure, it.dropped = reported(rank, *o.Error, o.Invalid), true
+		}
+	}
+}
+
+func (m *meeting) judge(loading bool) ending {
 	switch {
-	case m.culprit >= 0 && (starting || m.said[m.culprit].kind == gone):
+	case m.culprit >= 0 && (loading || m.said[m.culprit].kind == gone):
 		return fallen
 	case m.silent() >= 0:
 		return open
