@@ -114,7 +114,7 @@ func (e *external) Start(_ context.Context, s Site) (*Instance, error) {
 		return env, release, err
 	}
 	if e.engine.Ahead {
-		o.Prefetch = 2 * o.BatchSize // a handler that overlaps its steps works on three batches
+		o.Prefetch = (handler.OverlapBatches - 1) * o.BatchSize
 		if s.Replicas == 1 {
 			o.Prefetch += soleAhead
 		}
@@ -124,7 +124,11 @@ func (e *external) Start(_ context.Context, s Site) (*Instance, error) {
 		return nil, err
 	}
 	e.Runner = r
-	return &Instance{Runner: e, Group: s.Group, Slots: o.BatchSize}, nil
+	slots := o.BatchSize
+	if e.engine.Ahead && r.MayOverlap() {
+		slots *= handler.OverlapBatches // once the input is all read, a replica gets no more than its slots
+	}
+	return &Instance{Runner: e, Group: s.Group, Slots: slots}, nil
 }
 
 func (e *external) Close() error {

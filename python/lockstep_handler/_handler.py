@@ -165,7 +165,6 @@ class Handler:
             self.__fail_to_start(_clip(traceback.format_exc().rstrip()), invalid=False)
         if mistake:
             self.__fail_to_start(mistake, invalid=True)
-        pipe.send('{"type":"ready"}')
         self.__serving = True
         _Loop(self, pipe, modules).run()
 
@@ -203,6 +202,7 @@ class _Loop:
         return getattr(getattr(self._handler, step), "__func__", None) is not getattr(Handler, step)
 
     def run(self) -> None:
+        self._pipe.send('{"type":"ready","overlap":true}' if self._trial.is_hopeful() else '{"type":"ready"}')
         while (request := self._pipe.receive()) is not None:
             try:
                 self._run_batch(request["items"], request.get("next", []))

@@ -106,6 +106,10 @@ class Trial:
         self._earlier: dict[str, Reach] = {}  # what the batch before passed from step to step
         self._passed: dict[str, Reach] = {}
 
+    def is_hopeful(self) -> bool:
+        """Whether a step overlaps, or may yet."""
+        return bool(self.allowed or self._undecided)
+
     @contextlib.contextmanager
     def watch(self, step: str) -> Iterator[None]:
         """Surrounds a batch's calls of a step."""

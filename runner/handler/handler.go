@@ -87,7 +87,8 @@ type Runner struct {
 
 	meeting
 	overlap
-	request []byte
+	mayOverlap bool // as rank 0 said when it was ready
+	request    []byte
 
 	// These are the lead's.
 	tell    func(key uint64, data []byte)
@@ -154,6 +155,7 @@ func (r *Runner) start() error {
 	}
 	if err == nil && how == together {
 		r.child.output.release()
+		r.mayOverlap = r.said[0].Overlap
 		return nil
 	}
 	if how == late {

@@ -18,6 +18,12 @@ type overlap struct {
 	finished message // those results, in the round in which they come
 }
 
+// OverlapBatches is how many batches keep overlapping copies busy: one for each step, and one that is being fetched.
+const OverlapBatches = 4
+
+// MayOverlap reports whether the copies have said that they may. It must not run beside Step.
+func (r *Runner) MayOverlap() bool { return r.mayOverlap }
+
 // heed acts on what the copies have said with a batch's done.
 func (r *Runner) heed() {
 	r.wanted = r.wanted || slices.ContainsFunc(r.said, func(m message) bool { return m.Overlap })

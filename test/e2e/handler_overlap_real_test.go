@@ -193,6 +193,22 @@ H().serve()`))
 	}
 }
 
+func TestRealHandlerOverlapsInEachOfSeveralReplicas(t *testing.T) {
+	j, _ := numbered(t, 40)
+	j.handle(pythonCommand(t, `
+import threading, time
+from lockstep_handler import Handler
+class H(Handler):
+    def process(self, batch): time.sleep(0.02)
+    def postprocess(self, item, result):
+        time.sleep(0.02)
+        return "in turn" if threading.current_thread() is threading.main_thread() else "overlapped"
+H().serve()`), "--tensor-parallel-size", "1").expect(0)
+	if text := readText(t, j.out); strings.Count(text, "overlapped") < 10 {
+		t.Errorf("the output is:\n%s", text)
+	}
+}
+
 func TestRealHandlerWhoseRanksRepeatEachOtherIsTold(t *testing.T) {
 	for _, c := range []struct {
 		result, replica string
