@@ -20,8 +20,20 @@ func (d *Device) tensorCoreAttention(spec device.CacheSpec) (attentionPair, bool
 	return k, exists && mayUse(d, k.prefill) && mayUse(d, k.decode)
 }
 
+func hasBiasedPrefill(c *cache) bool {
+	_, exists := biasedPrefillKernels[c.kind()]
+	return exists && !c.spec.Heads.Latent && c.spec.IndexDim == 0
+}
+
+// biasedPrefill finds the tensor-core kernel for the staged batch with a bias. The decode kernels
+// have no bias, and they take the spans of one row unless the device is deterministic.
+func (d *Device) biasedPrefill(c *cache) (kernels.Kernel[kernels.PrefillArgs], bool) {
+	k := biasedPrefillKernels[c.kind()]
+	return k, hasBiasedPrefill(c) && mayUse(d, k) && (d.options.Deterministic || len(d.batch.uncut) == 0)
+}
+
 // Attention implements device.Device. The plain kernel takes what the tensor-core
-// ones cannot: other head sizes, a bias, and a device in float32.
+// ones cannot: other head sizes, some biases, and a device in float32.
 func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, s device.Scoring) {
 	c := kv.(*cache)
 	heads := c.spec.Heads
@@ -50,7 +62,10 @@ func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, s
 		Bias: address(s.Bias), BiasStride: int64(s.Bias.Stride), BiasReach: int32(s.Bias.Cols / 2),
 	}
 	k, ok := d.tensorCoreAttention(c.spec)
-	if ok && !biased && aligned(2, dst, qkv) {
+	if biased {
+		k.prefill, ok = d.biasedPrefill(c)
+	}
+	if ok && aligned(2, dst, qkv) {
 		d.byHalves([]device.Tensor{dst, qkv}, func(h half) {
 			if h.hi == 0 {
 				d.attend(k, c, &args)
@@ -60,7 +75,7 @@ func (d *Device) Attention(dst, qkv device.Tensor, kv device.Cache, layer int, s
 		})
 		return
 	}
-	if _, exists := d.fastAttention(c.spec); !exists || ok {
+	if _, exists := d.fastAttention(c.spec); !exists || ok || biased && !hasBiasedPrefill(c) {
 		d.warnOfPlain("this model's attention", func() []any {
 			return []any{"head_dim", heads.Dim, "cache", c.data.Type, "latent", heads.Latent, "sparse", c.spec.IndexDim > 0, "position_bias", biased}
 		})
@@ -109,6 +124,7 @@ func (d *Device) prefill(k kernels.Kernel[kernels.PrefillArgs], c *cache, a *ker
 		KVHeads: a.KVHeads, Group: a.Group, Skew: a.Skew,
 		Scale: a.Scale, SoftCap: a.SoftCap, Sinks: a.Sinks, Window: a.Window, Chosen: a.Chosen, ChosenStride: a.ChosenStride,
 		Role: int32(role), ValueScale: a.ValueScale, Heads: int32(heads), Sharers: d.batch.sharers.at, Partials: address(c.partials),
+		Bias: a.Bias, BiasStride: a.BiasStride, BiasReach: a.BiasReach,
 	})
 }
 

@@ -46,6 +46,11 @@ var wgmmaPrefillKernels = map[headKind]kernels.Kernel[kernels.PrefillArgs]{
 	{kernels.WgmmaDim, device.E4M3}: kernels.WgmmaPrefill128FP8,
 }
 
+// biasedPrefillKernels follow Scoring.Bias, which no other tensor-core kernel does.
+var biasedPrefillKernels = map[headKind]kernels.Kernel[kernels.PrefillArgs]{
+	{64, device.F16}: kernels.AttendPrefill64Biased,
+}
+
 // fastAttention finds the tensor-core kernels for a cache.
 func (d *Device) fastAttention(spec device.CacheSpec) (attentionPair, bool) {
 	dim := spec.Heads.Dim

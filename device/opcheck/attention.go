@@ -91,14 +91,16 @@ func positionBias(b *bench) {
 		s.heads = awkwardHeads[i]
 		b.attender(s, 80, 80, 80).attend(mixedPasses...)
 	}
-	s := style{heads: device.Heads{First: 1, Count: 2, Group: 2, Dim: 16}, biasReach: 40, bidirectional: true}
+	s := style{heads: device.Heads{First: 1, Count: 2, Group: 2, Dim: 64}, biasReach: 40, bidirectional: true}
 	b.attender(s, 300).attend([]int{300})
 	b.long(s)
+	s.bidirectional, s.sinks, s.scoring = false, true, device.Scoring{Scale: ownScale(64), SoftCap: 2, Window: 70}
+	b.attender(s, 110, 30).attend([]int{70, 2}, []int{33, 17}, []int{1, 1})
 }
 
 func quickPositionBias(b *bench) {
-	s := style{heads: quickHeads(32), biasReach: 5, bidirectional: true, quick: true}
-	b.attender(s, 1, 14).attend([]int{1, 14})
+	s := style{heads: quickHeads(64), biasReach: 5, bidirectional: true, quick: true}
+	b.attender(s, 4, 23).attend([]int{3, 19}, []int{1, 4})
 }
 
 func headNorm(b *bench) {

@@ -10,7 +10,7 @@
 // A block takes one head of a Tile, or of half of one. Each warp has one part of 16 of its queries. Each of the first
 // four fetches one slab of each step, which the others then read too. An FP8 slab arrives in a place
 // of its own, from which that warp widens it once for all of them.
-template <typename H>
+template <typename H, bool Biased = false>
 __device__ __forceinline__ void prefill(const TileAttention& t) {
   constexpr int kRows = H::kGroups * kQueries, kShares = kTileRows / kRows;
   take_turn();
@@ -84,9 +84,17 @@ __device__ __forceinline__ void prefill(const TileAttention& t) {
       }
       return v;
     };
+    const auto bias = [&](float(&scores)[2 * H::kPages][4]) {
+#pragma unroll
+      for (int i = 0; Biased && i < 2; i++) {
+        const int query = lesser(a.query(i), count - 1);
+        a.add_bias(scores, i, t.bias + head_of(query) * t.bias_stride, first - (position + query * down) + t.bias_reach,
+                   2 * t.bias_reach, kLog2E / scale);
+      }
+    };
     const bool idle = count <= 0 || in_reach(0).from >= H::kStep || in_reach(kQueries - 1).to <= 0;
     a.template attend<H::kPages>(idle, slabs + stage * kAttentionWarps + part * H::kPages, exchange + (warp - part), part,
-                                 visible(a.query(0)), visible(a.query(1)), scale, t.soft_cap);
+                                 visible(a.query(0)), visible(a.query(1)), scale, t.soft_cap, bias);
   }
 
   a.finish();
@@ -105,6 +113,12 @@ __device__ __forceinline__ void prefill(const TileAttention& t) {
   }
 }
 
+// The role is any but kShared.
+template <typename H>
+__device__ __forceinline__ void biased_prefill(const TileAttention& t) {
+  prefill<H, true>(t);
+}
+
 // Grid: (the blocks that share a tile for each head, tiles); for kGrouped, (kv_heads for every block's worth of a group, tiles).
 // Dynamic shared memory: kAttentionStages 16-bit slabs for each warp that fetches, and one more slab if that is FP8;
 // then an Exchange for each warp, if the head has parts.
@@ -113,10 +127,11 @@ __device__ __forceinline__ void prefill(const TileAttention& t) {
       name(void* dst, int64_t dst_stride, int dst_type, const void* qkv, int64_t qkv_stride, int qkv_type,             \
            const uint16_t* cache, const Tile* tiles, const int* page_table, int kv_heads, int group, int skew,         \
            float scale, float soft_cap, const float* sinks, int window, const uint32_t* chosen, int64_t chosen_stride, \
-           int role, float value_scale, int heads, const Sharer* sharers, float* partials) {                           \
+           int role, float value_scale, int heads, const Sharer* sharers, float* partials, const float* bias,          \
+           int64_t bias_stride, int bias_reach) {                                                                      \
     body<Head<dim, type>>({dst, dst_stride, dst_type, qkv, qkv_stride, qkv_type, cache, tiles, page_table, kv_heads,   \
                            group, skew, scale, soft_cap, sinks, window, chosen, chosen_stride, role, value_scale,      \
-                           heads, sharers, partials});                                                                 \
+                           heads, sharers, partials, bias, bias_stride, bias_reach});                                  \
   }
 
 PREFILL_KERNEL(attend_prefill_32, prefill, 32, kF16, 4, 4)
@@ -138,5 +153,6 @@ PREFILL_KERNEL(attend_prefill_128_fp8, prefill, 128, kE4M3, 4, 2)
 PREFILL_KERNEL(attend_prefill_256_fp8, prefill, 256, kE4M3, 8, 1)
 PREFILL_KERNEL(attend_prefill_512_fp8, prefill, 512, kE4M3, 8, 1)
 PREFILL_KERNEL(attend_prefill_576_fp8, prefill, 576, kE4M3, 8, 1)
+PREFILL_KERNEL(attend_prefill_64_biased, biased_prefill, 64, kF16, 4, 2)
 PREFILL_KERNEL(wgmma_prefill_128, wgmma_prefill, 128, kF16, 8, 1)
 PREFILL_KERNEL(wgmma_prefill_128_fp8, wgmma_prefill, 128, kE4M3, 8, 1)

@@ -6,7 +6,7 @@
 constexpr int kTileRows = 64;
 
 // role is kCausal or another of its kind. Only kShared uses sharers and partials, and only it leaves dst alone.
-// The others are as for attend_plain.
+// Only biased_prefill reads bias. The others are as for attend_plain.
 struct TileAttention {
   void* dst;
   int64_t dst_stride;
@@ -28,4 +28,7 @@ struct TileAttention {
   int heads;
   const Sharer* sharers;
   float* partials;
+  const float* bias;
+  int64_t bias_stride;
+  int bias_reach;
 };

@@ -25,6 +25,11 @@ struct Exchange {
   Pack<float, 4> scores[2 * Pages][kWarp];
 };
 
+struct NoBias {
+  template <typename Scores>
+  __device__ __forceinline__ void operator()(Scores&) const {}
+};
+
 // A lane works for two queries, query(0) and query(1). Of each it holds, in
 // sums[n][2*i] and the element after it, the part's dimensions column(n) and column(n)+1.
 template <typename H>
@@ -70,16 +75,17 @@ struct WarpAttention {
   }
 
   // Takes in Pages pages, unless it is idle. query(0) sees the keys in visible0, and query(1) those in visible1.
-  // If the head has parts, the whole block must call this. exchange then has an entry for each part.
-  template <int Pages, bool FP8>
+  // If the head has parts, the whole block must call this. exchange then has an entry for each part. bias may add to the capped scores.
+  template <int Pages, bool FP8, typename Bias = NoBias>
   __device__ __forceinline__ void attend(bool idle, Slab<H, FP8>* slabs, Exchange<Pages>* exchange, int part, Visible visible0,
-                                         Visible visible1, float scale, float soft_cap) {
+                                         Visible visible1, float scale, float soft_cap, Bias bias = {}) {
     if (H::kParts == 1 && idle) return;
     float scores[2 * Pages][4] = {};
     if (!idle) score<Pages>(scores, slabs);
     if constexpr (H::kParts > 1) add_parts<Pages>(scores, exchange, part);
     if (idle) return;
     if (soft_cap != 0) cap(scores, soft_cap / scale);
+    bias(scores);
     rescale<0>(weigh<0>(scores, visible0, scale));
     rescale<1>(weigh<1>(scores, visible1, scale));
     add_values<Pages>(scores, slabs);
@@ -131,6 +137,14 @@ struct WarpAttention {
       float& score = scores[j / 4][j % 4];
       score = limit - __fdividef(2 * limit, quick_exp2(score * rate) + 1);
     }
+  }
+
+  // Adds entries of a row of device.Scoring's bias, times a factor, to the scores of query(i). The step's first key takes
+  // entry first, if that lies between 0 and last.
+  template <int N>
+  static __device__ __forceinline__ void add_bias(float (&scores)[N][4], int i, const float* bias, int first, int last, float by) {
+#pragma unroll
+    for (int j = 0; j < 2 * N; j++) scores[j / 2][2 * i + j % 2] += by * bias[lesser(greater(first + column(j / 2) + j % 2, 0), last)];
   }
 
   // Turns the scores of query(I) into weights. It returns the factor for what was summed under a lower top.

@@ -189,7 +189,7 @@ type AttendPlainArgs struct {
 	BiasReach    int32
 }
 
-// PrefillArgs holds the parameters of attend_prefill_32, attend_prefill_64, attend_prefill_80, attend_prefill_96, attend_prefill_128, attend_prefill_256, attend_prefill_512, attend_prefill_576, attend_prefill_128_bf16, attend_prefill_256_bf16, attend_prefill_512_bf16, attend_prefill_32_fp8, attend_prefill_64_fp8, attend_prefill_80_fp8, attend_prefill_96_fp8, attend_prefill_128_fp8, attend_prefill_256_fp8, attend_prefill_512_fp8, attend_prefill_576_fp8, wgmma_prefill_128, wgmma_prefill_128_fp8, in attention_prefill.cuh.
+// PrefillArgs holds the parameters of attend_prefill_32, attend_prefill_64, attend_prefill_80, attend_prefill_96, attend_prefill_128, attend_prefill_256, attend_prefill_512, attend_prefill_576, attend_prefill_128_bf16, attend_prefill_256_bf16, attend_prefill_512_bf16, attend_prefill_32_fp8, attend_prefill_64_fp8, attend_prefill_80_fp8, attend_prefill_96_fp8, attend_prefill_128_fp8, attend_prefill_256_fp8, attend_prefill_512_fp8, attend_prefill_576_fp8, attend_prefill_64_biased, wgmma_prefill_128, wgmma_prefill_128_fp8, in attention_prefill.cuh.
 type PrefillArgs struct {
 	Dst          Address
 	DstStride    int64
@@ -214,6 +214,9 @@ type PrefillArgs struct {
 	Heads        int32
 	Sharers      Pointer[Sharer]
 	Partials     Address
+	Bias         Address
+	BiasStride   int64
+	BiasReach    int32
 }
 
 // CopyRowsArgs holds the parameters of copy_rows, in copy.cuh.
@@ -890,6 +893,7 @@ const (
 	AttendPrefill256FP8     Kernel[PrefillArgs]               = iota
 	AttendPrefill512FP8     Kernel[PrefillArgs]               = iota
 	AttendPrefill576FP8     Kernel[PrefillArgs]               = iota
+	AttendPrefill64Biased   Kernel[PrefillArgs]               = iota
 	WgmmaPrefill128         Kernel[PrefillArgs]               = iota
 	WgmmaPrefill128FP8      Kernel[PrefillArgs]               = iota
 	CopyRows                Kernel[CopyRowsArgs]              = iota
@@ -1000,6 +1004,7 @@ var All = [...]Entry{
 	AttendPrefill256FP8:     {"attend_prefill_256_fp8", offsetsOfPrefillArgs},
 	AttendPrefill512FP8:     {"attend_prefill_512_fp8", offsetsOfPrefillArgs},
 	AttendPrefill576FP8:     {"attend_prefill_576_fp8", offsetsOfPrefillArgs},
+	AttendPrefill64Biased:   {"attend_prefill_64_biased", offsetsOfPrefillArgs},
 	WgmmaPrefill128:         {"wgmma_prefill_128", offsetsOfPrefillArgs},
 	WgmmaPrefill128FP8:      {"wgmma_prefill_128_fp8", offsetsOfPrefillArgs},
 	CopyRows:                {"copy_rows", offsetsOfCopyRowsArgs},
@@ -1164,6 +1169,9 @@ var offsetsOfPrefillArgs = []uintptr{
 	unsafe.Offsetof(PrefillArgs{}.Heads),
 	unsafe.Offsetof(PrefillArgs{}.Sharers),
 	unsafe.Offsetof(PrefillArgs{}.Partials),
+	unsafe.Offsetof(PrefillArgs{}.Bias),
+	unsafe.Offsetof(PrefillArgs{}.BiasStride),
+	unsafe.Offsetof(PrefillArgs{}.BiasReach),
 }
 
 var offsetsOfCopyRowsArgs = []uintptr{
