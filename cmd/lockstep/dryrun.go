@@ -89,7 +89,7 @@ func describeFindings(f batchfile.Findings, unit string, counted bool) string {
 	}
 	fmt.Fprintf(&text, "requests: %s good, %s bad\n", humanize.Comma(int64(f.Good)), humanize.Comma(int64(f.Bad)))
 	if f.Answered > 0 {
-		fmt.Fprintf(&text, "left to do: %s, since %s have stored answers\n", humanize.Comma(int64(max(f.Good-f.Answered, 0))), humanize.Comma(int64(f.Answered)))
+		fmt.Fprintf(&text, "left to do: %s, if the %s stored answers are of this model and these settings\n", humanize.Comma(int64(max(f.Good-f.Answered, 0))), humanize.Comma(int64(f.Answered)))
 	}
 	if counted {
 		fmt.Fprintf(&text, "prompt tokens: %s; the longest prompt has %s\noutput tokens: at most %s\n",

@@ -37,3 +37,6 @@ func TestDryRun(t *testing.T) {
 		wantError(t, err, permanent.ErrUsage, says)
 	}
 }
+
+func (promptLength) Prompt([]byte) string { return "" }
+func (promptLength) Task() runner.Task    { return runner.Task{} }

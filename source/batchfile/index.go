@@ -5,6 +5,7 @@ import (
 	"hash/maphash"
 	"runtime"
 	"sort"
+	"strconv"
 )
 
 // state is where one request stands.
@@ -49,10 +50,11 @@ type index struct {
 	chunks [][]entry // chunked, so that growing never holds two copies
 	len    int
 
-	seed   maphash.Seed
-	hashes [][]uint64 // of each entry's custom_id, unless it is rejected
-	slots  []uint32   // open addressing; position + 1, or 0 if free. A third the size of a Go map.
-	ids    int
+	numbered bool // each id is its line's number, so the rest is not needed
+	seed     maphash.Seed
+	hashes   [][]uint64 // of each entry's custom_id, unless it is rejected
+	slots    []uint32   // open addressing; position + 1, or 0 if free. A third the size of a Go map.
+	ids      int
 }
 
 func (x *index) at(i int) *entry { return &x.chunks[i/chunkEntries][i%chunkEntries] }
@@ -63,7 +65,9 @@ func (x *index) idHash(i int) *uint64 { return &x.hashes[i/chunkEntries][i%chunk
 func (x *index) add(e entry) {
 	if x.len%chunkEntries == 0 {
 		x.chunks = append(x.chunks, make([]entry, chunkEntries))
-		x.hashes = append(x.hashes, make([]uint64, chunkEntries))
+		if !x.numbered {
+			x.hashes = append(x.hashes, make([]uint64, chunkEntries))
+		}
 	}
 	*x.at(x.len) = e
 	x.len++
@@ -71,6 +75,10 @@ func (x *index) add(e entry) {
 
 // addUnique appends an entry under id, unless id is taken.
 func (x *index) addUnique(id []byte, e entry) (added bool) {
+	if x.numbered {
+		x.add(e)
+		return true
+	}
 	if 4*x.ids >= 3*len(x.slots) {
 		x.grow()
 	}
@@ -88,6 +96,12 @@ func (x *index) addUnique(id []byte, e entry) (added bool) {
 
 // find returns the entry added under id, or nil.
 func (x *index) find(id []byte) *entry {
+	if x.numbered {
+		number, _ := strconv.ParseInt(string(id), 10, 64)
+		if e := x.onLine(number); e != nil && e.state != rejected {
+			return e
+		}
+	}
 	if x.ids == 0 {
 		return nil
 	}

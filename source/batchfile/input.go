@@ -37,8 +37,9 @@ type input struct {
 	maxBytes  int64 // once unpacked; 0 is no limit
 	models    modelNames
 	params    Params
-	limit     int  // of lines that are not blank; 0 is none
-	rows      Rows // if set, there is no file
+	limit     int             // of lines that are not blank; 0 is none
+	rows      Rows            // if set, there is no file
+	faulty    map[uint64]bool // the hashes of the ids of those rows that have a fault
 	file      *os.File
 	digest    uint64 // of the bytes that were indexed
 	digested  int64  // how many those are

@@ -73,8 +73,8 @@ func commonName(name string) string {
 // AddTo returns a payload, which sets none of p, with all of them.
 func (p Params) AddTo(payload []byte) []byte { return p.all.addTo(payload) }
 
-// Digest covers all of p.
-func (p Params) Digest() uint64 { return envelope.Mix(p.all.hash, uint64(p.maxTokens)) }
+// Digest covers those that count in a request_hash.
+func (p Params) Digest() uint64 { return p.all.hash }
 
 // lackedBy returns those that a valid line does not set.
 func (p Params) lackedBy(line []byte) (s paramSet) {

@@ -101,7 +101,7 @@ func inspect(ctx context.Context, output string) (s Stored, err error) {
 			return s, err
 		}
 	}
-	if complete && len(succeeded) == 0 {
+	if info, err := os.Stat(paths[0]); complete && len(succeeded) == 0 && err == nil && info.Size() > 0 {
 		return s, refuse("%s is not an output of Lockstep", output)
 	}
 	s.Complete, s.Failed, s.Cut = complete, len(succeeded)-s.Succeeded, outcomes.Cut

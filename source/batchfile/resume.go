@@ -9,6 +9,8 @@ import (
 	"os"
 	"strings"
 
+	"github.com/zeebo/xxh3"
+
 	"lockstep/internal/excerpt"
 	"lockstep/source/internal/jsonline"
 )
@@ -148,7 +150,11 @@ func (s *survey) read(ctx context.Context, path string) error {
 // keep reports whether a success becomes the result of its request.
 func (s *survey) keep(rec record, l jsonline.Line) bool {
 	e := s.index.find(rec.id)
-	if e == nil {
+	if e == nil && s.opts.RedoEdited && s.input.faulty[xxh3.Hash(rec.id)] { // the new template fails on it
+		s.dropped++
+		s.found++
+		return false
+	} else if e == nil {
 		s.dropped++
 		s.removed++
 		if s.removed == 1 {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 
+	"github.com/zeebo/xxh3"
+
 	"lockstep/runner"
 	"lockstep/source/batchfile/internal/envelope"
 	"lockstep/source/internal/jsonline"
@@ -18,6 +20,8 @@ type Rows interface {
 	Payload(Row) []byte
 	// Verify fails with ErrInputChanged if the rows are no longer those that were read.
 	Verify(ctx context.Context) error
+	// Numbered reports whether the ID of each row is its number.
+	Numbered() bool
 	// Paths names the files that the rows come from.
 	Paths() []string
 }
@@ -65,6 +69,7 @@ func (r *rowLines) subtask(jsonline.Line, envelope.Request) runner.Subtask {
 func (in *input) scanRows(ctx context.Context, x *index, shard Shard, visit visitor) error {
 	lines := in.readRows(ctx)
 	defer lines.Close()
+	x.numbered, in.faulty = in.rows.Numbered(), map[uint64]bool{}
 	for {
 		l, err := lines.next()
 		if errors.Is(err, io.EOF) {
@@ -75,7 +80,11 @@ func (in *input) scanRows(ctx context.Context, x *index, shard Shard, visit visi
 		if err := in.checkNumber(l); err != nil {
 			return err
 		}
-		if err := in.enter(lines, l, lines.parse(l), x, shard, visit); err != nil {
+		req := lines.parse(l)
+		if req.Fault != nil && req.ID != nil {
+			in.faulty[xxh3.Hash(req.ID)] = true
+		}
+		if err := in.enter(lines, l, req, x, shard, visit); err != nil {
 			return err
 		}
 	}

@@ -66,7 +66,7 @@ func newAnswerColumns(j *Job, task runner.Task) (added answerColumns, err error)
 		for _, c := range tablefile.Properties(j.defaults.schema) {
 			added = append(added, answerColumn{Column: c, path: gjson.Escape(c.Name), property: true})
 		}
-		if j.defaults.schema != nil {
+		if len(j.defaults.schema) > 0 {
 			added[0].path = answer
 		}
 	}

@@ -71,6 +71,7 @@ func (f DefaultFlags) Load(ctx context.Context) (*Defaults, error) {
 		return nil, refuse("--params sets what --schema or --labels does: %w", err)
 	}
 	d.object = gjson.Parse(object)
+	d.schema = []byte(d.object.Get("response_format.json_schema.schema").Raw)
 	for _, label := range d.object.Get("labels").Array() {
 		d.labels = append(d.labels, label.Str)
 	}

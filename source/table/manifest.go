@@ -19,6 +19,7 @@ const manifestVersion = 1
 type manifest struct {
 	Version  int    `json:"version"`
 	Recipe   string `json:"recipe"`   // of the last attempt that began
+	Input    string `json:"input"`    // likewise
 	Requests string `json:"requests"` // likewise
 	Rows     int    `json:"rows"`
 	Table    string `json:"table"`  // the digest of the OUT that was last written

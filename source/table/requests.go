@@ -122,6 +122,8 @@ func (r *requests) Payload(row batchfile.Row) []byte {
 
 func (r *requests) Verify(context.Context) error { return r.table.Verify() }
 
+func (r *requests) Numbered() bool { return r.id < 0 }
+
 func (r *requests) Paths() []string { return r.table.Paths() }
 
 // Read decodes a batch ahead, on another core.
@@ -236,7 +238,9 @@ func (r *rowReader) setVariables(at int) (err error) {
 			value = text
 		} else {
 			r.cell = c.AppendJSON(r.cell[:0], r.batch.Arrays[i], at)
-			if value, err = jinja.FromJSON(r.cell); err != nil {
+			if value, err = jinja.FromJSON(r.cell); err != nil && jsontext.Value(r.cell).Kind() == '0' {
+				value = string(r.cell) // an integer too large to compute with still prints
+			} else if err != nil {
 				return fmt.Errorf("the column %s %w", excerpt.Quote(c.Name), err)
 			}
 		}

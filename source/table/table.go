@@ -20,6 +20,8 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/zeebo/xxh3"
+
 	"lockstep/internal/filemode"
 	"lockstep/internal/permanent"
 	"lockstep/runner"
@@ -179,8 +181,8 @@ func (j *Job) Open(ctx context.Context, task runner.Task, files batchfile.Option
 	if f.manifest, err = readManifest(folder); err != nil && !files.Overwrite {
 		return nil, err
 	}
-	// With the same recipe, requests differ only if the rows do, and that may be a wrong input.
-	files.RedoEdited = f.manifest.Recipe != j.recipe()
+	// Requests that differ because the rows do may come of a wrong input.
+	files.RedoEdited = f.manifest.Recipe != j.recipe() && f.manifest.Input == j.inputSizes()
 	if f.File, err = batchfile.Open(ctx, files, settings); err != nil {
 		return nil, err
 	}
@@ -199,6 +201,10 @@ func (j *Job) recipe() string {
 	return fmt.Sprintf("%016x%016x", j.prompt.digest, j.defaults.Params.Digest())
 }
 
+func (j *Job) inputSizes() string {
+	return fmt.Sprintf("%016x", xxh3.HashString(fmt.Sprint(j.input.Sizes())))
+}
+
 // Begin removes an OUT that is about to be out of date.
 func (f *File) Begin(ctx context.Context) error {
 	requests := fmt.Sprintf("%016x", f.Digest())
@@ -211,7 +217,7 @@ func (f *File) Begin(ctx context.Context) error {
 		return err
 	}
 	next := f.manifest
-	next.Recipe, next.Requests, next.Rows = f.job.recipe(), requests, f.File.Counts().Total
+	next.Recipe, next.Input, next.Requests, next.Rows = f.job.recipe(), f.job.inputSizes(), requests, f.File.Counts().Total
 	return f.writeManifest(next)
 }
 

@@ -100,6 +100,11 @@ func TestTableRedoesOnlyWhatChanged(t *testing.T) {
 	j.run().expect(2, "row 3 was edited", "--redo-changed")
 	j.run("--redo-changed").expect(0, "requests=1 kept=9")
 
+	j.save(j.template, `{% for row in [text] %}{{ row.upper() | lower }}{% endfor %}{{ "!" if id == "r4" }}{{ id[1] == 5 if id == "r5" }}`)
+	j.run().expect(3, "compares the text")
+	j.save(j.template, `{{ text }}{{ "!" if id == "r4" }}`)
+	j.run().expect(0, "requests=1 kept=9")
+
 	want := j.rows()
 	j.save(j.out, "mine")
 	j.run().expect(2, "has been changed since")

@@ -109,6 +109,9 @@ func (e *comparisonExpr) eval(r *renderer, f *frame) Value {
 	left := r.eval(e.first, f)
 	for _, c := range e.rest {
 		right := r.eval(c.value, f)
+		if r.strict {
+			checkComparable(left, right)
+		}
 		if !r.compare(c.operator, left, right) {
 			return false
 		}

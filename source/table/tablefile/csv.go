@@ -57,6 +57,7 @@ func (d csvDecoder) read(ctx context.Context, names []string, yield func(*Batch)
 	for i, name := range names {
 		positions[i] = slices.Index(d.names, name)
 	}
+	broken := false // the last row had a fault of quoting, so that this one may be the rest of it
 	return batch.fill(func() (size int, fault string, err error) {
 		var r record
 		for r.line <= d.headerLine {
@@ -70,6 +71,10 @@ func (d csvDecoder) read(ctx context.Context, names []string, yield func(*Batch)
 				size += len(r.cells[at])
 			}
 		}
+		if broken && r.fault == "" && len(r.cells) < len(d.names) {
+			r.fault = "seems to be the rest of the row before it"
+		}
+		broken = r.fault != ""
 		if cause := d.check(r); cause != "" {
 			fault = fmt.Sprintf("line %d of %s %s", r.line, d.file.name, cause)
 		}

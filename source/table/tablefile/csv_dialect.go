@@ -104,20 +104,26 @@ func sampleRows(sample string, d dialect) (rows []record) {
 func read(rows []record, delimiter rune, wanted []string) reading {
 	r := reading{dialect: dialect{delimiter: delimiter}}
 	candidates := rows[:min(len(rows), mostTitles+1)]
+	usual := usualCells(rows)
 	r.titles = slices.IndexFunc(candidates, func(row record) bool {
 		names := row.names()
-		lone := len(names) == 1 && delimiter != noDelimiter && usualCells(rows) > 1 && slices.ContainsFunc(rows, func(r record) bool { return r.filled() > 1 })
+		lone := len(names) == 1 && usual > 1 && slices.ContainsFunc(rows, func(r record) bool { return r.filled() > 1 })
 		return len(wanted) > 0 && !lone && !slices.ContainsFunc(wanted, func(name string) bool { return !slices.Contains(names, name) })
 	})
-	if r.hasWanted = r.titles >= 0; !r.hasWanted {
-		// A title fills few of a row's cells.
+	if r.hasWanted = r.titles >= 0 && areTitles(rows[:r.titles], rows[r.titles]); !r.hasWanted {
+		// A title fills few of a row's cells, and not its last.
 		fullest := slices.MaxFunc(candidates, func(a, b record) int { return a.filled() - b.filled() }).filled()
-		r.titles = max(slices.IndexFunc(candidates, func(row record) bool { return 2*row.filled() > min(fullest, usualCells(rows)) }), 0)
+		r.titles = max(slices.IndexFunc(candidates, func(row record) bool { return 2*row.filled() > min(fullest, usual) || row.width() == usual }), 0)
 	}
 	header, below := rows[r.titles], rows[r.titles:]
 	r.headerLine, r.names, r.fit = header.line, header.names(), likelyShare
-	r.spaced = delimiter != '\t' && len(r.names) > 1 &&
-		!slices.ContainsFunc(header.cells[1:len(r.names)], func(cell string) bool { return !strings.HasPrefix(cell, " ") })
+	for _, row := range below { // a column at the end may have cells and no name
+		for len(row.cells) <= len(header.cells) && len(r.names) < row.width() {
+			r.names = append(r.names, unnamed(len(r.names)))
+		}
+	}
+	r.spaced = delimiter != '\t' && header.width() > 1 &&
+		!slices.ContainsFunc(header.cells[1:header.width()], func(cell string) bool { return !strings.HasPrefix(cell, " ") })
 	if delimiter != noDelimiter {
 		fitting := 0
 		for _, row := range below {
@@ -131,6 +137,14 @@ func read(rows []record, delimiter rune, wanted []string) reading {
 		}
 	}
 	return r
+}
+
+// areTitles reports whether the rows above a header can be told from a table whose data happens to spell the wanted names.
+func areTitles(above []record, header record) bool {
+	if len(above) > 0 && header.width() == 1 {
+		return header.line > above[len(above)-1].line+1
+	}
+	return !slices.ContainsFunc(above, func(row record) bool { return row.width() >= header.width() })
 }
 
 // usualCells is the commonest number of cells in a row, and the highest if there are several.
@@ -154,11 +168,14 @@ func (r record) filled() (n int) {
 	return n
 }
 
-// names reads a row as a header. A column without a name gets the one that pandas gives it.
+// unnamed is what pandas calls a column without a name.
+func unnamed(position int) string { return fmt.Sprint("Unnamed: ", position) }
+
+// names reads a row as a header.
 func (r record) names() []string {
 	names := make([]string, r.width())
 	for i := range names {
-		names[i] = cmp.Or(strings.TrimSpace(r.cells[i]), fmt.Sprint("Unnamed: ", i))
+		names[i] = cmp.Or(strings.TrimSpace(r.cells[i]), unnamed(i))
 	}
 	return names
 }

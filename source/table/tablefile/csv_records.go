@@ -2,6 +2,7 @@ package tablefile
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -45,7 +46,7 @@ func (r *records) next() (record, error) {
 		r.lines.begin()
 		cells, err := r.strict.Read()
 		rec := record{cells: cells, line: r.lines.first}
-		if _, malformed := errors.AsType[*csv.ParseError](err); malformed || r.lines.tooLong {
+		if _, malformed := errors.AsType[*csv.ParseError](err); malformed || r.lines.tooLong || r.joinsRows(cells) {
 			rec = r.recover(r.lines.rewind())
 		} else if err != nil {
 			return rec, err
@@ -54,6 +55,19 @@ func (r *records) next() (record, error) {
 			return rec, nil
 		}
 	}
+}
+
+// joinsRows reports whether two stray quotes have made one record of lines that each have all its tabs.
+func (r *records) joinsRows(cells []string) bool {
+	if r.strict.Comma != '\t' || len(r.lines.starts) < 2 || len(cells) < 2 {
+		return false
+	}
+	for line := range bytes.Lines(r.lines.held[:r.lines.given]) {
+		if bytes.Count(line, []byte("\t")) != len(cells)-1 {
+			return false
+		}
+	}
+	return true
 }
 
 // recover reads the first line of a record that breaks the rules of quoting, as a row of its own.

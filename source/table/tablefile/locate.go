@@ -87,6 +87,9 @@ func locateOnDisk(pattern string, skip func(string) bool) (files []*file, err er
 			files = append(files, &file{name: root, info: info})
 		}
 	}
+	for _, f := range files {
+		f.keys = folderKeys(pattern, f.name)
+	}
 	return files, nil
 }
 
@@ -107,7 +110,7 @@ func walk(root, below string, skip func(string) bool, depth int) (files []*file,
 		if format, _ := FormatOf(name); format != 0 && err != nil {
 			return nil, err
 		} else if format != 0 && info.Mode().IsRegular() {
-			files = append(files, &file{name: name, info: info, keys: folderKeys(relative)})
+			files = append(files, &file{name: name, info: info})
 		} else if err == nil && info.IsDir() {
 			more, err := walk(root, relative, skip, depth+1)
 			if err != nil {
@@ -134,12 +137,12 @@ func locateInS3(ctx context.Context, address string) (files []*file, err error) 
 		return []*file{{name: address, object: &objects[i]}}, nil
 	}
 	for i, o := range objects {
-		f := &file{name: o.URL, object: &objects[i]}
+		f := &file{name: o.URL, object: &objects[i], keys: folderKeys(address, o.URL)}
 		relative, inFolder := strings.CutPrefix(o.URL, strings.TrimSuffix(address, "/")+"/")
 		if matches, _ := path.Match(address, o.URL); globbed && matches && !isAside(path.Base(o.URL)) {
 			files = append(files, f)
 		} else if format, _ := FormatOf(o.URL); inFolder && format != 0 && !slices.ContainsFunc(strings.Split(relative, "/"), isAside) {
-			f.keys, files = folderKeys(relative), append(files, f)
+			files = append(files, f)
 		}
 	}
 	return files, err
@@ -150,8 +153,13 @@ type folderKey struct{ name, value string }
 
 const nullKey = "__HIVE_DEFAULT_PARTITION__"
 
-func folderKeys(relative string) (keys []folderKey) {
-	for folder := range strings.SplitSeq(path.Dir(relative), "/") {
+// folderKeys reads the folders of a file that come after the fixed start of the folder or the glob that led to it.
+func folderKeys(pattern, name string) (keys []folderKey) {
+	fixed, folders := strings.Split(path.Clean(pattern), "/"), strings.Split(path.Clean(name), "/")
+	for folders = folders[:len(folders)-1]; len(fixed) > 0 && len(folders) > 0 && fixed[0] == folders[0]; {
+		fixed, folders = fixed[1:], folders[1:]
+	}
+	for _, folder := range folders {
 		if name, value, ok := strings.Cut(folder, "="); ok {
 			if unescaped, err := url.PathUnescape(value); err == nil {
 				value = unescaped

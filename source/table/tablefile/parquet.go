@@ -100,8 +100,9 @@ func (d *parquetDecoder) read(ctx context.Context, names []string, yield func(*B
 			}
 			return yield(b)
 		}
+		var rowBytes int64
 		for group := range r.ParquetReader().NumRowGroups() {
-			if going, err := readGroup(ctx, r, group, leaves, names, retyped); err != nil || !going {
+			if going, err := readGroup(ctx, r, group, leaves, names, &rowBytes, retyped); err != nil || !going {
 				return err
 			}
 		}
@@ -119,7 +120,32 @@ func appendLeaves(leaves []int, field pqarrow.SchemaField) []int {
 	return leaves
 }
 
-func readGroup(ctx context.Context, r *pqarrow.FileReader, group int, leaves []int, names []string, yield func(*Batch) bool) (going bool, err error) {
+// probe measures the first rows of a group. A dictionary makes a repeated text far smaller in the file than in a batch.
+func probe(ctx context.Context, r *pqarrow.FileReader, group int, leaves []int) (rowBytes int64, err error) {
+	r.Props.BatchSize = 16
+	records, err := r.GetRecordReader(ctx, leaves, []int{group})
+	if err != nil {
+		return 0, err
+	}
+	defer records.Release()
+	if !records.Next() {
+		return 1, nil // the reading tells why
+	}
+	return bytesPerRow(records.RecordBatch()), nil
+}
+
+func bytesPerRow(b arrow.RecordBatch) int64 {
+	var size uint64
+	for _, column := range b.Columns() {
+		if column.DataType().ID() != arrow.DICTIONARY { // whose values the batches share
+			size += column.Data().SizeInBytes()
+		}
+	}
+	return 1 + int64(size)/max(b.NumRows(), 1)
+}
+
+// readGroup keeps rowBytes at the size of the rows that were last seen. It is 0 before any were.
+func readGroup(ctx context.Context, r *pqarrow.FileReader, group int, leaves []int, names []string, rowBytes *int64, yield func(*Batch) bool) (going bool, err error) {
 	about := r.ParquetReader().MetaData().RowGroup(group)
 	left := about.NumRows()
 	if left == 0 || len(leaves) == 0 {
@@ -128,7 +154,12 @@ func readGroup(ctx context.Context, r *pqarrow.FileReader, group int, leaves []i
 		}
 		return going, nil
 	}
-	r.Props.BatchSize = min(max(batchBytes/max(about.TotalByteSize()/left, 1), 1), batchRows)
+	if *rowBytes == 0 {
+		if *rowBytes, err = probe(ctx, r, group, leaves); err != nil {
+			return false, err
+		}
+	}
+	r.Props.BatchSize = min(max(batchBytes/max(about.TotalByteSize()/left, *rowBytes), 16), batchRows)
 	records, err := r.GetRecordReader(ctx, leaves, []int{group})
 	if err != nil {
 		return false, err
@@ -137,6 +168,7 @@ func readGroup(ctx context.Context, r *pqarrow.FileReader, group int, leaves []i
 	for records.Next() {
 		record := records.RecordBatch()
 		record.Retain() // for good: the collector frees it
+		*rowBytes = bytesPerRow(record)
 		b := &Batch{Rows: int(record.NumRows())}
 		for _, name := range names {
 			b.Arrays = append(b.Arrays, record.Column(record.Schema().FieldIndices(name)[0]))

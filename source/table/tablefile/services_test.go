@@ -23,7 +23,7 @@ func TestServicesTablesInS3(t *testing.T) {
 		fixture.Must(t, err)
 	}
 	want(t, Source{Paths: []string{bucket + "/t"}}, `{"a":"1","b":"2","k":"1"}`, `{"a":"3","b":"4","k":"2"}`)
-	want(t, Source{Paths: []string{bucket + "/t/*2/*.parquet"}}, `{"a":"3","b":"4"}`)
+	want(t, Source{Paths: []string{bucket + "/t/*2/*.parquet"}}, `{"a":"3","b":"4","k":"2"}`)
 	want(t, Source{Paths: []string{bucket + "/t2/a.csv.gz"}}, `{"a":"5","b":"6"}`)
 	wantRefusal(t, Source{Paths: []string{bucket + "/none"}}, "has no file")
 }

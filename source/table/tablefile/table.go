@@ -136,6 +136,8 @@ func (t *Table) uniteColumns() error {
 			switch have.Nullable = have.Nullable || c.Nullable; {
 			case have.Type.ID() == arrow.NULL: // as pandas writes a file in which the column is empty
 				have.Type, have.written = c.Type, c.written
+			case c.Type.ID() != have.Type.ID() && isText(c.Type) && isText(have.Type):
+				have.Type, have.written = arrow.BinaryTypes.LargeString, nil
 			case c.Type.ID() != arrow.NULL && !arrow.TypeEqual(have.Type, c.Type):
 				return refuse("the column %s is %v in %s, and %v in an earlier file; give it one type", excerpt.Quote(c.Name), c.Type, p.name, have.Type)
 			}
@@ -143,6 +145,8 @@ func (t *Table) uniteColumns() error {
 	}
 	return nil
 }
+
+func isText(t arrow.DataType) bool { return t.ID() == arrow.STRING || t.ID() == arrow.LARGE_STRING }
 
 // allColumns adds a column for each key of the file's folders, as in lang=en/0.parquet, that the file itself lacks.
 func (p part) allColumns() []Column {
@@ -196,6 +200,18 @@ func (t *Table) Paths() []string {
 	return paths
 }
 
+// Sizes has the bytes of each file.
+func (t *Table) Sizes() (sizes []int64) {
+	for _, p := range t.parts {
+		if p.object != nil {
+			sizes = append(sizes, p.object.Size)
+		} else {
+			sizes = append(sizes, p.info.Size())
+		}
+	}
+	return sizes
+}
+
 // Verify fails with ErrChanged if a file on disk is no longer the one that Open found. To read from S3 checks the same.
 func (t *Table) Verify() error {
 	for _, p := range t.parts {
@@ -242,9 +258,23 @@ func (p part) complete(b *Batch, stored []string, wanted []Column) {
 		arrays[i], b.Arrays, stored = b.Arrays[0], b.Arrays[1:], stored[1:]
 		if arrays[i].DataType().ID() == arrow.NULL {
 			arrays[i] = array.MakeArrayOfNull(heap, c.Type, b.Rows)
+		} else if texts, ok := arrays[i].(*array.String); ok && c.Type.ID() == arrow.LARGE_STRING {
+			arrays[i] = widen(texts)
 		}
 	}
 	b.Arrays = arrays
+}
+
+func widen(texts *array.String) arrow.Array {
+	b := array.NewLargeStringBuilder(heap)
+	for row := range texts.Len() {
+		if texts.IsNull(row) {
+			b.AppendNull()
+		} else {
+			b.Append(texts.Value(row))
+		}
+	}
+	return b.NewArray()
 }
 
 func (b *Batch) truncate(rows int) {

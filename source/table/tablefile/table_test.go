@@ -99,6 +99,16 @@ func TestOneColumnKeepsItsCommas(t *testing.T) {
 	want(t, one(t, "a.csv", "text\nplain\nDoe, John\nmore\n"), `{"text":"plain"}`, `{"text":"Doe, John"}`, `{"text":"more"}`)
 }
 
+func TestNoRowIsTakenForAnother(t *testing.T) {
+	want(t, one(t, "a.csv", "id,Text,kind\n1,a,image\n2,b,text\n", "text"), `{"id":"1","Text":"a","kind":"image"}`, `{"id":"2","Text":"b","kind":"text"}`)
+	want(t, one(t, "a.csv", "Text\na\ntext\n", "text"), `{"Text":"a"}`, `{"Text":"text"}`)
+	want(t, one(t, "a.csv", ",text\n0,a\n1,b\n"), `{"Unnamed: 0":"0","text":"a"}`, `{"Unnamed: 0":"1","text":"b"}`)
+	want(t, one(t, "a.csv", "id;text;\n1;a;\n2;b;note\n", "text"), `{"id":"1","text":"a","Unnamed: 2":null}`, `{"id":"2","text":"b","Unnamed: 2":"note"}`)
+	const open = ` opens a quote that is not closed at the end of its cell; write a quote inside a cell as ""`
+	want(t, one(t, "a.tsv", "id\ttext\n1\t\"Great\n2\tb\n3\t5\"\n", "text"), "line 2"+open, `{"id":"2","text":"b"}`, `{"id":"3","text":"5\""}`)
+	want(t, one(t, "a.csv", "text,n\n\"a\nb \"c\" d\n2,3\n", "text"), "line 2"+open, "line 3 seems to be the rest of the row before it", `{"text":"2","n":"3"}`)
+}
+
 func TestABadRowCostsThatRow(t *testing.T) {
 	want(t, one(t, "a.csv", "a,b\n5\" disk,1\n\n\"open,2\nx,3\n\"Great\" film,4\ny,5,6\n\xe9,7\n\"z\",8\n\"cut", "a"),
 		`{"a":"5\" disk","b":"1"}`, `line 4 opens a quote that is not closed at the end of its cell; write a quote inside a cell as ""`, `{"a":"x","b":"3"}`,
@@ -136,7 +146,8 @@ func TestFoldersAndGlobs(t *testing.T) {
 		save(t, dir, aside, "x")
 	}
 	want(t, Source{Paths: []string{dir}}, `{"a":"1","b":"2","lang":"en"}`, `{"a":"3","b":"4","lang":"fr CA"}`)
-	want(t, Source{Paths: []string{dir + "/lang*/*.csv"}, Limit: 1}, `{"a":"1","b":"2"}`)
+	want(t, Source{Paths: []string{dir + "/lang*/*.csv"}, Limit: 1}, `{"a":"1","b":"2","lang":"en"}`)
+	want(t, Source{Paths: []string{dir + "/lang=en"}}, `{"a":"1","b":"2"}`)
 	wantRefusal(t, Source{Paths: []string{dir, dir + "/lang=en/0.csv"}}, "twice")
 }
 
