@@ -85,7 +85,7 @@ func (d *Device) openBatch() (err error) {
 	b.tables[0].pages = make([]int32, 0, d.longestTable())
 	b.spans = make([]kernels.Span, 0, spans)
 
-	bytes := room(b.rows) + room(b.draws) + room(b.tables[0].pages) + room(b.spans) + b.decodePlan.reserve(spans, d.facts.Multiprocessors)
+	bytes := room(b.rows) + room(b.draws) + room(b.tables[0].pages) + room(b.spans) + b.reserve(spans, d.facts.Multiprocessors)
 	for role := range b.tiles {
 		bytes += b.tiles[role].reserve(rows/tileRows + spans + 2*d.facts.Multiprocessors)
 	}
@@ -113,7 +113,7 @@ func (d *Device) Stage(from *device.Batch) {
 	for role := range b.tiles {
 		b.tiles[role].place(b)
 	}
-	b.decodePlan.place(b)
+	b.place(b)
 	b.at.spans = place(b, b.spans)
 	b.tables[0].at = kernels.Address(place(b, b.tables[0].pages))
 	must(len(b.image) <= b.onGPU.Bytes(), "Stage")

@@ -19,9 +19,16 @@ import (
 type Checker struct {
 	model     *Model
 	tokenizer *tokenizer.Tokenizer
+	specials  *tokenizer.Markers
 	template  *pairTemplate // nil if the tokenizer joins a pair
 	noPairs   error         // why the model's template cannot lay one out
 }
+
+// Limits on all the pairs of a request, in which a query counts once for each of its documents.
+const (
+	maxPairBytes  = 64 << 20
+	maxPairTokens = 8 << 20
+)
 
 // input is the tokens of a text or a pair.
 type input struct {
@@ -44,7 +51,7 @@ func newChecker(m *Model) (*Checker, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Checker{model: m, tokenizer: t}
+	c := &Checker{model: m, tokenizer: t, specials: t.Markers("")}
 	var template *chat.Template
 	if template, c.noPairs = m.loadTemplate(); template != nil {
 		c.template, err = newPairTemplate(t, template)
@@ -85,6 +92,12 @@ func (c *Checker) prepare(s runner.Subtask) (*openai.PoolingRequest, []input, *r
 	if failure = cmp.Or(c.checkOptions(r), failure); failure != nil {
 		return nil, nil, failure
 	}
+	bytes, tokens := 0, 0
+	for _, pair := range r.Pairs {
+		if bytes += len(prompt) + len(pair.Query) + len(pair.Document); bytes > maxPairBytes {
+			return nil, nil, tooManyPairs(r, fmt.Sprint(maxPairBytes>>20, " MiB"))
+		}
+	}
 	inputs := make([]input, len(r.Inputs)+len(r.Pairs))
 	for i := range inputs {
 		if s.Context().Err() != nil {
@@ -96,8 +109,15 @@ func (c *Checker) prepare(s runner.Subtask) (*openai.PoolingRequest, []input, *r
 			}
 			return nil, nil, failure
 		}
+		if tokens += len(inputs[i].ids); tokens > maxPairTokens && r.Pairs != nil {
+			return nil, nil, tooManyPairs(r, fmt.Sprint(maxPairTokens, " tokens"))
+		}
 	}
 	return r, inputs, nil
+}
+
+func tooManyPairs(r *openai.PoolingRequest, limit string) *runner.Failure {
+	return openai.Refuse(openai.CodeInvalid, r.Param, "the pairs have more than the limit of %s, with the query counted for each; divide them among several requests", limit)
 }
 
 // checkOptions refuses what this model cannot do.
@@ -170,11 +190,30 @@ func (c *Checker) tokens(ctx context.Context, r *openai.PoolingRequest, prompt s
 	return in, nil
 }
 
+// tokenizerFor heeds allow_special_tokens, which is about the request's texts and not about the model's own prompt.
+func (c *Checker) tokenizerFor(r *openai.PoolingRequest, prompt string, i int) (*tokenizer.Tokenizer, error) {
+	if r.AllowSpecialTokens == nil || *r.AllowSpecialTokens || r.Pairs != nil && c.template != nil {
+		return c.tokenizer, nil
+	} else if c.specials.Find(prompt) == "" {
+		return c.tokenizer.Plain(), nil
+	}
+	var text string
+	if r.Pairs != nil {
+		text = r.Pairs[i].Query + "\n" + r.Pairs[i].Document
+	} else {
+		text = r.Inputs[i].Text
+	}
+	if found := c.specials.Find(text); found != "" {
+		return nil, fmt.Errorf("the text spells the special token %q, which cannot stay text after a prompt that has special tokens; remove it", found)
+	}
+	return c.tokenizer.WithoutSpecialPieces(), nil
+}
+
 // encode returns at most keep tokens.
 func (c *Checker) encode(ctx context.Context, r *openai.PoolingRequest, prompt string, i, keep int) (in input, err error) {
-	t := c.tokenizer
-	if r.AllowSpecialTokens != nil && !*r.AllowSpecialTokens {
-		t = t.Plain()
+	t, err := c.tokenizerFor(r, prompt, i)
+	if err != nil {
+		return in, err
 	}
 	switch {
 	case r.Pairs != nil && c.template == nil:

@@ -95,8 +95,11 @@ func (p *pairTemplate) encode(ctx context.Context, instruction string, pair open
 	if ids, err = p.tokenizer.EncodeChat(text, gap, false); err != nil || len(ids) <= limit {
 		return ids, err
 	}
-	if limit <= p.ending {
-		return nil, fmt.Errorf("%d tokens leave no room before the %d with which the model's template ends", limit, p.ending)
+	if text, err = renderPair(ctx, p.template, instruction, openai.Pair{Query: pair.Query}); err != nil {
+		return nil, err
+	}
+	if around, _ := p.tokenizer.EncodeChat(text, gap, false); limit <= max(len(around), p.ending) { // a longer text has just been encoded
+		return nil, fmt.Errorf("%d tokens leave no room for the document, since the query and the model's template take %d", limit, len(around))
 	}
 	return append(ids[:limit-p.ending:limit-p.ending], ids[len(ids)-p.ending:]...), nil
 }

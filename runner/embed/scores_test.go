@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -96,6 +97,21 @@ func TestATextInATemplateStaysText(t *testing.T) {
 	}
 }
 
+func TestPlainTextLeavesTheModelsPromptAlone(t *testing.T) {
+	c := newChecker(t, fixture.Copy(t, dense, "config_sentence_transformers.json", map[string]any{"prompts": body{"p": "[PAD] "}, "default_prompt_name": "p"}))
+	check := func(text string, allow bool) (int, *runner.Failure) {
+		n, _, failure := c.Check(fixture.EmbeddingLine("a", body{"input": text, "allow_special_tokens": allow}))
+		return n, failure
+	}
+	want, _ := check("a", true)
+	if got, failure := check("a", false); got != want || failure != nil {
+		t.Errorf("got %d tokens and %v, want %d", got, failure, want)
+	}
+	if _, failure := check("[PAD]", false); failure == nil {
+		t.Error("a text became a special token")
+	}
+}
+
 func TestAChatTemplateOfOnesOwnLaysOutPairs(t *testing.T) {
 	dir := fixture.Copy(t, "scorers/qwen3-converted", "config.json", nil)
 	own := filepath.Join(t.TempDir(), "pairs.jinja")
@@ -135,6 +151,8 @@ func TestRequestsThatAHeadRefuses(t *testing.T) {
 		{fixture.Dir(reranker), "/classify", body{"input": "a"}, "scores pairs"},
 		{fixture.Dir(reranker), "/v1/score", body{"text_1": "a", "text_2": "b", "allow_special_tokens": true}, "cannot be true"},
 		{fixture.Dir(reranker), "/v1/score", body{"text_1": "a", "text_2": "b", "truncate_prompt_tokens": 2}, "no room"},
+		{fixture.Dir(reranker), "/v1/score", body{"text_1": strings.Repeat("the ", 40), "text_2": "b", "truncate_prompt_tokens": 30}, "no room for the document"},
+		{fixture.Dir(cross), "/v1/rerank", body{"query": strings.Repeat("a", 1<<20), "documents": slices.Repeat([]string{"b"}, 65)}, "limit of 64 MiB"},
 	} {
 		_, _, failure := newChecker(t, c.dir).Check(fixture.Probe{URL: c.url, Body: c.body}.Line("a"))
 		if failure == nil || !strings.Contains(failure.Message, c.want) {

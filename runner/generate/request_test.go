@@ -187,16 +187,16 @@ func TestDamagedWeightsGiveAnErrorNotText(t *testing.T) {
 
 func TestUnsupportedModelsAreRefusedByName(t *testing.T) {
 	for want, changes := range map[string]map[string]any{
-		`"mamba"`:                        {"model_type": "mamba"},
+		`"mamba"`:                     {"model_type": "mamba"},
 		"LlamaForTokenClassification": {"architectures": []string{"LlamaForTokenClassification"}},
-		`"awq"`:                          {"quantization_config": map[string]any{"quant_method": "awq"}},
-		`"gelu"`:                         {"hidden_act": "gelu"},
-		"q_proj.bias":                    {"attention_bias": true},
-		`"dynamic"`:                      {"rope_scaling": map[string]any{"type": "dynamic", "factor": 2}},
-		`"llama3" are missing`:           {"rope_scaling": map[string]any{"rope_type": "llama3"}},
-		"hidden_size is 0":               {"hidden_size": 0},
-		"model.layers.":                  {"num_hidden_layers": 99},
-		"mlp.gate_proj":                  {"intermediate_size": 8},
+		`"awq"`:                       {"quantization_config": map[string]any{"quant_method": "awq"}},
+		`"gelu"`:                      {"hidden_act": "gelu"},
+		"q_proj.bias":                 {"attention_bias": true},
+		`"dynamic"`:                   {"rope_scaling": map[string]any{"type": "dynamic", "factor": 2}},
+		`"llama3" are missing`:        {"rope_scaling": map[string]any{"rope_type": "llama3"}},
+		"hidden_size is 0":            {"hidden_size": 0},
+		"model.layers.":               {"num_hidden_layers": 99},
+		"mlp.gate_proj":               {"intermediate_size": 8},
 	} {
 		err := exact(fixture.Copy(t, tiny, "config.json", changes)).try(t.Context(), nil)
 		if err == nil || !strings.Contains(err.Error(), want) {

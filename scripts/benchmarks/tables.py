@@ -129,7 +129,7 @@ def generate(row: str, args: argparse.Namespace) -> None:
         f"  Lockstep, from the command to the table: {spread([rows / seconds for seconds, _ in jobs], 2)} rows/s",
         flush=True,
     )
-    contest = Contest(model, "bfloat16", 2048, avx2=False)
+    contest = Contest(model, "bfloat16", 2048, avx2=False, modes=args.modes)
     for setup in (setup for name in args.peers for setup in PEERS[name](contest)):
         with conversation(setup, contest) as ask:
             ask(warming._replace(prompts=warming.prompts[:8], lengths=warming.lengths[:8]))

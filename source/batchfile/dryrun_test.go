@@ -24,7 +24,8 @@ func TestDryRun(t *testing.T) {
 	found, err := DryRun(t.Context(), Options{Input: piped(t, jsonl(lines))}, promptLength{})
 	must(t, err)
 	listed := found.Listed
-	found.Listed = nil
+	equal(t, "first", string(found.First), lines[0])
+	found.Listed, found.First = nil, nil
 	equal(t, "findings", found, Findings{Good: good, Bad: bad, PromptTokens: 5 + 2*(good-1), LongestPrompt: 5, MaxOutputTokens: 2 * good})
 	equal(t, "listed", len(listed), mostListed)
 	for i, want := range []string{"2 context_length_exceeded", "4 duplicate_custom_id", fmt.Sprint(good+4, " invalid_json")} {

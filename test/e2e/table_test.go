@@ -46,7 +46,7 @@ func (j *tableJob) rows() (rows []map[string]any) {
 	return rows
 }
 
-func numbered(n int) string {
+func numberedRows(n int) string {
 	text := "id,text\n"
 	for i := range n {
 		text += fmt.Sprintf("r%d,text number %d\n", i, i)
@@ -77,7 +77,7 @@ func TestTableGivesTheAnswersOfItsRequests(t *testing.T) {
 }
 
 func TestTableRedoesOnlyWhatChanged(t *testing.T) {
-	j := newTableJob(t, fixture.Dir(tiny), numbered(10), "{{ text }}")
+	j := newTableJob(t, fixture.Dir(tiny), numberedRows(10), "{{ text }}")
 	j.run("--limit", "3").expect(0, "requests=3 kept=0")
 	if p := j.run("--dry-run").expect(0); !strings.Contains(p.stdout.String(), "left to do: 7") || !strings.Contains(p.stdout.String(), "text number 0") {
 		t.Errorf("the dry run says:\n%s", &p.stdout)
@@ -96,7 +96,7 @@ func TestTableRedoesOnlyWhatChanged(t *testing.T) {
 
 	j.save(j.template, `{{ text }}{{ "!" if id == "r4" }}`)
 	j.run().expect(0, "requests=1 kept=9")
-	j.save(j.in, strings.Replace(numbered(10), "number 2", "number two", 1))
+	j.save(j.in, strings.Replace(numberedRows(10), "number 2", "number two", 1))
 	j.run().expect(2, "row 3 was edited", "--redo-changed")
 	j.run("--redo-changed").expect(0, "requests=1 kept=9")
 
@@ -118,7 +118,7 @@ func TestTableRedoesOnlyWhatChanged(t *testing.T) {
 }
 
 func TestTableRaisingMaxTokensRedoesOnlyCutAnswers(t *testing.T) {
-	j := newTableJob(t, fixture.Dir(tiny), numbered(40), "{{ text }}")
+	j := newTableJob(t, fixture.Dir(tiny), numberedRows(40), "{{ text }}")
 	schema := filepath.Join(t.TempDir(), "schema.json")
 	j.save(schema, `{"properties":{"n":{"type":"integer","minimum":0,"maximum":9},"s":{"type":"string","maxLength":6}},"required":["n","s"],"type":"object","additionalProperties":false}`)
 	run := func(limit int, more ...string) *process {
@@ -152,7 +152,7 @@ func TestTableRaisingMaxTokensRedoesOnlyCutAnswers(t *testing.T) {
 }
 
 func TestTableShardsDivideTheRows(t *testing.T) {
-	j := newTableJob(t, fixture.Dir(tiny), numbered(30), "{{ text }}")
+	j := newTableJob(t, fixture.Dir(tiny), numberedRows(30), "{{ text }}")
 	j.run().expect(0)
 	want, got := j.rows(), map[any]string{}
 	for _, shard := range []string{"0/2", "1/2"} {
@@ -190,7 +190,7 @@ func TestTableRefusalsComeBeforeTheModel(t *testing.T) {
 }
 
 func TestTableForAHandler(t *testing.T) {
-	j := newTableJob(t, "", numbered(3), "")
+	j := newTableJob(t, "", numberedRows(3), "")
 	script := filepath.Join(t.TempDir(), "h.py")
 	j.save(script, `from lockstep_handler import Handler
 class Lengths(Handler):

@@ -72,5 +72,8 @@ func (m *Markers) Break(text, gap string) (string, error) {
 // It also adds no second space to a space that follows a special token, as an old SentencePiece
 // tokenizer.json would. The makers' own tokenizers do not, and templates such as Mistral's count on that.
 func (t *Tokenizer) EncodeChat(text, gap string, addSpecial bool) ([]int32, error) {
+	if _, ok := t.model.(*unigram); ok { // whose pieces would spell a marker across its gap
+		t = t.WithoutSpecialPieces()
+	}
 	return t.encode(text, encoding{post: t.postIf(addSpecial), limit: noLimit, chat: true, gap: gap})
 }

@@ -91,10 +91,16 @@ func errNoRoom(limit, added int) error {
 // Plain returns a Tokenizer that reads the text of a special token as ordinary text, even where the
 // model's vocabulary has that token. What it cannot spell is still the unknown token. It costs next to nothing.
 func (t *Tokenizer) Plain() *Tokenizer {
-	plain := *t
+	plain := t.WithoutSpecialPieces()
 	plain.raw.splitSpecial, plain.normalized.splitSpecial = true, true
-	plain.model = t.model.without(t.Special)
-	return &plain
+	return plain
+}
+
+// WithoutSpecialPieces returns a Tokenizer that finds special tokens only as added tokens, and never in its model's vocabulary.
+func (t *Tokenizer) WithoutSpecialPieces() *Tokenizer {
+	narrower := *t
+	narrower.model = t.model.without(t.Special)
+	return &narrower
 }
 
 // Spell decodes ids, special ones too.

@@ -62,6 +62,10 @@ func detectDialect(sample string, format Format, wanted []string) (dialect, erro
 	for _, delimiter := range delimiters {
 		if rows := sampleRows(sample, dialect{delimiter: delimiter, lineEnd: lineEnd, headerLine: skipped}); len(rows) > 0 {
 			r := read(rows, delimiter, wanted)
+			if r.spaced { // which changes where quotes start
+				r = read(sampleRows(sample, dialect{delimiter: delimiter, spaced: true, lineEnd: lineEnd, headerLine: skipped}), delimiter, wanted)
+				r.spaced = true
+			}
 			if r.lineEnd = lineEnd; len(r.names) > 1 || delimiter == noDelimiter || len(delimiters) == 1 || r.hasWanted && r.titles > 0 {
 				readings = append(readings, r)
 			}

@@ -208,6 +208,9 @@ func TestRandomCellsSurvive(t *testing.T) {
 			for range rng.IntN(9) {
 				cells[rng.IntN(2)] += pieces[rng.IntN(len(pieces))]
 			}
+			if strings.Contains(cells[0]+cells[1], "\n") { // with tabs too, its lines could be rows of a TSV file that has stray quotes
+				cells[0], cells[1] = strings.ReplaceAll(cells[0], "\t", ""), strings.ReplaceAll(cells[1], "\t", "")
+			}
 			_ = w.Write(cells)
 			rows = append(rows, fmt.Sprintf(`{"p":%q,"q":%q}`, cells[0], cells[1]))
 		}
