@@ -114,7 +114,7 @@ func (e *external) Start(_ context.Context, s Site) (*Instance, error) {
 		return env, release, err
 	}
 	if e.engine.Ahead {
-		o.Prefetch = (handler.OverlapBatches - 1) * o.BatchSize
+		o.Prefetch = o.BatchSize
 		if s.Replicas == 1 {
 			o.Prefetch += soleAhead
 		}
@@ -126,7 +126,8 @@ func (e *external) Start(_ context.Context, s Site) (*Instance, error) {
 	e.Runner = r
 	slots := o.BatchSize
 	if e.engine.Ahead && r.MayOverlap() {
-		slots *= handler.OverlapBatches // once the input is all read, a replica gets no more than its slots
+		r.HoldMore((handler.OverlapBatches - 2) * o.BatchSize) // beyond the batch in hand and the one prefetched
+		slots *= handler.OverlapBatches                        // once the input is all read, a replica gets no more than its slots
 	}
 	return &Instance{Runner: e, Group: s.Group, Slots: slots}, nil
 }

@@ -13,10 +13,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ._modules import OwnModules
-from ._overlap import SIDE_STEPS, Lane, Trial, is_beside
+from ._overlap import SIDE_STEPS, Hint, Lane, is_beside
 from ._pipe import MOST_LINE_BYTES, Pipe, encode, leave_signals_to_the_rank
-from ._sharing import repeats_other_ranks
-from ._steps import find_mistake
+from ._steps import find_mistake, repeats_other_ranks
 
 _MOST_ERROR_CHARACTERS = 16 << 10  # the rank keeps no more
 _MOST_PROGRESS_BYTES = 64 << 10  # likewise
@@ -106,8 +105,12 @@ class Handler:
     rank = int(os.environ.get("RANK", "0"))
     local_rank = int(os.environ.get("LOCAL_RANK", "0"))
     world_size = int(os.environ.get("WORLD_SIZE", "1"))
-    overlap_steps: bool | None = None
-    """Whether preprocess and postprocess run in threads beside process. None lets each do so if it shares no state."""
+    overlap_steps: bool = False
+    """Whether preprocess and postprocess run in threads beside process.
+
+    The steps must then share no state, scratch files or random generator, and those two must run no collectives
+    and need no main thread.
+    """
     __serving = False  # setup may call process, to warm up
 
     def setup(self) -> None:
@@ -192,7 +195,9 @@ class _Loop:
         # An older rank would take the newer keys for garbage.
         understood = os.environ.pop("LOCKSTEP_OVERLAP", None) is not None
         steps = SIDE_STEPS if handler.rank == 0 else SIDE_STEPS[:1]
-        self._trial = Trial(handler, [step for step in steps if understood and self._has(step)])
+        own = [step for step in steps if understood and self._has(step)]
+        self._beside = own if handler.overlap_steps else []
+        self._hint = Hint(handler, Handler, own if handler.rank == 0 and not self._beside else [])
         self._may_repeat = understood and handler.rank == 0 and handler.world_size > 1
         self._before, self._after = map(Lane, SIDE_STEPS)
         self._ahead: dict[int, Future[_Prepared]] = {}  # by key
@@ -202,10 +207,11 @@ class _Loop:
         return getattr(getattr(self._handler, step), "__func__", None) is not getattr(Handler, step)
 
     def run(self) -> None:
-        self._pipe.send('{"type":"ready","overlap":true}' if self._trial.is_hopeful() else '{"type":"ready"}')
+        self._pipe.send('{"type":"ready","overlap":true}' if self._beside else '{"type":"ready"}')
         while (request := self._pipe.receive()) is not None:
             try:
-                self._run_batch(request["items"], request.get("next", []))
+                with self._hint.batch():
+                    self._run_batch(request["items"], request.get("next", []))
             except Cancelled:
                 self._end_batch(self._done())
             except (Exception, SystemExit) as error:  # an exit would wait for threads and children, maybe for ever
@@ -229,7 +235,6 @@ class _Loop:
         self._send(answer)
 
     def _done(self, answers: Sequence[str] = (), **flags: bool) -> str:
-        flags["overlap"] = bool(self._trial.allowed)
         raised = "".join(f'"{name}":true,' for name, value in flags.items() if value)
         return f'{{"type":"done",{raised}"items":[{",".join(answers)}]}}'
 
@@ -243,29 +248,25 @@ class _Loop:
             self._end_batch(self._done())
             return
         results = self._handler.process([batch[i].value for i in live])
-        repeats = self._may_repeat and repeats_other_ranks(self._handler)
+        repeats = self._may_repeat and repeats_other_ranks(self._handler, Handler)
         self._may_repeat = False
         items = [prepared.item for prepared in batch]
         self._catch_up()
-        if coming and "postprocess" in self._trial.allowed:
+        if coming and "postprocess" in self._beside:
             self._send(self._done(later=True, repeats=repeats))
             self._behind = self._after.submit(self._finish_later, items, live, results)
             return
         answers: list[str] = []
         if self._handler.rank == 0:
-            self._trial.passes("postprocess", results)
-            with self._trial.watch("postprocess"):
+            with self._hint.step("postprocess"):
                 answers = self._finish(items, live, results)
-        self._trial.end_batch()
         self._send(self._done(answers, repeats=repeats))
 
     def _prepare_batch(self, sent: list[dict[str, Any]], coming: list[dict[str, Any]]) -> list[_Prepared]:
         """Prepares a batch unless that was done ahead, and starts on the next."""
-        if "preprocess" not in self._trial.allowed or sent and "key" not in sent[0]:
-            with self._trial.watch("preprocess"):
-                batch = [self._prepare(one) for one in sent]
-            self._trial.passes("preprocess", [prepared.value for prepared in batch])
-            return batch
+        if "preprocess" not in self._beside:
+            with self._hint.step("preprocess"):
+                return [self._prepare(one) for one in sent]
         begun, self._ahead = self._ahead, {}
         for key in begun.keys() - {one["key"] for one in sent + coming}:  # cancelled, or given to another replica
             begun[key].cancel()

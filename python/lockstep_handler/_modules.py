@@ -33,7 +33,7 @@ def _digest(path: str) -> str:
     return digest.hexdigest()
 
 
-def is_installed(path: object) -> bool:
+def _is_installed(path: object) -> bool:
     """Whether a file is Python's, or an installed library's."""
     if not isinstance(path, str):
         return False
@@ -61,7 +61,7 @@ class OwnModules:
             return True
         # A library may generate code in a cache, under its own name.
         root = _globals(sys.modules.get(package)).get("__file__")
-        return not is_installed(path) and not is_installed(root)
+        return not _is_installed(path) and not _is_installed(root)
 
     def scan(self) -> None:
         """Digests the modules that are new. The sooner after their import, the less can an edit come between."""

@@ -1,4 +1,4 @@
-"""Mistakes in a handler's class that would have its steps skipped, and its input stored as its output."""
+"""Mistakes in a handler that would have its steps skipped, its input stored as its output, or its work repeated."""
 
 from __future__ import annotations
 
@@ -101,3 +101,29 @@ def find_mistake(handler: object, base: type) -> str | None:
     if all(step in skipped for step in _WORK):
         return f"{cls.__name__} overrides none of preprocess, process and postprocess, so it would only copy its input"
     return None
+
+
+def _names_reached(handler: object, base: type, *steps: str) -> set[str]:
+    """What some steps mention, with the methods and the functions of the handler's modules that they name."""
+    classes = [cls for cls in type(handler).__mro__ if cls not in (base, object)]
+    modules = [getattr(sys.modules.get(cls.__module__), "__dict__", {}) for cls in classes]
+    spaces = [_functions(dict(space)) for space in [vars(handler), *map(vars, classes), *modules]]
+    names, new = set[str](), set(steps)
+    while new:
+        names |= new
+        new = {found for space in spaces for name in new & space.keys() for found in _names_in(space[name])} - names
+    return names
+
+
+def repeats_other_ranks(handler: object, base: type) -> bool:
+    """Whether a copy has no process group, and seems to take no share of the work by its rank."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return False
+    if sys.modules.keys() & {"mpi4py", "horovod", "jax", "cupyx.distributed", "paddle.distributed"}:
+        return False  # these have groups of their own
+    sizes = {"world_size", "WORLD_SIZE"}
+    return not (
+        _names_reached(handler, base, "preprocess", "process") & {"rank", "RANK", *sizes}
+        or _names_reached(handler, base, "setup") & sizes
+    )

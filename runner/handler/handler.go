@@ -87,8 +87,7 @@ type Runner struct {
 
 	meeting
 	overlap
-	mayOverlap bool // as rank 0 said when it was ready
-	request    []byte
+	request []byte
 
 	// These are the lead's.
 	tell    func(key uint64, data []byte)
@@ -155,7 +154,7 @@ func (r *Runner) start() error {
 	}
 	if err == nil && how == together {
 		r.child.output.release()
-		r.mayOverlap = r.said[0].Overlap
+		r.wanted = slices.ContainsFunc(r.said, func(m message) bool { return m.Overlap })
 		return nil
 	}
 	if how == late {

@@ -2,6 +2,7 @@ package handler
 
 import (
 	"slices"
+	"time"
 
 	"lockstep/runner"
 )
@@ -12,7 +13,7 @@ import (
 // results, and sends those during the next meeting, which cannot end well before they have come.
 // All ranks hold the same, and a restart clears it.
 type overlap struct {
-	wanted   bool    // by a copy
+	wanted   bool    // by a copy, when it was ready
 	mixed    bool    // the copies have had several batches at once, and may still be at work on any item of those
 	behind   []*item // the batch whose results rank 0 has put off; nil if none
 	finished message // those results, in the round in which they come
@@ -21,12 +22,14 @@ type overlap struct {
 // OverlapBatches is how many batches keep overlapping copies busy: one for each step, and one that is being fetched.
 const OverlapBatches = 4
 
-// MayOverlap reports whether the copies have said that they may. It must not run beside Step.
-func (r *Runner) MayOverlap() bool { return r.mayOverlap }
+// MayOverlap reports whether the copies have asked to. It must not run beside Step.
+func (r *Runner) MayOverlap() bool { return r.wanted }
+
+// HoldMore adds to Options.Prefetch. It must come before the Runner is used.
+func (r *Runner) HoldMore(subtasks int) { r.o.Prefetch += subtasks }
 
 // heed acts on what the copies have said with a batch's done.
 func (r *Runner) heed() {
-	r.wanted = r.wanted || slices.ContainsFunc(r.said, func(m message) bool { return m.Overlap })
 	r.mixed = r.mixed || r.said[0].Later
 	if r.said[0].Repeats && !r.warned {
 		r.warned = true
@@ -68,7 +71,7 @@ func (r *Runner) misfit(m message) string {
 	owes := r.g.Rank() == 0 && r.behind != nil
 	switch {
 	case m.Later && !r.wanted:
-		return "it put off its results before it had asked for overlap"
+		return "it put off its results and had not asked for overlap"
 	case m.kind == finished && !owes:
 		return "it sent finished, and had put off no results"
 	case m.kind == finished && len(m.Items) != 0 && len(m.Items) != len(r.behind):
@@ -95,5 +98,6 @@ func (r *Runner) concludeBehind(emit runner.Emit) {
 		dropFailed(r.behind, r.finished.Items, 0)
 		r.conclude(r.behind, r.finished.Items, emit)
 		r.behind, r.finished = nil, message{}
+		r.deadline = time.Now().Add(r.o.Timeout) // the batch in hand may have spent its time waiting for that one
 	}
 }

@@ -50,7 +50,7 @@ type message struct {
 	Fatal    bool              `json:"fatal,omitzero"`     // of error: the copy can run nothing more
 	Progress jsontext.Value    `json:"progress,omitempty"` // of progress
 	Files    map[string]string `json:"files,omitempty"`    // of modules: the SHA-256 of each path
-	Overlap  bool              `json:"overlap,omitzero"`   // of done: it wants to know the next batch early; of ready: it may
+	Overlap  bool              `json:"overlap,omitzero"`   // of ready: it wants to know each next batch early
 	Later    bool              `json:"later,omitzero"`     // of done: the results will come in a finished
 	Repeats  bool              `json:"repeats,omitzero"`   // of done: all ranks do the same work
 

@@ -12,8 +12,8 @@ import (
 	"lockstep/test/fixture"
 )
 
-// numbered is a job whose lines have n from 0, and the outputs of a handler that answers with it.
-func numbered(t *testing.T, count int) (j *job, want []string) {
+// numberedJob is a job whose lines have n from 0, and the outputs of a handler that answers with it.
+func numberedJob(t *testing.T, count int) (j *job, want []string) {
 	var lines []string
 	for n := range count {
 		lines, want = append(lines, fmt.Sprintf(`{"n":%d}`, n)), append(want, strconv.Itoa(n))
@@ -23,7 +23,7 @@ func numbered(t *testing.T, count int) (j *job, want []string) {
 
 // Item 5 stays in process until 6 is prepared and 4 is finished, and 4 is not finished before 5 has begun.
 func TestRealHandlerOverlapsItsStepsWithTheSameModes(t *testing.T) {
-	j, want := numbered(t, 9)
+	j, want := numberedJob(t, 9)
 	log := j.handle(pythonCommand(t, `
 import dataclasses, os, time, typing, torch, torch.distributed as dist
 from lockstep_handler import Handler
@@ -41,6 +41,7 @@ class Row:
 class Answer(typing.NamedTuple):
     x: torch.Tensor
 class H(Handler):
+    overlap_steps = True
     def setup(self):
         dist.init_process_group("gloo")
         torch.set_grad_enabled(False)
@@ -65,39 +66,50 @@ with torch.autocast("cpu"):
     H().serve()
 dist.destroy_process_group()`), "--handler-timeout", "20s").expect(0).log()
 	j.wantLines(want...)
-	if strings.Contains(log, "does not overlap") || strings.Contains(log, "repeat the same work") || strings.Contains(log, "restarting") {
+	if strings.Contains(log, "overlap_steps") || strings.Contains(log, "repeat the same work") || strings.Contains(log, "restarting") {
 		t.Errorf("the log is:\n%s", log)
 	}
 }
 
-func TestRealHandlerThatSharesStateKeepsItsOrder(t *testing.T) {
-	for _, c := range []struct{ why, setup, pre, process, post string }{
-		{"shares n with process", "pass", "self.n = n", "x = self.n", "pass"},
-		{"shares", "self.a = []; self.b = {'a': self.a}", "self.a.append(n)", "x = self.b['a'][-1]", "pass"},
-		{"random generator", "pass", "__import__('ran' + 'dom'.lower()).seed(n); x = n", "pass", "pass"},
-		{"same object, memory or file", "self.out = numpy.zeros(2, int)", "x = n", "self.out[1] = x; x = self.out[1:]", "x = x[0]"},
-		{"same object, memory or file", "pass", "x = __file__ + str(self.rank); open(x, 'w').write(str(n))", "x = int(open(x).read())", "pass"},
-		{"uses sqlite3", "self.db = sqlite3.connect(':memory:')", "x = n", "pass", "self.db.execute('select 1')"},
-	} {
-		t.Run(c.why, func(t *testing.T) {
-			j, want := numbered(t, 8)
-			j.handle(pythonCommand(t, fmt.Sprintf(`
-import numpy, sqlite3, time
+func TestRealHandlerRunsInTurnUnlessItAsksForOverlap(t *testing.T) {
+	for _, c := range []struct {
+		name, setting, seconds string
+		hints                  int
+	}{{"slow", "pass", "0.25", 1}, {"quick", "pass", "0.01", 0}, {"declined", "overlap_steps = False", "0.25", 0}} {
+		t.Run(c.name, func(t *testing.T) {
+			j, want := numberedJob(t, 8)
+			log := j.handle(pythonCommand(t, fmt.Sprintf(`
+import os, threading, time
+from lockstep_handler import Handler
+def work():
+    assert threading.current_thread() is threading.main_thread()
+    time.sleep(%s)
+class H(Handler):
+    %s
+    def preprocess(self, item): os.environ["N"] = str(item.params["n"]); work()
+    def postprocess(self, item, result): work(); return int(os.environ["N"])
+H().serve()`, c.seconds, c.setting))).expect(0).log()
+			j.wantLines(want...)
+			if strings.Count(log, "overlap_steps = True") != c.hints {
+				t.Errorf("the log is:\n%s", log)
+			}
+		})
+	}
+}
+
+// The last batch waits for the postprocess of the one before, and then runs its own.
+func TestRealHandlerTimeoutInOverlapLeavesOutTheBatchBefore(t *testing.T) {
+	j, want := numberedJob(t, 3)
+	log := j.handle(pythonCommand(t, `
+import time
 from lockstep_handler import Handler
 class H(Handler):
-    def setup(self): %s
-    def preprocess(self, item):
-        x, n = None, item.params["n"]; time.sleep(0.002); %s
-        return x
-    def process(self, batch):
-        x = batch[0]; time.sleep(0.01); %s
-        return [x]
-    def postprocess(self, item, x):
-        time.sleep(0.02); %s
-        return x
-H().serve()`, c.setup, c.pre, c.process, c.post))).expect(0, "does not overlap with process", c.why)
-			j.wantLines(want...)
-		})
+    overlap_steps = True
+    def postprocess(self, item, result): time.sleep(1.2); return result["n"]
+H().serve()`), "--handler-timeout", "2s").expect(0).log()
+	j.wantLines(want...)
+	if strings.Contains(log, "restarting") {
+		t.Errorf("the log is:\n%s", log)
 	}
 }
 
@@ -107,7 +119,7 @@ func TestRealHandlerFaultsInOverlapCostOnlyTheirLine(t *testing.T) {
 			"raise ValueError": "handler_error", "os._exit(1)": "handler_crashed", "sys.exit()": "handler_crashed", "time.sleep(3600)": "handler_timeout",
 		} {
 			t.Run(step+" "+fault, func(t *testing.T) {
-				j, want := numbered(t, 14)
+				j, want := numberedJob(t, 14)
 				flags := []string{"--batch-size", "2"}
 				if code == "handler_timeout" {
 					flags = []string{"--handler-timeout", "1s"}
@@ -134,7 +146,7 @@ H().serve()`, step, fault)), flags...).expect(3)
 
 // The line before one that never ends is stored, and so outlasts a stop.
 func TestRealHandlerStoresALineWhileTheNextRuns(t *testing.T) {
-	j, want := numbered(t, 6)
+	j, want := numberedJob(t, 6)
 	command := pythonCommand(t, `
 import os, time
 from lockstep_handler import Handler
@@ -159,7 +171,7 @@ H().serve()`)
 
 // Tasks 2, 3 and 4 are in the three steps when 3 and 4 are cancelled.
 func TestRealHandlerCancelInOverlapSparesTheTaskBefore(t *testing.T) {
-	j, _ := numbered(t, 5)
+	j, _ := numberedJob(t, 5)
 	s := startServer(t, "--no-worker")
 	ids := strings.Fields(s.output(0, "task", "submit", "--handler", "h", "-i", j.in))
 	s.worker("--capability", "h", "--nproc-per-node", "2", "--prefetch", "4", "--handler-grace", "300ms", "--handler", pythonCommand(t, `
@@ -194,11 +206,12 @@ H().serve()`))
 }
 
 func TestRealHandlerOverlapsInEachOfSeveralReplicas(t *testing.T) {
-	j, _ := numbered(t, 40)
+	j, _ := numberedJob(t, 40)
 	j.handle(pythonCommand(t, `
 import threading, time
 from lockstep_handler import Handler
 class H(Handler):
+    overlap_steps = True
     def process(self, batch): time.sleep(0.02)
     def postprocess(self, item, result):
         time.sleep(0.02)
@@ -214,7 +227,7 @@ func TestRealHandlerWhoseRanksRepeatEachOtherIsTold(t *testing.T) {
 		result, replica string
 		warnings        int
 	}{{"self.local_rank", "2", 1}, {"self.local_rank", "1", 0}, {"self.rank", "2", 0}} {
-		j, _ := numbered(t, 3)
+		j, _ := numberedJob(t, 3)
 		command := pythonCommand(t, "from lockstep_handler import Handler\nclass H(Handler):\n    def process(self, batch): return ["+c.result+"]\nH().serve()")
 		log := j.handle(command, "--tensor-parallel-size", c.replica).expect(0).log()
 		if strings.Count(log, "pass --tensor-parallel-size 1") != c.warnings {

@@ -129,6 +129,7 @@ class Denoiser(Stage):
 class Decoder(Stage):
     part = "vae"
     gpu_dtype = torch.float32
+    overlap_steps = True  # the GPU decodes the next video while this one is compressed
 
     def preprocess(self, item: Item) -> torch.Tensor:
         return load_tensor(item.inputs["latents.pt"], self.device)
