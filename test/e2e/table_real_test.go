@@ -31,7 +31,7 @@ func reference(t *testing.T, script string, args ...string) []byte {
 
 func TestRealTablesComeBackWhole(t *testing.T) {
 	dir, rng := t.TempDir(), rand.New(rand.NewPCG(1, 1))
-	reference(t, "tables.py", "write", dir)
+	reference(t, "parquet_types.py", "write", dir)
 	j := newTableJob(t, fixture.Dir(tiny), "", "{{ text }}")
 	for _, writer := range []string{"pyarrow", "polars", "duckdb"} {
 		j.in = filepath.Join(dir, writer+".parquet")
@@ -53,7 +53,7 @@ func TestRealTablesComeBackWhole(t *testing.T) {
 		waitFor(t, "the job to end", func() bool { return p.ended() && len(p.family()) == 0 })
 	}
 	j.run().expect(0)
-	reference(t, "tables.py", "check", dir)
+	reference(t, "parquet_types.py", "check", dir)
 }
 
 func TestRealLabelsAreTransformers(t *testing.T) {
