@@ -111,7 +111,7 @@ def judge(errors: dict[str, dict[str, float]], chooses: bool) -> str:
 
 
 def accuracy(scale: Scale, shape: dict[str, Any], cases: list[str], host: Host) -> str:
-    errors = host.step("accuracy", shape=shape, cases=cases, **scale.accuracy)
+    errors = host.step("accuracy", None, shape=shape, cases=cases, **scale.accuracy)
     return judge(errors, "model_type" in shape or shape["num_experts"] > 1)
 
 
@@ -219,7 +219,7 @@ def checks(scale: Scale) -> list[Row]:
     packed_moe = asdict(replace(scale.moe, vocab_size=scale.packed.vocab_size))
     formats = ["FP8 by channel", "FP8 by block", "int4", "FP8 cache"]
     others = "-test.skip=^Test(Ops|CheckCovers|RunningOutOfMemory)"
-    rows = {
+    rows: dict[str, Callable[[Host], str]] = {
         "every op against the reference": tests("cuda.test", "^TestOps/default", "^TestOps/default/^Experts$"),
         "sanitizer: memory": partial(sanitize, "memcheck"),
         "sanitizer: races": partial(sanitize, "racecheck"),

@@ -145,7 +145,7 @@ def record(name: str, texts: list[str], out: Path) -> None:
         }
         for text in texts
     ]
-    values = {"max_tokens": model.max_seq_length, "cases": cases}
+    values: dict[str, object] = {"max_tokens": model.max_seq_length, "cases": cases}
     if model.prompts["query"] and not prompt:
         values["named"] = {"query": model.encode(texts[1], prompt_name="query").tolist()}
     write(out, values)

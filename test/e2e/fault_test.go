@@ -100,7 +100,8 @@ func TestSignalsInterruptCleanly(t *testing.T) {
 		if c.target != launcher {
 			pid = p.rank(c.target)
 		}
-		j.awaitResults(p, len(successes(j.partial()))+3)
+		// The first fetch may be all answered while the second still reads ahead, and then nothing is there to interrupt.
+		j.awaitResults(p, len(successes(j.partial()))+20)
 		fixture.Must(t, syscall.Kill(pid, c.signal))
 		for range 3 {
 			_ = p.Process.Signal(syscall.SIGTERM) // it may be gone by now
