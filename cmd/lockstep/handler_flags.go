@@ -133,6 +133,9 @@ func (h *handlerFlags) prepare(batch *job.Batch) error {
 	}
 	files, streamed := &h.Options.Files, batch.Files.Streamed()
 	files.Source = cmp.Or(batch.Files.Spool.Input, batch.Files.Input)
+	if info, err := os.Stat(files.Source); err == nil && info.IsDir() {
+		files.Source += "/*" // a folder's mode says nothing of its files, and what comes of no file is private
+	}
 	results := batch.Files.ResultsPath()
 	if err := h.placeOutputs(batch.Files); err != nil {
 		return err
