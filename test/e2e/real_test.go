@@ -94,12 +94,27 @@ func TestRealModel(t *testing.T) {
 			fixture.Must(t, err)
 			peak, err := strconv.ParseInt(string(regexp.MustCompile(`VmHWM:\s*(\d+) kB`).FindSubmatch(status)[1]), 10, 64)
 			fixture.Must(t, err)
+			peak -= sharedProgramKB(t, p.rank(r))
 			if limit := weights.Size()/ranks*115/100 + 100e6; peak<<10 > limit {
 				t.Errorf("rank %d reached %d bytes, past %d", r, peak<<10, limit)
 			}
-			t.Logf("rank %d: peak resident set %d MB", r, peak<<10/1e6)
+			t.Logf("rank %d: peak resident set %d MB, beside the program", r, peak<<10/1e6)
 		}
 		fixture.Must(t, p.Process.Signal(syscall.SIGTERM))
 		p.expect(75)
 	})
+}
+
+// sharedProgramKB is how much of the executable's read-only parts a process has mapped in. All ranks share those pages.
+func sharedProgramKB(t *testing.T, pid int) (kb int64) {
+	program, err := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
+	fixture.Must(t, err)
+	maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps", pid))
+	fixture.Must(t, err)
+	for _, match := range regexp.MustCompile(`(?s) r-.p [^\n]* `+regexp.QuoteMeta(program)+`\n.*?\nRss: *(\d+) kB`).FindAllSubmatch(maps, -1) {
+		n, err := strconv.ParseInt(string(match[1]), 10, 64)
+		fixture.Must(t, err)
+		kb += n
+	}
+	return kb
 }
