@@ -30,7 +30,7 @@ func (f *File) Results(ctx context.Context, visit func(Result) error) error {
 		if rec.success {
 			r.Body = gjson.GetBytes(rec.response, "body").Raw
 		} else {
-			r.Code = gjson.GetBytes(rec.failure, "code").Str
+			r.Code = rec.code
 			_, r.Message, _ = strings.Cut(gjson.GetBytes(rec.failure, "message").Str, ": ") // after the line's number
 		}
 		return visit(r)

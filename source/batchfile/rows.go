@@ -18,7 +18,7 @@ type Rows interface {
 	Read(ctx context.Context) RowReader
 	// Payload is the request that a good row stands for, as Fetch describes it.
 	Payload(Row) []byte
-	// Verify fails with ErrInputChanged if the rows are no longer those that were read.
+	// Verify fails with a permanent error if the rows are no longer those that were read.
 	Verify(ctx context.Context) error
 	// Numbered reports whether the ID of each row is its number.
 	Numbered() bool

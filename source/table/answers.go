@@ -1,6 +1,7 @@
 package table
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"fmt"
@@ -143,10 +144,7 @@ func (a answerColumns) append(builders []array.Builder, r batchfile.Result) (usa
 		}
 		v := gjson.Get(from, c.path)
 		if c.Shape != nil {
-			v = gjson.Result{Type: gjson.String, Str: "null"}
-			if raw := gjson.Get(from, c.path).Raw; raw != "" {
-				v.Str = gjson.Get(raw, "@ugly").Raw
-			}
+			v = gjson.Result{Type: gjson.String, Str: gjson.Get(cmp.Or(v.Raw, "null"), "@ugly").Raw}
 		}
 		appendValue(builders[i+1], v)
 	}

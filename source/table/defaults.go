@@ -43,19 +43,18 @@ func (f DefaultFlags) Load(ctx context.Context) (*Defaults, error) {
 			members = append(members, key.Raw+":"+value.Raw)
 		}
 	}
-	d := &Defaults{}
 	if f.Schema != "" {
-		schema, err := readText("--schema", f.Schema)
+		text, err := readText("--schema", f.Schema)
 		if err != nil {
 			return nil, err
 		}
-		d.schema = []byte(schema)
-		if err := (*jsontext.Value)(&d.schema).Compact(); err != nil {
+		schema := jsontext.Value(text)
+		if err := schema.Compact(); err != nil {
 			return nil, refuse("--schema: %s is not valid JSON: %w", f.Schema, err)
-		} else if err := grammar.Check(ctx, string(d.schema)); err != nil {
+		} else if err := grammar.Check(ctx, string(schema)); err != nil {
 			return nil, refuse("--schema: %s: %w", f.Schema, err)
 		}
-		members = append(members, `"response_format":{"type":"json_schema","json_schema":{"name":"answer","schema":`+string(d.schema)+"}}")
+		members = append(members, `"response_format":{"type":"json_schema","json_schema":{"name":"answer","schema":`+string(schema)+"}}")
 	}
 	if f.Labels != nil {
 		labels := make([]string, len(f.Labels))
@@ -66,11 +65,11 @@ func (f DefaultFlags) Load(ctx context.Context) (*Defaults, error) {
 		members = append(members, `"labels":`+string(list))
 	}
 	object := "{" + strings.Join(members, ",") + "}"
-	var err error
-	if d.Params, err = batchfile.ParseParams([]byte(object)); err != nil {
+	params, err := batchfile.ParseParams([]byte(object))
+	if err != nil {
 		return nil, refuse("--params sets what --schema or --labels does: %w", err)
 	}
-	d.object = gjson.Parse(object)
+	d := &Defaults{Params: params, object: gjson.Parse(object)}
 	d.schema = []byte(d.object.Get("response_format.json_schema.schema").Raw)
 	for _, label := range d.object.Get("labels").Array() {
 		d.labels = append(d.labels, label.Str)
